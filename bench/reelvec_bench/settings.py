@@ -1,0 +1,17 @@
+"""What a benchmark run is asked to measure."""
+
+from dataclasses import dataclass
+
+from reelvec.runtimes.plan import RuntimeName
+
+SCENARIOS = ("throughput", "reading", "search", "memory")
+
+
+@dataclass(frozen=True)
+class Settings:
+    paths: list[str]  # empty for generated clips
+    clips: int
+    repeats: int
+    model: str
+    frames: int
+    runtime: RuntimeName

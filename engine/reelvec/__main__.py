@@ -1,0 +1,3 @@
+from reelvec.cli import main
+
+main()

@@ -1,0 +1,48 @@
+"""The bench command."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reelvec.cli import options, output
+from reelvec.media.sampling import DEFAULT_FRAMES
+from reelvec.models.names import DEFAULT_MODEL
+from reelvec_bench.settings import SCENARIOS, Settings
+
+bench = typer.Typer(no_args_is_help=True, help="Measure reelvec against a plain script.")
+
+
+@bench.command()
+def embed(
+    paths: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[PATH]...", help="Short clips; by default they are generated."),
+    ] = None,
+    out: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="Where the JSON is saved.")
+    ] = Path("bench-embed.json"),
+    only: Annotated[
+        list[str] | None, typer.Option(help=f"Run just this one of: {', '.join(SCENARIOS)}.")
+    ] = None,
+    clips: Annotated[int, typer.Option(min=1, help="How many clips to use.")] = 8,
+    repeats: Annotated[int, typer.Option(min=1, help="Timed runs of each rival.")] = 3,
+    model: Annotated[str, typer.Option(help="A transformers hub id or folder.")] = DEFAULT_MODEL,
+    frames: Annotated[int, typer.Option(help="Frames per clip.")] = DEFAULT_FRAMES,
+    runtime: options.Runtime = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """Time files to vectors, frame reading and a shell search, and measure peak memory."""
+    from reelvec_bench.run import run_embed, summary
+
+    settings = Settings(paths or [], clips, repeats, model, frames, runtime)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    report = run_embed(settings, only or SCENARIOS)
+    if as_json:
+        output.print_json(report)
+    else:
+        for line in summary(report):
+            output.say(line)
+    out.write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
+    output.note(f"saved {out}")

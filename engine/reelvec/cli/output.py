@@ -1,0 +1,76 @@
+"""What commands print. Results go to stdout, everything else to stderr."""
+
+import json
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from typing import TypeVar, cast
+
+import typer
+
+from reelvec.results import Failure, Hit, IndexReport, Interrupted
+
+FAILED, WRONG_USAGE, SOME_FAILED, INTERRUPTED = 1, 2, 3, 130
+T = TypeVar("T")
+
+
+def printable(text: str) -> str:
+    """Escape what a terminal would act on or could not show, such as a file name's line break."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def say(line: str) -> None:
+    encoding = sys.stdout.encoding
+    print(printable(line).encode(encoding, "backslashreplace").decode(encoding))
+
+
+def note(line: str) -> None:
+    print(printable(line), file=sys.stderr)
+
+
+def fail(message: str) -> None:
+    note(f"error: {message}")
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, default=asdict, allow_nan=False))
+
+
+def print_fields(fields: Mapping[str, object], as_json: bool) -> None:
+    if as_json:
+        return print_json(fields)
+    width = max(map(len, fields))
+    for name, value in fields.items():
+        text = ", ".join(map(str, value)) if isinstance(value, list) else value
+        say(f"{name.replace('_', ' '):<{width}}  {text}")
+    return None
+
+
+def print_hits(hits: Sequence[Hit]) -> None:
+    for hit in hits:
+        minutes, tenths = divmod(round(hit.seconds * 10), 600)
+        say(f"{hit.score:6.3f}  {minutes:3d}:{tenths / 10:04.1f}  {hit.path}")
+
+
+def print_report(report: IndexReport) -> None:
+    say(
+        f"{report.added} added, {report.unchanged} unchanged, {report.removed} removed, "
+        f"{len(report.failed)} failed; {report.frames_encoded} frames encoded"
+    )
+
+
+def until_interrupted(run: Callable[[], T]) -> tuple[T, bool]:
+    """Return a run's result, or the part that was finished at Ctrl-C, and whether it is whole."""
+    try:
+        return run(), True
+    except Interrupted as stop:
+        return cast(T, stop.finished), False
+
+
+def finish(failed: Sequence[Failure], whole: bool = True) -> None:
+    """List the inputs that failed, and leave with the status that fits."""
+    for failure in failed:
+        note(f"failed: {failure.path}: {failure.reason}")
+    if not whole:
+        note("interrupted; finished work is kept")
+    raise typer.Exit(INTERRUPTED if not whole else SOME_FAILED if failed else 0)

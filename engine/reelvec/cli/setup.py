@@ -1,0 +1,120 @@
+"""Commands about the installation: export and doctor."""
+
+import platform
+import shutil
+import subprocess
+import sys
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reelvec import __version__
+from reelvec.cli import options, output
+from reelvec.errors import ReelvecError
+from reelvec.machine import cache_folder
+from reelvec.models.model import Model
+from reelvec.models.names import DEFAULT_MODEL
+from reelvec.progress import Progress
+from reelvec.runtimes.plan import make_plan
+
+# Distribution to module. A package can be installed and still fail to load.
+_REQUIRED = {"av": "av", "pillow": "PIL.Image", "torch": "torch", "torchvision": "torchvision",
+             "transformers": "transformers", "open-clip-torch": "open_clip"}  # fmt: skip
+_OPTIONAL = {"onnxruntime": "onnxruntime", "onnxruntime-gpu": "onnxruntime", "onnx": "onnx",
+             "onnxscript": "onnxscript", "faiss-cpu": "faiss", "faiss-gpu": "faiss"}  # fmt: skip
+_RIVALS = (("onnxruntime", "onnxruntime-gpu"), ("faiss-cpu", "faiss-gpu"))
+_EXPORT_BYTES = 2 << 30  # the default model's download and its export
+_TRY_IMPORTS = """
+import importlib, sys
+for name in sys.argv[1:]:
+    try:
+        importlib.import_module(name)
+    except Exception as error:
+        print(name, "does not load:", repr(error)[:300])
+"""
+
+
+def export(
+    model: options.Model = None,
+    out: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="DIR", help="Also copy the files to this folder."),
+    ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Read the model's newest revision and export again.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Export a model's two towers to ONNX now, instead of on first use."""
+    make_plan("cpu", "onnxruntime")
+    if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise ReelvecError(f"cannot export into {out}: it must be a new or empty folder")
+    from reelvec.runtimes._onnxruntime import export_towers
+
+    progress = Progress(visible=True)
+    source = Model(model or DEFAULT_MODEL, progress)
+    if force:
+        source.refresh()
+    folder = export_towers(source, progress, force)
+    if out:
+        folder = shutil.copytree(folder, out, dirs_exist_ok=True)
+        (folder / "card.json").write_text(source.card.to_json(), encoding="utf-8")
+    files = {tower: str(folder / f"{tower}.onnx") for tower in ("image", "text")}
+    output.print_fields({"model": source.card.pinned_name} | files, as_json)
+
+
+def doctor(
+    device: options.Device = "auto",
+    runtime: options.Runtime = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """Show which backends would be used and why, and check the installation."""
+    plan = make_plan(device, runtime)
+    modules = _REQUIRED | _OPTIONAL
+    packages = {name: _version(name) for name in modules}
+    cache = cache_folder()
+    free = shutil.disk_usage(next(p for p in (cache, *cache.parents) if p.exists())).free
+    problems = [f"{name} is not installed" for name in _REQUIRED if not packages[name]]
+    problems += [
+        f"{one} and {other} overwrite each other: uninstall both, then install one"
+        for one, other in _RIVALS
+        if packages[one] and packages[other]
+    ]
+    problems += _import_failures([modules[name] for name in modules if packages[name]])
+    if free < _EXPORT_BYTES:
+        problems.append(f"only {free >> 20} MiB are free for exports in {cache}")
+    facts = {"reelvec": __version__, "python": platform.python_version()}
+    facts |= {"platform": platform.platform(), "cache": str(cache)}
+    if as_json:
+        output.print_json(facts | {"plan": plan, "packages": packages, "problems": problems})
+    else:
+        choices = {name: getattr(plan, name) for name in ("device", "runtime", "decoder", "search")}
+        output.print_fields(
+            facts
+            | {"cores": str(plan.cores)}
+            | {name: f"{choice.name}: {choice.reason}" for name, choice in choices.items()}
+            | {name: found for name, found in packages.items() if found},
+            as_json=False,
+        )
+        for line in [f"problem: {problem}" for problem in problems] or ["no problems found"]:
+            output.say(line)
+    raise typer.Exit(output.FAILED if problems else 0)
+
+
+def _version(distribution: str) -> str | None:
+    try:
+        return version(distribution)
+    except PackageNotFoundError:
+        return None
+
+
+def _import_failures(modules: list[str]) -> list[str]:
+    """Import in a child, since a broken native library can take the process down."""
+    command = [sys.executable, "-P", "-c", _TRY_IMPORTS, *modules]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    failures = [line for line in done.stdout.splitlines() if " does not load: " in line]
+    if done.returncode:
+        failures.append(f"importing the packages crashed Python (exit status {done.returncode})")
+    return failures

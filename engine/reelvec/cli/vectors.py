@@ -1,0 +1,102 @@
+"""Commands that give one answer per file: classify and embed."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reelvec.cli import options, output
+from reelvec.engine import Engine
+from reelvec.errors import InputError
+from reelvec.labels import read_labels
+from reelvec.prompts import DEFAULT_TEMPLATE
+from reelvec.vector_files import check_destination, write_vectors
+
+_NOTHING_FOUND = "no videos or images were found"
+
+
+def classify(
+    paths: options.Paths,
+    labels: Annotated[
+        Path, typer.Option(metavar="FILE", help="Class names: lines, a CSV or a JSON list.")
+    ],
+    template: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="A prompt with {} for the label. Repeat it to average several.",
+            show_default=DEFAULT_TEMPLATE,
+        ),
+    ] = None,
+    k: Annotated[int, typer.Option("-k", help="How many labels per file.")] = 5,
+    encoding: Annotated[str, typer.Option(help="The label file's encoding.")] = "utf-8-sig",
+    store: options.SourceStore = None,
+    model: options.Model = None,
+    frames: options.Frames = None,
+    preset: options.Preset = None,
+    device: options.Device = "auto",
+    runtime: options.Runtime = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """Rank class names for each file, with no training."""
+    names, templates = read_labels(labels, encoding), template or DEFAULT_TEMPLATE
+    with Engine(
+        store,
+        model=model,
+        frames=frames,
+        preset=preset,
+        device=device,
+        runtime=runtime,
+        progress=True,
+    ) as engine:
+        result, whole = output.until_interrupted(
+            lambda: engine.classify(paths, names, templates=templates, k=k)
+        )
+    if whole and not result.files and not result.failed:
+        raise InputError(_NOTHING_FOUND)
+    if as_json:
+        output.print_json(result.files)
+    else:
+        for file in result.files:
+            ranking = ", ".join(f"{best.label} {best.score:.3f}" for best in file.labels)
+            output.say(f"{file.path}: {ranking}")
+    output.finish(result.failed, whole)
+
+
+def embed(
+    paths: options.Paths,
+    out: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="A .npz or .parquet file.")
+    ],
+    store: options.SourceStore = None,
+    model: options.Model = None,
+    frames: options.Frames = None,
+    preset: options.Preset = None,
+    device: options.Device = "auto",
+    runtime: options.Runtime = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """Write one unit vector per file."""
+    check_destination(out)
+    with Engine(
+        store,
+        model=model,
+        frames=frames,
+        preset=preset,
+        device=device,
+        runtime=runtime,
+        progress=True,
+    ) as engine:
+        result, whole = output.until_interrupted(lambda: engine.embed(paths))
+    if whole and not result.paths and not result.failed:
+        raise InputError(_NOTHING_FOUND)
+    if not whole:  # part of a run must not pass for all of it, nor replace an earlier whole
+        out = out.with_suffix(f".partial{out.suffix}")
+    if result.paths:
+        write_vectors(out, result)
+    count, dimension = result.vectors.shape
+    if as_json:
+        written = {"output": str(out) if count else None, "embedded": count}
+        output.print_json(written | {"dimension": dimension, "failed": result.failed})
+    else:
+        output.say(f"wrote {count} vectors to {out}" if count else "nothing was written")
+    output.finish(result.failed, whole)

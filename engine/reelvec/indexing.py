@@ -1,0 +1,147 @@
+"""Bring a store up to date with some files and folders, doing no work twice."""
+
+import os
+import stat
+import threading
+from collections.abc import Iterable
+from contextlib import closing
+from importlib.metadata import version
+
+from reelvec import __version__
+from reelvec.media.decoder import Decoder
+from reelvec.media.files import Listing, list_media, stored_path
+from reelvec.media.sampling import WINDOW_US, Sampling
+from reelvec.models.card import ModelCard
+from reelvec.pipeline import Handover, Job, Pipeline
+from reelvec.progress import Progress
+from reelvec.results import Failure, IndexReport, Interrupted
+from reelvec.store.database import connect
+from reelvec.store.reader import Reader
+from reelvec.store.writer import Writer
+
+
+class IndexRun:
+    """One call of `Engine.index`. `resample` redoes files that were sampled another way."""
+
+    def __init__(
+        self, store: Writer, card: ModelCard, frames: int, resample: bool, backend: str
+    ) -> None:
+        self._store, self._card, self._backend = store, card, backend
+        self._recipe, self._frames, self._resample = card.recipe, frames, resample
+        # A failure is remembered only as long as nothing that could mend it has changed.
+        self._attempt = f"reelvec {__version__}, av {version('av')}, {frames} frames"
+        self._report = IndexReport()
+        self._lookup_lock = threading.Lock()
+        self._claimed: set[bytes] | None = set()
+        self._copies: list[Job] = []
+
+    def run(self, paths: Iterable[str], pipeline: Pipeline, progress: Progress) -> IndexReport:
+        try:
+            with self._store.transaction():
+                self._store.adopt(self._card, self._frames)
+            listing = list_media(map(stored_path, paths))
+            self._report.failed += listing.failed
+            self._remove_missing(listing)
+            if jobs := self._outdated(listing):
+                self._encode(jobs, pipeline, progress)
+        except KeyboardInterrupt:
+            raise Interrupted(self._report) from None
+        self._report.failed.sort()
+        return self._report
+
+    def _remove_missing(self, listing: Listing) -> None:
+        known = {path for root in listing.mounted for path in self._store.paths_under(root)}
+        gone = [path for path in known if path not in listing.files and _is_gone(path)]
+        with self._store.transaction():
+            for path in gone + listing.empty:
+                self._store.hide(path)
+        self._report.removed = len(gone)
+
+    def _outdated(self, listing: Listing) -> list[Job]:
+        """Count what is up to date, from sizes and times alone, and return the rest."""
+        jobs = []
+        for path, stamp in listing.files.items():
+            item = self._store.item(path)
+            if item is None or item.stamp != stamp:
+                jobs.append(Job(path, stamp))
+            elif item.recipe == self._recipe and (
+                item.frames == self._frames or not self._resample
+            ):
+                self._report.unchanged += 1
+            elif item.failure and item.failed_with == self._attempt:
+                self._report.failed.append(Failure(path, item.failure))
+            else:
+                jobs.append(Job(path, stamp, item.digest))
+        return jobs
+
+    def _encode(self, jobs: list[Job], pipeline: Pipeline, progress: Progress) -> None:
+        connection = connect(self._store.folder)
+        assert connection
+        self._lookup = Reader(connection, self._store.folder)  # for the decoders' threads
+        sampling = Sampling(self._frames, WINDOW_US)
+        with closing(connection), progress.stage("Indexing", len(jobs), "files") as advance:
+            while jobs:
+                with closing(
+                    pipeline.run(jobs, sampling, self._card.preprocess, self._admit)
+                ) as run:
+                    for handover in run:
+                        advance(self._write(handover))
+                # Copies of a file that was under way find its vectors on a second pass.
+                jobs, self._copies, self._claimed = self._copies, [], None
+
+    def _admit(self, job: Job, decoder: Decoder) -> bool:
+        digest = job.digest = job.digest or decoder.digest(job.path, job.stamp)
+        with self._lookup_lock:
+            if self._lookup.find_sampling(digest, self._recipe, self._frames):
+                return False
+            if self._claimed is not None:
+                if digest in self._claimed:
+                    return False
+                self._claimed.add(digest)
+            job.known_us = self._lookup.frame_times(digest, self._recipe)
+        return True
+
+    def _write(self, handover: Handover) -> float:
+        """Commit a handover, then count it. Return how many files' worth of work it was."""
+        with self._store.transaction():
+            for job, time_us, vector in handover.frames:
+                assert job.digest
+                self._store.add_frame(job.digest, self._recipe, self._backend, time_us, vector)
+            outcomes = [self._finish(job) for job in handover.finished]
+        self._report.frames_encoded += len(handover.frames)
+        self._report.added += outcomes.count("added")
+        self._report.unchanged += outcomes.count("unchanged")
+        self._report.failed += [outcome for outcome in outcomes if isinstance(outcome, Failure)]
+        return handover.files_done - outcomes.count("copy")
+
+    def _finish(self, job: Job) -> str | Failure:
+        store, before = self._store, self._store.item(job.path)
+        windows, job.windows, job.known_us = job.windows, None, ()  # or memory grows with the run
+        if job.error:
+            # Vectors of the file as it still is stay in the results; those of its past do not.
+            if not (before and before.sampling and before.stamp == job.stamp):
+                failure = (job.error.reason, self._attempt) if job.error.lasting else (None, None)
+                store.put_item(job.path, job.stamp, job.digest, failure=failure)
+            return Failure(job.path, job.error.reason)
+        assert job.digest
+        if windows:
+            sampling: int | None = store.add_sampling(
+                job.digest, self._recipe, self._frames, windows
+            )
+        else:
+            sampling = store.find_sampling(job.digest, self._recipe, self._frames)
+        if sampling is None:
+            self._copies.append(Job(job.path, job.stamp, job.digest))
+            return "copy"
+        store.put_item(job.path, job.stamp, job.digest, sampling)
+        return "unchanged" if before and before.sampling == sampling else "added"
+
+
+def _is_gone(path: str) -> bool:
+    """A file in a folder that cannot be read is not known to be gone."""
+    try:
+        return stat.S_ISDIR(os.lstat(path).st_mode)
+    except (FileNotFoundError, NotADirectoryError):
+        return True
+    except OSError:
+        return False

@@ -1,0 +1,39 @@
+"""What this process may use: cores and a cache folder."""
+
+import math
+import os
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+
+def usable_cores() -> int:
+    """Count the cores left to this process by its affinity mask and its cgroup's CPU quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min([cores or 1, *cgroup_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))])
+
+
+def cgroup_quotas(membership: Path, root: Path) -> list[int]:
+    """Return the CPU quotas, in whole cores, of this process's cgroup and those above it."""
+    limits = [_words(root / "cpu/cpu.cfs_quota_us") + _words(root / "cpu/cpu.cfs_period_us")]
+    for line in _words(membership):
+        if line.startswith("0::/"):
+            group = Path(line.removeprefix("0::/"))
+            limits += [_words(root / level / "cpu.max") for level in (group, *group.parents)]
+    return [
+        math.ceil(int(limit[0]) / int(limit[1]))
+        for limit in limits
+        if len(limit) == 2 and limit[0].isdigit()
+    ]
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []
+
+
+def cache_folder() -> Path:
+    """Return where exported models are kept. Everything in it can be rebuilt."""
+    return Path(os.environ.get("REELVEC_CACHE") or user_cache_path("reelvec")).absolute()

@@ -1,0 +1,1 @@
+"""Files to frames: finding them, planning and running their decodes, and preprocessing."""

@@ -1,0 +1,77 @@
+"""Still images, and animated WebP, PNG and AVIF, through Pillow."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import BinaryIO
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from reelvec.media.limits import MAX_IMAGE_PIXELS, Unreadable, check_pixels
+from reelvec.media.sampling import Timeline
+
+# Named one by one, because some of Pillow's other readers run programs. GIF goes through FFmpeg.
+_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "AVIF", "PPM")
+_ANIMATED = ("PNG", "WEBP", "AVIF")  # the further pages of a JPEG or TIFF are not frames
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"mif1")
+_DEFAULT_DELAY_MS = 100  # what browsers use for a delay of zero
+
+
+class Picture:
+    """One image file. `beat` is called whenever work moves on."""
+
+    def __init__(self, image: Image.Image, beat: Callable[[], None]) -> None:
+        check_pixels(*image.size, MAX_IMAGE_PIXELS)
+        self._image, self._beat = image, beat
+        self._first = int(bool(image.info.get("default_image")))  # a PNG's poster is not a frame
+        pages = getattr(image, "n_frames", 1) if image.format in _ANIMATED else 1
+        delays_ms = [self._delay_ms(page) for page in range(self._first, pages) if pages > 1]
+        edges = np.rint(np.cumsum([0, *delays_ms]) * 1000).astype(np.int64)
+        self.timeline = Timeline(edges[: max(len(delays_ms), 1)], int(edges[-1]))
+
+    def close(self) -> None:
+        self._image.close()
+
+    def pictures(self, times_us: Sequence[int]) -> Iterator[Image.Image]:
+        for index in np.searchsorted(self.timeline.times_us, times_us).tolist():
+            if self.timeline.duration_us:
+                self._image.seek(self._first + index)
+            self._beat()
+            yield over_white(ImageOps.exif_transpose(self._image))
+
+    def _delay_ms(self, page: int) -> float:
+        self._beat()
+        self._image.seek(page)
+        self._image.load()
+        return float(self._image.info.get("duration") or _DEFAULT_DELAY_MS)
+
+
+def open_picture(file: BinaryIO, beat: Callable[[], None]) -> Picture | None:
+    """Return None when the content is not an image, whatever the file is called."""
+    head = file.read(32)
+    formats: tuple[str, ...] = _FORMATS
+    if head[4:8] == b"ftyp" and head[8:12] in _HEIF_BRANDS:
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+        formats = ("HEIF", "AVIF")
+    elif head[4:8] == b"ftyp" and head[8:11] != b"avi":
+        return None  # MP4 and its kin, answered without loading every Pillow plug-in
+    try:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            return Picture(Image.open(file, formats=formats), beat)
+    except UnidentifiedImageError:
+        return None
+    except Image.DecompressionBombError as error:
+        raise Unreadable(f"the image is past the limit of {MAX_IMAGE_PIXELS:,} pixels") from error
+
+
+def over_white(image: Image.Image) -> Image.Image:
+    """Return an 8-bit RGB picture, with white where the image is transparent."""
+    if image.mode.startswith("I") or image.mode == "F":  # `convert` would clip these at 255
+        levels = np.asarray(image, np.float32)
+        peak = 65535 if image.mode != "F" else 1 if levels.max() <= 1 else 255
+        image = Image.fromarray(np.rint((levels * (255 / peak)).clip(0, 255)).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")

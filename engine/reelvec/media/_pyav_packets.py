@@ -1,0 +1,114 @@
+"""One pass over a video stream's packets, decoding nothing.
+
+Header counts and container durations are wrong for edit lists, long audio tracks and streamed
+files, so the timeline comes from the packets themselves.
+"""
+
+from array import array
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+from av import Packet, VideoStream
+from av.container import InputContainer
+from av.format import Flags
+from numpy.typing import NDArray
+
+from reelvec.media.limits import MAX_VIDEO_HOURS, MAX_VIDEO_PACKETS, Unreadable
+from reelvec.media.sampling import MICROSECONDS, Timeline
+
+# These store each frame's display time. For the others FFmpeg guesses it, and its guesses are
+# right only as a set once the codec reorders frames.
+_STORE_DISPLAY_TIMES = {"mov", "matroska", "mpegts", "flv"}
+_STREAMS = {"mpegts", "mpeg"}  # may start and stop anywhere
+_CLOCK_JUMP_SECONDS = 10  # the ffmpeg program's threshold for a discontinuity
+_FALLBACK_RATE = 25
+
+
+@dataclass(frozen=True)
+class PacketTable:
+    """All arrays are int64. A packet's number is its place in decode order."""
+
+    stamps: NDArray[np.int64]  # display timestamp by packet number, in `tick` units
+    offsets: NDArray[np.int64]  # byte position by packet number, to check where a seek landed
+    keyframes: NDArray[np.int64]  # packet numbers
+    shown: NDArray[np.int64]  # packet number by timeline frame
+    timeline: Timeline
+    tick: Fraction  # seconds
+    counted: bool  # the file's clock is unusable, and `stamps` counts frames
+    plannable: bool  # a packet's stamp is that of the frame which it decodes to
+
+
+def demuxer_name(container: InputContainer) -> str:
+    return container.format.name.partition(",")[0]
+
+
+def packets(container: InputContainer, stream: VideoStream) -> "Iterator[Packet[VideoStream]]":
+    """Yield the packets that hold data: to a decoder, an empty one means the end."""
+    return (packet for packet in container.demux(stream) if packet.size)
+
+
+def scan(container: InputContainer, stream: VideoStream, beat: Callable[[], None]) -> PacketTable:
+    demuxer = demuxer_name(container)
+    tick = stream.time_base or Fraction(1, _FALLBACK_RATE)
+    clock_may_jump = bool(container.format.flags & Flags.ts_discont.value)
+    jump = int(_CLOCK_JUMP_SECONDS / tick)
+    stamps, offsets, keyframes, hidden = array("q"), array("q"), array("q"), array("q")
+    counted = bool(container.format.flags & Flags.no_timestamps.value) and demuxer != "gif"
+    cut_short, last_dts, last_stamp, last_hold = False, None, None, 0
+    for number, packet in enumerate(packets(container, stream)):
+        beat()
+        if number == MAX_VIDEO_PACKETS:
+            raise Unreadable(f"the video is past the limit of {MAX_VIDEO_PACKETS:,} frames")
+        stamp, dts, cut_short = packet.pts, packet.dts, packet.is_corrupt
+        if clock_may_jump and dts is not None:
+            counted |= last_dts is not None and not 0 <= dts - last_dts <= jump
+            last_dts = dts
+        if stamp is None:
+            stamp = dts
+        if stamp is None:
+            counted, stamp = True, 0
+        stamps.append(stamp)
+        offsets.append(packet.pos or 0)
+        if packet.is_keyframe:
+            keyframes.append(number)
+        if packet.is_discard:  # cut away by an edit list, yet needed to decode what follows
+            hidden.append(number)
+        elif last_stamp is None or stamp > last_stamp:
+            last_stamp, last_hold = stamp, packet.duration or 0
+    if cut_short and demuxer not in _STREAMS:
+        raise Unreadable("the file is truncated: it ends inside a frame")
+
+    table = np.frombuffer(stamps, np.int64)
+    visible = np.ones(len(table), bool)
+    visible[np.frombuffer(hidden, np.int64)] = False
+    if demuxer in _STREAMS and keyframes:  # a capture that starts inside a GOP
+        visible[: keyframes[0]] = False
+        if not counted:
+            visible &= table >= table[keyframes[0]]
+    numbers = np.flatnonzero(visible)
+    if not len(numbers):
+        raise Unreadable("the video stream has no frames")
+    rate = stream.guessed_rate or stream.average_rate or _FALLBACK_RATE
+    if counted or (len(numbers) > 1 and np.ptp(table[numbers]) == 0):
+        counted, table, tick, last_hold = True, np.arange(len(table)), 1 / Fraction(rate), 1
+
+    ticks, firsts = np.unique(table[numbers], return_index=True)
+    if not last_hold:
+        last_hold = int(ticks[-1] - ticks[-2]) if len(ticks) > 1 else round(1 / (rate * tick))
+    seconds = (int(ticks[-1]) - int(ticks[0]) + max(last_hold, 0)) * tick
+    if seconds > MAX_VIDEO_HOURS * 3600:
+        raise Unreadable(f"its timestamps span more than the limit of {MAX_VIDEO_HOURS} hours")
+    times_us = np.rint((ticks - ticks[0]) * float(tick * MICROSECONDS)).astype(np.int64)
+    in_order = demuxer in _STORE_DISPLAY_TIMES or not stream.codec_context.has_b_frames
+    return PacketTable(
+        stamps=table,
+        offsets=np.frombuffer(offsets, np.int64),
+        keyframes=np.frombuffer(keyframes, np.int64),
+        shown=numbers[firsts],
+        timeline=Timeline(times_us, round(seconds * MICROSECONDS)),
+        tick=tick,
+        counted=counted,
+        plannable=in_order and not counted and len(ticks) == len(numbers),
+    )

@@ -1,0 +1,119 @@
+"""Decoding in a child process, so that a file that crashes or stalls it costs that file alone."""
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reelvec.errors import MediaError
+from reelvec.media.files import Stamp
+from reelvec.media.preprocess import Preprocess
+from reelvec.media.sampling import Sampling, Window
+
+STALL_SECONDS = 60.0
+_WATCH_STEPS = 20
+# Not `multiprocessing`: its spawn would run the user's script again, and a fork is unsafe here.
+_COMMAND = [sys.executable, "-P", "-W", "ignore", "-m", "reelvec.media.worker"]
+
+
+class Decoder:
+    """One decoder process, started on first use and again after it dies. One caller at a time."""
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._busy = False
+        self._awaited: object | None = None  # a new token for each reply that is waited for
+        self._stalled = False
+
+    def digest(self, path: str, stamp: Stamp) -> bytes:
+        """Return the SHA-256 of the whole file."""
+        digest: bytes
+        [digest] = self._ask("digest", path, stamp)
+        return digest
+
+    def decode(
+        self,
+        path: str,
+        stamp: Stamp,
+        sampling: Sampling,
+        preprocess: Preprocess,
+        known_us: Collection[int] = (),
+    ) -> tuple[list[Window], Iterator[tuple[int, NDArray[np.uint8]]]]:
+        """Return the file's windows, and (time, pixels) for their frames not in `known_us`."""
+        replies = self._ask("decode", path, stamp, sampling, preprocess, known_us)
+        return next(replies), replies
+
+    def abort(self) -> None:
+        """End the request in progress, if any. Safe from any thread."""
+        if self._busy and (process := self._process):
+            process.kill()
+
+    def close(self) -> None:
+        process, self._process, self._busy = self._process, None, False
+        if process:
+            process.kill()
+            for pipe in (process.stdin, process.stdout):
+                assert pipe
+                with suppress(OSError):
+                    pipe.close()
+            process.wait()
+
+    def _ask(self, verb: str, path: str, *arguments: object) -> Iterator[Any]:
+        if self._busy or (self._process and self._process.poll() is not None):
+            self.close()  # an abandoned request's replies are still in the pipe
+        process = self._process = self._process or self._start()
+        assert process.stdin and process.stdout
+        self._busy, self._stalled = True, False
+        try:
+            # The child's working folder is the one that this process had when it was started.
+            pickle.dump((verb, (os.path.abspath(path), *arguments)), process.stdin)
+            process.stdin.flush()
+            while True:
+                self._awaited = object()
+                kind, value = pickle.load(process.stdout)
+                self._awaited = None
+                if kind == "item":
+                    yield value
+                elif kind != "beat":
+                    break
+        except (EOFError, OSError, pickle.UnpicklingError):
+            self._awaited = None
+            self.close()
+            reason = f"the decoder crashed (exit status {process.returncode})"
+            if self._stalled:
+                reason = f"the decoder stalled for {STALL_SECONDS:g} s"
+            raise MediaError(path, reason, lasting=False) from None
+        self._busy = False
+        if kind == "error":
+            raise MediaError(path, value.reason, value.lasting)
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        search_path = os.pathsep.join(filter(None, sys.path))
+        process = subprocess.Popen(
+            _COMMAND,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"PYTHONPATH": search_path, "OPENBLAS_NUM_THREADS": "1"},
+            start_new_session=True,  # Ctrl-C is the parent's to handle
+        )
+        threading.Thread(target=self._watch, args=(process,), daemon=True).start()
+        return process
+
+    def _watch(self, process: subprocess.Popen[bytes]) -> None:
+        """Count steps, not clock time: a suspended program has not stalled."""
+        awaited, steps = None, 0
+        while process.poll() is None:
+            time.sleep(STALL_SECONDS / _WATCH_STEPS)
+            steps = steps + 1 if awaited is not None and awaited is self._awaited else 0
+            awaited = self._awaited
+            if steps >= _WATCH_STEPS and process is self._process:
+                self._stalled = True
+                process.kill()

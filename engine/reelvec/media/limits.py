@@ -1,0 +1,24 @@
+"""The largest inputs that are read. Anything past them is refused before it is decoded."""
+
+from reelvec.errors import InputError
+
+MAX_FRAMES = 1024
+MAX_VIDEO_PIXELS = 8192 * 8192
+MAX_IMAGE_PIXELS = 160_000_000
+MAX_VIDEO_PACKETS = 20_000_000  # 92 hours at 60 frames a second
+MAX_VIDEO_HOURS = 1000
+MAX_READ_BYTES = 8 << 30  # what one `read_frames` call may return
+
+
+class Unreadable(Exception):
+    """Why a file's content gives no frames. `open_media` adds the file's name."""
+
+
+def check_frame_count(count: int) -> None:
+    if not isinstance(count, int) or not 1 <= count <= MAX_FRAMES:
+        raise InputError(f"cannot sample {count!r} frames: ask for 1 to {MAX_FRAMES}")
+
+
+def check_pixels(width: int, height: int, limit: int) -> None:
+    if width * height > limit:
+        raise Unreadable(f"a frame of {width}x{height} is past the limit of {limit:,} pixels")

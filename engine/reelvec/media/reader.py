@@ -1,0 +1,87 @@
+"""Open a local file as frames, whichever library reads it."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from reelvec.errors import InputError, MediaError, first_line
+from reelvec.media._pillow import open_picture
+from reelvec.media._pyav import Video
+from reelvec.media.files import stamp_file
+from reelvec.media.limits import MAX_READ_BYTES, Unreadable, check_frame_count
+from reelvec.media.sampling import DEFAULT_FRAMES, MICROSECONDS, Sampling, Timeline, distinct_times
+
+
+class Media(Protocol):
+    """An open video or image."""
+
+    timeline: Timeline
+
+    def pictures(self, times_us: Sequence[int]) -> Iterator[Image.Image]:
+        """Yield upright RGB pictures for rising, distinct times taken from `timeline`."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Frames:
+    """`pixels` is RGB uint8 [N, H, W, 3]; `seconds`, float64 [N], says when each appears."""
+
+    pixels: NDArray[np.uint8]
+    seconds: NDArray[np.float64]
+
+
+@contextmanager
+def open_media(path: str, beat: Callable[[], None] = lambda: None) -> Iterator[Media]:
+    """Open a file. Whatever goes wrong with it, here or in the block, is a `MediaError`."""
+    stamp_file(path)
+    try:
+        with (
+            open(path, "rb") as file,
+            closing(open_picture(file, beat) or Video(path, file, beat)) as media,
+        ):
+            yield media
+    except (MediaError, InputError):
+        raise
+    except Unreadable as error:
+        raise MediaError(path, str(error)) from error
+    except MemoryError as error:
+        raise MediaError(path, "out of memory while decoding", lasting=False) from error
+    except Exception as error:  # decoders answer damage with every kind of exception
+        cause = getattr(error, "strerror", None) or first_line(error)
+        if isinstance(error, OSError) and error.errno:
+            raise MediaError(path, f"cannot be read: {cause}", lasting=False) from error
+        raise MediaError(path, f"cannot be decoded: {cause}") from error
+
+
+def read_frames(path: str | os.PathLike[str], count: int = DEFAULT_FRAMES) -> Frames:
+    """Return the frame on screen at the middle of each of `count` equal spans of a local file.
+
+    Frames are upright, with square pixels and transparency over white. A short video or an image
+    repeats frames. If the size changes, frames are fitted into the first one's. This runs in the
+    caller's process, and raises `MediaError` for a file that cannot be read.
+    """
+    check_frame_count(count)
+    name = os.fsdecode(path)
+    with open_media(name) as media:
+        windows = Sampling(count).windows(media.timeline)
+        picked, times = np.array(windows[0].times_us), distinct_times(windows)
+        pixels = None
+        for time, picture in zip(times, media.pictures(times), strict=True):
+            if pixels is None:
+                width, height = picture.size
+                if count * width * height * 3 > MAX_READ_BYTES:
+                    limit = f"{MAX_READ_BYTES >> 30} GiB"
+                    raise Unreadable(f"{count} frames of {width}x{height} take more than {limit}")
+                pixels = np.empty((count, height, width, 3), np.uint8)
+            if picture.size != (width, height):
+                picture = ImageOps.pad(picture, (width, height))
+            pixels[picked == time] = np.asarray(picture)
+    assert pixels is not None
+    return Frames(pixels, picked / MICROSECONDS)

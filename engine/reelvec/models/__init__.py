@@ -1,0 +1,1 @@
+"""Names to towers and tokenizers. Only `loading` and the modules that it imports need torch."""

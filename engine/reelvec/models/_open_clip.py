@@ -1,0 +1,121 @@
+"""CLIP and SigLIP checkpoints in the open_clip layout."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import open_clip
+import tokenizers
+from open_clip.pretrained import download_pretrained, download_pretrained_from_hf
+from open_clip.transform import PreprocessCfg, image_transform_v2
+
+from reelvec.errors import ModelError
+from reelvec.media.preprocess import Preprocess
+from reelvec.models._transformers import refuse_custom_code, tokenizer_json
+from reelvec.models.card import TextFormat
+from reelvec.models.towers import Checkpoint
+
+_WEIGHTS = ("open_clip_*.safetensors", "open_clip_*.bin", "*.safetensors", "*.bin", "*.pt*")
+
+
+def load_tag(name: str) -> Checkpoint:
+    """Load ARCH/TAG from open_clip's own list."""
+    architecture, _, tag = name.partition("/")
+    release = open_clip.get_pretrained_cfg(architecture, tag)
+    if not release:
+        tags = ", ".join(open_clip.list_pretrained_tags_by_model(architecture)) or "none"
+        raise ModelError(f"open_clip has no such tag; those of {architecture} are: {tags}")
+    config = open_clip.get_model_config(architecture)
+    # open_clip only warns when a tag's activation is not the architecture's.
+    config["quick_gelu"] = bool(release.get("quick_gelu") or config.get("quick_gelu"))
+    return _load(architecture, config, Path(download_pretrained(release)), tag=tag)
+
+
+def load_repository(source: str, folder: Path) -> Checkpoint:
+    """Load `source`, a hub id or a folder, whose open_clip_config.json is in `folder`."""
+    config = json.loads((folder / "open_clip_config.json").read_bytes())["model_cfg"]
+    if source != str(folder):
+        return _load(f"hf-hub:{source}", config, Path(download_pretrained_from_hf(source)))
+    weights = next((file for name in _WEIGHTS for file in sorted(folder.glob(name))), None)
+    if weights is None:
+        raise ModelError("the folder has no weights, such as open_clip_model.safetensors")
+    return _load(f"local-dir:{folder}", config, weights, tokenizer_folder=source)
+
+
+def _load(
+    name: str,
+    config: dict[str, Any],
+    weights: Path,
+    tag: str | None = None,
+    tokenizer_folder: str | None = None,
+) -> Checkpoint:
+    vision, text = config["vision_cfg"], config["text_cfg"]
+    tokenizer_name = text.get("hf_tokenizer_name")
+    refuse_custom_code(
+        tokenizer_name and (tokenizer_folder or tokenizer_name), text.get("hf_model_name")
+    )
+    quick_gelu = bool(config.get("quick_gelu"))
+    network = open_clip.create_model(
+        name, tag, load_weights=False, pretrained_text=False, force_quick_gelu=quick_gelu
+    )
+    open_clip.load_checkpoint(network, str(weights), strict=True, weights_only=True)
+    pixels = PreprocessCfg(**open_clip.get_model_preprocess_cfg(network))
+    tokenizer = open_clip.get_tokenizer(name)
+
+    length, clean = tokenizer.context_length, text.get("tokenizer_kwargs", {}).get("clean")
+    if isinstance(tokenizer, open_clip.SimpleTokenizer):
+        form, data = TextFormat("tokenizers", length, 0, clean or "lower"), _bpe_json(tokenizer)
+    else:
+        pad_id = getattr(tokenizer, "pad_token_id", None) or 0
+        form = TextFormat("tokenizers", length, pad_id, clean or "whitespace")
+        data = tokenizer_json(getattr(tokenizer, "tokenizer", None))
+    return Checkpoint(
+        network=network.eval(),
+        encode_image=lambda model, x: model.encode_image(x, normalize=False),
+        encode_text=lambda model, ids: model.encode_text(ids, normalize=False),
+        weight_files=[weights],
+        architecture={
+            "quick_gelu": quick_gelu,
+            "image": [vision.get("timm_model_name"), vision.get("head_width", 64)],
+            "text": [text.get("heads", 8), text.get("no_causal_mask", False)],
+        },
+        revision=None,
+        preprocess=_preprocess(pixels),
+        own_preprocess=image_transform_v2(pixels, is_train=False),
+        text=form,
+        tokenizer_data=data,
+        own_tokenize=lambda texts: tokenizer(list(texts)).numpy(),
+    )
+
+
+def _preprocess(config: Any) -> Preprocess:
+    _, height, width = config.input_size
+    return Preprocess(
+        height=height,
+        width=width,
+        short_edge=None if config.resize_mode == "squash" else min(height, width),
+        round_crop=True,
+        resample="bilinear" if config.interpolation == "bilinear" else "bicubic",
+        mean=tuple(config.mean),
+        std=tuple(config.std),
+    )
+
+
+def _bpe_json(simple: Any) -> bytes:
+    """Rebuild open_clip's pure-Python BPE in the `tokenizers` library."""
+    copy = tokenizers.Tokenizer(
+        tokenizers.models.BPE(simple.encoder, list(simple.bpe_ranks), end_of_word_suffix="</w>")
+    )
+    words = tokenizers.Regex(f"(?i){simple.pat.pattern}")
+    copy.pre_tokenizer = tokenizers.pre_tokenizers.Sequence(
+        [
+            tokenizers.pre_tokenizers.Split(words, behavior="removed", invert=True),
+            tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    start, end = simple.sot_token_id, simple.eot_token_id
+    copy.add_special_tokens([simple.decoder[start], simple.decoder[end]])
+    copy.post_processor = tokenizers.processors.TemplateProcessing(
+        single="[START] $A [END]", special_tokens=[("[START]", start), ("[END]", end)]
+    )
+    return str(copy.to_str()).encode()

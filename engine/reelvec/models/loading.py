@@ -1,0 +1,117 @@
+"""Load a model into torch, and check reelvec's preprocessing and tokenizer against its own."""
+
+import hashlib
+import logging
+import pickle
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors import safe_open
+
+from reelvec.errors import ModelError, first_line
+from reelvec.models import probes
+from reelvec.models.card import ModelCard
+from reelvec.models.names import digest_of, fingerprint
+from reelvec.models.sources import Source
+from reelvec.models.tokenizer import Tokenize, portable_tokenizer
+from reelvec.models.towers import Checkpoint, ImageTower, TextTower
+
+_MAX_MEAN_LEVELS = 0.5  # Pillow and torchvision resize within 0.1 of each other
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    card: ModelCard
+    image_tower: ImageTower
+    text_tower: TextTower
+    tokenizer_data: bytes
+    own_tokenize: Tokenize
+
+
+def load_model(name: str, source: Source) -> LoadedModel:
+    """No repository's code is run, and pickles are opened for their tensors alone."""
+    level = logging.root.manager.disable
+    logging.disable(logging.WARNING)  # about steps that are checked here, and refused if they fail
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return _assemble(name, _read_checkpoint(source))
+    except pickle.UnpicklingError as error:
+        cause = "its checkpoint is damaged, or a pickle that holds more than tensors"
+        raise ModelError(f"cannot load model {name!r}: {cause}") from error
+    except Exception as error:  # the libraries raise every kind, from OSError to KeyError
+        raise ModelError(f"cannot load model {name!r}: {first_line(error)}") from error
+    finally:
+        logging.disable(level)
+
+
+def _read_checkpoint(source: Source) -> Checkpoint:
+    if source.layout == "transformers":
+        from reelvec.models import _transformers
+
+        return _transformers.load(source.location, source.folder, source.revision)
+    from reelvec.models import _open_clip
+
+    if source.layout == "open_clip":
+        return _open_clip.load_repository(source.location, source.folder)
+    return _open_clip.load_tag(source.location)
+
+
+def _assemble(name: str, checkpoint: Checkpoint) -> LoadedModel:
+    checkpoint.network.requires_grad_(False)
+    image_tower, text_tower = ImageTower(checkpoint).eval(), TextTower(checkpoint).eval()
+    _check_preprocess(checkpoint, image_tower)
+    vector = text_tower(torch.from_numpy(checkpoint.own_tokenize(probes.TEXTS[:1])))
+    revision = checkpoint.revision
+    card = ModelCard(
+        name=name,
+        pinned_name=f"{name.partition('@')[0]}@{revision}" if revision else name,
+        fingerprint=fingerprint(name),
+        space=digest_of([_hash_weights(checkpoint.weight_files), checkpoint.architecture]),
+        dimension=vector.shape[1],
+        preprocess=checkpoint.preprocess,
+        text=checkpoint.text if _copy_agrees(checkpoint) else replace(checkpoint.text, kind="own"),
+    )
+    return LoadedModel(
+        card, image_tower, text_tower, checkpoint.tokenizer_data, checkpoint.own_tokenize
+    )
+
+
+def _check_preprocess(checkpoint: Checkpoint, tower: ImageTower) -> None:
+    for picture in (probes.picture(0), probes.picture(1, 240, 427)):
+        ours = tower.normalise(torch.tensor(checkpoint.preprocess.apply(picture))[None])[0]
+        own = checkpoint.own_preprocess(picture)
+        if ours.shape != own.shape or ((ours - own) * tower.std).abs().mean() > _MAX_MEAN_LEVELS:
+            raise ModelError("its preprocessing is neither a squash nor a resize and centre crop")
+
+
+def _copy_agrees(checkpoint: Checkpoint) -> bool:
+    if not checkpoint.tokenizer_data:
+        return False
+    try:
+        copy = portable_tokenizer(checkpoint.text, checkpoint.tokenizer_data)
+    except KeyError:  # a text cleaner with no copy here
+        return False
+    return np.array_equal(copy(probes.TEXTS), checkpoint.own_tokenize(probes.TEXTS))
+
+
+def _hash_weights(files: list[Path]) -> list[str]:
+    """Hash values alone, so that a model saved again under other names keeps its stores."""
+    return sorted(
+        hashlib.sha256(tensor.detach().float().contiguous().numpy().data).hexdigest()
+        for file in files
+        for tensor in _tensors(file)
+        if isinstance(tensor, torch.Tensor) and tensor.is_floating_point()
+    )
+
+
+def _tensors(file: Path) -> Iterator[object]:
+    if file.suffix == ".safetensors":
+        with safe_open(file, "pt") as tensors:
+            yield from map(tensors.get_tensor, tensors.keys())
+    else:
+        state = torch.load(file, map_location="cpu", weights_only=True)
+        yield from state.get("state_dict", state).values()

@@ -1,0 +1,104 @@
+"""A named model whose card and tokenizer come from the cache, and whose weights load on demand."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from reelvec.errors import ModelError
+from reelvec.machine import cache_folder
+from reelvec.models.card import ModelCard
+from reelvec.models.names import canonical_name, fingerprint
+from reelvec.models.sources import find_source
+from reelvec.models.tokenizer import Tokenize, portable_tokenizer
+from reelvec.progress import Progress
+from reelvec_export import cache
+
+if TYPE_CHECKING:
+    from reelvec.models.loading import LoadedModel
+
+CACHE_VERSION = "v1"  # raise it when cards, tokenizers or exported graphs change their meaning
+
+
+class Model:
+    """A hub id stays at the revision that was first loaded, until `refresh`."""
+
+    def __init__(self, name: str, progress: Progress, known: ModelCard | None = None) -> None:
+        """`known` is a card kept elsewhere. It is used if it still describes `name`."""
+        self.name = canonical_name(name)
+        self._progress = progress
+        self._lock = threading.RLock()
+        self._loaded: LoadedModel | None = None
+        self._card: ModelCard | None = None
+        if known and known.name == self.name and known.fingerprint == fingerprint(self.name):
+            self._card = known
+
+    @property
+    def card(self) -> ModelCard:
+        with self._lock:
+            if self._card is None:
+                text = (self._described(self.name) / "card.json").read_text(encoding="utf-8")
+                self._card = ModelCard.from_json(text)
+            return self._card
+
+    @cached_property
+    def tokenize(self) -> Tokenize:
+        card = self.card
+        if card.text.kind == "own":
+            return self.load().own_tokenize
+        data = (self._described(card.pinned_name) / "tokenizer").read_bytes()
+        return portable_tokenizer(card.text, data)
+
+    def load(self) -> "LoadedModel":
+        """Return the torch model, which stays in memory until `unload`."""
+        with self._lock:
+            if self._loaded is None:
+                name = self._card.pinned_name if self._card else self.name
+                source = find_source(name)
+                with self._progress.stage(f"Loading {self.name}", 1, "model") as advance:
+                    from reelvec.models.loading import load_model
+
+                    loaded = load_model(name, source)
+                    advance(1)
+                if self._card and loaded.card.recipe != self._card.recipe:
+                    raise ModelError(
+                        f"model {self.name!r} has changed since it was first used; "
+                        "run `reelvec export --force` with it, and index into a new store"
+                    )
+                self._loaded = loaded
+            return self._loaded
+
+    def unload(self) -> None:
+        self._loaded = None
+
+    def refresh(self) -> None:
+        """Read the model again, at its newest revision."""
+        with self._lock:
+            self._card = self._loaded = None
+            self._described(self.name, force=True)
+
+    def _described(self, name: str, force: bool = False) -> Path:
+        def describe(folder: Path) -> None:
+            loaded = self.load()
+            card = replace(loaded.card, name=name, fingerprint=fingerprint(name))
+            (folder / "card.json").write_text(card.to_json(), encoding="utf-8")
+            (folder / "tokenizer").write_bytes(loaded.tokenizer_data)
+
+        folder = cached("cards", fingerprint(name), describe, force)
+        # A store asks by the pinned name, and should not have to load the model for that.
+        if self._loaded and (pinned := self._loaded.card.pinned_name) != name:
+            self._described(pinned, force)
+        return folder
+
+
+def cached(kind: str, key: str, build: Callable[[Path], None], force: bool = False) -> Path:
+    """Return a folder of the model cache, after building it if it is missing or damaged."""
+    try:
+        return cache.ensure(cache_folder() / CACHE_VERSION / kind / key, build, force=force)
+    except OSError as error:
+        raise ModelError(
+            f"cannot write to the model cache {cache_folder()}: {error.strerror or error}; "
+            "free some space, or set REELVEC_CACHE to another folder"
+        ) from error

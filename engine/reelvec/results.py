@@ -1,0 +1,73 @@
+"""What `Engine` returns."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, order=True)
+class Failure:
+    """An input that was left out, and why."""
+
+    path: str
+    reason: str
+
+
+@dataclass
+class IndexReport:
+    """`added`, `unchanged` and `removed` count files. A changed file counts as added."""
+
+    added: int = 0
+    unchanged: int = 0
+    removed: int = 0
+    frames_encoded: int = 0
+    failed: list[Failure] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Hit:
+    """`score` is the cosine of the matching window, `seconds` the time of its best frame."""
+
+    path: str
+    score: float
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    """Row i of `vectors` (float32 [N, D], unit length) belongs to `paths[i]`."""
+
+    paths: list[str]
+    vectors: NDArray[np.float32]
+    failed: list[Failure]
+
+
+@dataclass(frozen=True)
+class LabelScore:
+    """A label as it was given, and its cosine to the file."""
+
+    label: str
+    score: float
+
+
+@dataclass(frozen=True)
+class Classification:
+    """One file's labels, best first."""
+
+    path: str
+    labels: list[LabelScore]
+
+
+@dataclass(frozen=True)
+class Classifications:
+    files: list[Classification]
+    failed: list[Failure]
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a run. `finished` is the run's usual result, for the files that were done."""
+
+    def __init__(self, finished: IndexReport | Embeddings | Classifications) -> None:
+        super().__init__()
+        self.finished = finished

@@ -1,0 +1,1 @@
+"""Towers to vectors: one file per backend, and the choice between them."""

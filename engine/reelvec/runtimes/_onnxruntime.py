@@ -1,0 +1,103 @@
+"""Both towers on ONNX Runtime's CPU provider, exported on first use."""
+
+import gc
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from reelvec.errors import ModelError, first_line
+from reelvec.models.model import Model, cached
+from reelvec.models.names import digest_of
+from reelvec.progress import Progress
+
+onnxruntime.disable_telemetry_events()
+
+
+class Session:
+    """One ONNX file. Several threads may call it at once, and share its weights."""
+
+    def __init__(self, path: Path, threads: int = 1) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 4  # errors are raised as well
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+    def __call__(self, batch: NDArray[Any]) -> NDArray[np.float32]:
+        vectors: NDArray[np.float32] = self._session.run(None, {"input": batch})[0]
+        return vectors
+
+
+class OnnxRuntime:
+    """Frames run as one small single-threaded batch per core.
+
+    That beats one batch spread over all cores: activations stay in a core's cache, and no core
+    waits at a barrier while a decoder borrows its neighbour.
+    """
+
+    batch_size = 2
+
+    def __init__(self, model: Model, cores: int, progress: Progress) -> None:
+        self.lanes = cores
+        self._model, self._progress = model, progress
+        self._sessions: dict[str, Session] = {}
+        self._lock = threading.Lock()
+
+    def load_image_tower(self) -> None:
+        self._session("image", threads=1)
+
+    def encode_images(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
+        return self._session("image", threads=1)(pixels)
+
+    def encode_tokens(self, ids: NDArray[np.int64]) -> NDArray[np.float32]:
+        return self._session("text", threads=self.lanes)(ids)
+
+    def _session(self, tower: str, threads: int) -> Session:
+        with self._lock:
+            if tower not in self._sessions:
+                path = export_towers(self._model, self._progress) / f"{tower}.onnx"
+                try:
+                    self._sessions[tower] = Session(path, threads)
+                except Exception as error:  # ONNX Runtime's errors share no other base
+                    raise ModelError(
+                        f"cannot load {path}: {first_line(error)}; run `reelvec export --force`"
+                    ) from error
+            return self._sessions[tower]
+
+
+def export_towers(model: Model, progress: Progress, force: bool = False) -> Path:
+    """Return the cached folder of image.onnx and text.onnx, each checked against torch."""
+    card = model.card
+    key = digest_of([card.recipe, card.text.length])
+    folder = cached("onnx", key, lambda draft: _export(model, draft, progress), force)
+    model.unload()
+    return folder
+
+
+def _export(model: Model, folder: Path, progress: Progress) -> None:
+    loaded = model.load()
+    with progress.stage("Exporting to ONNX (once)", 2, "towers") as advance:
+        from reelvec.models import probes
+        from reelvec_export.onnx import export_onnx
+
+        pixels = np.stack([loaded.card.preprocess.apply(probes.picture(seed)) for seed in range(5)])
+        ids = loaded.own_tokenize(probes.TEXTS[:7])
+        for name, tower, inputs in (
+            ("image", loaded.image_tower, pixels),
+            ("text", loaded.text_tower, ids),
+        ):
+            try:
+                export_onnx(tower, inputs, folder / f"{name}.onnx", Session)
+            except OSError:
+                raise
+            except Exception as error:
+                raise ModelError(
+                    f"cannot export the {name} tower of {model.name!r} to ONNX: "
+                    f"{first_line(error)}; the runtime torch needs no export"
+                ) from error
+            gc.collect()  # the traced graph holds a copy of the weights in a reference cycle
+            advance(1)

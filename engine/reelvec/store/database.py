@@ -1,0 +1,82 @@
+"""Connections to a store's database, its version, and SQLite's errors in users' words."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from reelvec.errors import StoreError
+
+FILE_NAME = "reelvec.sqlite"
+FORMAT_VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"rvec")
+_BUSY_SECONDS = 30
+
+
+@contextmanager
+def store_errors(folder: Path) -> Iterator[None]:
+    """Turn a failure of the disk or the database into a `StoreError`."""
+    try:
+        yield
+    except sqlite3.Error as error:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            raise StoreError(f"the store {folder} is damaged: {error}") from error
+        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+            raise StoreError(
+                f"cannot write to the store {folder}: the disk is full or failing ({error}); "
+                "finished work is kept, so free some space and run again"
+            ) from error
+        raise StoreError(f"cannot use the store {folder}: {error}") from error
+
+
+def connect(folder: Path, *, create: bool = False) -> sqlite3.Connection | None:
+    """Return a connection in autocommit mode, or None if there is no store and none is to be made.
+
+    A database that was killed before its first commit counts as no store.
+    """
+    file = folder / FILE_NAME
+    if not create and not os.path.isfile(file):
+        return None
+    # Reading in WAL mode makes files beside the database, which a read-only disk does not allow.
+    frozen = not create and not os.access(folder, os.W_OK) and not os.path.exists(f"{file}-wal")
+    connection = sqlite3.connect(
+        f"{file.as_uri()}?{'immutable=1' if frozen else 'mode=rwc' if create else 'mode=rw'}",
+        uri=True,
+        timeout=_BUSY_SECONDS,
+        isolation_level=None,
+        check_same_thread=False,
+    )
+    try:
+        if _is_made(connection, folder):
+            return connection
+        if create:
+            connection.execute("PRAGMA page_size = 16384")  # several vectors to a page
+            connection.execute("PRAGMA journal_mode = WAL")
+            connection.executescript(
+                f"BEGIN; {Path(__file__).with_name('schema.sql').read_text(encoding='utf-8')}"
+                f"PRAGMA application_id = {_APPLICATION_ID};"
+                f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
+            )
+            return connection
+    except BaseException:
+        connection.close()
+        raise
+    connection.close()
+    return None
+
+
+def _is_made(connection: sqlite3.Connection, folder: Path) -> bool:
+    owner, version, tables = connection.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_master)"
+        " FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if tables and owner != _APPLICATION_ID:
+        raise StoreError(f"{folder / FILE_NAME} is not a reelvec store")
+    if version > FORMAT_VERSION:
+        raise StoreError(
+            f"the store {folder} has format {version}, and this reelvec reads up to "
+            f"{FORMAT_VERSION}: upgrade reelvec"
+        )
+    return bool(tables)

@@ -1,0 +1,137 @@
+"""Change a store. There is one writer at a time, and every change is part of a transaction."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock, Timeout
+from numpy.typing import NDArray
+
+from reelvec.errors import StoreError
+from reelvec.media.files import Stamp
+from reelvec.media.sampling import Window
+from reelvec.models.card import ModelCard
+from reelvec.store.database import connect, store_errors
+from reelvec.store.reader import FRAME_DTYPE, WINDOW_DTYPE, Reader
+from reelvec_kernels import pool
+
+
+class Writer(Reader):
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """On leaving, all of the block's changes are on the disk, or none is."""
+        with self.connection:
+            self.connection.execute("BEGIN IMMEDIATE")
+            yield
+
+    def adopt(self, card: ModelCard, frames: int) -> None:
+        """Make these the store's defaults. Raises `StoreError` for a model of another space."""
+        settings = self.settings()
+        if settings:
+            settings.check_space(card, self.folder)
+            if (settings.card, settings.frames) == (card, frames):
+                return
+        store_id = settings.store_id if settings else uuid.uuid4().hex
+        values = {"id": store_id, "card": card.to_json(), "frames": str(frames)}
+        self.connection.executemany("REPLACE INTO settings VALUES (?, ?)", values.items())
+
+    def add_frame(
+        self, digest: bytes, recipe: str, backend: str, time_us: int, vector: NDArray[np.float32]
+    ) -> None:
+        half = vector.astype(FRAME_DTYPE)
+        assert np.isfinite(half).all(), "the pipeline holds such vectors back"
+        self.connection.execute(
+            "INSERT OR IGNORE INTO frames VALUES (NULL, ?, ?, ?, ?, ?)",
+            (
+                self._content(digest),
+                self._id("recipes", "description", recipe),
+                time_us,
+                self._id("backends", "name", backend),
+                half.tobytes(),
+            ),
+        )
+
+    def add_sampling(self, digest: bytes, recipe: str, frames: int, windows: list[Window]) -> int:
+        """Pool stored frames into windows, so that a resumed run gives an unbroken run's bytes."""
+        sampling = self.find_sampling(digest, recipe, frames)
+        if sampling is not None:
+            return sampling
+        sampling = self.connection.execute(
+            "INSERT INTO samplings VALUES (NULL, ?, ?, ?)",
+            (self._content(digest), self._id("recipes", "description", recipe), frames),
+        ).lastrowid
+        assert sampling
+        for window in windows:
+            vector = pool(self.frame_vectors(digest, recipe, window.times_us)).astype(WINDOW_DTYPE)
+            self.connection.execute(
+                "INSERT INTO windows VALUES (NULL, ?, ?, ?, ?, ?)",
+                (
+                    sampling,
+                    window.start_us,
+                    window.end_us,
+                    json.dumps(window.times_us),
+                    vector.data,
+                ),
+            )
+        return sampling
+
+    def put_item(
+        self,
+        path: str,
+        stamp: Stamp,
+        digest: bytes | None,
+        sampling: int | None = None,
+        failure: tuple[str, str] | tuple[None, None] = (None, None),
+    ) -> None:
+        """Record a file's state. It keeps its id and metadata. `failure` is (reason, settings)."""
+        content = self._content(digest) if digest else None
+        self.connection.execute(
+            """INSERT INTO items (path, size, mtime_ns, content, sampling, failure, failed_with)
+            VALUES (:path, :size, :mtime, :content, :sampling, :failure, :failed_with)
+            ON CONFLICT (path) DO UPDATE SET size = :size, mtime_ns = :mtime, content = :content,
+                sampling = :sampling, failure = :failure, failed_with = :failed_with""",
+            {"path": os.fsencode(path), "size": stamp.size, "mtime": stamp.mtime_ns}
+            | {"content": content, "sampling": sampling}
+            | {"failure": failure[0], "failed_with": failure[1]},
+        )
+
+    def hide(self, path: str) -> None:
+        """Take a file out of the results. Its vectors stay, and serve again if it comes back."""
+        query = "UPDATE items SET sampling = NULL WHERE path = ?"
+        self.connection.execute(query, (os.fsencode(path),))
+
+    def _content(self, digest: bytes) -> int:
+        return self._id("contents", "sha256", digest)
+
+    def _id(self, table: str, column: str, value: str | bytes) -> int:
+        run = self.connection.execute
+        row = run(f"SELECT id FROM {table} WHERE {column} = ?", (value,)).fetchone()
+        found = row[0] if row else run(f"INSERT INTO {table} VALUES (NULL, ?)", (value,)).lastrowid
+        assert found
+        return found
+
+
+@contextmanager
+def open_writer(folder: Path) -> Iterator[Writer]:
+    """Lock the store, making it if need be. The lock ends with the process, however that ends."""
+    with store_errors(folder), ExitStack() as stack:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(folder / "writer.lock", timeout=0))
+        except Timeout:
+            raise StoreError(
+                f"the store {folder} is locked by another writer: wait for it to finish"
+            ) from None
+        except OSError as error:
+            cause = "it is not a folder" if folder.is_file() else error.strerror
+            raise StoreError(f"cannot write to the store {folder}: {cause}") from error
+        connection = connect(folder, create=True)
+        assert connection
+        stack.enter_context(closing(connection))
+        connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA foreign_keys = ON")
+        yield Writer(connection, folder)

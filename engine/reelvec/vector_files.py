@@ -1,0 +1,56 @@
+"""Write embeddings as NumPy or Parquet files that appear whole or not at all."""
+
+import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import BinaryIO
+
+import numpy as np
+
+from reelvec.errors import InputError, ReelvecError
+from reelvec.results import Embeddings
+
+
+def check_destination(path: Path) -> None:
+    """Raise now what `write_vectors` would otherwise raise after all the encoding."""
+    if path.suffix.lower() not in _WRITERS:
+        raise InputError(f"cannot write {path}: its name must end in {' or '.join(_WRITERS)}")
+    if path.is_dir():
+        raise InputError(f"cannot write {path}: it is a folder")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        TemporaryDirectory(dir=path.parent, prefix=".reelvec-").cleanup()
+    except OSError as error:
+        raise ReelvecError(f"cannot write {path}: {error.strerror}") from error
+
+
+def write_vectors(path: Path, embeddings: Embeddings) -> None:
+    target = path.resolve()
+    try:
+        with TemporaryDirectory(dir=target.parent, prefix=".reelvec-") as folder:
+            draft = Path(folder, target.name)
+            with draft.open("wb") as file:
+                _WRITERS[path.suffix.lower()](file, embeddings)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+    except OSError as error:
+        raise ReelvecError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def _write_npz(file: BinaryIO, embeddings: Embeddings) -> None:
+    np.savez(file, paths=np.array(embeddings.paths, str), vectors=embeddings.vectors)
+
+
+def _write_parquet(file: BinaryIO, embeddings: Embeddings) -> None:
+    import pyarrow
+    from pyarrow import parquet
+
+    # Parquet strings are UTF-8, which a file name need not be.
+    paths = [os.fsencode(path).decode(errors="backslashreplace") for path in embeddings.paths]
+    width = embeddings.vectors.shape[1]
+    vectors = pyarrow.FixedSizeListArray.from_arrays(embeddings.vectors.ravel(), width)
+    parquet.write_table(pyarrow.table({"path": paths, "vector": vectors}), file)
+
+
+_WRITERS = {".npz": _write_npz, ".parquet": _write_parquet}

@@ -1,0 +1,49 @@
+"""A torch module of one batched input and one output to an ONNX file."""
+
+import io
+import logging
+import warnings
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+
+from reelvec_export.parity import check_parity
+
+OPSET = 20  # ONNX Runtime's CPU provider runs opset 23's fused attention no faster
+Run = Callable[[NDArray[Any]], NDArray[Any]]
+
+
+def export_onnx(
+    module: torch.nn.Module, inputs: NDArray[Any], path: Path, load: Callable[[Path], Run]
+) -> float:
+    """Write `path` with a dynamic batch and its weights beside it; return its error against torch.
+
+    `inputs` needs at least five rows: the graph is traced on two and checked, through `load`, on
+    others and at other batch sizes. Raises `ParityError` if the check fails.
+    """
+    level = logging.root.manager.disable
+    logging.disable(logging.WARNING)  # the exporter's notes are about its own internals
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
+            torch.onnx.export(
+                module,
+                (torch.from_numpy(inputs[:2]),),
+                path,
+                input_names=["input"],
+                output_names=["vectors"],
+                dynamic_shapes=({0: torch.export.Dim("batch")},),
+                opset_version=OPSET,
+                external_data=True,
+                dynamo=True,
+                verbose=False,
+            )
+    finally:
+        logging.disable(level)
+    run = load(path)
+    with torch.inference_mode():
+        want = module(torch.from_numpy(inputs[2:])).numpy()
+    return max(check_parity(run(inputs[2:]), want), check_parity(run(inputs[-1:]), want[-1:]))

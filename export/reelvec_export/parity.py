@@ -1,0 +1,27 @@
+"""Compare a fast backend's vectors with the reference's."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Relative to a vector's length, since frames are pooled before they are normalised. It bounds the
+# cosine at 0.9999995; fp32 runtimes differ by about 1e-6.
+FP32_TOLERANCE = 1e-3
+
+
+class ParityError(Exception):
+    """A backend does not compute what its reference does."""
+
+
+def check_parity(got: NDArray[Any], want: NDArray[Any], tolerance: float = FP32_TOLERANCE) -> float:
+    """Return the largest relative distance between rows of two [N, D] arrays, or raise."""
+    if got.shape != want.shape:
+        raise ParityError(f"its output has shape {got.shape} instead of {want.shape}")
+    if not (np.isfinite(got).all() and np.isfinite(want).all()):
+        raise ParityError("its output is not finite")
+    lengths = np.maximum(np.linalg.norm(want, axis=1), np.finfo(np.float32).tiny)
+    error = float((np.linalg.norm(got - want, axis=1) / lengths).max())
+    if error > tolerance:
+        raise ParityError(f"its vectors are off by {error:.2g}, and {tolerance:g} is allowed")
+    return error
