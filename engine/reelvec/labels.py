@@ -10,15 +10,17 @@ from reelvec.errors import InputError
 
 MAX_FILE_BYTES = 16 << 20
 _SEPARATORS = "\t;,|"
-_TABLES = (".csv", ".tsv")
-# In order of preference, for a table that has several.
-_HEADERS = ("label", "labels", "label name", "class name", "classname", "name", "names", "class",
-            "classes", "category", "categories", "action")  # fmt: skip
+_TITLE_ROWS = 4
+# In order of preference. The weaker ones could be labels themselves in a plain list.
+_HEADINGS = ("label", "labels", "label name", "class name", "class names", "classname", "classes")
+_TABLE_HEADINGS = (*_HEADINGS, "name", "names", "class", "category", "categories")
 _NUMBERED = re.compile(r"(\d{1,9})(?:[.):,;]\s*|\s+)(\S.*)")
+_BULLET = re.compile(r"^[-*•]\s+")
 
 
 def read_labels(path: Path, encoding: str = "utf-8-sig") -> list[str]:
     """Read lines, numbered or not, a table with a column of names, or a JSON list."""
+    parsers = {".json": _from_json, ".csv": _from_table, ".tsv": _from_table}
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -27,11 +29,8 @@ def read_labels(path: Path, encoding: str = "utf-8-sig") -> list[str]:
         text = data.decode(encoding)
         if "\0" in text:
             raise UnicodeError
-        suffix = path.suffix.lower()
-        parse = (
-            _from_json if suffix == ".json" else _from_table if suffix in _TABLES else _from_lines
-        )
-        labels = [label for label in (" ".join(name.split()) for name in parse(text)) if label]
+        names = parsers.get(path.suffix.lower(), _from_lines)(text)
+        labels = [label for label in (" ".join(name.split()) for name in names) if label]
         if not labels:
             raise ValueError("it holds no labels")
     except OSError as error:
@@ -52,59 +51,63 @@ def _from_json(text: str) -> list[str]:
 
 
 def _from_lines(text: str) -> list[str]:
-    lines = [line for line in map(str.strip, text.splitlines()) if line and line[:2] != "# "]
-    # "1 Archery", "2 Biking" is a numbered list; "3 point shot", "100 m sprint" is not.
+    lines = [_BULLET.sub("", line.strip()) for line in text.splitlines()]
+    lines = [line for line in lines if line and not line.startswith("# ") and line[-1] != ":"]
+    rows = _rows("\n".join(lines))
+    if len(lines) == 1 or _header(rows, _HEADINGS):
+        return _from_table("\n".join(lines))
+    return _without_numbers(lines)
+
+
+def _without_numbers(lines: list[str]) -> list[str]:
+    """Undo a numbering, and drop a title above it. "1 person", "2 people", "3 people" is none."""
     numbered = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
-    numbers = [int(match[1]) for match in numbered]
-    counting = len(numbers) > 1 and numbers[0] <= 1 and numbers == sorted(set(numbers))
+    numbers, names = [int(match[1]) for match in numbered], [match[2] for match in numbered]
+    titles = len(lines) - len(numbered)
     if (
-        counting
-        and all(map(_NUMBERED.fullmatch, lines[-len(numbered) :]))
-        and len(lines) <= len(numbered) + 2
+        len(set(names)) == len(names) > titles + 1
+        and numbers[0] <= 1
+        and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
+        and lines[titles] == numbered[0].string
     ):
-        return [match[2] for match in numbered]
-    if len(lines) == 1 or _header(_rows(text)):
-        return _from_table(text)
+        return names
     return lines
 
 
 def _from_table(text: str) -> list[str]:
     rows = _rows(text)
-    if header := _header(rows):
-        start, column = header
-        width = len(rows[start])
-        if ragged := next((row for row in rows[start + 1 :] if any(row[width:])), None):
+    headings: list[int] = []
+    if header := _header(rows, _TABLE_HEADINGS):
+        start, headings = header
+        width, rows = len(rows[start]), rows[start + 1 :]
+        if ragged := next((row for row in rows if any(row[width:])), None):
             raise ValueError(f"the row {ragged} has more cells than the header; quote its label")
-        return [row[column] for row in rows[start + 1 :] if column < len(row)]
-    if len(rows) == 1:
+    elif len(rows) == 1:
         return rows[0]
-    columns = {
-        index for row in rows for index, cell in enumerate(row) if cell and not cell.isdigit()
-    }
+    texts = {at for row in rows for at, cell in enumerate(row) if cell and not cell.isdigit()}
+    # In "label,name" the labels may be the numbers and the names the text.
+    columns = [column for column in headings if column in texts][:1] or headings[:1] or list(texts)
     if len(columns) > 1:
         raise ValueError("it has several columns of text; head the right one `label`")
-    return [row[index] for index in columns for row in rows if index < len(row)]
+    return [row[column] for column in columns or [0] for row in rows if column < len(row)]
 
 
 def _rows(text: str) -> list[list[str]]:
     """Split at whichever separator is on the most lines, and drop empty rows."""
+    text = re.sub(r"\Asep=.\s", "", text)  # Excel's hint
     lines = re.sub(r'"[^"]*"', "", text).splitlines()
     separator = max(_SEPARATORS, key=lambda mark: sum(mark in line for line in lines))
     table = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     return [row for row in ([cell.strip() for cell in row] for row in table) if any(row)]
 
 
-def _header(rows: list[list[str]]) -> tuple[int, int] | None:
-    """Return the row and column of the names' heading. A title may stand above it."""
-    for start, row in enumerate(rows[:5]):
+def _header(rows: list[list[str]], headings: tuple[str, ...]) -> tuple[int, list[int]] | None:
+    """Return the header's row and the columns that it heads as names. A title may stand above."""
+    for start, row in enumerate(rows[:-1][: _TITLE_ROWS + 1]):
         cells = [cell.lower().replace("_", " ") for cell in row]
-        name = next((name for name in _HEADERS if name in cells), None)
-        # Below the first row, or in a plain list, "action" or "class" may be a label itself.
-        plain = sum(map(bool, cells)) == 1
-        if (
-            name
-            and start < len(rows) - 1
-            and (not plain or name.startswith("label") or (start == 0 and name != "action"))
-        ):
-            return start, cells.index(name)
+        wide = sum(map(bool, cells)) > 1
+        names = _TABLE_HEADINGS if wide else headings
+        columns = [cells.index(name) for name in names if name in cells]
+        if columns and (wide or all(" " in " ".join(above).strip() for above in rows[:start])):
+            return start, columns
     return None

@@ -187,7 +187,7 @@ def _take(queue: Queue[_Message], batch_size: int, block: bool) -> list[Frame | 
 def _land(
     taken: list[Frame | Job], future: Future[NDArray[np.float32]] | None, handover: Handover
 ) -> None:
-    vectors = iter(future.result() if future else ())
+    vectors: Iterator[NDArray[np.float32]] = iter(future.result() if future else ())
     for message in taken:
         if isinstance(message, Job):
             handover.finished.append(message)

@@ -12,8 +12,7 @@ def unit_length(vectors: NDArray[np.floating[Any]]) -> NDArray[np.float32]:
     """Scale the last axis to length 1, as float32. A zero vector stays zero."""
     values = vectors.astype(np.float32, copy=False)
     lengths = np.linalg.norm(values, axis=-1, keepdims=True)
-    scaled: NDArray[np.float32] = values / np.where(lengths > 0, lengths, np.float32(1))
-    return scaled
+    return np.asarray(values / np.where(lengths > 0, lengths, 1), np.float32)
 
 
 def pool(frames: NDArray[np.floating[Any]]) -> NDArray[np.float32]:

@@ -12,7 +12,6 @@ from fractions import Fraction
 import numpy as np
 from av import Packet, VideoStream
 from av.container import InputContainer
-from av.format import Flags
 from numpy.typing import NDArray
 
 from reelvec.media.limits import MAX_VIDEO_HOURS, MAX_VIDEO_PACKETS, Unreadable
@@ -22,6 +21,7 @@ from reelvec.media.sampling import MICROSECONDS, Timeline
 # right only as a set once the codec reorders frames.
 _STORE_DISPLAY_TIMES = {"mov", "matroska", "mpegts", "flv"}
 _STREAMS = {"mpegts", "mpeg"}  # may start and stop anywhere
+_NO_CLOCK = {"h264", "hevc", "obu"}
 _CLOCK_JUMP_SECONDS = 10  # the ffmpeg program's threshold for a discontinuity
 _FALLBACK_RATE = 25
 
@@ -52,17 +52,16 @@ def packets(container: InputContainer, stream: VideoStream) -> "Iterator[Packet[
 def scan(container: InputContainer, stream: VideoStream, beat: Callable[[], None]) -> PacketTable:
     demuxer = demuxer_name(container)
     tick = stream.time_base or Fraction(1, _FALLBACK_RATE)
-    clock_may_jump = bool(container.format.flags & Flags.ts_discont.value)
     jump = int(_CLOCK_JUMP_SECONDS / tick)
     stamps, offsets, keyframes, hidden = array("q"), array("q"), array("q"), array("q")
-    counted = bool(container.format.flags & Flags.no_timestamps.value) and demuxer != "gif"
+    counted = demuxer in _NO_CLOCK
     cut_short, last_dts, last_stamp, last_hold = False, None, None, 0
     for number, packet in enumerate(packets(container, stream)):
         beat()
         if number == MAX_VIDEO_PACKETS:
             raise Unreadable(f"the video is past the limit of {MAX_VIDEO_PACKETS:,} frames")
         stamp, dts, cut_short = packet.pts, packet.dts, packet.is_corrupt
-        if clock_may_jump and dts is not None:
+        if demuxer in _STREAMS and dts is not None:
             counted |= last_dts is not None and not 0 <= dts - last_dts <= jump
             last_dts = dts
         if stamp is None:

@@ -14,7 +14,7 @@ from reelvec.media.limits import MAX_VIDEO_PIXELS, check_pixels
 _HDR_CURVES = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
 _Turn = Image.Transpose
 # By the signs of a display matrix's a, b, c and d.
-_TURNS = {
+_TURNS: dict[tuple[int, ...], Image.Transpose] = {
     (0, 1, -1, 0): _Turn.ROTATE_270,
     (-1, 0, 0, -1): _Turn.ROTATE_180,
     (0, -1, 1, 0): _Turn.ROTATE_90,

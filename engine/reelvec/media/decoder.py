@@ -35,9 +35,8 @@ class Decoder:
 
     def digest(self, path: str, stamp: Stamp) -> bytes:
         """Return the SHA-256 of the whole file."""
-        digest: bytes
         [digest] = self._ask("digest", path, stamp)
-        return digest
+        return bytes(digest)
 
     def decode(
         self,

@@ -1,0 +1,82 @@
+"""The files that benchmarks run on."""
+
+from collections.abc import Iterator, Sequence
+from itertools import cycle, islice
+from pathlib import Path
+
+import av
+from PIL import Image
+
+from reelvec.errors import InputError
+from reelvec.media.files import list_media
+from reelvec.media.reader import open_media
+from reelvec.media.writing import write_video
+from reelvec.models.probes import picture
+
+RATE = 30
+LONG_GOP_SECONDS, LONG_GOP_FRAMES = 60, 250
+
+
+def panning(seed: int, frames: int, size: tuple[int, int] = (320, 240)) -> Iterator[Image.Image]:
+    """Yield a camera's pan over blobs of colour."""
+    width, height = size
+    scene = picture(seed, width + frames, height)
+    return (scene.crop((left, 0, left + width, height)) for left in range(frames))
+
+
+def short_clips(paths: Sequence[str], count: int, folder: Path) -> list[str]:
+    """Take `count` videos spread evenly over `paths`, or draw them if there are no paths."""
+    if not paths:
+        for seed in range(count):
+            write_video(folder / f"clip{seed}.mp4", panning(seed, 6 * RATE), RATE)
+        paths = [str(folder)]
+    listing = list_media(paths)
+    if not listing.files:
+        raise InputError(f"no videos were found in {', '.join(paths)}")
+    files = list(listing.files)
+    chosen = list(dict.fromkeys(files[index * len(files) // count] for index in range(count)))
+    for path in chosen:
+        with open_media(path) as media:
+            if not media.timeline.duration_us:
+                raise InputError(f"{path} is a still image, and this benchmark needs videos")
+    return chosen
+
+
+def long_gop_720p(clips: Sequence[str], path: Path) -> Path:
+    """Join the clips into a minute of H.264 with x264's default GOP length and B-frames."""
+
+    def pictures() -> Iterator[Image.Image]:
+        for clip in cycle(clips):
+            with open_media(clip) as media:
+                for frame in media.pictures(media.timeline.times_us.tolist()):
+                    yield frame.resize((1280, 720), Image.Resampling.BILINEAR)
+
+    options = {"preset": "veryfast", "g": str(LONG_GOP_FRAMES), "sc_threshold": "0"}
+    write_video(path, islice(pictures(), LONG_GOP_SECONDS * RATE), RATE, options=options)
+    return path
+
+
+def distinct_copies(mp4: Path, count: int, folder: Path) -> Path:
+    """Write copies that differ in a trailing `free` box, so that each has to be encoded."""
+    folder.mkdir()
+    data = mp4.read_bytes()
+    for index in range(count):
+        (folder / f"{index}.mp4").write_bytes(data + (16).to_bytes(4) + b"free" + index.to_bytes(8))
+    return folder
+
+
+def looped(clip: Path, times: int, path: Path) -> Path:
+    """Repeat a clip's packets, which makes hours of video in seconds."""
+    with av.open(clip) as source, av.open(path, "w") as target:
+        video = source.streams.video[0]
+        stream = target.add_stream_from_template(video)
+        packets = [(bytes(p), p) for p in source.demux(video) if p.size]
+        for lap in range(times):
+            shift = lap * (video.duration or 0)
+            for data, original in packets:
+                packet = av.Packet(data)
+                packet.pts, packet.dts = (original.pts or 0) + shift, (original.dts or 0) + shift
+                packet.time_base, packet.duration = original.time_base, original.duration
+                packet.is_keyframe, packet.stream = original.is_keyframe, stream
+                target.mux(packet)
+    return path

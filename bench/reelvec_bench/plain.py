@@ -1,0 +1,68 @@
+"""The baseline: what a careful user writes with transformers, torchcodec and a DataLoader.
+
+It uses nothing of reelvec. From a shell: python plain.py MODEL VECTORS.npz TEXT
+"""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from numpy.typing import NDArray
+
+
+def read_frames(path: str, count: int, seek_mode: str = "exact") -> torch.Tensor:
+    """Return uint8 [N, 3, H, W] at the middles of equal spans."""
+    from torchcodec.decoders import VideoDecoder
+
+    decoder = VideoDecoder(path, seek_mode=seek_mode, num_ffmpeg_threads=1)
+    begin, end = decoder.metadata.begin_stream_seconds, decoder.metadata.end_stream_seconds
+    seconds = [begin + (end - begin) * (span + 0.5) / count + 1e-6 for span in range(count)]
+    pixels: torch.Tensor = decoder.get_frames_played_at(seconds).data
+    return pixels
+
+
+class Clips(torch.utils.data.Dataset[torch.Tensor]):
+    def __init__(self, paths: Sequence[str], frames: int, processor: Any) -> None:
+        self.paths, self.frames, self.processor = paths, frames, processor
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> torch.Tensor:
+        pixels = read_frames(self.paths[index], self.frames)
+        batch: torch.Tensor = self.processor(pixels, return_tensors="pt").pixel_values
+        return batch
+
+
+class Embedder:
+    def __init__(self, name: str) -> None:
+        self.model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32).eval()
+        self.processor = transformers.AutoImageProcessor.from_pretrained(name)
+
+    @torch.inference_mode()
+    def embed(self, paths: Sequence[str], frames: int, workers: int) -> NDArray[np.float32]:
+        clips = Clips(paths, frames, self.processor)
+        loader = torch.utils.data.DataLoader(clips, batch_size=None, num_workers=workers)
+        means = [
+            self.model.get_image_features(pixel_values=x).pooler_output.mean(0) for x in loader
+        ]
+        return torch.nn.functional.normalize(torch.stack(means), dim=1).numpy()
+
+
+@torch.inference_mode()
+def search(name: str, vectors_file: str, text: str) -> None:
+    """Print the ten best paths. Weights are mapped, so the unused image tower costs nothing."""
+    model = transformers.AutoModel.from_pretrained(name, local_files_only=True)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, local_files_only=True)
+    length = model.config.text_config.max_position_embeddings
+    ids = tokenizer([text], padding="max_length", max_length=length, return_tensors="pt").input_ids
+    query = model.get_text_features(input_ids=ids).pooler_output[0].float().numpy()
+    library = np.load(vectors_file)
+    print(*library["paths"][np.argsort(-library["vectors"] @ query)[:10]], sep="\n")
+
+
+if __name__ == "__main__":
+    search(*sys.argv[1:])

@@ -1,0 +1,69 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import reelvec
+from support.clips import write_clip
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def model_cache(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("REELVEC_CACHE", str(folder))
+        yield folder
+    shutil.rmtree(folder)  # real exports are large
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory, model_cache):
+    """The folder of a tiny random CLIP that has been exported already."""
+    from reelvec_bench.tiny import save_tiny_clip
+
+    folder = str(save_tiny_clip(tmp_path_factory.mktemp("tiny")))
+    reelvec.Engine(model=folder).embed_texts("export")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def other_tiny(tmp_path_factory):
+    from reelvec_bench.tiny import save_tiny_clip
+
+    return str(save_tiny_clip(tmp_path_factory.mktemp("other"), seed=1))
+
+
+@pytest.fixture
+def videos(tmp_path):
+    """A folder of three different two-second clips: a.mp4, b.mp4 and c.mp4."""
+    for seed, name in enumerate("abc"):
+        write_clip(tmp_path / "videos" / f"{name}.mp4", seed)
+    return tmp_path / "videos"
+
+
+@pytest.fixture
+def engine(tiny, tmp_path):
+    with reelvec.Engine(tmp_path / "store", model=tiny, frames=4) as engine:
+        yield engine
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("REELVEC_TEST_DATA", "unset"))
+    if not (folder / "ucf101").is_dir():
+        pytest.skip("REELVEC_TEST_DATA names no folder of real clips")
+    return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def ffmpeg():
+    if not shutil.which("ffmpeg"):
+        pytest.skip("the ffmpeg program is not installed")
+    from support.make_media import ffmpeg
+
+    return ffmpeg

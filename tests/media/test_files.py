@@ -1,0 +1,86 @@
+import os
+import socket
+from pathlib import Path
+
+import pytest
+
+from reelvec import MediaError, read_frames
+from reelvec.machine import cgroup_quotas
+from reelvec.media.files import list_media
+from support.clips import numbers, write_numbered
+
+
+def found(root):
+    listing = list_media([str(root)])
+    assert listing.failed == []
+    return sorted(os.path.relpath(path, root) for path in listing.files)
+
+
+def touch(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(b"let x = 1")
+
+
+def test_only_media_is_taken_from_a_folder(tmp_path):
+    touch(tmp_path, "a.MP4", "sub/b.jpg", "._a.MP4", "notes.txt", ".git/c.png", "app.ts", "s.mp3")
+    write_numbered(tmp_path / "tv.ts", 3)
+    assert found(tmp_path) == ["a.MP4", "sub/b.jpg", "tv.ts"]
+
+
+def test_links_are_followed_and_loops_end(tmp_path):
+    touch(tmp_path, "root/real/a.mp4", "outside/b.mp4", "neighbour.mp4")
+    root = tmp_path / "root"
+    for name, target in {"alias": "real", "out": "../outside", "up": "..", "self": "self"}.items():
+        (root / name).symlink_to(target)
+    (root / "real/back").symlink_to(root)
+    assert found(root) == ["out/b.mp4", "real/a.mp4"]
+
+
+def test_pipes_and_dead_links_are_reported_and_not_opened(tmp_path):
+    os.mkfifo(tmp_path / "pipe.mp4")
+    (tmp_path / "dead.mp4").symlink_to("nowhere")
+    reasons = {Path(fault.path).name: fault.reason for fault in list_media([str(tmp_path)]).failed}
+    assert reasons == {"dead.mp4": "no such file or folder", "pipe.mp4": "not a regular file"}
+    with pytest.raises(MediaError, match="not a regular file"):
+        read_frames(tmp_path / "pipe.mp4")
+
+
+HLS = "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{}\n#EXT-X-ENDLIST\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("list.m3u8", HLS.format("private.ts")),
+        ("list.m3u8", HLS.format("URL/a.ts")),
+        ("clip.mp4", "ffconcat version 1.0\nfile private.ts\n"),
+    ],
+)
+def test_a_playlist_reaches_no_other_file_and_no_network(name, text, tmp_path):
+    write_numbered(tmp_path / "private.ts", 25)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"http://127.0.0.1:{server.getsockname()[1]}"
+        (tmp_path / name).write_text(text.replace("URL", url))
+        with pytest.raises(MediaError, match="not a video"):
+            read_frames(tmp_path / name)
+        with pytest.raises(MediaError, match="only local files"):
+            read_frames(f"{url}/a.mp4")
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept()
+
+
+@pytest.mark.parametrize("name", ["concat:a.mp4", "pipe:0.mp4", "a%03d.mp4", "caf\udce9.mp4"])
+def test_any_name_is_just_a_name(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_numbered(tmp_path / "clip.mp4", 10).rename(name)
+    assert numbers(read_frames(name, 2).pixels) == [2, 7]
+
+
+def test_cgroup_quotas_are_read_at_every_level(tmp_path):
+    (tmp_path / "pod/job").mkdir(parents=True)
+    (tmp_path / "membership").write_text("0::/pod/job\n")
+    (tmp_path / "pod/cpu.max").write_text("250000 100000\n")
+    (tmp_path / "pod/job/cpu.max").write_text("max 100000\n")
+    assert cgroup_quotas(tmp_path / "membership", tmp_path) == [3]

@@ -1,0 +1,132 @@
+"""Tiny random models of each family and library, against that library's own code."""
+
+import io
+import json
+import string
+
+import numpy as np
+import open_clip
+import pytest
+import sentencepiece
+import torch
+import transformers
+from safetensors.torch import save_file
+
+from reelvec import Engine, read_frames
+from reelvec.models.model import Model
+from reelvec.models.probes import picture
+from reelvec.progress import Progress
+from reelvec_bench.tiny import TOWER
+from support.clips import write_clip
+from support.reference import SAME, OpenClipReference, TransformersReference, cosines
+from support.texts import awkward_texts
+
+CLIP_CONFIG = {
+    "embed_dim": 16,
+    "vision_cfg": {"image_size": 32, "layers": 2, "width": 32, "head_width": 16, "patch_size": 8},
+    "text_cfg": {"context_length": 77, "vocab_size": 49408, "width": 16, "heads": 2, "layers": 2},
+}
+
+
+def save_siglip(folder):
+    model_file = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter([*awkward_texts(), string.printable]),
+        model_writer=model_file,
+        vocab_size=200, hard_vocab_limit=False, minloglevel=2,
+        pad_id=0, eos_id=1, unk_id=2, bos_id=-1,
+    )
+    (folder / "spiece.model").write_bytes(model_file.getvalue())
+    transformers.SiglipTokenizer(str(folder / "spiece.model")).save_pretrained(folder)
+    config = transformers.SiglipConfig(
+        text_config=TOWER | {"vocab_size": 210},
+        vision_config=TOWER | {"image_size": 32, "patch_size": 8},
+    )
+    transformers.SiglipModel(config).save_pretrained(folder)
+    transformers.SiglipImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
+    return TransformersReference(folder)
+
+
+def save_open_clip(folder, config, pixels):
+    text = json.dumps({"model_cfg": config, "preprocess_cfg": pixels})
+    (folder / "open_clip_config.json").write_text(text)
+    weights = open_clip.create_model(f"local-dir:{folder}").state_dict()
+    save_file(weights, folder / "open_clip_model.safetensors")
+    return OpenClipReference(f"local-dir:{folder}")
+
+
+def save_open_clip_siglip(folder):
+    from reelvec_bench.tiny import save_tiny_clip
+
+    transformers.AutoTokenizer.from_pretrained(save_tiny_clip(folder / "t")).save_pretrained(folder)
+    text = {"no_causal_mask": True, "pool_type": "last", "proj_bias": True, "context_length": 64}
+    text |= {"hf_tokenizer_name": "local", "tokenizer_kwargs": {"clean": "canonicalize"}}
+    vision = {"image_size": 160, "timm_model_name": "test_vit", "timm_pool": "map"}
+    config = {"embed_dim": 16, "custom_text": True, "vision_cfg": vision}
+    config |= {"text_cfg": CLIP_CONFIG["text_cfg"] | text}
+    pixels = {"mean": [0.5] * 3, "std": [0.5] * 3, "resize_mode": "squash"}
+    return save_open_clip(folder, config, pixels)
+
+
+@pytest.fixture(scope="module", params=["clip", "siglip", "open_clip", "open_clip siglip"])
+def family(request, tiny, tmp_path_factory):
+    if request.param == "clip":
+        return tiny, TransformersReference(tiny)
+    torch.manual_seed(0)
+    folder = tmp_path_factory.mktemp("family")
+    if request.param == "open_clip":
+        config = CLIP_CONFIG | {"quick_gelu": True}
+        return str(folder), save_open_clip(folder, config, {"interpolation": "bilinear"})
+    return str(folder), (save_siglip if request.param == "siglip" else save_open_clip_siglip)(
+        folder
+    )
+
+
+@pytest.mark.parametrize("runtime", ["onnxruntime", "torch"])
+def test_vectors_match_the_librarys_own(family, runtime, tmp_path):
+    name, reference = family
+    paths = [write_clip(tmp_path / "clip.mp4"), write_clip(tmp_path / "short.mp4", 1, frames=3)]
+    for size in ((427, 240), (101, 333), (24, 24)):
+        paths.append(tmp_path / f"{size[0]}.png")
+        picture(2, *size).save(paths[-1])
+    texts = awkward_texts(4)
+    with Engine(model=name, runtime=runtime, frames=5) as engine:
+        together, alone = engine.embed(paths).vectors, engine.embed(paths[1]).vectors
+        assert cosines(engine.embed_texts(texts), reference.texts(texts)).min() > SAME
+    want = [reference.video(read_frames(path, 5).pixels) for path in paths]
+    assert cosines(together, want).min() > SAME
+    assert np.allclose(alone[0], together[1], atol=1e-6)
+    assert np.allclose(np.linalg.norm(together, axis=1), 1)
+
+
+@pytest.mark.filterwarnings("ignore:This sequence already has")
+def test_token_ids_match_the_librarys_own(family):
+    name, reference = family
+    model, texts = Model(name, Progress()), awkward_texts()
+    assert model.card.text.kind != "own"
+    same = (model.tokenize(texts) == reference.ids(texts).numpy()).all(axis=1)
+    assert [text for text, ok in zip(texts, same, strict=True) if not ok] == []
+
+
+def test_a_tags_activation_overrides_its_architectures(tmp_path, monkeypatch):
+    from open_clip import factory, pretrained
+
+    from reelvec.models import sources
+
+    torch.manual_seed(0)
+    reference = save_open_clip(tmp_path, CLIP_CONFIG | {"quick_gelu": True}, {})
+    release = {"file": str(tmp_path / "open_clip_model.safetensors"), "quick_gelu": True}
+    monkeypatch.setitem(factory._MODEL_CONFIGS, "Tiny", CLIP_CONFIG)
+    monkeypatch.setitem(pretrained._PRETRAINED, "Tiny", {"quick": release})
+    monkeypatch.setattr(sources, "is_open_clip_tag", lambda name: True)
+    vectors = Engine(model="Tiny/quick", runtime="torch").embed_texts(["a dog"])
+    want = reference.texts(["a dog"])
+    assert np.allclose(vectors, want / np.linalg.norm(want), atol=1e-6)
+
+
+def test_a_tokenizer_with_no_faithful_copy_is_used_itself(tmp_path):
+    text = CLIP_CONFIG["text_cfg"] | {"tokenizer_kwargs": {"clean": "whitespace_underscore"}}
+    reference = save_open_clip(tmp_path, CLIP_CONFIG | {"text_cfg": text}, {})
+    model = Model(str(tmp_path), Progress())
+    assert model.card.text.kind == "own"
+    assert np.array_equal(model.tokenize(["snake_case"]), reference.ids(["snake_case"]))

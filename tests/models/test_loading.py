@@ -1,0 +1,111 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from reelvec import Engine, ModelError
+from reelvec.models.model import Model
+from reelvec.progress import Progress
+
+
+@pytest.fixture
+def folder(tiny, tmp_path):
+    return Path(shutil.copytree(tiny, tmp_path / "model"))
+
+
+def card(name):
+    return Model(str(name), Progress()).card
+
+
+def edit(file, change):
+    data = json.loads(file.read_text())
+    change(data)
+    file.write_text(json.dumps(data))
+
+
+def test_the_space_follows_weights_and_architecture_and_not_files(tiny, other_tiny, folder):
+    torch.save(load_file(folder / "model.safetensors"), folder / "pytorch_model.bin")
+    (folder / "model.safetensors").unlink()
+    assert card(folder).space == card(tiny).space != card(other_tiny).space
+    edit(folder / "config.json", lambda config: config["vision_config"].update(hidden_act="gelu"))
+    assert card(folder).space != card(tiny).space
+
+
+def test_a_pickle_with_code_is_not_run(folder, tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    (folder / "model.safetensors").unlink()
+    torch.save({"weight": Payload()}, folder / "pytorch_model.bin")
+    with pytest.raises(ModelError, match="more than tensors"):
+        card(folder)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_repositorys_code_is_not_run(folder, tmp_path):
+    (folder / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    classes = {"AutoModel": "custom.Model", "AutoConfig": "custom.Config"}
+    edit(folder / "config.json", lambda config: config.update(auto_map=classes))
+    assert card(folder).dimension == 24
+    assert not (tmp_path / "ran").exists()
+
+
+def test_missing_weights_are_not_made_up(folder):
+    weights = load_file(folder / "model.safetensors")
+    del weights["text_projection.weight"]
+    save_file(weights, folder / "model.safetensors")
+    with pytest.raises(ModelError, match="lacks 1 weights, such as text_projection"):
+        card(folder)
+
+
+def test_a_missing_tokenizer_is_not_made_up(folder):
+    (folder / "tokenizer.json").unlink()
+    with pytest.raises(ModelError, match="tokenizer"):
+        card(folder)
+
+
+def test_preprocessing_that_cannot_be_copied_is_refused(folder):
+    edit(folder / "preprocessor_config.json", lambda config: config.update(do_rescale=False))
+    with pytest.raises(ModelError, match="preprocessing"):
+        card(folder)
+
+
+def test_vectors_that_are_not_finite_never_reach_a_store(folder, videos, tmp_path):
+    weights = load_file(folder / "model.safetensors")
+    weights["visual_projection.weight"] *= 1e9
+    save_file(weights, folder / "model.safetensors")
+    with Engine(tmp_path / "store", model=folder, runtime="torch") as engine:
+        report = engine.index(videos)
+        assert (report.added, report.frames_encoded, len(report.failed)) == (0, 0, 3)
+        assert "not finite" in report.failed[0].reason
+        assert engine.search("anything") == []
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("nonsense", "unknown model"), ("./gone/model", "no such folder"), ("ViT-B-32/x", "openai")],
+)
+def test_unknown_models_are_named(name, message):
+    with pytest.raises(ModelError, match=message):
+        Engine(model=name).embed_texts("a dog")
+
+
+def test_another_kind_of_model_is_named(folder):
+    edit(folder / "config.json", lambda config: config.update(model_type="bert"))
+    with pytest.raises(ModelError, match="is a bert model"):
+        card(folder)
+
+
+def test_a_backend_that_is_named_runs_or_raises(monkeypatch):
+    from reelvec.runtimes import plan
+
+    monkeypatch.setattr(plan, "find_spec", lambda name: None)
+    assert (Engine().plan.runtime.name, Engine().plan.search.name) == ("torch", "numpy")
+    with pytest.raises(ModelError, match="cpu extra"):
+        Engine(runtime="onnxruntime")
+    with pytest.raises(ModelError, match="CUDA"):
+        Engine(device="cuda")

@@ -1,0 +1,69 @@
+"""The default model's real weights."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from reelvec import Engine, read_frames
+from reelvec.labels import read_labels
+from reelvec.models.model import Model
+from reelvec.models.names import DEFAULT_MODEL
+from reelvec.progress import Progress
+from support.reference import EXACT, SAME, TransformersReference, cosines
+from support.stores import cli_json
+from support.texts import awkward_texts
+
+pytestmark = pytest.mark.real_model
+
+
+@pytest.fixture(scope="module")
+def reference():
+    return TransformersReference(DEFAULT_MODEL)
+
+
+def test_the_demo_finds_each_of_its_clips(tmp_path):
+    result = cli_json("demo", tmp_path / "demo")
+    best = [Path(search["hits"][0]["path"]).stem for search in result["searches"]]
+    assert best == ["ball", "boat", "moon", "snowman"]
+
+
+@pytest.mark.filterwarnings("ignore:This sequence already has")
+def test_token_ids_are_those_of_transformers(reference):
+    model, texts = Model(DEFAULT_MODEL, Progress()), awkward_texts(3000)
+    assert model.card.text.kind == "siglip"
+    same = (model.tokenize(texts) == reference.ids(texts).numpy()).all(axis=1)
+    assert [text for text, ok in zip(texts, same, strict=True) if not ok] == []
+
+
+def test_text_vectors_match_alone_and_in_a_batch(reference):
+    engine, texts = Engine(), ["a man surfing a wave", "Café 视频!", *awkward_texts(0)[:4]]
+    want = reference.texts(texts)
+    assert cosines(engine.embed_texts(texts), want).min() > SAME
+    assert cosines([engine.embed_texts(text)[0] for text in texts], want).min() > SAME
+
+
+def test_video_vectors_match_on_real_clips(reference, real_data):
+    paths = [
+        min((real_data / name).rglob("videos/**/*.*")) for name in ("ucf101", "msvd", "msrvtt")
+    ]
+    want = [reference.video(read_frames(path, 4).pixels) for path in paths]
+    with Engine(frames=4) as engine:
+        together = engine.embed(paths).vectors
+        alone = np.concatenate([engine.embed(path).vectors for path in paths])
+    assert cosines(together, want).min() > EXACT
+    assert np.allclose(alone, together, atol=1e-6)
+
+
+def test_real_clips_are_found_and_classified(real_data, tmp_path):
+    classes = ["ApplyEyeMakeup", "HorseRace", "Surfing"]
+    paths = [min((real_data / "ucf101/videos" / name).iterdir()) for name in classes]
+    labels = read_labels(real_data / "ucf101/annotations/classInd.txt")
+    assert len(labels) == 101
+    assert not any(re.match(r"\d", label) for label in labels)
+    with Engine(tmp_path, frames=4) as engine:
+        engine.index(paths)
+        assert engine.search("a man surfing a wave")[0].path == str(paths[2])
+        result = engine.classify(paths, labels, templates="a video of a person doing {}")
+    assert [file.labels[0].label for file in result.files] == classes

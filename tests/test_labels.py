@@ -1,0 +1,76 @@
+import pytest
+
+from reelvec import InputError
+from reelvec.labels import read_labels
+
+LABELS = ["Archery", "horse race", "Café"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.txt", "Archery\nhorse race\nCafé"),
+        ("a.txt", "\ufeff\r\n Archery \r\n\r\nhorse\u00a0race\r\nCafé\r\nArchery\r\n"),
+        ("a.txt", "# My classes\nArchery\rhorse race\rCafé"),
+        ("a.txt", "My classes:\n\nArchery\nhorse race\nCafé"),
+        ("a.txt", "1 Archery\r\n2 horse race\r\n3 Café\r\n"),
+        ("a.txt", "Sports\n\n0. Archery\n1. horse race\n2. Café"),
+        ("a.txt", "- Archery\n- horse race\n- Café"),
+        ("a.txt", "Archery, horse race, Café"),
+        ("a.txt", "Label\nArchery\nhorse race\nCafé"),
+        ("a.csv", "Archery\nhorse race\nCafé"),
+        ("a.csv", "0,Archery\n1,horse race\n2,Café"),
+        ("a.csv", "label,name\n0,Archery\n1,horse race\n2,Café"),
+        ("a.csv", 'id,name,note\n0,Archery,"a, b"\n1,"horse race",\n2,Café,'),
+        (
+            "A.CSV",
+            "Our classes, 2026;;\n;;\nID;Class_Name;Note\n0;Archery;\n;;\n1;horse race\n2;Café",
+        ),
+        ("a.tsv", "label\tcount\nArchery\t4\nhorse race\t5\nCafé\t6"),
+        ("a.json", '["Archery", "horse race", "Café"]'),
+    ],
+)
+def test_labels_as_people_write_them(name, text, tmp_path):
+    (tmp_path / name).write_bytes(text.encode())
+    assert read_labels(tmp_path / name) == LABELS
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["3 point shot", "100 m sprint"],
+        ["1 person", "2 people", "3 people"],
+        ["tench, Tinca tinca", "goldfish"],
+        ["action", "class", "comedy"],
+        ["class", "gym", "office"],
+        ["bottle", "label", "cork"],
+        ["2024"],
+    ],
+)
+def test_labels_that_only_look_like_structure_are_kept(labels, tmp_path):
+    (tmp_path / "a.txt").write_text("\n".join(labels))
+    assert read_labels(tmp_path / "a.txt") == labels
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("a.txt", b"\n \n", "no labels"),
+        ("a.txt", "猫\n狗".encode("gbk"), "--encoding"),
+        ("a.txt", "cat\ndog".encode("utf-16-le"), "--encoding"),
+        ("a.csv", b"cat,pet\nfox,wild", "several columns"),
+        ("a.csv", b"id,label\n1,tench, Tinca tinca", "more cells than the header"),
+        ("a.json", b'{"cat": 0}', "list of strings"),
+        pytest.param("a.json", b"[" * 100_000, "recursion", id="nested"),
+        pytest.param("a.txt", b"x" * (17 << 20), "16 MiB", id="large"),
+    ],
+)
+def test_unclear_files_are_refused_with_the_cause(name, data, message, tmp_path):
+    (tmp_path / name).write_bytes(data)
+    with pytest.raises(InputError, match=f"{name}.*{message}"):
+        read_labels(tmp_path / name)
+
+
+def test_another_encoding_can_be_named(tmp_path):
+    (tmp_path / "a.txt").write_bytes("猫\n狗".encode("gbk"))
+    assert read_labels(tmp_path / "a.txt", "gbk") == ["猫", "狗"]
