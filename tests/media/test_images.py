@@ -58,3 +58,11 @@ def test_a_read_too_large_for_memory_is_refused(tmp_path):
     Image.fromarray(np.zeros((2000, 2000), np.uint8)).save(tmp_path / "a.png")
     with pytest.raises(MediaError, match="more than 8 GiB"):
         read_frames(tmp_path / "a.png", 1024)
+
+
+@pytest.mark.parametrize("ending", [b"", b";" + b"junk" * 1000])
+def test_a_gif_with_an_odd_ending_is_whole(ending, tmp_path):
+    path = tmp_path / "a.gif"
+    card(0).save(path, save_all=True, append_images=[card(1)], duration=100)
+    path.write_bytes(path.read_bytes()[:-1] + ending)
+    assert numbers(read_frames(path, 2).pixels) == [0, 1]

@@ -163,3 +163,11 @@ def test_real_clips_equal_a_plain_full_decode(real_data):
             wanted = media._table.shown[3::17].tolist()
             full = [media._painter.paint(frame).tobytes() for frame in media._decode_fully(wanted)]
         assert planned == full, path
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.avi"])
+def test_a_long_still_stretch_is_not_taken_for_damage(name, ffmpeg, tmp_path):
+    source = write_numbered(tmp_path / "source.mp4", 300)
+    drop = "-vf select=not(between(n\\,50\\,250)) -fps_mode passthrough -c:v mpeg4 -q:v 2"
+    ffmpeg("-i", source, drop, tmp_path / name)
+    assert numbers(read_frames(tmp_path / name, 4).pixels) == [37, 49, 49, 262]

@@ -18,7 +18,7 @@ from reelvec.models.probes import picture
 from reelvec.progress import Progress
 from reelvec_bench.tiny import TOWER
 from support.clips import write_clip
-from support.reference import SAME, OpenClipReference, TransformersReference, cosines
+from support.reference import RESIZED, SAME, OpenClipReference, TransformersReference, cosines
 from support.texts import awkward_texts
 
 CLIP_CONFIG = {
@@ -33,8 +33,13 @@ def save_siglip(folder):
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter([*awkward_texts(), string.printable]),
         model_writer=model_file,
-        vocab_size=200, hard_vocab_limit=False, minloglevel=2,
-        pad_id=0, eos_id=1, unk_id=2, bos_id=-1,
+        vocab_size=200,
+        hard_vocab_limit=False,
+        minloglevel=2,
+        pad_id=0,
+        eos_id=1,
+        unk_id=2,
+        bos_id=-1,
     )
     (folder / "spiece.model").write_bytes(model_file.getvalue())
     transformers.SiglipTokenizer(str(folder / "spiece.model")).save_pretrained(folder)
@@ -61,7 +66,7 @@ def save_open_clip_siglip(folder):
     transformers.AutoTokenizer.from_pretrained(save_tiny_clip(folder / "t")).save_pretrained(folder)
     text = {"no_causal_mask": True, "pool_type": "last", "proj_bias": True, "context_length": 64}
     text |= {"hf_tokenizer_name": "local", "tokenizer_kwargs": {"clean": "canonicalize"}}
-    vision = {"image_size": 160, "timm_model_name": "test_vit", "timm_pool": "map"}
+    vision = {"image_size": 160, "timm_model_name": "test_vit3", "timm_pool": "map"}
     config = {"embed_dim": 16, "custom_text": True, "vision_cfg": vision}
     config |= {"text_cfg": CLIP_CONFIG["text_cfg"] | text}
     pixels = {"mean": [0.5] * 3, "std": [0.5] * 3, "resize_mode": "squash"}
@@ -94,7 +99,7 @@ def test_vectors_match_the_librarys_own(family, runtime, tmp_path):
         together, alone = engine.embed(paths).vectors, engine.embed(paths[1]).vectors
         assert cosines(engine.embed_texts(texts), reference.texts(texts)).min() > SAME
     want = [reference.video(read_frames(path, 5).pixels) for path in paths]
-    assert cosines(together, want).min() > SAME
+    assert cosines(together, want).min() > RESIZED
     assert np.allclose(alone[0], together[1], atol=1e-6)
     assert np.allclose(np.linalg.norm(together, axis=1), 1)
 

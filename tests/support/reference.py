@@ -7,6 +7,7 @@ from PIL import Image
 
 EXACT = 0.999  # the promise to users
 SAME = 0.99999  # what two fp32 paths reach on the same pixels
+RESIZED = 0.9998  # and when Pillow and torchvision each round a resize their own way
 
 
 def cosines(got, want):

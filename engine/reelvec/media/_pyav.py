@@ -44,7 +44,7 @@ class Video:
         self._open()
         try:
             if missing := missing_bytes(file, demuxer_name(self._container)):
-                raise Unreadable(f"the file is truncated: its last {missing:,} bytes are missing")
+                raise Unreadable(f"the file is truncated: at least {missing:,} bytes are missing")
             self._table = scan(self._container, self._stream, beat)
         except BaseException:
             self.close()

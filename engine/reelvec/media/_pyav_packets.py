@@ -6,11 +6,12 @@ files, so the timeline comes from the packets themselves.
 
 from array import array
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
-from av import Packet, VideoStream
+from av import FFmpegError, Packet, VideoStream
 from av.container import InputContainer
 from numpy.typing import NDArray
 
@@ -89,6 +90,8 @@ def scan(container: InputContainer, stream: VideoStream, beat: Callable[[], None
     numbers = np.flatnonzero(visible)
     if not len(numbers):
         raise Unreadable("the video stream has no frames")
+    if not counted and _skipped_a_stretch(container, stream, np.sort(table), int(1 / tick)):
+        raise Unreadable("the video is damaged: frames that its index lists cannot be read")
     rate = stream.guessed_rate or stream.average_rate or _FALLBACK_RATE
     if counted or (len(numbers) > 1 and np.ptp(table[numbers]) == 0):
         counted, table, tick, last_hold = True, np.arange(len(table)), 1 / Fraction(rate), 1
@@ -111,3 +114,24 @@ def scan(container: InputContainer, stream: VideoStream, beat: Callable[[], None
         counted=counted,
         plannable=in_order and not counted and len(ticks) == len(numbers),
     )
+
+
+def _skipped_a_stretch(
+    container: InputContainer, stream: VideoStream, stamps: NDArray[np.int64], second: int
+) -> bool:
+    """Say whether the file's index has a frame over a second away from all the rising `stamps`.
+
+    These two demuxers pass over damage in silence. AVI then closes the gap, and so ends early.
+    """
+    demuxer = demuxer_name(container)
+    if demuxer == "avi":
+        entries = stream.index_entries
+        return len(entries) > len(stamps) and entries[-1].timestamp > stamps[-1] + second
+    if demuxer != "matroska" or np.diff(stamps).max(initial=0) <= 2 * second:
+        return False
+    with suppress(FFmpegError):
+        container.seek(int(stamps[0]), stream=stream)  # the index is read on the first seek
+    listed = np.array([entry.timestamp for entry in stream.index_entries], np.int64)
+    listed = listed[(stamps[0] < listed) & (listed < stamps[-1])]
+    nearby = np.searchsorted(stamps, listed + second) - np.searchsorted(stamps, listed - second)
+    return not nearby.all()

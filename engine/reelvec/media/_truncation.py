@@ -5,6 +5,7 @@ Streams that state no size (MPEG-TS, MPEG-PS, live WebM) cannot be checked.
 """
 
 import os
+import struct
 from typing import BinaryIO
 
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
@@ -14,7 +15,7 @@ _MAX_BOXES = 1_000_000
 def missing_bytes(file: BinaryIO, demuxer: str) -> int:
     """Return how far the declared end lies past the real one; 0 for a whole file."""
     size = file.seek(0, os.SEEK_END)
-    declared_end = {"mov": _mp4_end, "avi": _avi_end, "matroska": _matroska_end}.get(demuxer)
+    declared_end = _DECLARED_ENDS.get(demuxer)
     return max(declared_end(file, size) - size, 0) if declared_end else 0
 
 
@@ -59,3 +60,38 @@ def _matroska_end(file: BinaryIO, size: int) -> int:
     unknown = (1 << 7 * width) - 1
     length = int.from_bytes(rest[:width]) & unknown
     return size if length == unknown else len(before) + len(found) + width + length
+
+
+def _flv_end(file: BinaryIO, size: int) -> int:
+    # Editors leave the stated size stale, so a file that ends on a whole tag counts as whole.
+    last_tag = int.from_bytes(_read(file, size - 4, 4))
+    if 11 <= last_tag < size - 4 and (
+        int.from_bytes(_read(file, size - 3 - last_tag, 3)) == last_tag - 11
+    ):
+        return size
+    stated = _read(file, 0, 4096).partition(b"\x08filesize\x00")[2][:8]
+    return int(struct.unpack(">d", stated)[0]) if len(stated) == 8 else size
+
+
+def _gif_end(file: BinaryIO, size: int) -> int:
+    """Follow the blocks. A missing trailer is common and costs no frame."""
+
+    def palette_bytes(flags: bytes) -> int:
+        return 3 << (flags[0] & 7) + 1 if flags and flags[0] & 0x80 else 0
+
+    offset = 13 + palette_bytes(_read(file, 10, 1))
+    while (head := _read(file, offset, 10))[:1] in (b"!", b","):
+        offset += 2 if head[:1] == b"!" else 11 + palette_bytes(head[9:])
+        while (length := _read(file, offset, 1)) not in (b"", b"\0"):
+            offset += 1 + length[0]
+        offset += 1
+    return offset
+
+
+_DECLARED_ENDS = {
+    "mov": _mp4_end,
+    "avi": _avi_end,
+    "matroska": _matroska_end,
+    "flv": _flv_end,
+    "gif": _gif_end,
+}

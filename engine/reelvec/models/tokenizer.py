@@ -65,18 +65,19 @@ def _siglip(data: bytes, length: int) -> Callable[[str], list[int]]:
     pieces = SentencePieceProcessor(model_proto=data)
     special = {name: pieces.piece_to_id(name) for name in ("</s>", "<unk>")}
     end, lead = special["</s>"], len(pieces.encode("<unk>"))
+    lone_space = [pieces.piece_to_id("▁")]
 
     def encode(text: str) -> list[int]:
         ids: list[int] = []
         for part in re.split("(</s>|<unk>)", "▁" + text.replace("▁", " ")):
             if part in special:
+                if ids == lone_space:
+                    ids.clear()
                 ids.append(special[part])
             else:
                 # A throwaway first word keeps SentencePiece from adding a space of its own.
                 words = " ".join(part.lower().translate(_NO_PUNCTUATION).split())
                 ids += pieces.encode("<unk>" + words)[lead:]
-        if len(ids) > 1 and ids[0] == pieces.piece_to_id("▁") and ids[1] in special.values():
-            del ids[0]
         ids = ids[: length - 1]
         return ids if ids[-1:] == [end] else [*ids, end]
 
