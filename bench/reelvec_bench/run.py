@@ -33,7 +33,12 @@ def run_embed(settings: Settings, names: Sequence[str]) -> dict[str, Any]:
     if find_source(model.card.pinned_name).layout != "transformers":
         raise ReelvecError(f"the plain script needs a transformers model, and not {model.name}")
     _check_baseline_tools()
+    import transformers
+
     from reelvec_bench import scenarios
+
+    transformers.logging.set_verbosity_error()  # the plain script's notes would bury the results
+    transformers.logging.disable_progress_bar()
 
     with (
         TemporaryDirectory(prefix="reelvec-bench-") as scratch,

@@ -21,7 +21,8 @@ import os, sqlite3, sys
 import reelvec, reelvec.pipeline
 step, model, store, videos = sys.argv[1:]
 left, connect = [int(step)], sqlite3.connect
-steps = ("PRAGMA journal", "BEGIN IMM", "COMMIT", "PRAGMA user_v", "INSERT INTO win", "INSERT INTO it")
+steps = ("PRAGMA journal", "BEGIN IMM", "COMMIT", "PRAGMA user_v")
+steps += ("INSERT INTO win", "INSERT INTO it")
 def trace(statement):
     if statement.strip().startswith(steps):
         left[0] -= 1

@@ -1,46 +1,36 @@
 """The demo command: clips in, searches out, with nothing to prepare."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from reelvec.cli import options, output
-from reelvec.engine import Engine
 from reelvec.machine import cache_folder
 from reelvec.media.files import list_media
 from reelvec.models.names import canonical_name, digest_of
 
 
+@options.with_engine_options
 def demo(
+    asked: options.EngineOptions,
     folder: Annotated[
         Path, typer.Argument(help="Your own clips. If it has none, a few are drawn into it.")
     ] = Path("reelvec-demo"),
     query: Annotated[
         list[str] | None, typer.Option(help="Search for this instead. May be repeated.")
     ] = None,
-    model: options.Model = None,
-    frames: options.Frames = 4,
-    preset: options.Preset = None,
-    device: options.Device = "auto",
-    runtime: options.Runtime = "auto",
     as_json: options.Json = False,
 ) -> None:
-    """Index a few clips and search them."""
+    """Index a few clips, at 4 frames each unless told otherwise, and search them."""
     from reelvec.cli import scenes
 
-    key = digest_of([str(folder.resolve()), model and canonical_name(model)])
+    key = digest_of([str(folder.resolve()), asked.model and canonical_name(asked.model)])
     store = cache_folder() / "demo" / key[:12]
-    with Engine(
-        store,
-        model=model,
-        frames=frames,
-        preset=preset,
-        device=device,
-        runtime=runtime,
-        progress=True,
-    ) as engine:
+    frames = 4 if asked.frames is None else asked.frames
+    with replace(asked, frames=frames).open(store) as engine:
         found = {Path(path).name for path in list_media([str(folder)]).files}
         if found <= {scene.file_name for scene in scenes.SCENES}:
             scenes.render(folder)

@@ -5,33 +5,21 @@ from typing import Annotated
 import typer
 
 from reelvec.cli import options, output
-from reelvec.engine import Engine
 from reelvec.store.reader import snapshot
 from reelvec.store.verify import find_problems
 
 store = typer.Typer(no_args_is_help=True, help="Look into a store.")
 
 
+@options.with_engine_options
 def index(
+    asked: options.EngineOptions,
     paths: options.Paths,
     store: options.Store,
-    model: options.Model = None,
-    frames: options.Frames = None,
-    preset: options.Preset = None,
-    device: options.Device = "auto",
-    runtime: options.Runtime = "auto",
     as_json: options.Json = False,
 ) -> None:
     """Add new and changed files to a store, and drop those that are gone."""
-    with Engine(
-        store,
-        model=model,
-        frames=frames,
-        preset=preset,
-        device=device,
-        runtime=runtime,
-        progress=True,
-    ) as engine:
+    with asked.open(store) as engine:
         report, whole = output.until_interrupted(lambda: engine.index(paths))
     (output.print_json if as_json else output.print_report)(report)
     if whole and not (report.added or report.unchanged or report.removed or report.failed):
@@ -39,7 +27,9 @@ def index(
     output.finish(report.failed, whole)
 
 
+@options.with_engine_options
 def search(
+    asked: options.EngineOptions,
     store: options.Store,
     text: Annotated[str | None, typer.Argument(help="What to look for, in words.")] = None,
     like: Annotated[
@@ -49,23 +39,10 @@ def search(
     moments: Annotated[
         bool, typer.Option("--moments", help="Allow several hits in one long video.")
     ] = False,
-    model: options.Model = None,
-    frames: options.Frames = None,
-    preset: options.Preset = None,
-    device: options.Device = "auto",
-    runtime: options.Runtime = "auto",
     as_json: options.Json = False,
 ) -> None:
     """Find the files, and the moments in them, that best match a text or an example."""
-    with Engine(
-        store,
-        model=model,
-        frames=frames,
-        preset=preset,
-        device=device,
-        runtime=runtime,
-        progress=True,
-    ) as engine:
+    with asked.open(store) as engine:
         hits = engine.search(text, k, like=like, moments=moments)
     (output.print_json if as_json else output.print_hits)(hits)
 

@@ -1,10 +1,15 @@
 """The options that commands share."""
 
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from reelvec.engine import Engine
 from reelvec.engine import Preset as PresetName
 from reelvec.media.limits import MAX_FRAMES
 from reelvec.models.names import DEFAULT_MODEL
@@ -33,3 +38,30 @@ Preset = Annotated[PresetName | None, Option(help="exact matches the model's own
 Device = Annotated[DeviceName, Option(help="Where the model runs.")]
 Runtime = Annotated[RuntimeName, Option(help="What runs the model.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value on stdout.")]
+
+
+@dataclass(frozen=True)
+class EngineOptions:
+    model: Model = None
+    frames: Frames = None
+    preset: Preset = None
+    device: Device = "auto"
+    runtime: Runtime = "auto"
+
+    def open(self, store: Path | None) -> Engine:
+        return Engine(store, progress=True, **asdict(self))
+
+
+def with_engine_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer each field of `EngineOptions` in place of a command's parameter `asked`."""
+    shared = signature(EngineOptions).parameters
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        command(asked=EngineOptions(**{name: given.pop(name) for name in shared}), **given)
+
+    own = [item for item in signature(command).parameters.values() if item.name != "asked"]
+    shown = [item.replace(kind=item.KEYWORD_ONLY) for item in (*own, *shared.values())]
+    run.__signature__ = Signature(shown)  # type: ignore[attr-defined]
+    run.__annotations__ = {item.name: item.annotation for item in shown}
+    return run

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from reelvec.cli import options, output
-from reelvec.engine import Engine
 from reelvec.errors import InputError
 from reelvec.labels import read_labels
 from reelvec.prompts import DEFAULT_TEMPLATE
@@ -15,7 +14,9 @@ from reelvec.vector_files import check_destination, write_vectors
 _NOTHING_FOUND = "no videos or images were found"
 
 
+@options.with_engine_options
 def classify(
+    asked: options.EngineOptions,
     paths: options.Paths,
     labels: Annotated[
         Path, typer.Option(metavar="FILE", help="Class names: lines, a CSV or a JSON list.")
@@ -30,24 +31,11 @@ def classify(
     k: Annotated[int, typer.Option("-k", help="How many labels per file.")] = 5,
     encoding: Annotated[str, typer.Option(help="The label file's encoding.")] = "utf-8-sig",
     store: options.SourceStore = None,
-    model: options.Model = None,
-    frames: options.Frames = None,
-    preset: options.Preset = None,
-    device: options.Device = "auto",
-    runtime: options.Runtime = "auto",
     as_json: options.Json = False,
 ) -> None:
     """Rank class names for each file, with no training."""
     names, templates = read_labels(labels, encoding), template or DEFAULT_TEMPLATE
-    with Engine(
-        store,
-        model=model,
-        frames=frames,
-        preset=preset,
-        device=device,
-        runtime=runtime,
-        progress=True,
-    ) as engine:
+    with asked.open(store) as engine:
         result, whole = output.until_interrupted(
             lambda: engine.classify(paths, names, templates=templates, k=k)
         )
@@ -62,30 +50,19 @@ def classify(
     output.finish(result.failed, whole)
 
 
+@options.with_engine_options
 def embed(
+    asked: options.EngineOptions,
     paths: options.Paths,
     out: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="A .npz or .parquet file.")
     ],
     store: options.SourceStore = None,
-    model: options.Model = None,
-    frames: options.Frames = None,
-    preset: options.Preset = None,
-    device: options.Device = "auto",
-    runtime: options.Runtime = "auto",
     as_json: options.Json = False,
 ) -> None:
     """Write one unit vector per file."""
     check_destination(out)
-    with Engine(
-        store,
-        model=model,
-        frames=frames,
-        preset=preset,
-        device=device,
-        runtime=runtime,
-        progress=True,
-    ) as engine:
+    with asked.open(store) as engine:
         result, whole = output.until_interrupted(lambda: engine.embed(paths))
     if whole and not result.paths and not result.failed:
         raise InputError(_NOTHING_FOUND)
