@@ -1,17 +1,26 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OUT ?= gpu-check
+# What a stock CUDA image with torch and transformers lacks, and the Python that it has.
+GPU_WHEELS ?= av platformdirs
+GPU_PYTHON ?= 3.12
 
-.PHONY: install demo test lint install-check
+.PHONY: install demo test lint install-check kernel-check gpu-check gpu-rehearsal gpu-wheels
 
-install: $(VENV)/.installed
+install: $(VENV)/.dev
 
-$(VENV)/.installed: pyproject.toml
+$(VENV)/.cpu: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --editable ".[cpu,dev]"
+	$(BIN)/python -m pip install --editable ".[cpu]"
 	touch $@
 
-demo: install
+$(VENV)/.dev: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --editable ".[cpu,dev]"
+	touch $@ $(VENV)/.cpu
+
+demo: $(VENV)/.cpu
 	$(BIN)/reelvec demo
 
 test: install
@@ -25,3 +34,21 @@ lint: install
 
 install-check: install
 	$(BIN)/python tests/install_check.py
+
+kernel-check:
+	cmake -S . -B build
+	cmake --build build --parallel 2
+	ctest --test-dir build --output-on-failure
+
+# It installs nothing, and runs on the checkout's environment if there is one.
+gpu-check:
+	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -P tests/gpu_check.py $(OUT)
+
+gpu-rehearsal: install
+	$(BIN)/python -P tests/gpu_rehearsal.py
+
+gpu-wheels:
+	rm -rf .whl
+	$(PYTHON) -m pip download --quiet --dest .whl --no-deps --only-binary :all: \
+		--python-version $(GPU_PYTHON) --platform manylinux_2_28_x86_64 $(GPU_WHEELS)
+	test $$(du -sm .whl | cut -f1) -lt 60

@@ -10,6 +10,8 @@ from support.clips import write_clip
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+if not os.environ.get("REELVEC_GPU_CHECK"):  # or `auto` would move the CPU's tests to a GPU
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -27,7 +29,7 @@ def tiny(tmp_path_factory, model_cache):
     from reelvec_bench.tiny import save_tiny_clip
 
     folder = str(save_tiny_clip(tmp_path_factory.mktemp("tiny")))
-    reelvec.Engine(model=folder).embed_texts("export")
+    reelvec.Engine(model=folder, device="cpu").embed_texts("export")
     return folder
 
 

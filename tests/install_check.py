@@ -38,6 +38,7 @@ if __name__ == "__main__":
     with TemporaryDirectory() as dist:
         subprocess.run([sys.executable, "-m", "build", "-q", "-o", dist, ROOT], check=True)
         [wheel] = Path(dist).glob("*.whl")
-        for source in (wheel.as_uri(), f"git+{ROOT.as_uri()}"):
+        # Older versions of pip refuse a git URL that has no host.
+        for source in (wheel.as_uri(), f"git+file://localhost{ROOT}"):
             check(f"reelvec[cpu] @ {source}", "onnxruntime")
             check(f"reelvec @ {source}", "torch")

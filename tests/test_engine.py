@@ -30,7 +30,9 @@ def test_relative_paths_follow_the_working_folder(engine, videos, monkeypatch):
 def test_embed_takes_frames_from_the_store(engine, videos, monkeypatch):
     fresh = engine.embed(videos).vectors
     engine.index(videos)
-    monkeypatch.setattr("reelvec.engine.open_runtime", lambda *_: pytest.fail("encoded again"))
+    monkeypatch.setattr(
+        "reelvec.runtimes.pool.open_runtime", lambda *_: pytest.fail("encoded again")
+    )
     with Engine(engine.store) as again:
         assert cosines(again.embed(videos).vectors, fresh).min() > SAME
 

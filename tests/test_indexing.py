@@ -2,12 +2,13 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from queue import Queue
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from reelvec import Engine, StoreError, pipeline
+from reelvec import Engine, StoreError
 from reelvec.media import decoder
 from reelvec.store.writer import open_writer
 from support.clips import write_clip
@@ -26,7 +27,7 @@ def forbid(monkeypatch, *targets):
         monkeypatch.setattr(target, fail)
 
 
-MODEL_WORK = ("reelvec.engine.open_runtime", "reelvec.models.model.Model.load")
+MODEL_WORK = ("reelvec.runtimes.pool.open_runtime", "reelvec.models.model.Model.load")
 
 
 def test_indexing_again_loads_reads_and_encodes_nothing(engine, videos, tmp_path, monkeypatch):
@@ -207,22 +208,23 @@ class SlowRuntime:
 
         time.sleep(2)  # lets the decoders run as far ahead as they can
 
-    def encode_images(self, pixels):
+    def encode_images(self, *parts):
+        pixels = np.concatenate(parts)
         self.batches.append(len(pixels))
         return np.ones((len(pixels), 24), np.float32)
 
 
 def test_batches_span_files_and_decoders_wait_for_the_encoder(tiny, tmp_path, monkeypatch):
     paths = [write_clip(tmp_path / f"{seed}.mp4", seed) for seed in range(40)]
-    runtime, ahead, frame = SlowRuntime(), [], pipeline.Queue.put
+    runtime, ahead, frame = SlowRuntime(), [], Queue.put
 
     def put(queue, message, **options):
         frame(queue, message, **options)
         ahead.append(queue.qsize())
 
-    monkeypatch.setattr("reelvec.engine.open_runtime", lambda *_: runtime)
+    monkeypatch.setattr("reelvec.runtimes.pool.open_runtime", lambda *_: runtime)
     monkeypatch.setattr("reelvec.runtimes.plan.usable_cores", lambda: 2)
-    monkeypatch.setattr(pipeline.Queue, "put", put)
+    monkeypatch.setattr(Queue, "put", put)
     with Engine(model=tiny, frames=4) as engine:
         assert len(engine.embed(paths).paths) == 40
     assert (sum(runtime.batches), max(runtime.batches)) == (160, 6)

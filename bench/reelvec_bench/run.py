@@ -1,13 +1,8 @@
 """Run the scenarios, and report them with the machine and the versions that they ran on."""
 
-import platform
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from datetime import UTC, datetime
 from importlib import import_module
-from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,28 +12,25 @@ from reelvec.media.limits import check_frame_count
 from reelvec.models.model import Model
 from reelvec.models.sources import find_source
 from reelvec.progress import Progress
-from reelvec.runtimes.plan import check_option, make_plan
+from reelvec.runtimes.plan import cpu_plan
+from reelvec.runtimes.request import Request, check_option
 from reelvec_bench import footage
+from reelvec_bench.report import describe_machine, quieten_transformers
 from reelvec_bench.settings import SCENARIOS, Settings
-
-_PACKAGES = ("reelvec", "av", "numpy", "onnxruntime", "torch", "torchcodec", "transformers")
 
 
 def run_embed(settings: Settings, names: Sequence[str]) -> dict[str, Any]:
     for name in names:
         check_option("scenario", name, SCENARIOS)
     check_frame_count(settings.frames)
-    plan, progress = make_plan("auto", settings.runtime), Progress(visible=True)
+    plan, progress = cpu_plan(Request("cpu", settings.runtime), ""), Progress(visible=True)
     model = Model(settings.model, progress)
     if find_source(model.card.pinned_name).layout != "transformers":
         raise ReelvecError(f"the plain script needs a transformers model, and not {model.name}")
     _check_baseline_tools()
-    import transformers
-
     from reelvec_bench import scenarios
 
-    transformers.logging.set_verbosity_error()  # the plain script's notes would bury the results
-    transformers.logging.disable_progress_bar()
+    quieten_transformers()
 
     with (
         TemporaryDirectory(prefix="reelvec-bench-") as scratch,
@@ -54,10 +46,7 @@ def run_embed(settings: Settings, names: Sequence[str]) -> dict[str, Any]:
     asked = {key: value for key, value in asdict(settings).items() if key != "paths"}
     asked |= {"model": Path(model.name).name if Path(model.name).is_absolute() else model.name}
     return {
-        "date": datetime.now(UTC).date().isoformat(),
-        "machine": {"cpu": _cpu(), "cores": plan.cores, "system": platform.system()},
-        "versions": {"python": platform.python_version()}
-        | {name: version(name) for name in _PACKAGES if find_spec(name)},
+        **describe_machine(),
         "settings": asked | {"runtime": plan.runtime.name},
         "clips": [Path(clip).name for clip in clips] if settings.paths else "generated",
         **results,
@@ -101,12 +90,3 @@ def _check_baseline_tools() -> None:
             f"the benchmark needs the cpu extra, and FFmpeg's libraries for torchcodec: "
             f"{first_line(error)}"
         ) from error
-
-
-def _cpu() -> str:
-    info = Path("/proc/cpuinfo")
-    text = info.read_text() if info.exists() else ""
-    fields = dict(re.findall(r"^(model name|cpu family)\s*: (.*)$", text, re.MULTILINE))
-    if len(fields) < 2:
-        return platform.processor() or platform.machine()
-    return f"{fields['model name']} (family {fields['cpu family']})"

@@ -20,7 +20,8 @@ from reelvec.media.sampling import Sampling, distinct_times
 from reelvec.media.writing import write_video
 from reelvec.models.model import Model
 from reelvec.progress import Progress
-from reelvec.runtimes.plan import Plan, open_runtime
+from reelvec.runtimes.plan import Plan
+from reelvec.runtimes.pool import open_runtime
 from reelvec.vector_files import write_vectors
 from reelvec_bench import footage, plain
 from reelvec_bench.measure import Timing, peak_megabytes, race, run_command
@@ -41,11 +42,13 @@ class Bench:
 
     def engine(self, store: Path | None = None) -> Engine:
         asked = self.settings
-        return Engine(store, model=asked.model, frames=asked.frames, runtime=asked.runtime)
+        return Engine(
+            store, model=asked.model, frames=asked.frames, device="cpu", runtime=asked.runtime
+        )
 
     def command(self, *words: str | Path, model: str | Path | None = None) -> list[str]:
         asked = self.settings
-        options = ["--model", model or asked.model, "--runtime", asked.runtime]
+        options = ["--model", model or asked.model, "--device", "cpu", "--runtime", asked.runtime]
         return [*_REELVEC, *map(str, [words[0], *options, "--frames", asked.frames, *words[1:]])]
 
     def new_store(self) -> Path:
@@ -161,10 +164,11 @@ def _bare_encoders(bench: Bench, plan: Plan) -> tuple[dict[str, Callable[[], Any
         with ThreadPoolExecutor(lanes) as pool:
             list(pool.map(encode, np.split(pixels, range(batch, len(pixels), batch))))
 
-    runtime = open_runtime(plan, model, Progress())
+    runtime = open_runtime(plan.backends[0], model, plan.cores, Progress())
     ways = {"as reelvec runs it": (runtime.encode_images, runtime.lanes, runtime.batch_size)}
     if plan.runtime.name == "onnxruntime":
-        from reelvec.runtimes._onnxruntime import Session, export_towers
+        from reelvec.runtimes._onnxruntime import Session
+        from reelvec.runtimes.exports import export_towers
 
         session = Session(export_towers(model, Progress()) / "image.onnx", plan.cores)
         ways["all cores on batches of 4"] = (partial(session), 1, 4)

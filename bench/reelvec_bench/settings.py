@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from reelvec.runtimes.plan import RuntimeName
+from reelvec.runtimes.request import RuntimeName
 
 SCENARIOS = ("throughput", "reading", "search", "memory")
 

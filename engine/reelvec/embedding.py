@@ -1,37 +1,55 @@
-"""One vector per file, from the pipeline and from frames that a store holds already."""
+"""One answer per file, from the pipeline and from frames that a store holds already."""
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.media.decoder import Decoder
 from reelvec.media.files import list_media, stored_path
+from reelvec.media.preprocess import Preprocess
 from reelvec.media.sampling import Sampling
-from reelvec.models.card import ModelCard
 from reelvec.pipeline import Job, Pipeline
 from reelvec.progress import Progress
-from reelvec.results import Embeddings, Failure, Interrupted
+from reelvec.results import Failure
 from reelvec.store.reader import Reader
-from reelvec_kernels import pool
+
+T = TypeVar("T")
+# Several files' raw frame vectors [N, D] and their offsets [files + 1], to an answer for each.
+Reduce = Callable[[NDArray[np.float32], NDArray[np.int64]], Iterable[T]]
 
 
-def embed_files(
+@dataclass(frozen=True)
+class Answers(Generic[T]):
+    """`values[i]` belongs to `paths[i]`. They are not `whole` after Ctrl-C."""
+
+    paths: list[str]
+    values: list[T]
+    failed: list[Failure]
+    whole: bool
+
+
+def reduce_files(
     paths: Iterable[str],
-    card: ModelCard,
+    reduce: Reduce[T],
+    *,
+    preprocess: Preprocess,
+    recipe: str,
     frames: int,
     pipeline: Pipeline,
     store: Reader | None,
     progress: Progress,
-) -> Embeddings:
-    """Rows follow the order of `paths`. The store, if any, is only read."""
-    listing, recipe = list_media(paths), card.recipe
+) -> Answers[T]:
+    """Answers follow the order of `paths`. The store, if any, is only read."""
+    listing = list_media(paths)
     store_lock = threading.Lock()
     encoded: dict[Job, dict[int, NDArray[np.float32]]] = defaultdict(dict)
-    pooled: dict[str, NDArray[np.float32]] = {}
+    answers: dict[str, T] = {}
 
     def admit(job: Job, _: Decoder) -> bool:
         with store_lock:
@@ -40,37 +58,38 @@ def embed_files(
                 job.digest, job.known_us = item.digest, store.frame_times(item.digest, recipe)
         return True
 
-    def finish(job: Job) -> None:
-        vectors = encoded.pop(job, {})
-        if job.error:
-            listing.failed.append(Failure(job.path, job.error.reason))
-            return
+    def collect(job: Job) -> list[NDArray[np.float32]]:
         assert job.windows
-        times = job.windows[0].times_us
+        vectors, times = encoded.pop(job, {}), job.windows[0].times_us
         if store and job.digest and (stored := [time for time in times if time not in vectors]):
             with store_lock:
                 rows = store.frame_vectors(job.digest, recipe, stored).astype(np.float32)
             vectors |= dict(zip(stored, rows, strict=True))
-        pooled[job.path] = pool(np.stack([vectors[time] for time in times]))
         job.windows, job.known_us = None, ()
+        return [vectors[time] for time in times]
 
-    def result() -> Embeddings:
-        done = [path for path in listing.order if path in pooled]
-        vectors = np.array([pooled[path] for path in done], np.float32)
-        return Embeddings(done, vectors.reshape(len(done), card.dimension), sorted(listing.failed))
+    def finish(jobs: list[Job]) -> None:
+        for job in jobs:
+            if job.error:
+                encoded.pop(job, None)
+                listing.failed.append(Failure(job.path, job.error.reason))
+        if good := [job for job in jobs if not job.error]:
+            rows = np.stack([row for job in good for row in collect(job)])
+            values = reduce(rows, np.arange(len(good) + 1) * frames)
+            answers.update(zip((job.path for job in good), values, strict=True))
 
-    jobs = [Job(path, stamp) for path, stamp in listing.files.items()]
+    jobs, whole = [Job(path, stamp) for path, stamp in listing.files.items()], True
     try:
         with (
             progress.stage("Embedding", len(jobs), "files") as advance,
-            closing(pipeline.run(jobs, Sampling(frames), card.preprocess, admit)) as run,
+            closing(pipeline.run(jobs, Sampling(frames), preprocess, admit)) as run,
         ):
             for handover in run:
-                for job, time_us, vector in handover.frames:
-                    encoded[job][time_us] = vector
-                for job in handover.finished:
-                    finish(job)
+                for frame in handover.frames:
+                    encoded[frame.job][frame.time_us] = frame.vector
+                finish(handover.finished)
                 advance(handover.files_done)
     except KeyboardInterrupt:
-        raise Interrupted(result()) from None
-    return result()
+        whole = False
+    done = [path for path in listing.order if path in answers]
+    return Answers(done, [answers[path] for path in done], sorted(listing.failed), whole)

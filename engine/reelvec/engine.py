@@ -4,14 +4,14 @@ import os
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from typing import Literal, Self, get_args
+from typing import Any, Literal, Self, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from reelvec.embedding import embed_files
+from reelvec.embedding import Answers, Reduce, reduce_files
 from reelvec.errors import InputError, MediaError, ModelError
 from reelvec.indexing import IndexRun
 from reelvec.media.limits import check_frame_count
@@ -31,21 +31,27 @@ from reelvec.results import (
     LabelScore,
 )
 from reelvec.runtimes.base import Runtime
-from reelvec.runtimes.plan import DeviceName, RuntimeName, check_option, make_plan, open_runtime
+from reelvec.runtimes.plan import Plan, cpu_plan
+from reelvec.runtimes.pool import RuntimePool
+from reelvec.runtimes.recipe import recipe_of
+from reelvec.runtimes.request import DecoderName, Request, RuntimeName, check_option
 from reelvec.search.searcher import Searcher
 from reelvec.store.reader import Reader, Settings, snapshot, snapshot_if_any
 from reelvec.store.writer import open_writer
-from reelvec_kernels import top_k, unit_length
+from reelvec_kernels import pool_videos, unit_length
+from reelvec_kernels.scorer import open_scorer
 
 PathLike = str | os.PathLike[str]
 Preset = Literal["exact"]
+T = TypeVar("T")
+R = TypeVar("R", Embeddings, Classifications)
 _TEXTS_PER_BATCH = 16
 
 
 @dataclass(frozen=True)
 class _Encoder:
     model: Model
-    runtime: Callable[[], Runtime]
+    runtimes: RuntimePool
     pipeline: Pipeline
 
 
@@ -63,21 +69,29 @@ class Engine:
         model: PathLike | None = None,
         frames: int | None = None,
         preset: Preset | None = None,
-        device: DeviceName = "auto",
+        device: str = "auto",
         runtime: RuntimeName = "auto",
+        decoder: DecoderName = "auto",
+        image_onnx: PathLike | None = None,
         progress: bool = False,
     ) -> None:
         if frames is not None:
             check_frame_count(frames)
         check_option("preset", preset or "exact", get_args(Preset))
-        self.plan = make_plan(device, runtime)
+        own_tower = None if image_onnx is None else os.path.abspath(image_onnx)
+        self._request = Request(device, runtime, decoder, own_tower)
         self.store = None if store is None else Path(os.path.abspath(os.path.expanduser(store)))
         self._named_model = None if model is None else canonical_name(model)
         self._named_frames = frames
         self._progress = Progress(progress)
-        self._searcher = Searcher(self.plan.search.name)
+        self._searcher: Searcher | None = None
         self._encoder: _Encoder | None = None
         self._files_lock, self._search_lock, self._load_lock = (threading.Lock() for _ in range(3))
+
+    @property
+    def plan(self) -> Plan:
+        """The backends and their reasons. On a GPU, a model's first use has to try them."""
+        return self._current().runtimes.plan
 
     def __enter__(self) -> Self:
         return self
@@ -91,6 +105,8 @@ class Engine:
             if self._encoder:
                 self._encoder.pipeline.close()
             self._encoder = None
+        with self._search_lock:
+            self._searcher = None
 
     def index(self, paths: PathLike | Iterable[PathLike]) -> IndexReport:
         """Add new and changed files to the store, and drop those gone from the given folders.
@@ -106,7 +122,7 @@ class Engine:
                 settings = writer.settings()
                 encoder, resample = self._load(settings), self._named_frames is not None
                 card, frames = encoder.model.card, self._frames(settings)
-                run = IndexRun(writer, card, frames, resample, self.plan.backend)
+                run = IndexRun(writer, card, self._recipe(encoder), frames, resample)
                 return run.run(_names(paths), encoder.pipeline, self._progress)
 
     def search(
@@ -132,29 +148,29 @@ class Engine:
         if text is not None:
             if np.array_equal(*encoder.model.tokenize([text, ""])):
                 raise InputError(f"the query {text[:40]!r} is empty to this model: use words")
-            query = self._embed_texts(encoder, [text])[0]
+            query = self._embed_texts(encoder, [text], encoder.runtimes.for_query)[0]
         else:
             query = self._embed_example(os.fspath(like or ""))
         with self._search_lock, snapshot(folder) as reader:
             self._load(reader.settings())
+            if self._searcher is None:
+                backend = cpu_plan(self._request, "").search.name
+                self._searcher = Searcher(backend, partial(_search_gpu, encoder.runtimes))
             return self._searcher.search(reader, query, k, moments)
 
     def embed(self, paths: PathLike | Iterable[PathLike]) -> Embeddings:
         """Return a unit vector for each file, however long. Folders are searched for media."""
-        with self._files_lock, snapshot_if_any(self.store) as reader:
-            settings = _settings(reader)
-            encoder, frames = self._load(settings), self._frames(settings)
-            card, pipeline = encoder.model.card, encoder.pipeline
-            return embed_files(_names(paths), card, frames, pipeline, reader, self._progress)
+        files, width = self._reduce(paths, pool_videos), self._current().model.card.dimension
+        vectors = np.array(files.values, np.float32).reshape(len(files.paths), width)
+        return _if_whole(files, Embeddings(files.paths, vectors, files.failed))
 
     def embed_texts(self, texts: str | Iterable[str]) -> NDArray[np.float32]:
         """Return unit vectors, float32 [N, D]. Text past the model's context is cut off."""
         texts = _strings(texts)
         for text in texts:
             check_text(text, "a text", blank=True)
-        with snapshot_if_any(self.store) as reader:
-            encoder = self._load(_settings(reader))
-        return self._embed_texts(encoder, texts)
+        encoder = self._current()
+        return self._embed_texts(encoder, texts, encoder.runtimes.for_texts)
 
     def classify(
         self,
@@ -170,29 +186,48 @@ class Engine:
         prompts = self.embed_texts(label_prompts(names, forms))
         classes = unit_length(prompts.reshape(len(names), len(forms), -1).mean(axis=1))
 
-        def score(files: Embeddings) -> Classifications:
-            scores, rows = (best.tolist() for best in top_k(files.vectors, classes, k))
-            ranked = [
-                Classification(path, [LabelScore(names[row], value) for row, value in best])
-                for path, best in zip(files.paths, map(zip, rows, scores), strict=True)
+        plan = self.plan
+        gpu = plan.backends[0].gpu if plan.scorer.name == "fused" else None
+        score = open_scorer(classes, k, gpu.device if gpu else None)
+
+        def rank(frames: NDArray[np.float32], offsets: NDArray[np.int64]) -> list[list[LabelScore]]:
+            scores, rows = (best.tolist() for best in score(frames, offsets))
+            return [
+                [LabelScore(names[row], value) for row, value in best]
+                for best in map(zip, rows, scores)
             ]
-            return Classifications(ranked, files.failed)
 
-        try:
-            return score(self.embed(paths))
-        except Interrupted as stop:
-            assert isinstance(stop.finished, Embeddings)
-            raise Interrupted(score(stop.finished)) from None
+        files = self._reduce(paths, rank)
+        ranked = list(map(Classification, files.paths, files.values))
+        return _if_whole(files, Classifications(ranked, files.failed))
 
-    def _embed_texts(self, encoder: _Encoder, texts: list[str]) -> NDArray[np.float32]:
+    def _reduce(self, paths: PathLike | Iterable[PathLike], reduce: Reduce[T]) -> Answers[T]:
+        with self._files_lock, snapshot_if_any(self.store) as reader:
+            settings = _settings(reader)
+            encoder = self._load(settings)
+            return reduce_files(
+                _names(paths),
+                reduce,
+                preprocess=encoder.model.card.preprocess,
+                recipe=self._recipe(encoder),
+                frames=self._frames(settings),
+                pipeline=encoder.pipeline,
+                store=reader,
+                progress=self._progress,
+            )
+
+    def _embed_texts(
+        self, encoder: _Encoder, texts: list[str], runtime: Callable[[], Runtime]
+    ) -> NDArray[np.float32]:
         rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
         distinct = list(rows)
         vectors = np.empty((len(distinct), encoder.model.card.dimension), np.float32)
-        progress = self._progress if len(distinct) > _TEXTS_PER_BATCH else Progress()
+        step = max(_TEXTS_PER_BATCH, runtime().batch_size)
+        progress = self._progress if len(distinct) > step else Progress()
         with progress.stage("Encoding texts", len(distinct), "texts") as advance:
-            for start in range(0, len(distinct), _TEXTS_PER_BATCH):
-                ids = encoder.model.tokenize(distinct[start : start + _TEXTS_PER_BATCH])
-                vectors[start : start + len(ids)] = encoder.runtime().encode_tokens(ids)
+            for start in range(0, len(distinct), step):
+                ids = encoder.model.tokenize(distinct[start : start + step])
+                vectors[start : start + len(ids)] = runtime().encode_tokens(ids)
                 advance(len(ids))
         if not np.isfinite(vectors).all():
             raise ModelError(f"model {encoder.model.name!r} gave a text vector that is not finite")
@@ -207,6 +242,10 @@ class Engine:
         vector: NDArray[np.float32] = example.vectors[0]
         return vector
 
+    def _current(self) -> _Encoder:
+        with snapshot_if_any(self.store) as reader:
+            return self._load(_settings(reader))
+
     def _load(self, settings: Settings | None) -> _Encoder:
         """Settle the model, and refuse it if the store was built with another."""
         with self._load_lock:
@@ -214,12 +253,15 @@ class Engine:
                 known = settings.card if settings else None
                 name = self._named_model or (known.name if known else DEFAULT_MODEL)
                 model = Model(name, self._progress, known)
-                runtime = cache(partial(open_runtime, self.plan, model, self._progress))
-                self._encoder = _Encoder(model, runtime, Pipeline(runtime, self.plan.cores))
+                runtimes = RuntimePool(self._request, model, self._progress)
+                self._encoder = _Encoder(model, runtimes, Pipeline(runtimes))
             encoder = self._encoder
         if settings and self.store:
             settings.check_space(encoder.model.card, self.store)
         return encoder
+
+    def _recipe(self, encoder: _Encoder) -> str:
+        return recipe_of(encoder.model.card, self._request.image_onnx, self._request.decoder)
 
     def _frames(self, settings: Settings | None) -> int:
         return self._named_frames or (settings.frames if settings else DEFAULT_FRAMES)
@@ -228,6 +270,17 @@ class Engine:
         if self.store is None:
             raise InputError(f"`{verb}` needs a store: use Engine(store=FOLDER)")
         return self.store
+
+
+def _if_whole(files: Answers[Any], result: R) -> R:
+    if not files.whole:
+        raise Interrupted(result)
+    return result
+
+
+def _search_gpu(runtimes: RuntimePool) -> int | None:
+    gpu = runtimes.plan.backends[0].gpu
+    return gpu.index if gpu and runtimes.plan.search.name == "faiss-gpu" else None
 
 
 def _settings(reader: Reader | None) -> Settings | None:

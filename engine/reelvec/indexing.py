@@ -24,10 +24,10 @@ class IndexRun:
     """One call of `Engine.index`. `resample` redoes files that were sampled another way."""
 
     def __init__(
-        self, store: Writer, card: ModelCard, frames: int, resample: bool, backend: str
+        self, store: Writer, card: ModelCard, recipe: str, frames: int, resample: bool
     ) -> None:
-        self._store, self._card, self._backend = store, card, backend
-        self._recipe, self._frames, self._resample = card.recipe, frames, resample
+        self._store, self._card = store, card
+        self._recipe, self._frames, self._resample = recipe, frames, resample
         # A failure is remembered only as long as nothing that could mend it has changed.
         self._attempt = f"reelvec {__version__}, av {version('av')}, {frames} frames"
         self._report = IndexReport()
@@ -104,9 +104,9 @@ class IndexRun:
     def _write(self, handover: Handover) -> float:
         """Commit a handover, then count it. Return how many files' worth of work it was."""
         with self._store.transaction():
-            for job, time_us, vector in handover.frames:
+            for job, time_us, vector, backend in handover.frames:
                 assert job.digest
-                self._store.add_frame(job.digest, self._recipe, self._backend, time_us, vector)
+                self._store.add_frame(job.digest, self._recipe, backend, time_us, vector)
             outcomes = [self._finish(job) for job in handover.finished]
         self._report.frames_encoded += len(handover.frames)
         self._report.added += outcomes.count("added")

@@ -1,7 +1,8 @@
-"""What this process may use: cores and a cache folder."""
+"""What this process may use: cores, packages and a cache folder."""
 
 import math
 import os
+import sys
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -37,3 +38,17 @@ def _words(path: Path) -> list[str]:
 def cache_folder() -> Path:
     """Return where exported models are kept. Everything in it can be rebuilt."""
     return Path(os.environ.get("REELVEC_CACHE") or user_cache_path("reelvec")).absolute()
+
+
+def installed_version(distribution: str) -> str | None:
+    from importlib.metadata import PackageNotFoundError, version
+
+    try:
+        return version(distribution)
+    except PackageNotFoundError:
+        return None
+
+
+def child_environment() -> dict[str, str]:
+    """Return an environment in which `python -P` imports what this process does."""
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}

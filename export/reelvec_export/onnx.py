@@ -11,19 +11,24 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 
-from reelvec_export.parity import check_parity
+from reelvec_export.parity import FP32_TOLERANCE, HALF_TOLERANCE, check_parity
 
 OPSET = 20  # ONNX Runtime's CPU provider runs opset 23's fused attention no faster
 Run = Callable[[NDArray[Any]], NDArray[Any]]
 
 
 def export_onnx(
-    module: torch.nn.Module, inputs: NDArray[Any], path: Path, load: Callable[[Path], Run]
+    module: torch.nn.Module,
+    inputs: NDArray[Any],
+    path: Path,
+    load: Callable[[Path], Run],
+    full: torch.nn.Module | None = None,
 ) -> float:
     """Write `path` with a dynamic batch and its weights beside it; return its error against torch.
 
     `inputs` needs at least five rows: the graph is traced on two and checked, through `load`, on
-    others and at other batch sizes. Raises `ParityError` if the check fails.
+    others and at other batch sizes. A half-precision module is checked against `full`, its fp32
+    original. Raises `ParityError` if the check fails.
     """
     level = logging.root.manager.disable
     logging.disable(logging.WARNING)  # the exporter's notes are about its own internals
@@ -45,5 +50,6 @@ def export_onnx(
         logging.disable(level)
     run = load(path)
     with torch.inference_mode():
-        want = module(torch.from_numpy(inputs[2:])).numpy()
-    return max(check_parity(run(inputs[2:]), want), check_parity(run(inputs[-1:]), want[-1:]))
+        want = (full or module)(torch.from_numpy(inputs[2:])).numpy()
+    tolerance = HALF_TOLERANCE if full else FP32_TOLERANCE
+    return max(check_parity(run(inputs[2:][n:]), want[n:], tolerance) for n in (0, -1))

@@ -160,8 +160,8 @@ def test_real_clips_equal_a_plain_full_decode(real_data):
         with open_media(str(path)) as media:
             times = media.timeline.times_us.tolist()[3::17]
             planned = [picture.tobytes() for picture in media.pictures(times)]
-            wanted = media._table.shown[3::17].tolist()
-            full = [media._painter.paint(frame).tobytes() for frame in media._decode_fully(wanted)]
+            wanted = media.table.shown[3::17].tolist()
+            full = [media.painter.paint(frame).tobytes() for frame in media._decode_fully(wanted)]
         assert planned == full, path
 
 

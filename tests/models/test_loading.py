@@ -101,11 +101,9 @@ def test_another_kind_of_model_is_named(folder):
 
 
 def test_a_backend_that_is_named_runs_or_raises(monkeypatch):
-    from reelvec.runtimes import plan
+    from reelvec.runtimes import request
 
-    monkeypatch.setattr(plan, "find_spec", lambda name: None)
+    monkeypatch.setattr(request, "find_spec", lambda name: None)
     assert (Engine().plan.runtime.name, Engine().plan.search.name) == ("torch", "numpy")
     with pytest.raises(ModelError, match="cpu extra"):
         Engine(runtime="onnxruntime")
-    with pytest.raises(ModelError, match="CUDA"):
-        Engine(device="cuda")

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from reelvec import __version__
-from reelvec.cli import bench, demo, library, setup, vectors
+from reelvec.cli import bench, demo, doctor, export, library, vectors
 from reelvec.cli.output import FAILED, WRONG_USAGE, fail
 from reelvec.errors import InputError, ReelvecError
 
@@ -18,8 +18,8 @@ for _command in (
     library.search,
     vectors.classify,
     vectors.embed,
-    setup.export,
-    setup.doctor,
+    export.export,
+    doctor.doctor,
 ):
     app.command()(_command)
 app.add_typer(library.store, name="store")

@@ -1,6 +1,7 @@
 """The bench command."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -39,10 +40,35 @@ def embed(
     settings = Settings(paths or [], clips, repeats, model, frames, runtime)
     out.parent.mkdir(parents=True, exist_ok=True)
     report = run_embed(settings, only or SCENARIOS)
+    out.write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
+    _show(report, summary(report), out, as_json)
+
+
+@bench.command()
+def gpu(
+    out: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="Where the JSON is saved.")
+    ] = Path("bench-gpu.json"),
+    only: Annotated[
+        list[str] | None,
+        typer.Option(help="Run just this one, such as encoder, kernel or files."),
+    ] = None,
+    device: Annotated[str, typer.Option(help="The GPU to measure.")] = "cuda:0",
+    as_json: options.Json = False,
+) -> None:
+    """Time the encoders, the kernel and files to vectors on a GPU, with random weights."""
+    from reelvec_bench.gpu.run import run_gpu, summary
+    from reelvec_bench.gpu.setting import Sizes
+
+    out.parent.mkdir(parents=True, exist_ok=True)
+    report = run_gpu(device, only or [], Sizes(), out)
+    _show(report, summary(report), out, as_json)
+
+
+def _show(report: object, lines: Iterable[str], out: Path, as_json: bool) -> None:
     if as_json:
         output.print_json(report)
     else:
-        for line in summary(report):
+        for line in lines:
             output.say(line)
-    out.write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
     output.note(f"saved {out}")

@@ -13,7 +13,7 @@ from reelvec.engine import Engine
 from reelvec.engine import Preset as PresetName
 from reelvec.media.limits import MAX_FRAMES
 from reelvec.models.names import DEFAULT_MODEL
-from reelvec.runtimes.plan import DeviceName, RuntimeName
+from reelvec.runtimes.request import DecoderName, RuntimeName
 
 Paths = Annotated[list[str], Argument(metavar="PATH...", help="Videos, images or folders of them.")]
 Store = Annotated[Path, Option("--store", metavar="DIR", help="The store's folder.")]
@@ -35,8 +35,13 @@ Frames = Annotated[
     ),
 ]
 Preset = Annotated[PresetName | None, Option(help="exact matches the model's own fp32 code.")]
-Device = Annotated[DeviceName, Option(help="Where the model runs.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda for every GPU, or such as cuda:0,2.")]
 Runtime = Annotated[RuntimeName, Option(help="What runs the model.")]
+Decoder = Annotated[DecoderName, Option(help="What decodes video. dali is not exact.")]
+ImageOnnx = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="For tensorrt: the model's image.onnx, quantised by you."),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON value on stdout.")]
 
 
@@ -47,6 +52,8 @@ class EngineOptions:
     preset: Preset = None
     device: Device = "auto"
     runtime: Runtime = "auto"
+    decoder: Decoder = "auto"
+    image_onnx: ImageOnnx = None
 
     def open(self, store: Path | None) -> Engine:
         return Engine(store, progress=True, **asdict(self))

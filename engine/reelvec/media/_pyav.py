@@ -45,40 +45,44 @@ class Video:
         try:
             if missing := missing_bytes(file, demuxer_name(self._container)):
                 raise Unreadable(f"the file is truncated: at least {missing:,} bytes are missing")
-            self._table = scan(self._container, self._stream, beat)
+            self.table = scan(self._container, self.stream, beat)
         except BaseException:
             self.close()
             raise
-        self.timeline = self._table.timeline
-        self._next_packet = len(self._table.stamps)
-        self._painter = Painter(self._stream.sample_aspect_ratio)
+        self.timeline = self.table.timeline
+        self._next_packet = len(self.table.stamps)
+        self.painter = Painter(self.stream.sample_aspect_ratio)
 
     def close(self) -> None:
         self._container.close()
 
     def pictures(self, times_us: Sequence[int]) -> Iterator[Image.Image]:
         """Yield the frames that come on screen at these rising, distinct timeline times."""
-        wanted = self._table.shown[np.searchsorted(self.timeline.times_us, times_us)].tolist()
+        wanted = self.table.shown[np.searchsorted(self.timeline.times_us, times_us)].tolist()
+        return map(self.painter.paint, self.frames(wanted))
+
+    def frames(self, wanted: list[int]) -> Iterator[VideoFrame]:
+        """Yield the frames of these packets, which come in display order."""
         done = 0
-        if self._table.plannable:
+        if self.table.plannable:
             try:
-                for run in plan_runs(self._table.stamps, self._table.keyframes, wanted):
+                for run in plan_runs(self.table.stamps, self.table.keyframes, wanted):
                     for frame in self._decode_run(run):
-                        yield self._painter.paint(frame)
+                        yield frame
                         done += 1
             except (_PlanFailed, av.FFmpegError):
                 pass  # the full decode below takes over from the first frame not yet given
         if done < len(wanted):
-            yield from map(self._painter.paint, self._decode_fully(wanted[done:]))
+            yield from self._decode_fully(wanted[done:])
 
     def _open(self) -> None:
         self._container = _open_container(self._path)
         try:
-            self._stream = _video_stream(self._container)
+            self.stream = _video_stream(self._container)
         except Unreadable:
             self.close()
             raise
-        self._packets = packets(self._container, self._stream)
+        self._packets = packets(self._container, self.stream)
         self._next_packet = 0
 
     def _reopen(self) -> None:
@@ -99,22 +103,22 @@ class Video:
         self._next_packet = number
 
     def _seek(self, number: int) -> bool:
-        table = self._table
+        table = self.table
         try:
-            self._container.seek(int(table.stamps[number]), stream=self._stream)
-            rest = packets(self._container, self._stream)
+            self._container.seek(int(table.stamps[number]), stream=self.stream)
+            rest = packets(self._container, self.stream)
             landed = next(rest)
         except (av.FFmpegError, StopIteration):
             return False
-        keys = table.keyframes[table.keyframes <= number]
-        same = keys[(table.offsets[keys] == (landed.pos or 0)) & (table.stamps[keys] == landed.pts)]
+        keys = table.keyframes[(table.keyframes <= number) & (table.offsets == (landed.pos or 0))]
+        same = keys[table.stamps[keys] == landed.pts]
         if len(same) != 1:
             return False
         self._packets, self._next_packet = chain([landed], rest), int(same[0])
         return True
 
     def _decode_run(self, run: Run) -> Iterator[VideoFrame]:
-        expected = deque(self._table.stamps[run.wanted].tolist())
+        expected = deque(self.table.stamps[run.wanted].tolist())
         previous = None
         for frame in self._frames_of_run(run):
             # Containers can mark any packet as a keyframe, and some decoders then invent a start.
@@ -133,9 +137,9 @@ class Video:
 
     def _frames_of_run(self, run: Run) -> Iterator[VideoFrame]:
         self._go_to(run.first)
-        decoder = self._stream.codec_context
+        decoder = self.stream.codec_context
         decoder.flush_buffers()
-        may_skip, keep = _may_skip_frames(self._stream), {run.first, *run.wanted}
+        may_skip, keep = _may_skip_frames(self.stream), {run.first, *run.wanted}
         for number, packet in zip(range(run.first, run.last + 1), self._packets, strict=False):
             self._next_packet = number + 1
             self._beat()
@@ -147,8 +151,8 @@ class Video:
     def _decode_fully(self, wanted: list[int]) -> Iterator[VideoFrame]:
         """Decode from the start, and give the frame on screen at each wanted packet's time."""
         self._reopen()
-        self._next_packet = len(self._table.stamps)
-        due = deque(self._table.stamps[wanted].tolist())
+        self._next_packet = len(self.table.stamps)
+        due = deque(self.table.stamps[wanted].tolist())
         faults: list[int] = []
         on_screen: tuple[int, VideoFrame] | None = None
         for upcoming in chain(self._in_display_order(faults), [None]):
@@ -157,9 +161,9 @@ class Video:
                 if nearest is None:
                     raise Unreadable("the video is damaged: none of its frames can be decoded")
                 # Frames that repeat the one before give no picture, so a gap alone is no fault.
-                gap = abs(due[0] - nearest[0]) * self._table.tick
+                gap = abs(due[0] - nearest[0]) * self.table.tick
                 if gap > _MAX_STALE_SECONDS and (on_screen is None or faults[-1:] > [nearest[0]]):
-                    seconds = (due[0] - self._table.stamps[self._table.shown[0]]) * self._table.tick
+                    seconds = (due[0] - self.table.stamps[self.table.shown[0]]) * self.table.tick
                     raise Unreadable(f"the video is damaged around {float(seconds):.1f} s")
                 yield nearest[1]
                 due.popleft()
@@ -169,8 +173,8 @@ class Video:
 
     def _in_display_order(self, faults: list[int]) -> Iterator[tuple[int, VideoFrame]]:
         """Pair frames, which leave a decoder in the right order, with their sorted timestamps."""
-        table = self._table
-        depth = _REORDER_FRAMES if self._stream.codec_context.codec.reorder else 0
+        table = self.table
+        depth = _REORDER_FRAMES if self.stream.codec_context.codec.reorder else 0
         frames: deque[VideoFrame] = deque()
         stamps: list[int] = []
         stamp = int(table.stamps[table.shown[0]]) - 1
@@ -184,14 +188,14 @@ class Video:
 
     def _every_frame(self, faults: list[int]) -> Iterator[VideoFrame]:
         """Pass over bad packets as players do, and keep the latest one's stamp in `faults`."""
-        decoder = self._stream.codec_context
+        decoder = self.stream.codec_context
         stream: Iterator[Packet[VideoStream] | None] = chain(self._packets, [None])
         for number, packet in enumerate(stream):
             self._beat()
             try:
                 yield from decoder.decode(packet)
             except av.InvalidDataError:
-                faults[:] = self._table.stamps[number : number + 1].tolist() or faults
+                faults[:] = self.table.stamps[number : number + 1].tolist() or faults
 
 
 def _open_container(path: str) -> InputContainer:

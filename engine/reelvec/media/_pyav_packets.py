@@ -12,7 +12,7 @@ from fractions import Fraction
 
 import numpy as np
 from av import FFmpegError, Packet, VideoStream
-from av.container import InputContainer
+from av.container import Container, InputContainer
 from numpy.typing import NDArray
 
 from reelvec.media.limits import MAX_VIDEO_HOURS, MAX_VIDEO_PACKETS, Unreadable
@@ -25,23 +25,24 @@ _STREAMS = {"mpegts", "mpeg"}  # may start and stop anywhere
 _NO_CLOCK = {"h264", "hevc", "obu"}
 _CLOCK_JUMP_SECONDS = 10  # the ffmpeg program's threshold for a discontinuity
 _FALLBACK_RATE = 25
+_BLOCK = 4096
 
 
 @dataclass(frozen=True)
 class PacketTable:
-    """All arrays are int64. A packet's number is its place in decode order."""
+    """A packet's number is its place in decode order. The table takes 20 bytes for each."""
 
     stamps: NDArray[np.int64]  # display timestamp by packet number, in `tick` units
-    offsets: NDArray[np.int64]  # byte position by packet number, to check where a seek landed
     keyframes: NDArray[np.int64]  # packet numbers
-    shown: NDArray[np.int64]  # packet number by timeline frame
+    offsets: NDArray[np.int64]  # the keyframes' byte positions, to check where a seek landed
+    shown: NDArray[np.int32]  # packet number by timeline frame
     timeline: Timeline
     tick: Fraction  # seconds
     counted: bool  # the file's clock is unusable, and `stamps` counts frames
     plannable: bool  # a packet's stamp is that of the frame which it decodes to
 
 
-def demuxer_name(container: InputContainer) -> str:
+def demuxer_name(container: Container) -> str:
     return container.format.name.partition(",")[0]
 
 
@@ -70,9 +71,9 @@ def scan(container: InputContainer, stream: VideoStream, beat: Callable[[], None
         if stamp is None:
             counted, stamp = True, 0
         stamps.append(stamp)
-        offsets.append(packet.pos or 0)
         if packet.is_keyframe:
             keyframes.append(number)
+            offsets.append(packet.pos or 0)
         if packet.is_discard:  # cut away by an edit list, yet needed to decode what follows
             hidden.append(number)
         elif last_stamp is None or stamp > last_stamp:
@@ -87,32 +88,41 @@ def scan(container: InputContainer, stream: VideoStream, beat: Callable[[], None
         visible[: keyframes[0]] = False
         if not counted:
             visible &= table >= table[keyframes[0]]
-    numbers = np.flatnonzero(visible)
-    if not len(numbers):
+    if not visible.any():
         raise Unreadable("the video stream has no frames")
-    if not counted and _skipped_a_stretch(container, stream, np.sort(table), int(1 / tick)):
+    # From here on no array is made that is not kept: a long video's would stay in the heap.
+    shown = np.argsort(table, kind="stable").astype(np.int32)
+    if not visible.all():
+        shown = shown[visible[shown]]
+    ticks = table[shown]
+    if not counted and _skipped_a_stretch(container, stream, ticks, int(1 / tick)):
         raise Unreadable("the video is damaged: frames that its index lists cannot be read")
     rate = stream.guessed_rate or stream.average_rate or _FALLBACK_RATE
-    if counted or (len(numbers) > 1 and np.ptp(table[numbers]) == 0):
+    if counted or (len(ticks) > 1 and ticks[0] == ticks[-1]):
         counted, table, tick, last_hold = True, np.arange(len(table)), 1 / Fraction(rate), 1
-
-    ticks, firsts = np.unique(table[numbers], return_index=True)
+        shown.sort()
+        ticks = table[shown]
+    distinct = np.append(True, ticks[1:] != ticks[:-1])
+    if not distinct.all():
+        shown, ticks = shown[distinct], ticks[distinct]
     if not last_hold:
         last_hold = int(ticks[-1] - ticks[-2]) if len(ticks) > 1 else round(1 / (rate * tick))
     seconds = (int(ticks[-1]) - int(ticks[0]) + max(last_hold, 0)) * tick
     if seconds > MAX_VIDEO_HOURS * 3600:
         raise Unreadable(f"its timestamps span more than the limit of {MAX_VIDEO_HOURS} hours")
-    times_us = np.rint((ticks - ticks[0]) * float(tick * MICROSECONDS)).astype(np.int64)
+    times_us, origin = ticks, int(ticks[0])
+    for block in np.split(times_us, range(_BLOCK, len(times_us), _BLOCK)):
+        block[:] = np.rint((block - origin) * float(tick * MICROSECONDS))
     in_order = demuxer in _STORE_DISPLAY_TIMES or not stream.codec_context.has_b_frames
     return PacketTable(
         stamps=table,
-        offsets=np.frombuffer(offsets, np.int64),
         keyframes=np.frombuffer(keyframes, np.int64),
-        shown=numbers[firsts],
+        offsets=np.frombuffer(offsets, np.int64),
+        shown=shown,
         timeline=Timeline(times_us, round(seconds * MICROSECONDS)),
         tick=tick,
         counted=counted,
-        plannable=in_order and not counted and len(ticks) == len(numbers),
+        plannable=in_order and not counted and bool(distinct.all()),
     )
 
 

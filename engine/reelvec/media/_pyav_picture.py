@@ -10,11 +10,12 @@ from PIL import Image
 
 from reelvec.media._pillow import over_white
 from reelvec.media.limits import MAX_VIDEO_PIXELS, check_pixels
+from reelvec.media.route import UPRIGHT, Look, Turn
 
-_HDR_CURVES = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
+HDR_CURVES = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
 _Turn = Image.Transpose
 # By the signs of a display matrix's a, b, c and d.
-_TURNS: dict[tuple[int, ...], Image.Transpose] = {
+_TURNS: dict[Turn, Image.Transpose] = {
     (0, 1, -1, 0): _Turn.ROTATE_270,
     (-1, 0, 0, -1): _Turn.ROTATE_180,
     (0, -1, 1, 0): _Turn.ROTATE_90,
@@ -41,23 +42,35 @@ class Painter:
     def __init__(self, pixel_aspect: Fraction | None) -> None:
         self._aspect = pixel_aspect or Fraction(1)
         self._reformatter = VideoReformatter()
-        self._matrix: tuple[int, ...] | None = None
+        self._matrix: Turn | None = None
 
     def paint(self, frame: VideoFrame) -> Image.Image:
-        width = max(1, round(frame.width * self._aspect))
-        check_pixels(width, frame.height, MAX_VIDEO_PIXELS)
+        width = self._square_width(frame)
         picture = self._rgb(frame)
         if width != frame.width:
             picture = picture.resize((width, frame.height), Image.Resampling.BICUBIC)
+        turn = self._turn(frame)
+        return picture if turn == UPRIGHT else picture.transpose(_TURNS[turn])
+
+    def look(self, frame: VideoFrame, bt709: bool) -> Look:
+        """Describe what `paint` would do, for a decoder that paints its own frames."""
+        width, turn = self._square_width(frame), self._turn(frame)
+        return Look((width, frame.height) if turn[0] else (frame.height, width), turn, bt709)
+
+    def _square_width(self, frame: VideoFrame) -> int:
+        width = max(1, round(frame.width * self._aspect))
+        check_pixels(width, frame.height, MAX_VIDEO_PIXELS)
+        return width
+
+    def _turn(self, frame: VideoFrame) -> Turn:
         if self._matrix is None:  # once only: reading side data keeps a frame until the next GC
             self._matrix = _matrix_signs(frame)
-        turn = _TURNS.get(self._matrix)
-        return picture if turn is None else picture.transpose(turn)
+        return self._matrix if self._matrix in _TURNS else UPRIGHT
 
     def _rgb(self, frame: VideoFrame) -> Image.Image:
         clear = frame.format.has_palette or any(c.is_alpha for c in frame.format.components)
         mode, layout = ("RGBA", "rgba") if clear else ("RGB", "rgb24")
-        if frame.color_trc in _HDR_CURVES:
+        if frame.color_trc in HDR_CURVES:
             rgb = _TONE_MAPPER.reformatter.reformat(
                 frame,
                 format=layout,
@@ -74,7 +87,7 @@ class Painter:
         return over_white(Image.frombytes(mode, size, plane, "raw", mode, plane.line_size))  # type: ignore[arg-type]
 
 
-def _matrix_signs(frame: VideoFrame) -> tuple[int, ...]:
+def _matrix_signs(frame: VideoFrame) -> Turn:
     data = frame.side_data.get("DISPLAYMATRIX")
     if data is None:
         return ()

@@ -8,12 +8,10 @@ import threading
 import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any, NamedTuple
 
 from reelvec.errors import MediaError
+from reelvec.machine import child_environment
 from reelvec.media.files import Stamp
 from reelvec.media.preprocess import Preprocess
 from reelvec.media.sampling import Sampling, Window
@@ -24,10 +22,20 @@ _WATCH_STEPS = 20
 _COMMAND = [sys.executable, "-P", "-W", "ignore", "-m", "reelvec.media.worker"]
 
 
-class Decoder:
-    """One decoder process, started on first use and again after it dies. One caller at a time."""
+class Chunk(NamedTuple):
+    times_us: list[int]
+    pixels: Any  # RGB uint8 [N, H, W, 3]: a NumPy array, or DLPack memory on a GPU
 
-    def __init__(self) -> None:
+
+class Decoder:
+    """One decoder process, started on first use and again after it dies. One caller at a time.
+
+    Frames come one by one, resized. With `bulk`, for a GPU, they come several at a time, and small
+    video is left at its own size.
+    """
+
+    def __init__(self, bulk: bool = False) -> None:
+        self._bulk = bulk
         self._process: subprocess.Popen[bytes] | None = None
         self._busy = False
         self._awaited: object | None = None  # a new token for each reply that is waited for
@@ -45,10 +53,10 @@ class Decoder:
         sampling: Sampling,
         preprocess: Preprocess,
         known_us: Collection[int] = (),
-    ) -> tuple[list[Window], Iterator[tuple[int, NDArray[np.uint8]]]]:
-        """Return the file's windows, and (time, pixels) for their frames not in `known_us`."""
-        replies = self._ask("decode", path, stamp, sampling, preprocess, known_us)
-        return next(replies), replies
+    ) -> tuple[list[Window], Iterator[Chunk]]:
+        """Return the file's windows, and those of their frames that are not in `known_us`."""
+        replies = self._ask("decode", path, stamp, sampling, preprocess, known_us, self._bulk)
+        return next(replies), map(Chunk._make, replies)
 
     def abort(self) -> None:
         """End the request in progress, if any. Safe from any thread."""
@@ -95,12 +103,11 @@ class Decoder:
             raise MediaError(path, value.reason, value.lasting)
 
     def _start(self) -> subprocess.Popen[bytes]:
-        search_path = os.pathsep.join(filter(None, sys.path))
         process = subprocess.Popen(
             _COMMAND,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": search_path, "OPENBLAS_NUM_THREADS": "1"},
+            env=child_environment() | {"OPENBLAS_NUM_THREADS": "1"},
             start_new_session=True,  # Ctrl-C is the parent's to handle
         )
         threading.Thread(target=self._watch, args=(process,), daemon=True).start()

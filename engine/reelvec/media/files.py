@@ -51,6 +51,11 @@ def stamp_file(path: str) -> Stamp:
     return Stamp(status.st_size, status.st_mtime_ns)
 
 
+def check_unchanged(path: str, stamp: Stamp) -> None:
+    if stamp_file(path) != stamp:
+        raise MediaError(path, "the file changed while it was being read", lasting=False)
+
+
 def stored_path(path: str) -> str:
     """Spell a path as stores do: folders are resolved, and a link to a file keeps its own name."""
     if "://" in path and not os.path.lexists(path):

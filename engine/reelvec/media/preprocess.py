@@ -1,13 +1,21 @@
 """A picture to the uint8 square that an image tower takes. The tower does the normalising."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+
+class Weights(NamedTuple):
+    """A channel becomes `down @ channel @ across`, rounded to uint8 after each product."""
+
+    across: NDArray[np.float32]
+    down: NDArray[np.float32]
+    across_first: bool
 
 
 @dataclass(frozen=True)
@@ -27,11 +35,38 @@ class Preprocess:
         from PIL.Image import Resampling
 
         resample = Resampling[self.resample.upper()]
-        return np.asarray(picture.resize((self.width, self.height), resample, self._box(picture)))
+        box = self.box(*picture.size)
+        return np.asarray(picture.resize((self.width, self.height), resample, box))
 
-    def _box(self, picture: "Image") -> tuple[float, float, float, float]:
+    def weights(self, width: int, height: int) -> Weights:
+        """Return `apply` for one size as matrices, read off Pillow's own results.
+
+        Nothing less will do: on soft video, rounding that differs by a level here and there moves
+        SigLIP's vector to a cosine of 0.995.
+        """
+        from PIL import Image
+
+        resample, box = Image.Resampling[self.resample.upper()], self.box(width, height)
+
+        def along(length: int, kept: int, start: float, end: float) -> NDArray[np.float32]:
+            identity = Image.fromarray(np.eye(length, dtype=np.float32))
+            return np.array(identity.resize((kept, length), resample, (start, 0, end, length)))
+
+        across, down = along(width, self.width, *box[::2]), along(height, self.height, *box[1::2]).T
+        # Which pass comes first depends on the size, by a rule that Pillow has changed before.
+        noise = np.random.default_rng(0).integers(0, 256, (height, width), np.uint8)
+        want = self.apply(Image.fromarray(noise))
+        misses = [
+            np.abs(got.round().clip(0, 255) - want).sum()
+            for got in (
+                down @ (noise @ across).round().clip(0, 255),
+                (down @ noise).round().clip(0, 255) @ across,
+            )
+        ]
+        return Weights(across, down, bool(misses[0] <= misses[1]))
+
+    def box(self, width: int, height: int) -> tuple[float, float, float, float]:
         """Map the crop back onto the picture, so that what is cut away is never resized."""
-        width, height = picture.size
         if self.short_edge is None:
             return 0, 0, width, height
         short = min(width, height)

@@ -1,22 +1,33 @@
 """The decoder process: requests on stdin, replies on stdout. `Decoder` is the other end."""
 
 import hashlib
+import math
 import os
 import pickle
 import sys
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import groupby, islice
 from queue import SimpleQueue
 from typing import Any, BinaryIO
 
+import numpy as np
+from numpy.typing import NDArray
+from PIL.Image import Image
+
 from reelvec.errors import MediaError
-from reelvec.media.files import Stamp, stamp_file
+from reelvec.media._pyav import Video
+from reelvec.media._pyav_probe import find_route
+from reelvec.media.files import Stamp, check_unchanged
 from reelvec.media.preprocess import Preprocess
-from reelvec.media.reader import open_media
-from reelvec.media.sampling import Sampling, distinct_times
+from reelvec.media.reader import Media, open_media
+from reelvec.media.route import Abilities
+from reelvec.media.sampling import Sampling, Window, distinct_times
 
 _BEAT_SECONDS = 0.2
+_BULK_FRAMES, _BULK_BYTES = 16, 4 << 20
 
 
 class Worker:
@@ -35,7 +46,7 @@ class Worker:
             self._send("done", None)
 
     def digest(self, path: str, stamp: Stamp) -> None:
-        _check_unchanged(path, stamp)
+        check_unchanged(path, stamp)
         digest = hashlib.sha256()
         try:
             with open(path, "rb", buffering=0) as file:
@@ -44,7 +55,7 @@ class Worker:
                     self._beat()
         except OSError as error:
             raise MediaError(path, f"cannot be read: {error.strerror}", lasting=False) from error
-        _check_unchanged(path, stamp)
+        check_unchanged(path, stamp)
         self._send("item", digest.digest())
 
     def decode(
@@ -54,20 +65,48 @@ class Worker:
         sampling: Sampling,
         preprocess: Preprocess,
         known_us: Collection[int],
+        bulk: bool,
     ) -> None:
+        with self._sampled(path, stamp, sampling, known_us) as (media, windows, times):
+            self._send("item", windows)
+            unsized = bulk and len(times) > 1
+            frames = (
+                np.asarray(picture)
+                if unsized and _is_left_whole(picture, preprocess)
+                else preprocess.apply(picture)
+                for picture in media.pictures(times)
+            )
+            for chunk in _chunks(times, frames, bulk):
+                # Frames are stored under the content's hash as they come, so none may be from a
+                # later version of the file.
+                check_unchanged(path, stamp)
+                self._send("item", chunk)
+
+    def probe(
+        self,
+        path: str,
+        stamp: Stamp,
+        sampling: Sampling,
+        preprocess: Preprocess,
+        known_us: Collection[int],
+        able: Abilities,
+    ) -> None:
+        with self._sampled(path, stamp, sampling, known_us) as (media, windows, times):
+            route = None
+            if isinstance(media, Video) and times:
+                route = find_route(media, times, preprocess, able)
+            self._send("item", (windows, route))
+
+    @contextmanager
+    def _sampled(
+        self, path: str, stamp: Stamp, sampling: Sampling, known_us: Collection[int]
+    ) -> Iterator[tuple[Media, list[Window], list[int]]]:
         try:
             with open_media(path, self._beat) as media:
                 windows = sampling.windows(media.timeline)
-                self._send("item", windows)
-                times = [time_us for time_us in distinct_times(windows) if time_us not in known_us]
-                for time_us, picture in zip(times, media.pictures(times), strict=True):
-                    pixels = preprocess.apply(picture)
-                    # Frames are stored under the content's hash as they come, so none may be
-                    # from a later version of the file.
-                    _check_unchanged(path, stamp)
-                    self._send("item", (time_us, pixels))
+                yield media, windows, [t for t in distinct_times(windows) if t not in known_us]
         finally:
-            _check_unchanged(path, stamp)
+            check_unchanged(path, stamp)
 
     def _beat(self) -> None:
         if time.monotonic() - self._last_reply > _BEAT_SECONDS:
@@ -82,9 +121,19 @@ class Worker:
         self._last_reply = time.monotonic()
 
 
-def _check_unchanged(path: str, stamp: Stamp) -> None:
-    if stamp_file(path) != stamp:
-        raise MediaError(path, "the file changed while it was being read", lasting=False)
+def _chunks(
+    times_us: list[int], frames: Iterable[NDArray[np.uint8]], bulk: bool
+) -> Iterator[tuple[list[int], NDArray[np.uint8]]]:
+    for shape, alike in groupby(zip(times_us, frames, strict=True), lambda pair: pair[1].shape):
+        size = min(_BULK_FRAMES, max(1, _BULK_BYTES // math.prod(shape))) if bulk else 1
+        while pairs := list(islice(alike, size)):
+            yield [time_us for time_us, _ in pairs], np.stack([pixels for _, pixels in pairs])
+
+
+def _is_left_whole(picture: Image, preprocess: Preprocess) -> bool:
+    """A small picture costs less to send than to resize. At the tower's size it counts as done."""
+    small = picture.width * picture.height <= 640 * 480 and max(picture.size) <= 1024
+    return small and picture.size != (preprocess.width, preprocess.height)
 
 
 def main() -> None:

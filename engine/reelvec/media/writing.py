@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import av
+from av.video.reformatter import Colorspace
 from PIL.Image import Image
 
 
@@ -15,6 +16,7 @@ def write_video(
     rate: int,
     codec: str = "libx264",
     options: Mapping[str, str] | None = None,
+    bt709: bool = False,
 ) -> None:
     """The suffix picks the container, `options` go to the encoder. The file appears whole."""
     rest = iter(pictures)
@@ -26,7 +28,14 @@ def write_video(
             assert isinstance(stream, av.VideoStream)
             stream.width, stream.height = first.size
             stream.pix_fmt = "yuv420p"
+            if bt709:
+                stream.codec_context.colorspace = Colorspace.ITU709
             for picture in chain([first], rest):
-                container.mux(stream.encode(av.VideoFrame.from_image(picture)))  # type: ignore[no-untyped-call]
+                frame = av.VideoFrame.from_image(picture)  # type: ignore[no-untyped-call]
+                if bt709:
+                    frame = frame.reformat(
+                        format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG"
+                    )
+                container.mux(stream.encode(frame))
             container.mux(stream.encode(None))
         draft.replace(path)

@@ -5,6 +5,7 @@ import logging
 import pickle
 import warnings
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from reelvec.models.sources import Source
 from reelvec.models.tokenizer import Tokenize, portable_tokenizer
 from reelvec.models.towers import Checkpoint, ImageTower, TextTower
 
+_TYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _MAX_MEAN_LEVELS = 0.5  # Pillow and torchvision resize within 0.1 of each other
 
 
@@ -30,6 +32,13 @@ class LoadedModel:
     text_tower: TextTower
     tokenizer_data: bytes
     own_tokenize: Tokenize
+
+    def placed(self, device: torch.device | str, precision: str) -> tuple[ImageTower, TextTower]:
+        """Return copies of both towers. They still normalise pixels and give vectors in fp32."""
+        image_tower, text_tower = deepcopy((self.image_tower, self.text_tower))
+        image_tower.dtype = _TYPES[precision]
+        image_tower.network.to(image_tower.dtype)
+        return image_tower.to(device), text_tower  # the network is shared
 
 
 def load_model(name: str, source: Source) -> LoadedModel:

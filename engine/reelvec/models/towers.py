@@ -33,7 +33,7 @@ class Checkpoint:
 
 
 class ImageTower(torch.nn.Module):
-    """RGB uint8 [N, H, W, 3] to raw vectors [N, D]. Bytes are a quarter of floats to move about."""
+    """RGB uint8 [N, H, W, 3] to raw float32 [N, D]. Bytes are a quarter of floats to move about."""
 
     mean: torch.Tensor
     std: torch.Tensor
@@ -41,23 +41,25 @@ class ImageTower(torch.nn.Module):
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__()
         self.network, self._encode = checkpoint.network, checkpoint.encode_image
+        self.dtype = torch.float32  # the network's
         for name in ("mean", "std"):
             levels = torch.tensor(getattr(checkpoint.preprocess, name)) * 255
             self.register_buffer(name, levels.view(3, 1, 1))
 
     def normalise(self, pixels: torch.Tensor) -> torch.Tensor:
-        return (pixels.permute(0, 3, 1, 2).to(self.mean.dtype) - self.mean) / self.std
+        # The cast comes first, since it is all that TensorRT can do with uint8.
+        return (pixels.float().permute(0, 3, 1, 2) - self.mean) / self.std
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        return self._encode(self.network, self.normalise(pixels))
+        return self._encode(self.network, self.normalise(pixels).to(self.dtype)).float()
 
 
 class TextTower(torch.nn.Module):
-    """Padded token ids, int64 [N, length], to raw vectors [N, D]."""
+    """Padded token ids, int64 [N, length], to raw float32 [N, D]."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__()
         self.network, self._encode = checkpoint.network, checkpoint.encode_text
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
-        return self._encode(self.network, ids)
+        return self._encode(self.network, ids).float()

@@ -1,6 +1,5 @@
 """Both towers on ONNX Runtime's CPU provider, exported on first use."""
 
-import gc
 import threading
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,9 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from reelvec.errors import ModelError, first_line
-from reelvec.models.model import Model, cached
-from reelvec.models.names import digest_of
+from reelvec.models.model import Model
 from reelvec.progress import Progress
+from reelvec.runtimes.exports import export_towers
 
 onnxruntime.disable_telemetry_events()
 
@@ -50,8 +49,8 @@ class OnnxRuntime:
     def load_image_tower(self) -> None:
         self._session("image", threads=1)
 
-    def encode_images(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
-        return self._session("image", threads=1)(pixels)
+    def encode_images(self, *parts: NDArray[np.uint8]) -> NDArray[np.float32]:
+        return self._session("image", threads=1)(np.concatenate(parts))
 
     def encode_tokens(self, ids: NDArray[np.int64]) -> NDArray[np.float32]:
         return self._session("text", threads=self.lanes)(ids)
@@ -67,37 +66,3 @@ class OnnxRuntime:
                         f"cannot load {path}: {first_line(error)}; run `reelvec export --force`"
                     ) from error
             return self._sessions[tower]
-
-
-def export_towers(model: Model, progress: Progress, force: bool = False) -> Path:
-    """Return the cached folder of image.onnx and text.onnx, each checked against torch."""
-    card = model.card
-    key = digest_of([card.recipe, card.text.length])
-    folder = cached("onnx", key, lambda draft: _export(model, draft, progress), force)
-    model.unload()
-    return folder
-
-
-def _export(model: Model, folder: Path, progress: Progress) -> None:
-    loaded = model.load()
-    with progress.stage("Exporting to ONNX (once)", 2, "towers") as advance:
-        from reelvec.models import probes
-        from reelvec_export.onnx import export_onnx
-
-        pixels = np.stack([loaded.card.preprocess.apply(probes.picture(seed)) for seed in range(5)])
-        ids = loaded.own_tokenize(probes.TEXTS[:7])
-        for name, tower, inputs in (
-            ("image", loaded.image_tower, pixels),
-            ("text", loaded.text_tower, ids),
-        ):
-            try:
-                export_onnx(tower, inputs, folder / f"{name}.onnx", Session)
-            except OSError:
-                raise
-            except Exception as error:
-                raise ModelError(
-                    f"cannot export the {name} tower of {model.name!r} to ONNX: "
-                    f"{first_line(error)}; the runtime torch needs no export"
-                ) from error
-            gc.collect()  # the traced graph holds a copy of the weights in a reference cycle
-            advance(1)

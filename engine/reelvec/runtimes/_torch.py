@@ -1,4 +1,4 @@
-"""The model's own torch code, in fp32."""
+"""The model's own torch code, in fp32 on the CPU."""
 
 import numpy as np
 import torch
@@ -19,8 +19,8 @@ class TorchRuntime:
     def load_image_tower(self) -> None:
         self._model.load()
 
-    def encode_images(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
-        return _run(self._model.load().image_tower, torch.from_numpy(pixels))
+    def encode_images(self, *parts: NDArray[np.uint8]) -> NDArray[np.float32]:
+        return _run(self._model.load().image_tower, torch.from_numpy(np.concatenate(parts)))
 
     def encode_tokens(self, ids: NDArray[np.int64]) -> NDArray[np.float32]:
         return _run(self._model.load().text_tower, torch.from_numpy(ids))

@@ -1,9 +1,30 @@
 """What the pipeline needs from a backend."""
 
-from typing import Protocol
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+
+from reelvec.runtimes.gpus import Gpu
+
+Precision = Literal["fp32", "fp16", "bf16"]
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A runtime at one precision on one device. With no `gpu`, that is the CPU."""
+
+    runtime: str
+    precision: Precision = "fp32"
+    gpu: Gpu | None = None
+    image_onnx: str | None = None  # the user's own file, which brings its own precisions
+
+    @property
+    def name(self) -> str:
+        """What a store records beside each frame vector."""
+        precision = "custom" if self.image_onnx else self.precision
+        return f"{self.runtime}/{'cuda' if self.gpu else 'cpu'}/{precision}"
 
 
 class Runtime(Protocol):
@@ -15,8 +36,11 @@ class Runtime(Protocol):
     def load_image_tower(self) -> None:
         """Do the slow work of a first `encode_images` call now, in this thread."""
 
-    def encode_images(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
-        """Take RGB [N, H, W, 3], already resized by the model's `Preprocess`."""
+    def encode_images(self, *parts: Any) -> NDArray[np.float32]:
+        """Take RGB uint8 arrays [n, H, W, 3], resized by the model's `Preprocess`.
+
+        A GPU's runtime also takes other sizes, which it resizes, and DLPack memory on that GPU.
+        """
 
     def encode_tokens(self, ids: NDArray[np.int64]) -> NDArray[np.float32]:
         """Take padded token ids [N, length]."""

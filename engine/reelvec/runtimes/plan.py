@@ -1,18 +1,19 @@
 """Choose the backends for this machine, and keep the reasons."""
 
-from dataclasses import dataclass
-from importlib.util import find_spec
-from typing import Literal, get_args
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
-from reelvec.errors import InputError, ModelError
-from reelvec.machine import usable_cores
-from reelvec.models.model import Model
-from reelvec.progress import Progress
-from reelvec.runtimes.base import Runtime
+from reelvec.errors import ModelError
+from reelvec.machine import installed_version, usable_cores
+from reelvec.runtimes.base import Backend, Precision
+from reelvec.runtimes.gpus import Gpu, NoGpu
+from reelvec.runtimes.request import Request, missing_module
+from reelvec.runtimes.verdicts import Subject, Verdict
+from reelvec_export.parity import HALF_TOLERANCE
 
-DeviceName = Literal["auto", "cpu", "cuda"]
-RuntimeName = Literal["auto", "onnxruntime", "torch"]
-_ONNX_PACKAGES = ("onnxruntime", "onnx", "onnxscript")
+Judge = Callable[[Subject, Backend], Verdict]
+_RIVAL_MARGIN = 0.95  # to displace torch, which starts sooner, a rival must take less of its time
 
 
 @dataclass(frozen=True)
@@ -23,58 +24,101 @@ class Choice:
 
 @dataclass(frozen=True)
 class Plan:
-    """The backends of an `Engine`. Making one imports none of them."""
+    """The backends of an `Engine`. `backends` has the encoder of each device in use."""
 
     device: Choice
     runtime: Choice
     decoder: Choice
+    scorer: Choice
     search: Choice
     cores: int
-
-    @property
-    def backend(self) -> str:
-        """The name that a store records beside each frame vector."""
-        return f"{self.runtime.name}/{self.device.name}/fp32"
+    backends: tuple[Backend, ...]
 
 
-def make_plan(device: DeviceName, runtime: RuntimeName) -> Plan:
-    check_option("device", device, get_args(DeviceName))
-    check_option("runtime", runtime, get_args(RuntimeName))
-    if device == "cuda":
-        raise ModelError("this version of reelvec has no CUDA backend; use the device cpu")
-    search = Choice("faiss", "exact inner-product search")
-    if not find_spec("faiss"):
-        search = Choice("numpy", "exact search; FAISS comes with the cpu extra")
+def make_plan(request: Request, judge: Judge) -> Plan:
+    """Imports no backend. `judge` is asked only if there is a GPU."""
+    try:
+        gpus = request.gpus()
+    except NoGpu as error:
+        return cpu_plan(request, str(error))
+    picks = {gpu: _choose_encoder(request, gpu, judge) for gpu in gpus}
+    backends = tuple(backend for backend, _ in picks.values() if backend)
+    faults = [f"{gpu.device} is ruled out: {why}" for gpu, (pick, why) in picks.items() if not pick]
+    if faults and request.needs_gpu and (not backends or ":" in request.device):
+        raise ModelError(f"cannot use CUDA: {faults[0]}; `reelvec doctor --retry` tries again")
+    if not backends:
+        return cpu_plan(request, "; ".join(faults))
+
+    def tried(subject: Subject, fast: str, plain: Choice, drift: float = HALF_TOLERANCE) -> Choice:
+        verdicts = [judge(subject, Backend("torch", gpu=backend.gpu)) for backend in backends]
+        for verdict in verdicts:
+            if not verdict.passed or verdict.drift > drift:
+                why = verdict.detail + (", which is too far" if verdict.passed else "")
+                return replace(plain, reason=f"{subject} is ruled out: {why}")
+        return Choice(fast, verdicts[0].detail)
+
+    plain = cpu_plan(replace(request, decoder="auto"), "")
+    decoder, search = plain.decoder, plain.search
+    if request.decoder == "dali":
+        decoder = tried("dali", "dali", decoder, drift=math.inf)
+        if decoder.name != "dali":
+            raise ModelError(f"cannot use DALI: {decoder.reason}")
+    elif request.decoder == "auto" and not missing_module("dali"):
+        decoder = tried("dali", "dali+pyav", decoder)
+    if installed_version("faiss-gpu"):
+        search = tried("faiss", "faiss-gpu", search)
+    used = [gpu for gpu in gpus if picks[gpu][0]]
+    names = [f"{gpu.device} is {gpu.name}" for gpu in used]
     return Plan(
-        device=Choice("cpu", "asked for" if device == "cpu" else "the only device supported"),
-        runtime=_choose_runtime(runtime),
-        decoder=Choice("pyav", "PyAV for video and Pillow for images, in child processes"),
+        device=Choice("cuda", "; ".join(names + faults)),
+        runtime=Choice(backends[0].runtime, picks[used[0]][1]),
+        decoder=decoder,
+        scorer=tried("kernel", "fused", plain.scorer),
         search=search,
-        cores=usable_cores(),
+        cores=plain.cores,
+        backends=backends,
     )
 
 
-def check_option(option: str, value: str, allowed: tuple[str, ...]) -> None:
-    if value not in allowed:
-        raise InputError(f"unknown {option} {value!r}: choose from {', '.join(allowed)}")
+def cpu_plan(request: Request, reason: str) -> Plan:
+    runtime = Choice(request.runtime, "asked for")
+    if request.runtime == "auto":
+        runtime = Choice("onnxruntime", "starts without importing torch once the model is exported")
+        if absent := missing_module("onnxruntime"):
+            runtime = Choice("torch", f"the cpu extra is not installed (missing: {absent})")
+    decoder = Choice("pyav", "PyAV for video and Pillow for images, in child processes")
+    if request.decoder == "dali":
+        decoder = Choice("dali", "asked for; PyAV takes the files that it cannot read")
+    search = Choice("faiss", "exact inner-product search")
+    if missing_module("faiss"):
+        search = Choice("numpy", "exact search; FAISS comes with the cpu extra")
+    scorer = Choice("numpy", "the plain fp32 reference")
+    backends = (Backend(runtime.name),)
+    return Plan(Choice("cpu", reason), runtime, decoder, scorer, search, usable_cores(), backends)
 
 
-def _choose_runtime(asked: RuntimeName) -> Choice:
-    missing = ", ".join(package for package in _ONNX_PACKAGES if not find_spec(package))
-    if asked == "onnxruntime" and missing:
-        raise ModelError(f"ONNX Runtime needs {missing}: install reelvec with its cpu extra")
-    if asked != "auto":
-        return Choice(asked, "asked for")
-    if missing:
-        return Choice("torch", f"the cpu extra is not installed (missing: {missing})")
-    return Choice("onnxruntime", "starts without importing torch once the model is exported")
+def _choose_encoder(request: Request, gpu: Gpu, judge: Judge) -> tuple[Backend | None, str]:
+    """Take each runtime at its first precision that is right, and of those the fastest."""
+    runtimes: list[str] = [request.runtime]
+    if request.runtime == "auto":
+        runtimes = ["torch"]
+        runtimes += [] if missing_module("tensorrt") else ["tensorrt"]
+        runtimes += ["onnxruntime"] if installed_version("onnxruntime-gpu") else []
+    best, best_seconds, notes = None, math.inf, []
+    for runtime in runtimes:
+        for precision in _precisions(runtime, gpu)[: 1 if request.image_onnx else None]:
+            backend = Backend(runtime, precision, gpu, request.image_onnx)
+            verdict = judge("encoder", backend)
+            notes.append(f"{backend.name}: {verdict.detail}")
+            if verdict.passed:
+                if verdict.seconds < best_seconds * _RIVAL_MARGIN:
+                    best, best_seconds = backend, verdict.seconds
+                break
+    return best, "; ".join(notes)
 
 
-def open_runtime(plan: Plan, model: Model, progress: Progress) -> Runtime:
-    if plan.runtime.name == "torch":
-        from reelvec.runtimes._torch import TorchRuntime
-
-        return TorchRuntime(model, plan.cores)
-    from reelvec.runtimes._onnxruntime import OnnxRuntime
-
-    return OnnxRuntime(model, plan.cores, progress)
+def _precisions(runtime: str, gpu: Gpu) -> list[Precision]:
+    """fp16 is the more exact of the halves, unless it overflows. bf16 needs Ampere."""
+    if runtime.startswith("torch") and float(gpu.capability) >= 8:
+        return ["fp16", "bf16", "fp32"]
+    return ["fp16", "fp32"]

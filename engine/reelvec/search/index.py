@@ -1,5 +1,6 @@
 """What a search needs from a vector index, and the plain one that needs no extra."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
@@ -31,9 +32,9 @@ class PlainIndex:
         return rows
 
 
-def open_index(backend: str, dimension: int) -> VectorIndex:
+def open_index(backend: str, dimension: int, find_gpu: Callable[[], int | None]) -> VectorIndex:
     if backend == "faiss":
         from reelvec.search._faiss import FaissIndex
 
-        return FaissIndex(dimension)
+        return FaissIndex(dimension, find_gpu)
     return PlainIndex()

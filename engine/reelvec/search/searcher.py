@@ -1,6 +1,7 @@
 """A query vector to hits: the index proposes windows, and the store has the last word."""
 
 from array import array
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +16,8 @@ from reelvec_kernels import unit_length
 class Searcher:
     """Keeps an index between queries, and adds what was written since. One caller at a time."""
 
-    def __init__(self, backend: str) -> None:
-        self._backend = backend
+    def __init__(self, backend: str, find_gpu: Callable[[], int | None] = lambda: None) -> None:
+        self._backend, self._find_gpu = backend, find_gpu
         self._index: VectorIndex | None = None
         self._store_id = ""
         self._ids = array("q")  # window id by index row
@@ -48,7 +49,7 @@ class Searcher:
         newest = self._ids[-1] if self._ids else 0
         index, self._index = self._index, None  # an interrupted update is not used again
         if index is None or settings.store_id != self._store_id or store.newest_window() < newest:
-            index = open_index(self._backend, settings.card.dimension)
+            index = open_index(self._backend, settings.card.dimension, self._find_gpu)
             self._store_id, self._ids, newest = settings.store_id, array("q"), 0
         for ids, vectors in store.windows_after(newest):
             index.add(vectors)

@@ -1,29 +1,29 @@
-"""Commands about the installation: export and doctor."""
+"""The doctor command."""
 
 import platform
 import shutil
 import subprocess
 import sys
-from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from reelvec import __version__
 from reelvec.cli import options, output
-from reelvec.errors import ReelvecError
-from reelvec.machine import cache_folder
+from reelvec.machine import cache_folder, installed_version
 from reelvec.models.model import Model
 from reelvec.models.names import DEFAULT_MODEL
 from reelvec.progress import Progress
-from reelvec.runtimes.plan import make_plan
+from reelvec.runtimes.plan import Choice, make_plan
+from reelvec.runtimes.request import Request
+from reelvec.runtimes.verdicts import Verdicts
 
 # Distribution to module. A package can be installed and still fail to load.
 _REQUIRED = {"av": "av", "pillow": "PIL.Image", "torch": "torch", "torchvision": "torchvision",
              "transformers": "transformers", "open-clip-torch": "open_clip"}  # fmt: skip
 _OPTIONAL = {"onnxruntime": "onnxruntime", "onnxruntime-gpu": "onnxruntime", "onnx": "onnx",
-             "onnxscript": "onnxscript", "faiss-cpu": "faiss", "faiss-gpu": "faiss"}  # fmt: skip
+             "onnxscript": "onnxscript", "faiss-cpu": "faiss", "faiss-gpu": "faiss",
+             "nvidia-dali-cuda130": "nvidia.dali", "tensorrt-cu13": "tensorrt"}  # fmt: skip
 _RIVALS = (("onnxruntime", "onnxruntime-gpu"), ("faiss-cpu", "faiss-gpu"))
 _EXPORT_BYTES = 2 << 30  # the default model's download and its export
 _TRY_IMPORTS = """
@@ -36,44 +36,22 @@ for name in sys.argv[1:]:
 """
 
 
-def export(
+def doctor(
     model: options.Model = None,
-    out: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="DIR", help="Also copy the files to this folder."),
-    ] = None,
-    force: Annotated[
-        bool, typer.Option("--force", help="Read the model's newest revision and export again.")
+    device: options.Device = "auto",
+    runtime: options.Runtime = "auto",
+    decoder: options.Decoder = "auto",
+    retry: Annotated[
+        bool, typer.Option("--retry", help="Try the GPU's backends again, whatever is remembered.")
     ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Export a model's two towers to ONNX now, instead of on first use."""
-    make_plan("cpu", "onnxruntime")
-    if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise ReelvecError(f"cannot export into {out}: it must be a new or empty folder")
-    from reelvec.runtimes._onnxruntime import export_towers
-
-    progress = Progress(visible=True)
-    source = Model(model or DEFAULT_MODEL, progress)
-    if force:
-        source.refresh()
-    folder = export_towers(source, progress, force)
-    if out:
-        folder = shutil.copytree(folder, out, dirs_exist_ok=True)
-        (folder / "card.json").write_text(source.card.to_json(), encoding="utf-8")
-    files = {tower: str(folder / f"{tower}.onnx") for tower in ("image", "text")}
-    output.print_fields({"model": source.card.pinned_name} | files, as_json)
-
-
-def doctor(
-    device: options.Device = "auto",
-    runtime: options.Runtime = "auto",
-    as_json: options.Json = False,
-) -> None:
     """Show which backends would be used and why, and check the installation."""
-    plan = make_plan(device, runtime)
+    progress = Progress(visible=True)
+    judge = Verdicts(Model(model or DEFAULT_MODEL, progress), progress, retry)
+    plan = make_plan(Request(device, runtime, decoder), judge)
     modules = _REQUIRED | _OPTIONAL
-    packages = {name: _version(name) for name in modules}
+    packages = {name: installed_version(name) for name in modules}
     cache = cache_folder()
     free = shutil.disk_usage(next(p for p in (cache, *cache.parents) if p.exists())).free
     problems = [f"{name} is not installed" for name in _REQUIRED if not packages[name]]
@@ -90,7 +68,7 @@ def doctor(
     if as_json:
         output.print_json(facts | {"plan": plan, "packages": packages, "problems": problems})
     else:
-        choices = {name: getattr(plan, name) for name in ("device", "runtime", "decoder", "search")}
+        choices = {name: value for name, value in vars(plan).items() if isinstance(value, Choice)}
         output.print_fields(
             facts
             | {"cores": str(plan.cores)}
@@ -101,13 +79,6 @@ def doctor(
         for line in [f"problem: {problem}" for problem in problems] or ["no problems found"]:
             output.say(line)
     raise typer.Exit(output.FAILED if problems else 0)
-
-
-def _version(distribution: str) -> str | None:
-    try:
-        return version(distribution)
-    except PackageNotFoundError:
-        return None
 
 
 def _import_failures(modules: list[str]) -> list[str]:

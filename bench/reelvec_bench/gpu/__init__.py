@@ -1,0 +1,1 @@
+"""The measurements of `reelvec bench gpu`. They need no network, model or video."""

@@ -1,0 +1,55 @@
+"""What the GPU scenarios share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from reelvec.runtimes.gpus import Gpu
+from reelvec_bench.tiny import VIT_B_16, save_random_clip
+
+Result = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Sizes:
+    vision: dict[str, int] = field(default_factory=VIT_B_16.copy)
+    width: int = 512
+    batches: int = 20
+    files: int = 512
+    matrix_side: int = 8192
+    scored_videos: int = 1024
+    pooled_videos: int = 100_000
+    text_counts: tuple[int, ...] = (512, 2048)  # at which the two ways of scoring are compared
+    launches: int = 64
+    repeats: int = 3
+
+
+@dataclass(frozen=True)
+class Setting:
+    gpu: Gpu
+    sizes: Sizes
+    scratch: Path
+
+    @cached_property
+    def model(self) -> str:
+        """CLIP with random weights."""
+        return str(save_random_clip(self.scratch / "model", self.sizes.vision, self.sizes.width))
+
+    def repeated(self, work: Callable[[int], Any], times: int) -> Callable[[], Any]:
+        """Return a rival that queues `work(0)`, `work(1)` and so on, and waits for the GPU."""
+
+        def run() -> Any:
+            for turn in range(times):
+                result = work(turn)
+            torch.get_device_module(self.gpu.device).synchronize(self.gpu.device)
+            return result
+
+        return run
+
+
+def target(value: float, least: float) -> Result:
+    return {"value": round(value, 6), "target": least, "met": bool(value >= least)}

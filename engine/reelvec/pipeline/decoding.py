@@ -1,0 +1,76 @@
+"""Threads that take waiting jobs, drive a decoder each, and fill a bounded queue."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from queue import Full, Queue
+
+from reelvec.errors import MediaError
+from reelvec.media.decoder import Decoder
+from reelvec.media.preprocess import Preprocess
+from reelvec.media.sampling import Sampling, distinct_times
+from reelvec.pipeline.jobs import Admit, Job, Message
+
+Feed = Queue[Message | Exception]
+
+
+@dataclass(frozen=True)
+class Work:
+    """What all the decoders of a run share. `wake` is set whenever there is news for the caller."""
+
+    waiting: deque[Job]
+    sampling: Sampling
+    preprocess: Preprocess
+    admit: Admit
+    wake: threading.Event = field(default_factory=threading.Event)
+
+
+class _Stopped(Exception):
+    pass
+
+
+@contextmanager
+def decoding(work: Work, decoders: Sequence[Decoder]) -> Iterator[Feed]:
+    feed: Feed = Queue(max(32, 4 * len(decoders)))
+    stop = threading.Event()
+
+    def put(message: Message | Exception) -> None:
+        while not stop.is_set():
+            with suppress(Full):
+                feed.put(message, timeout=0.1)
+                return work.wake.set()
+        raise _Stopped
+
+    def decode(job: Job, decoder: Decoder) -> None:
+        if work.admit(job, decoder):
+            job.windows, chunks = decoder.decode(
+                job.path, job.stamp, work.sampling, work.preprocess, job.known_us
+            )
+            job.frames_due = sum(t not in job.known_us for t in distinct_times(job.windows))
+            for chunk in chunks:
+                put((job, chunk))
+
+    def drive(decoder: Decoder) -> None:
+        with suppress(_Stopped, IndexError):  # the latter when no job is waiting
+            while job := work.waiting.popleft():
+                try:
+                    decode(job, decoder)
+                except MediaError as error:
+                    job.error = error.with_traceback(None)
+                except Exception as error:  # noqa: BLE001 (raised again by the caller's thread)
+                    put(error)
+                put((job, None))
+
+    threads = [threading.Thread(target=drive, args=(d,), daemon=True) for d in decoders]
+    for thread in threads:
+        thread.start()
+    try:
+        yield feed
+    finally:
+        stop.set()
+        for decoder, thread in zip(decoders, threads, strict=True):
+            while thread.is_alive():
+                decoder.abort()
+                thread.join(0.1)

@@ -1,0 +1,130 @@
+"""What the GPU backends share: streams, uploads, the text tower, and running out of memory.
+
+They differ only in what runs the image tower.
+"""
+
+import gc
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from reelvec.errors import ModelError, first_line
+from reelvec.models.model import Model
+from reelvec.models.towers import TextTower
+from reelvec.progress import Progress
+from reelvec.runtimes._gpu_upload import Uploader
+from reelvec.runtimes.base import Backend
+
+# RGB uint8 [N, H, W, 3] to float32 [N, D], queued on the current stream. One caller at a time.
+Tower = Callable[[torch.Tensor], torch.Tensor]
+BATCH_SIZE = 256
+_OUT_OF_MEMORY = (torch.OutOfMemoryError, MemoryError)
+
+
+class GpuRuntime:
+    """While one lane's batch is encoded, the other's is staged, uploaded and resized."""
+
+    lanes = 2
+
+    def __init__(self, backend: Backend, model: Model, progress: Progress) -> None:
+        assert backend.gpu
+        self.batch_size = BATCH_SIZE
+        self._backend, self._model, self._progress = backend, model, progress
+        self._device = torch.device(backend.gpu.device)
+        if self._device.type == "cuda" and not torch.cuda.is_available():
+            raise ModelError(f"torch {torch.__version__} cannot use this machine's GPU or driver")
+        self._api = torch.get_device_module(self._device)
+        self._upload, self._compute = self._api.Stream(self._device), self._api.Stream(self._device)
+        self._uploader = Uploader(model.card.preprocess, self._device)
+        self._image_tower: Tower | None = None
+        self._text_tower: TextTower | None = None
+        self._lock = threading.Lock()  # of the towers, and of the order of work on `_compute`
+
+    def load_image_tower(self) -> None:
+        self._shrinking(self._load)
+
+    def encode_images(self, *parts: Any) -> NDArray[np.float32]:
+        return self._shrinking(lambda: self._encode(parts))  # type: ignore[no-any-return]
+
+    def encode_tokens(self, ids: NDArray[np.int64]) -> NDArray[np.float32]:
+        def encode() -> NDArray[np.float32]:
+            with self._lock, self._api.stream(self._compute):
+                if self._text_tower is None:
+                    towers = self._model.load().placed(self._device, self._backend.precision)
+                    self._text_tower = towers[1]
+                batches = torch.tensor(ids, device=self._device).split(self.batch_size)
+                return torch.cat([self._text_tower(batch) for batch in batches]).cpu().numpy()
+
+        return self._shrinking(encode)  # type: ignore[no-any-return]
+
+    def _load(self) -> Tower:
+        with self._lock, self._api.stream(self._compute):
+            if self._image_tower is None:
+                self._image_tower = self._open_image_tower()
+            return self._image_tower
+
+    def _open_image_tower(self) -> Tower:
+        backend, model, size = self._backend, self._model, self.batch_size
+        if backend.runtime == "tensorrt":
+            from reelvec.runtimes._tensorrt import TensorRtTower
+
+            return TensorRtTower(backend, model, size, self._progress)
+        if backend.runtime == "onnxruntime":
+            from reelvec.runtimes._onnxruntime_cuda import OnnxTower
+
+            return OnnxTower(backend, model, self._progress)
+        from reelvec.runtimes._torch_cuda import open_tower
+
+        image_tower, self._text_tower = model.load().placed(self._device, backend.precision)
+        return open_tower(image_tower, backend, model.card.preprocess, size)
+
+    def _encode(self, parts: Sequence[Any]) -> NDArray[np.float32]:
+        size, tower = self.batch_size, self._load()
+        with self._api.stream(self._upload):
+            pixels = self._uploader.upload(parts, size)
+            uploaded = self._mark(self._upload)
+        with self._lock, self._api.stream(self._compute):
+            self._compute.wait_event(uploaded)
+            try:
+                vectors = torch.cat([tower(batch) for batch in pixels.split(size)])
+                pinned = self._device.type == "cuda"
+                host = torch.empty(vectors.shape, dtype=torch.float32, pin_memory=pinned)
+                host.copy_(vectors, non_blocking=True)
+            except BaseException:
+                self._mark(self._compute).synchronize()
+                raise
+            done = self._mark(self._compute)
+        # `parts` and `pixels` belong to other streams, so they must live until this one is done.
+        done.synchronize()
+        return host.numpy().copy()  # or a caller that keeps one row keeps pinned memory
+
+    def _mark(self, stream: Any) -> Any:
+        """An event that is not `blocking` spins on a core that a decoder could use."""
+        event = self._api.Event(**({"blocking": True} if self._device.type == "cuda" else {}))
+        event.record(stream)
+        return event
+
+    def _shrinking(self, work: Callable[[], Any]) -> Any:
+        """Do `work`, and again with half the batch for as long as memory runs out."""
+        while True:
+            size = self.batch_size
+            try:
+                with torch.inference_mode():
+                    return work()
+            except _OUT_OF_MEMORY as error:
+                if size == 1:
+                    cause = f"is out of memory even for one frame: {first_line(error)}"
+                    raise ModelError(f"{self._device} {cause}") from error
+            except RuntimeError as error:
+                cause = f"failed on {self._device}: {first_line(error)}"
+                raise ModelError(f"{self._backend.name} {cause}") from error
+            with self._lock:
+                if self.batch_size == size:  # the other lane may have seen it first
+                    self._mark(self._compute).synchronize()
+                    self.batch_size, self._image_tower, self._text_tower = size // 2, None, None
+            gc.collect()
+            torch.cuda.empty_cache()

@@ -1,0 +1,84 @@
+"""The image tower as a TensorRT engine, run on torch's tensors and stream."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import tensorrt as trt
+import torch
+
+from reelvec.errors import ModelError
+from reelvec.machine import cache_folder
+from reelvec.models.model import CACHE_VERSION, Model, cached
+from reelvec.models.names import digest_of
+from reelvec.progress import Progress
+from reelvec.runtimes.base import Backend
+from reelvec.runtimes.exports import export_image_tower
+from reelvec_export.tensorrt import LOGGER, BuildError, build_engine, engine_inputs
+
+_OUTPUT_TYPES = {
+    trt.float32: torch.float32,
+    trt.float16: torch.float16,
+    trt.bfloat16: torch.bfloat16,
+}
+
+
+class TensorRtTower:
+    """Make it and call it on one stream that is not the default one, one caller at a time."""
+
+    def __init__(self, backend: Backend, model: Model, batch_size: int, progress: Progress) -> None:
+        assert backend.gpu
+        self._runtime = trt.Runtime(LOGGER)  # it must outlive the engine, and that the context
+        for rebuild in (False, True):
+            data = engine_file(backend, model, batch_size, progress, rebuild).read_bytes()
+            if (engine := self._runtime.deserialize_cuda_engine(data)) is not None:
+                break
+        else:
+            raise ModelError(f"TensorRT cannot load the engine that it built: {LOGGER.last_error}")
+        self._engine, self._context = engine, engine.create_execution_context()
+        if self._context is None:
+            raise MemoryError(f"TensorRT is out of memory: {LOGGER.last_error}")
+        names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
+        is_output = [engine.get_tensor_mode(name) == trt.TensorIOMode.OUTPUT for name in names]
+        self._input, self._output = names[is_output.index(False)], names[is_output.index(True)]
+        self._output_type = _OUTPUT_TYPES[engine.get_tensor_dtype(self._output)]
+        # TensorRT wants addresses aligned to 256 bytes, which a slice of a batch may not be.
+        size = model.card.preprocess
+        shape = (batch_size, size.height, size.width, 3)
+        self._pixels = torch.empty(shape, dtype=torch.uint8, device=backend.gpu.device)
+
+    def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
+        context, pixels = self._context, self._pixels[: len(pixels)].copy_(pixels)
+        _check(context.set_input_shape(self._input, tuple(pixels.shape)))
+        shape = tuple(context.get_tensor_shape(self._output))
+        vectors = pixels.new_empty(shape, dtype=self._output_type)
+        _check(context.set_tensor_address(self._input, pixels.data_ptr()))
+        _check(context.set_tensor_address(self._output, vectors.data_ptr()))
+        _check(context.execute_async_v3(torch.cuda.current_stream().cuda_stream))
+        return vectors.float()
+
+
+def engine_file(
+    backend: Backend, model: Model, batch_size: int, progress: Progress, force: bool = False
+) -> Path:
+    """Return the cached engine, after building it on the current GPU if there is none."""
+    assert backend.gpu
+    source = Path(backend.image_onnx or export_image_tower(model, backend.precision, progress))
+    shape = (batch_size, model.card.preprocess.height, model.card.preprocess.width, 3)
+    card = [trt.__version__, asdict(replace(backend.gpu, index=0))]
+    timings = cache_folder() / CACHE_VERSION / "tensorrt" / f"{digest_of(card)}.timings"
+
+    def build(folder: Path) -> None:
+        with progress.stage("Building a TensorRT engine (once)", 1, "engine") as advance:
+            try:
+                (folder / "image.engine").write_bytes(build_engine(source, shape, timings))
+            except BuildError as error:
+                raise ModelError(f"TensorRT cannot build {source}: {error}") from error
+            advance(1)
+
+    key = digest_of([card, engine_inputs(source, shape)])
+    return cached("tensorrt", key, build, force) / "image.engine"
+
+
+def _check(succeeded: bool) -> None:
+    if not succeeded:
+        raise RuntimeError(f"TensorRT refused a batch: {LOGGER.last_error}")

@@ -1,0 +1,49 @@
+"""The image tower in torch on a GPU, replayed from CUDA graphs at a few batch sizes."""
+
+from collections.abc import Callable
+
+import torch
+
+from reelvec.media.preprocess import Preprocess
+from reelvec.models.towers import ImageTower
+from reelvec.runtimes.base import Backend
+
+_Run = Callable[[torch.Tensor], torch.Tensor]
+_WARM_UPS = 2  # cuBLAS, cuDNN and the compiler do their first-call work outside the capture
+
+
+def open_tower(
+    tower: ImageTower, backend: Backend, preprocess: Preprocess, batch_size: int
+) -> _Run:
+    """Call it, and what it returns, on one stream that is not the default one."""
+    run: _Run = torch.compile(tower) if backend.runtime == "torch-compile" else tower
+    device = tower.mean.device
+    # At fp32 launches are not what is slow, and the last resort should not depend on a capture.
+    if backend.precision == "fp32" or device.type != "cuda":
+        return run
+    shape = (batch_size, preprocess.height, preprocess.width, 3)
+    return Graphs(run, torch.zeros(shape, dtype=torch.uint8, device=device))
+
+
+class Graphs:
+    """All graphs read the start of `inputs`. A batch is padded with the rows of earlier ones."""
+
+    def __init__(self, run: _Run, inputs: torch.Tensor) -> None:
+        self._run, self._inputs = run, inputs  # a graph does not keep its weights alive
+        self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, torch.Tensor]] = {}
+        pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.current_stream()
+        # The largest first, so that the others fit in the memory that it leaves in the pool.
+        for size in sorted({max(1, len(inputs) // share) for share in (1, 2, 4, 16)}, reverse=True):
+            for _ in range(_WARM_UPS):
+                run(inputs[:size])
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
+                vectors = run(inputs[:size])
+            self._graphs[size] = graph, vectors
+
+    def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
+        count = len(pixels)
+        graph, vectors = self._graphs[min(size for size in self._graphs if size >= count)]
+        self._inputs[:count].copy_(pixels)
+        graph.replay()
+        return vectors[:count].clone()  # the next replay of any graph may write here

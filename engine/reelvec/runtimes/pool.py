@@ -1,0 +1,62 @@
+"""An engine's plan and its runtimes, each made when it is first needed."""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+
+from reelvec.machine import usable_cores
+from reelvec.models.model import Model
+from reelvec.progress import Progress
+from reelvec.runtimes.base import Backend, Runtime
+from reelvec.runtimes.plan import Plan, make_plan
+from reelvec.runtimes.request import Request, missing_module
+from reelvec.runtimes.verdicts import Verdicts
+
+
+class RuntimePool:
+    def __init__(self, request: Request, model: Model, progress: Progress) -> None:
+        self._request, self._model, self._progress = request, model, progress
+        self._plan: Plan | None = None
+        self._runtimes: dict[Backend, Runtime] = {}
+        self._lock = threading.RLock()
+
+    @property
+    def plan(self) -> Plan:
+        with self._lock:
+            if self._plan is None:
+                self._plan = make_plan(self._request, Verdicts(self._model, self._progress))
+            return self._plan
+
+    def opener(self, backend: Backend) -> Callable[[], Runtime]:
+        return partial(self._runtime, backend)
+
+    def for_texts(self) -> Runtime:
+        return self._runtime(self.plan.backends[0])
+
+    def for_query(self) -> Runtime:
+        """Left to choose, one query runs on the CPU, in less time than a GPU takes to start."""
+        free = (self._request.device, self._request.runtime) == ("auto", "auto")
+        if free and self._plan is None and not missing_module("onnxruntime"):
+            return self._runtime(Backend("onnxruntime"))
+        return self.for_texts()
+
+    def _runtime(self, backend: Backend) -> Runtime:
+        with self._lock:
+            if backend not in self._runtimes:
+                opened = open_runtime(backend, self._model, usable_cores(), self._progress)
+                self._runtimes[backend] = opened
+            return self._runtimes[backend]
+
+
+def open_runtime(backend: Backend, model: Model, cores: int, progress: Progress) -> Runtime:
+    if backend.gpu:
+        from reelvec.runtimes._gpu import GpuRuntime
+
+        return GpuRuntime(backend, model, progress)
+    if backend.runtime == "torch":
+        from reelvec.runtimes._torch import TorchRuntime
+
+        return TorchRuntime(model, cores)
+    from reelvec.runtimes._onnxruntime import OnnxRuntime
+
+    return OnnxRuntime(model, cores, progress)

@@ -1,0 +1,102 @@
+"""Whether a fast backend can be trusted on this machine: tried once, and remembered.
+
+Each trial runs in a child process, so that a backend that crashes, hangs or spoils the CUDA
+context is only ruled out.
+"""
+
+import json
+import pickle
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from reelvec import __version__
+from reelvec.machine import child_environment, installed_version
+from reelvec.models.model import Model, cached
+from reelvec.models.names import digest_of
+from reelvec.progress import Progress
+from reelvec.runtimes.base import Backend
+from reelvec.runtimes.recipe import recipe_of
+
+Subject = Literal["encoder", "dali", "kernel", "faiss"]
+_COMMAND = [sys.executable, "-P", "-W", "ignore", "-m", "reelvec.runtimes.trials"]
+_TRIAL_SECONDS = 30 * 60  # time enough to export a large model and build its engine
+_PACKAGES = (
+    "torch transformers open-clip-torch timm triton onnxruntime onnxruntime-gpu tensorrt "
+    "tensorrt-cu13 nvidia-dali-cuda130 faiss-gpu cuda-bindings av"
+)
+DAY_SECONDS = 24 * 3600
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`seconds` is the time per item, and `drift` the relative distance from the reference.
+
+    A verdict that may be bad luck lapses at `expires`.
+    """
+
+    passed: bool
+    detail: str
+    seconds: float = 0.0
+    drift: float = 0.0
+    expires: float | None = None
+
+    @classmethod
+    def passing_fault(cls, detail: str, lasts_seconds: float) -> "Verdict":
+        return cls(False, detail, expires=time.time() + lasts_seconds)
+
+
+class Verdicts:
+    """GPUs of one kind share a verdict. With `retry`, each is tried again once."""
+
+    def __init__(self, model: Model, progress: Progress, retry: bool = False) -> None:
+        self._model, self._progress, self._retry = model, progress, retry
+        self._fresh: set[str] = set()
+
+    def __call__(self, subject: Subject, backend: Backend) -> Verdict:
+        key, card = self._key(subject, backend), self._model.card
+
+        def decide(folder: Path) -> None:
+            title = f"Trying {backend.name if subject == 'encoder' else subject} (once)"
+            with self._progress.stage(title, 1, "trial") as advance:
+                verdict = run_trial(subject, backend, card.pinned_name)
+                advance(1)
+            (folder / "verdict.json").write_text(json.dumps(asdict(verdict)), encoding="utf-8")
+            self._fresh.add(key)
+
+        def recall(force: bool) -> Verdict:
+            folder = cached("verdicts", key, decide, force and key not in self._fresh)
+            return Verdict(**json.loads((folder / "verdict.json").read_bytes()))
+
+        verdict = recall(self._retry)
+        return recall(True) if verdict.expires and verdict.expires <= time.time() else verdict
+
+    def _key(self, subject: Subject, backend: Backend) -> str:
+        assert backend.gpu
+        kind = replace(backend, gpu=replace(backend.gpu, index=0), image_onnx=None)
+        versions = [__version__, *map(installed_version, _PACKAGES.split())]
+        recipe = recipe_of(self._model.card, backend.image_onnx)
+        return digest_of([subject, asdict(kind), versions, recipe])
+
+
+def run_trial(subject: Subject, backend: Backend, model: str) -> Verdict:
+    try:
+        done = subprocess.run(
+            _COMMAND,
+            input=pickle.dumps((subject, backend, model)),
+            capture_output=True,
+            env=child_environment(),
+            timeout=_TRIAL_SECONDS,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        return Verdict.passing_fault(f"it did not finish in {_TRIAL_SECONDS} s", DAY_SECONDS)
+    if done.returncode or not done.stdout:
+        stopped = -done.returncode in (signal.SIGINT, signal.SIGTERM, 9)  # from outside
+        detail = f"it crashed (exit status {done.returncode})"
+        return Verdict.passing_fault(detail, 0 if stopped else DAY_SECONDS)
+    return Verdict(**json.loads(done.stdout))

@@ -1,0 +1,69 @@
+"""Each test that takes `gpu` runs on a real one and, anywhere, on the CPU in its place.
+
+`make gpu-check` fails on any skip whose reason does not start with "absent:".
+"""
+
+import os
+import sys
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+
+from reelvec.machine import installed_version
+from reelvec.models import probes
+from reelvec.models.model import Model
+from reelvec.progress import Progress
+from reelvec.runtimes.gpus import find_gpus
+from support import fake_tensorrt
+from support.stand_in import stand_in, try_in_process
+
+
+@pytest.fixture
+def cpu_as_gpu(monkeypatch):
+    pytest.importorskip("cuda.bindings", reason="torch is not a CUDA build")
+    return stand_in(monkeypatch)
+
+
+@pytest.fixture(
+    params=[
+        pytest.param("stand-in", marks=pytest.mark.stand_in),
+        pytest.param("cuda", marks=pytest.mark.gpu),
+    ]
+)
+def gpu(request, monkeypatch):
+    if request.param == "stand-in":
+        return request.getfixturevalue("cpu_as_gpu")
+    if not os.environ.get("REELVEC_GPU_CHECK"):
+        pytest.skip("`make gpu-check` runs it on a GPU")
+    try_in_process(monkeypatch)
+    return find_gpus()[0]
+
+
+@pytest.fixture
+def need(gpu, monkeypatch):
+    """Skip unless a backend is installed. On the stand-in, TensorRT is a fake over its bindings."""
+
+    def need(backend):
+        name, real = {"dali": "nvidia-dali-cuda130"}.get(backend, backend), gpu.index is not None
+        if backend in ("onnxruntime", "faiss"):
+            name += "-gpu" if real else {"faiss": "-cpu"}.get(backend, "")
+        if backend == "tensorrt":
+            name = "tensorrt-cu13" if real else "tensorrt-cu13-bindings"
+        if not backend.startswith("torch") and not installed_version(name):
+            pytest.skip(f"absent: {name}")
+        if backend == "tensorrt" and not real and not find_spec("tensorrt"):
+            monkeypatch.setitem(sys.modules, "tensorrt", fake_tensorrt.module())
+            fake_tensorrt.builds.clear()
+
+    return need
+
+
+@pytest.fixture(scope="session")
+def model(tiny):
+    return Model(tiny, Progress())
+
+
+@pytest.fixture(scope="session")
+def pixels(model):
+    return np.stack([model.card.preprocess.apply(probes.picture(seed)) for seed in range(19)])

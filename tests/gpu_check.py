@@ -1,0 +1,143 @@
+"""Everything that needs a GPU, offline and in under eight minutes: tests, sanitizer, benchmarks.
+
+Usage: gpu_check.py OUT [--rehearse]
+It writes OUT/gpu-check.json and a log for each step. A rehearsal puts the CPU in the GPU's place.
+"""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from xml.etree import ElementTree
+
+ROOT = Path(__file__).resolve().parents[1]
+SECONDS = {"all": 465, "tests": 170, "sanitizer": 30}
+PYTHON = [sys.executable, "-P"]
+KERNEL_TESTS = ["tests/gpu/test_kernel.py", "-k", "equal_the_reference or wild_offsets"]
+REHEARSED_BENCH = """
+import pathlib, sys, pytest
+from reelvec_bench.gpu.run import run_gpu
+from reelvec_bench.gpu.setting import Sizes
+from reelvec_bench.tiny import TINY_VISION
+from support.stand_in import stand_in
+stand_in(pytest.MonkeyPatch())
+sizes = Sizes(TINY_VISION, 24, 2, 3, 64, 3, 9, (7,), 1, 1)
+run_gpu("cuda", [], sizes, pathlib.Path(sys.argv[1]))
+"""
+
+
+class Check:
+    def __init__(self, out, scratch, rehearse):
+        self.out, self.rehearse, self.start = out, rehearse, time.monotonic()
+        self.pytest = [*PYTHON, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+        self.pytest += ["-m", "stand_in" if rehearse else "gpu"]
+        folders = [ROOT / name for name in ("engine", "kernels", "export", "bench", "tests")]
+        if wheels := sorted(ROOT.glob(".whl/*.whl")) if not find_spec("av") else []:
+            folders.append(scratch / "site")
+            pip = [*PYTHON, "-m", "pip", "install", "-q", "--no-index", "--no-deps", "--target"]
+            subprocess.run([*pip, folders[-1], *wheels], check=True)
+        self.environment = os.environ | {
+            "PYTHONPATH": os.pathsep.join(map(str, folders)),
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+            "HF_HUB_OFFLINE": "1",
+            "REELVEC_CACHE": str(scratch / "cache"),
+            "REELVEC_GPU_CHECK": "1",
+        }
+        if rehearse:  # compiling for the CPU is slow, and proves nothing
+            self.environment["TORCHDYNAMO_DISABLE"] = "1"
+
+    def run(self, name, command, seconds=SECONDS["all"], **environment):
+        began = time.monotonic()
+        seconds = min(seconds, SECONDS["all"] - (began - self.start))
+        with (self.out / f"{name}.log").open("wb") as log:
+            process = subprocess.Popen(
+                command,
+                cwd=ROOT,
+                env=self.environment | environment,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+            try:
+                state = "failed" if process.wait(None if self.rehearse else seconds) else "passed"
+            except subprocess.TimeoutExpired:
+                state = "out of time"
+            finally:
+                if process.poll() is None:
+                    os.killpg(process.pid, signal.SIGKILL)
+        return {"state": state, "seconds": round(time.monotonic() - began, 1)}
+
+    def tests(self):
+        file = self.out / "tests.xml"
+        file.unlink(missing_ok=True)
+        command = [*self.pytest, "tests/gpu", f"--junitxml={file}"]
+        result = self.run("tests", command, SECONDS["tests"])
+        return result | read_cases(file, result["state"]) if file.exists() else result
+
+    def sanitize(self, tool):
+        program = shutil.which("compute-sanitizer")
+        if self.rehearse or not program:
+            return {"state": "absent", "absent": ["compute-sanitizer"]}
+        options = ["--tool", tool, "--error-exitcode", "9", "--kernel-name", "kns=reelvec"]
+        command = [program, *options, *self.pytest, *KERNEL_TESTS]
+        # With torch's allocator, a stray read would land in memory that the process owns.
+        result = self.run(tool, command, SECONDS["sanitizer"], PYTORCH_NO_CUDA_MEMORY_CACHING="1")
+        if b"Device not supported" in (self.out / f"{tool}.log").read_bytes():
+            result["state"] = "refused"
+        return result
+
+    def bench(self):
+        file = self.out / "bench-gpu.json"
+        file.unlink(missing_ok=True)
+        words = (
+            ["-c", REHEARSED_BENCH] if self.rehearse else ["-m", "reelvec", "bench", "gpu", "-o"]
+        )
+        result = self.run("bench", [*PYTHON, *words, file])
+        return result | {"report": json.loads(file.read_bytes())} if file.exists() else result
+
+
+def read_cases(file, state):
+    """Only a backend that is not installed may be skipped."""
+    cases = {"passed": 0, "failed": [], "absent": []}
+    for case in ElementTree.parse(file).iter("testcase"):
+        outcome = next((e for e in case if e.tag in ("failure", "error", "skipped")), None)
+        if outcome is None:
+            cases["passed"] += 1
+        elif outcome.tag == "skipped" and outcome.get("message").startswith("absent: "):
+            cases["absent"] = sorted({*cases["absent"], outcome.get("message").partition(" ")[2]})
+        else:
+            cases["failed"].append(f"{case.get('name')}: {outcome.get('message', '')[:200]}")
+    return cases | {"state": "failed" if cases["failed"] or not cases["passed"] else state}
+
+
+def main():
+    out, rehearse = Path(sys.argv[1]).resolve(), "--rehearse" in sys.argv
+    out.mkdir(parents=True, exist_ok=True)
+    steps = {}
+    with TemporaryDirectory() as scratch:
+        check = Check(out, Path(scratch), rehearse)
+        for name, step in {
+            "tests": check.tests,
+            "memcheck": lambda: check.sanitize("memcheck"),
+            "racecheck": lambda: check.sanitize("racecheck"),
+            "bench": check.bench,
+        }.items():
+            steps[name] = step()
+            report = {"rehearsal": rehearse, "steps": steps}
+            (out / "gpu-check.json").write_text(json.dumps(report, indent=2) + "\n")
+            print(name, {key: value for key, value in steps[name].items() if key != "report"})
+            if steps[name]["state"] != "passed" and (out / f"{name}.log").exists():
+                print((out / f"{name}.log").read_text(errors="replace")[-2000:])
+    for name, result in steps["bench"].get("report", {}).get("scenarios", {}).items():
+        print(name, result.get("targets", result))
+    return any(step["state"] in ("failed", "out of time") for step in steps.values())
+
+
+if __name__ == "__main__":
+    sys.exit(main())
