@@ -58,6 +58,8 @@ def test_labels_that_only_look_like_structure_are_kept(labels, tmp_path):
         ("a.txt", b"\n \n", "no labels"),
         ("a.txt", "猫\n狗".encode("gbk"), "--encoding"),
         ("a.txt", "cat\ndog".encode("utf-16-le"), "--encoding"),
+        ("a.csv", b"id,label\n", "no labels"),
+        ("a.csv", b"id\n1\n2\n3", "no labels"),
         ("a.csv", b"cat,pet\nfox,wild", "several columns"),
         ("a.csv", b"id,label\n1,tench, Tinca tinca", "more cells than the header"),
         ("a.json", b'{"cat": 0}', "list of strings"),

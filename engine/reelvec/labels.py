@@ -82,6 +82,8 @@ def _from_table(text: str) -> list[str]:
         width, rows = len(rows[start]), rows[start + 1 :]
         if ragged := next((row for row in rows if any(row[width:])), None):
             raise ValueError(f"the row {ragged} has more cells than the header; quote its label")
+    elif rows and "id" in map(str.lower, rows[0]):  # a header with no heading that is known
+        rows = [row for row in rows[1:] if not all(cell.isdigit() for cell in row if cell)]
     elif len(rows) == 1:
         return rows[0]
     texts = {at for row in rows for at, cell in enumerate(row) if cell and not cell.isdigit()}
