@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OUT ?= gpu-check
 # What a stock CUDA image with torch and transformers lacks, and the Python that it has.
-GPU_WHEELS ?= av platformdirs
+GPU_WHEELS ?= 'av>=18,<19' platformdirs
 GPU_PYTHON ?= 3.12
 
 .PHONY: install demo test lint install-check kernel-check gpu-check gpu-rehearsal gpu-wheels

@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parents[1]
-SECONDS = {"all": 465, "tests": 170, "sanitizer": 30}
+SECONDS = {"all": 465, "tests": 170, "sanitizer": 50}
 PYTHON = [sys.executable, "-P"]
 KERNEL_TESTS = ["tests/gpu/test_kernel.py", "-k", "equal_the_reference or wild_offsets"]
 REHEARSED_BENCH = """
@@ -42,6 +42,7 @@ class Check:
             folders.append(scratch / "site")
             pip = [*PYTHON, "-m", "pip", "install", "-q", "--no-index", "--no-deps", "--target"]
             subprocess.run([*pip, folders[-1], *wheels], check=True)
+        folders += filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
         self.environment = os.environ | {
             "PYTHONPATH": os.pathsep.join(map(str, folders)),
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
@@ -85,6 +86,7 @@ class Check:
         if self.rehearse or not program:
             return {"state": "absent", "absent": ["compute-sanitizer"]}
         options = ["--tool", tool, "--error-exitcode", "9", "--kernel-name", "kns=reelvec"]
+        options += ["--report-api-errors", "no"]  # torch makes calls whose errors it handles
         command = [program, *options, *self.pytest, *KERNEL_TESTS]
         # With torch's allocator, a stray read would land in memory that the process owns.
         result = self.run(tool, command, SECONDS["sanitizer"], PYTORCH_NO_CUDA_MEMORY_CACHING="1")

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import sys
@@ -10,6 +11,7 @@ from PIL import Image
 
 from reelvec import Engine, StoreError
 from reelvec.media import decoder
+from reelvec.store.reader import snapshot
 from reelvec.store.writer import open_writer
 from support.clips import write_clip
 from support.stores import counts, dump
@@ -229,3 +231,33 @@ def test_batches_span_files_and_decoders_wait_for_the_encoder(tiny, tmp_path, mo
         assert len(engine.embed(paths).paths) == 40
     assert (sum(runtime.batches), max(runtime.batches)) == (160, 6)
     assert max(ahead) <= 32
+
+
+def test_a_moved_library_keeps_its_sampling_and_prune_drops_its_old_place(engine, videos, tmp_path):
+    engine.index(videos)
+    with Engine(engine.store, frames=np.int64(6)) as other:
+        other.index(write_clip(tmp_path / "d.mp4", 9))
+    moved = videos.rename(tmp_path / "moved")
+    with Engine(engine.store) as plain:
+        assert counts(plain.index(moved)) == (3, 0, 0, 0)
+        assert counts(plain.index(moved, prune=True)) == (0, 3, 3, 0)
+        assert len(plain.search("a dog", np.int64(9))) == 4
+
+
+def test_a_run_that_finds_nothing_changes_nothing(engine, videos):
+    (videos / "bad.mp4").write_text("not a video")
+    os.utime(videos / "a.mp4", (0, 10**10))  # past what 64 bits of nanoseconds hold
+    assert counts(engine.index(videos)) == (3, 0, 0, 12)
+    (videos / "bad.mp4").unlink()
+    assert counts(engine.index(videos)) == (0, 3, 0, 0)
+    Engine(engine.store, frames=1000).index("no such folder")
+    with snapshot(engine.store) as reader:
+        assert (reader.info()["frames"], reader.info()["failed_files"]) == (4, 0)
+
+
+def test_the_same_weights_with_other_preprocessing_are_refused(engine, tiny, videos, tmp_path):
+    engine.index(videos)
+    settings = shutil.copytree(tiny, tmp_path / "model") / "preprocessor_config.json"
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"image_mean": [0.1] * 3}))
+    with pytest.raises(StoreError, match="cannot be compared"):
+        Engine(engine.store, model=settings.parent).index(videos)

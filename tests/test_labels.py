@@ -15,6 +15,9 @@ LABELS = ["Archery", "horse race", "Café"]
         ("a.txt", "My classes:\n\nArchery\nhorse race\nCafé"),
         ("a.txt", "1 Archery\r\n2 horse race\r\n3 Café\r\n"),
         ("a.txt", "Sports\n\n0. Archery\n1. horse race\n2. Café"),
+        ("a.txt", "#\n## Sports\n1. Archery\n4. horse race\n## Places\n1) Café"),
+        ("a.csv", "label,name\n-1,Archery\n0.0,horse race\n1,Café"),
+        ("a.csv", ",0\n0,Archery\n1,horse race\n2,Café"),
         ("a.txt", "- Archery\n- horse race\n- Café"),
         ("a.txt", "Archery, horse race, Café"),
         ("a.txt", "Label\nArchery\nhorse race\nCafé"),
@@ -45,6 +48,9 @@ def test_labels_as_people_write_them(name, text, tmp_path):
         ["class", "gym", "office"],
         ["bottle", "label", "cork"],
         ["2024"],
+        ["empty room", "1 person", "2 people", "3 or more people"],
+        ["red car", "blue bus", "label", "dog"],
+        ["#tbt", '12" pizza', "calzone"],
     ],
 )
 def test_labels_that_only_look_like_structure_are_kept(labels, tmp_path):
@@ -60,6 +66,7 @@ def test_labels_that_only_look_like_structure_are_kept(labels, tmp_path):
         ("a.txt", "cat\ndog".encode("utf-16-le"), "--encoding"),
         ("a.csv", b"id,label\n", "no labels"),
         ("a.csv", b"id\n1\n2\n3", "no labels"),
+        ("a.csv", b'label\n"cat\ndog\nfish', "never closed"),
         ("a.csv", b"cat,pet\nfox,wild", "several columns"),
         ("a.csv", b"id,label\n1,tench, Tinca tinca", "more cells than the header"),
         ("a.json", b'{"cat": 0}', "list of strings"),

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, get_args
 
@@ -82,7 +83,7 @@ class Engine:
         self._request = Request(device, runtime, decoder, own_tower)
         self.store = None if store is None else Path(os.path.abspath(os.path.expanduser(store)))
         self._named_model = None if model is None else canonical_name(model)
-        self._named_frames = frames
+        self._named_frames = None if frames is None else int(frames)
         self._progress = Progress(progress)
         self._searcher: Searcher | None = None
         self._encoder: _Encoder | None = None
@@ -108,10 +109,11 @@ class Engine:
         with self._search_lock:
             self._searcher = None
 
-    def index(self, paths: PathLike | Iterable[PathLike]) -> IndexReport:
+    def index(self, paths: PathLike | Iterable[PathLike], *, prune: bool = False) -> IndexReport:
         """Add new and changed files to the store, and drop those gone from the given folders.
 
-        Bad files are listed in the report. Work is saved as it is done.
+        Bad files are listed in the report. Work is saved as it is done. With `prune`, every file
+        that is gone leaves the results, wherever it was.
         """
         folder = self._need_store("index")
         with self._files_lock:
@@ -123,7 +125,7 @@ class Engine:
                 encoder, resample = self._load(settings), self._named_frames is not None
                 card, frames = encoder.model.card, self._frames(settings)
                 run = IndexRun(writer, card, self._recipe(encoder), frames, resample)
-                return run.run(_names(paths), encoder.pipeline, self._progress)
+                return run.run(_names(paths), encoder.pipeline, self._progress, prune)
 
     def search(
         self,
@@ -138,7 +140,7 @@ class Engine:
         Each file appears once, at its best window. With `moments`, every window may be a hit.
         """
         folder = self._need_store("search")
-        _check_k(k)
+        k = _checked_k(k)
         if (text is None) == (like is None):
             raise InputError("give either a text to search for or a file to be like")
         if text is not None:
@@ -181,7 +183,7 @@ class Engine:
         k: int = 5,
     ) -> Classifications:
         """Return each file's `k` best labels. Several templates are averaged for each label."""
-        _check_k(k)
+        k = _checked_k(k)
         names, forms = list(dict.fromkeys(_strings(labels))), _strings(templates)
         prompts = self.embed_texts(label_prompts(names, forms))
         classes = unit_length(prompts.reshape(len(names), len(forms), -1).mean(axis=1))
@@ -298,6 +300,7 @@ def _strings(texts: str | Iterable[str]) -> list[str]:
     return [texts] if isinstance(texts, str) else list(texts)
 
 
-def _check_k(k: int) -> None:
-    if k < 1:
-        raise InputError(f"k must be at least 1, not {k}")
+def _checked_k(k: int) -> int:
+    if not isinstance(k, Integral) or k < 1:
+        raise InputError(f"k must be a whole number of at least 1, not {k!r}")
+    return int(k)

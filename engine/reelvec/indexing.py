@@ -35,13 +35,16 @@ class IndexRun:
         self._claimed: set[bytes] | None = set()
         self._copies: list[Job] = []
 
-    def run(self, paths: Iterable[str], pipeline: Pipeline, progress: Progress) -> IndexReport:
+    def run(
+        self, paths: Iterable[str], pipeline: Pipeline, progress: Progress, prune: bool
+    ) -> IndexReport:
         try:
-            with self._store.transaction():
-                self._store.adopt(self._card, self._frames)
             listing = list_media(map(stored_path, paths))
+            if listing.files or self._store.settings() is None:
+                with self._store.transaction():
+                    self._store.adopt(self._card, self._frames)
             self._report.failed += listing.failed
-            self._remove_missing(listing)
+            self._remove_missing(listing, [os.sep] if prune else listing.mounted)
             if jobs := self._outdated(listing):
                 self._encode(jobs, pipeline, progress)
         except KeyboardInterrupt:
@@ -49,13 +52,14 @@ class IndexRun:
         self._report.failed.sort()
         return self._report
 
-    def _remove_missing(self, listing: Listing) -> None:
-        known = {path for root in listing.mounted for path in self._store.paths_under(root)}
+    def _remove_missing(self, listing: Listing, roots: list[str]) -> None:
+        known = {path for root in roots for path in self._store.paths_under(root)}
         gone = [path for path in known if path not in listing.files and _is_gone(path)]
         with self._store.transaction():
-            for path in gone + listing.empty:
+            hidden = sum(map(self._store.hide, gone))
+            for path in listing.empty:
                 self._store.hide(path)
-        self._report.removed = len(gone)
+        self._report.removed = hidden
 
     def _outdated(self, listing: Listing) -> list[Job]:
         """Count what is up to date, from sizes and times alone, and return the rest."""
@@ -92,7 +96,7 @@ class IndexRun:
     def _admit(self, job: Job, decoder: Decoder) -> bool:
         digest = job.digest = job.digest or decoder.digest(job.path, job.stamp)
         with self._lookup_lock:
-            if self._lookup.find_sampling(digest, self._recipe, self._frames):
+            if self._find_sampling(self._lookup, digest):
                 return False
             if self._claimed is not None:
                 if digest in self._claimed:
@@ -100,6 +104,11 @@ class IndexRun:
                 self._claimed.add(digest)
             job.known_us = self._lookup.frame_times(digest, self._recipe)
         return True
+
+    def _find_sampling(self, store: Reader, digest: bytes) -> int | None:
+        """Unless a frame count was asked for, a moved file keeps the one that it had."""
+        found = store.find_sampling(digest, self._recipe, self._frames)
+        return found if found or self._resample else store.find_sampling(digest, self._recipe)
 
     def _write(self, handover: Handover) -> float:
         """Commit a handover, then count it. Return how many files' worth of work it was."""
@@ -129,7 +138,7 @@ class IndexRun:
                 job.digest, self._recipe, self._frames, windows
             )
         else:
-            sampling = store.find_sampling(job.digest, self._recipe, self._frames)
+            sampling = self._find_sampling(store, job.digest)
         if sampling is None:
             self._copies.append(Job(job.path, job.stamp, job.digest))
             return "copy"

@@ -1,21 +1,21 @@
 """Read a list of class names from a file, as people write them."""
 
 import csv
-import io
 import json
 import re
 from pathlib import Path
 
 from reelvec.errors import InputError
+from reelvec.tables import TITLE_ROWS, split_rows
 
 MAX_FILE_BYTES = 16 << 20
-_SEPARATORS = "\t;,|"
-_TITLE_ROWS = 4
 # In order of preference. The weaker ones could be labels themselves in a plain list.
 _HEADINGS = ("label", "labels", "label name", "class name", "class names", "classname", "classes")
 _TABLE_HEADINGS = (*_HEADINGS, "name", "names", "class", "category", "categories")
 _NUMBERED = re.compile(r"(\d{1,9})(?:[.):,;]\s*|\s+)(\S.*)")
-_BULLET = re.compile(r"^[-*•]\s+")
+_BULLET = re.compile(r"^(?:[-*•]|\d{1,4}[.)])\s+")
+_COMMENT = re.compile(r"#+(\s|$)")  # a hashtag is a label
+_NUMBER = re.compile(r"-?\d+(\.\d+)?|")  # or nothing
 
 
 def read_labels(path: Path, encoding: str = "utf-8-sig") -> list[str]:
@@ -26,7 +26,7 @@ def read_labels(path: Path, encoding: str = "utf-8-sig") -> list[str]:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise ValueError(f"it is past the limit of {MAX_FILE_BYTES >> 20} MiB")
-        text = data.decode(encoding)
+        text = data.decode(encoding).removeprefix("\ufeff")
         if "\0" in text:
             raise UnicodeError
         names = parsers.get(path.suffix.lower(), _from_lines)(text)
@@ -51,31 +51,26 @@ def _from_json(text: str) -> list[str]:
 
 
 def _from_lines(text: str) -> list[str]:
-    lines = [_BULLET.sub("", line.strip()) for line in text.splitlines()]
-    lines = [line for line in lines if line and not line.startswith("# ") and line[-1] != ":"]
-    rows = _rows("\n".join(lines))
-    if len(lines) == 1 or _header(rows, _HEADINGS):
+    lines = [line.strip() for line in text.splitlines()]
+    lines = [line for line in lines if line and not _COMMENT.match(line) and line[-1] != ":"]
+    if len(lines) > 3 and all(map(_BULLET.match, lines[1:])):
+        lines = lines if _BULLET.match(lines[0]) else lines[1:]  # a title above a list
+    lines = [_BULLET.sub("", line) for line in lines]
+    if len(lines) == 1 or _header(split_rows("\n".join(lines).replace('"', "")), _HEADINGS):
         return _from_table("\n".join(lines))
     return _without_numbers(lines)
 
 
 def _without_numbers(lines: list[str]) -> list[str]:
-    """Undo a numbering, and drop a title above it. "1 person", "2 people", "3 people" is none."""
+    """Undo a numbering of every line. "1 person", "2 people", "3 people" is none."""
     numbered = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
     numbers, names = [int(match[1]) for match in numbered], [match[2] for match in numbered]
-    titles = len(lines) - len(numbered)
-    if (
-        len(set(names)) == len(names) > titles + 1
-        and numbers[0] <= 1
-        and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
-        and lines[titles] == numbered[0].string
-    ):
-        return names
-    return lines
+    counts = any(numbers == list(range(first, first + len(lines))) for first in (0, 1))
+    return names if counts and len(set(names)) == len(names) > 1 else lines
 
 
 def _from_table(text: str) -> list[str]:
-    rows = _rows(text)
+    rows = split_rows(text)
     headings: list[int] = []
     if header := _header(rows, _TABLE_HEADINGS):
         start, headings = header
@@ -83,10 +78,12 @@ def _from_table(text: str) -> list[str]:
         if ragged := next((row for row in rows if any(row[width:])), None):
             raise ValueError(f"the row {ragged} has more cells than the header; quote its label")
     elif rows and "id" in map(str.lower, rows[0]):  # a header with no heading that is known
-        rows = [row for row in rows[1:] if not all(cell.isdigit() for cell in row if cell)]
+        rows = [row for row in rows[1:] if not all(map(_NUMBER.fullmatch, row))]
+    elif len(rows) > 1 and rows[0] == ["", "0"]:  # as pandas saves a list
+        rows = rows[1:]
     elif len(rows) == 1:
         return rows[0]
-    texts = {at for row in rows for at, cell in enumerate(row) if cell and not cell.isdigit()}
+    texts = {at for row in rows for at, cell in enumerate(row) if not _NUMBER.fullmatch(cell)}
     # In "label,name" the labels may be the numbers and the names the text.
     columns = [column for column in headings if column in texts][:1] or headings[:1] or list(texts)
     if len(columns) > 1:
@@ -94,22 +91,13 @@ def _from_table(text: str) -> list[str]:
     return [row[column] for column in columns or [0] for row in rows if column < len(row)]
 
 
-def _rows(text: str) -> list[list[str]]:
-    """Split at whichever separator is on the most lines, and drop empty rows."""
-    text = re.sub(r"\Asep=.\s", "", text)  # Excel's hint
-    lines = re.sub(r'"[^"]*"', "", text).splitlines()
-    separator = max(_SEPARATORS, key=lambda mark: sum(mark in line for line in lines))
-    table = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-    return [row for row in ([cell.strip() for cell in row] for row in table) if any(row)]
-
-
 def _header(rows: list[list[str]], headings: tuple[str, ...]) -> tuple[int, list[int]] | None:
     """Return the header's row and the columns that it heads as names. A title may stand above."""
-    for start, row in enumerate(rows[:-1][: _TITLE_ROWS + 1]):
+    for start, row in enumerate(rows[:-1][: TITLE_ROWS + 1]):
         cells = [cell.lower().replace("_", " ") for cell in row]
         wide = sum(map(bool, cells)) > 1
         names = _TABLE_HEADINGS if wide else headings
         columns = [cells.index(name) for name in names if name in cells]
-        if columns and (wide or all(" " in " ".join(above).strip() for above in rows[:start])):
+        if columns and (wide or not start or (start == 1 and " " in " ".join(rows[0]).strip())):
             return start, columns
     return None

@@ -8,6 +8,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
+import onnx
 import torch
 from numpy.typing import NDArray
 
@@ -48,8 +49,23 @@ def export_onnx(
             )
     finally:
         logging.disable(level)
+    _cast_first(path)
     run = load(path)
     with torch.inference_mode():
         want = (full or module)(torch.from_numpy(inputs[2:])).numpy()
     tolerance = HALF_TOLERANCE if full else FP32_TOLERANCE
     return max(check_parity(run(inputs[2:][n:]), want[n:], tolerance) for n in (0, -1))
+
+
+def _cast_first(path: Path) -> None:
+    """TensorRT lets only a Cast read uint8, and the exporter reads the batch size off the input."""
+    model = onnx.load(path, load_external_data=False)
+    nodes = model.graph.node
+    cast = next((n for n in nodes if n.op_type == "Cast" and n.input[0] == "input"), None)
+    if cast is None or model.graph.input[0].type.tensor_type.elem_type != onnx.TensorProto.UINT8:
+        return
+    for node in nodes:
+        if node.op_type == "Shape" and node.input[0] == "input":
+            node.input[0] = cast.output[0]
+    nodes.sort(key=lambda node: node.output[0] != cast.output[0])
+    path.write_bytes(model.SerializeToString())

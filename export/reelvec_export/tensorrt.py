@@ -60,8 +60,7 @@ def build_engine(source: Path, shape: tuple[int, ...], timings: Path) -> bytes:
             config.set_timing_cache(cache, ignore_mismatch=False)
         engine = builder.build_serialized_network(network, config)
         if engine is None:
-            crowded = "outofmemory" in LOGGER.last_error.lower().replace(" ", "")
-            raise (MemoryError if crowded else BuildError)(LOGGER.last_error)
+            raise BuildError(LOGGER.last_error)
         draft = timings.with_suffix(".partial")
         draft.write_bytes(cache.serialize())
         draft.replace(timings)

@@ -87,6 +87,7 @@ def test_odd_file_names_stay_text(engine, tmp_path):
         ("index videos --store S --model nonsense", 1, "unknown model 'nonsense'"),
         ("index videos --store S --model no-such/model", 1, "unknown or unreachable model"),
         ("index videos --store S --frames 0", 2, "1 to 1024"),
+        ("embed videos --store typo -o a.npz", 1, "there is no store"),
         ("index videos --store S --device cuda", 1, "CUDA"),
         ("index videos --store videos/a.mp4 --model TINY", 1, "not a folder"),
         ("embed videos -o out.csv", 2, ".npz or .parquet"),

@@ -138,6 +138,10 @@ def test_verdicts_are_remembered_until_something_changes(model, monkeypatch, tmp
     monkeypatch.setattr(verdicts, "installed_version", lambda name: "99")
     outcome[0] = Verdict.passing_fault("out of memory", 0)
     assert [count(), count()] == [1, 1]
+    judge, twin = Verdicts(model, Progress()), replace(H100, index=1)
+    assert not judge("encoder", Backend("torch", "fp16", H100)).passed
+    outcome[0] = Verdict(True, "idle")
+    assert judge("encoder", Backend("torch", "fp16", twin)).passed
 
 
 @pytest.mark.parametrize(("factor", "message"), [(torch.inf, "not finite"), (1.05, "off by 0.05")])

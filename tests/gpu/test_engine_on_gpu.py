@@ -8,7 +8,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from reelvec import Engine
-from reelvec.cli import app
+from reelvec.cli.app import app
 from reelvec.runtimes.base import Backend
 from reelvec.runtimes.verdicts import run_trial
 from support.clips import write_clip

@@ -76,7 +76,9 @@ def test_the_batch_shrinks_until_it_fits(gpu, model, pixels, room, monkeypatch):
 
     def cramped(tower, batch):
         if len(batch) > room:
-            raise torch.OutOfMemoryError("CUDA out of memory")
+            raise RuntimeError(
+                "CUDA out of memory" if len(batch) > 4 else "CUBLAS_STATUS_ALLOC_FAILED"
+            )
         return forward(tower, batch)
 
     monkeypatch.setattr(ImageTower, "forward", cramped)

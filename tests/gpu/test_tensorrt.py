@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from reelvec import Engine, InputError, ModelError
-from reelvec.cli import app
+from reelvec.cli.app import app
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend
 from reelvec.runtimes.exports import export_image_tower

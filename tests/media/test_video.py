@@ -123,6 +123,17 @@ def test_truncated_files_are_refused(name, tmp_path):
         read_frames(path)
 
 
+@pytest.mark.parametrize("name", ["a.wmv", "a.ogv", "zeros.mkv", "zeros.avi"])
+def test_other_unfinished_downloads_are_refused(name, ffmpeg, tmp_path):
+    path = tmp_path / name
+    ffmpeg("-i", write_numbered(tmp_path / "source.mp4", 200), path)
+    assert numbers(read_frames(path, 2).pixels) == [50, 150]
+    half = path.read_bytes()[: path.stat().st_size // 2]
+    path.write_bytes(half.ljust(path.stat().st_size * name.startswith("zeros"), b"\0"))
+    with pytest.raises(MediaError, match="the file is truncated"):
+        read_frames(path)
+
+
 def test_a_cameras_trailer_is_not_taken_for_truncation(tmp_path):
     path = write_numbered(tmp_path / "a.mp4", 10)
     path.write_bytes(path.read_bytes() + b"\x7f\xff\x00\x00SEFT trailer")

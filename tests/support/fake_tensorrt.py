@@ -122,12 +122,18 @@ class ITensor(Fake):
 
 class OnnxParser(Fake):
     def parse_from_file(self, model):
+        import onnx
+
         network = self._arguments[0]
         try:
             network._path, network._session = model, _session(model)
         except Exception as error:  # noqa: BLE001 (ONNX Runtime's errors share no other base)
             self.num_errors, self._error = 1, str(error)
             return False
+        graph = onnx.load(model, load_external_data=False).graph
+        if graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.UINT8:
+            readers = {node.op_type for node in graph.node if graph.input[0].name in node.input}
+            assert readers == {"Cast"}, "no other layer of TensorRT takes uint8"
         network.num_inputs = len(network._session.get_inputs())
         network.num_outputs = len(network._session.get_outputs())
         return True

@@ -5,6 +5,8 @@ from typing import Annotated
 import typer
 
 from reelvec.cli import options, output
+from reelvec.errors import StoreError
+from reelvec.store.database import store_errors
 from reelvec.store.reader import snapshot
 from reelvec.store.verify import find_problems
 
@@ -16,11 +18,14 @@ def index(
     asked: options.EngineOptions,
     paths: options.Paths,
     store: options.Store,
+    prune: Annotated[
+        bool, typer.Option("--prune", help="Drop every file that is gone, wherever it was.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Add new and changed files to a store, and drop those that are gone."""
     with asked.open(store) as engine:
-        report, whole = output.until_interrupted(lambda: engine.index(paths))
+        report, whole = output.until_interrupted(lambda: engine.index(paths, prune=prune))
     (output.print_json if as_json else output.print_report)(report)
     if whole and not (report.added or report.unchanged or report.removed or report.failed):
         output.note("no videos or images were found")
@@ -58,7 +63,11 @@ def info(store: options.Store, as_json: options.Json = False) -> None:
 def verify(store: options.Store, as_json: options.Json = False) -> None:
     """Check the database and every vector. Exits with 1 if anything is damaged."""
     with snapshot(store.expanduser().absolute()) as reader:
-        problems = find_problems(reader)
+        try:
+            with store_errors(reader.folder):
+                problems = find_problems(reader)
+        except StoreError as error:
+            problems = [str(error)]
     if as_json:
         output.print_json({"ok": not problems, "problems": problems})
     else:

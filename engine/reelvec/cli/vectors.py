@@ -9,6 +9,7 @@ from reelvec.cli import options, output
 from reelvec.errors import InputError
 from reelvec.labels import read_labels
 from reelvec.prompts import DEFAULT_TEMPLATE
+from reelvec.store.reader import snapshot
 from reelvec.vector_files import check_destination, write_vectors
 
 _NOTHING_FOUND = "no videos or images were found"
@@ -35,7 +36,7 @@ def classify(
 ) -> None:
     """Rank class names for each file, with no training."""
     names, templates = read_labels(labels, encoding), template or DEFAULT_TEMPLATE
-    with asked.open(store) as engine:
+    with asked.open(_existing(store)) as engine:
         result, whole = output.until_interrupted(
             lambda: engine.classify(paths, names, templates=templates, k=k)
         )
@@ -62,7 +63,7 @@ def embed(
 ) -> None:
     """Write one unit vector per file."""
     check_destination(out)
-    with asked.open(store) as engine:
+    with asked.open(_existing(store)) as engine:
         result, whole = output.until_interrupted(lambda: engine.embed(paths))
     if whole and not result.paths and not result.failed:
         raise InputError(_NOTHING_FOUND)
@@ -77,3 +78,11 @@ def embed(
     else:
         output.say(f"wrote {count} vectors to {out}" if count else "nothing was written")
     output.finish(result.failed, whole)
+
+
+def _existing(store: Path | None) -> Path | None:
+    """A mistyped store would otherwise give the default model's vectors."""
+    if store is None:
+        return None
+    with snapshot(store.expanduser().absolute()):
+        return store

@@ -1,7 +1,7 @@
 """Video through PyAV: a planned decode that checks itself, and a full decode behind it."""
 
+import errno
 import heapq
-import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
@@ -40,7 +40,7 @@ class Video:
     """One video file. `beat` is called whenever work moves on."""
 
     def __init__(self, path: str, file: BinaryIO, beat: Callable[[], None]) -> None:
-        self._path, self._beat = os.path.abspath(path), beat
+        self._path, self._beat = path, beat
         self._open()
         try:
             if missing := missing_bytes(file, demuxer_name(self._container)):
@@ -207,7 +207,7 @@ def _open_container(path: str) -> InputContainer:
             metadata_errors="ignore",
         )
     except av.FFmpegError as error:
-        if isinstance(error, PermissionError | FileNotFoundError | MemoryError):
+        if error.errno in (errno.EACCES, errno.ENOENT, errno.ENOMEM):
             raise
         with open(path, "rb") as file:
             if file.read(8).endswith(b"ftyp"):

@@ -9,6 +9,7 @@ import struct
 from typing import BinaryIO
 
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
+_ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _MAX_BOXES = 1_000_000
 
 
@@ -16,7 +17,13 @@ def missing_bytes(file: BinaryIO, demuxer: str) -> int:
     """Return how far the declared end lies past the real one; 0 for a whole file."""
     size = file.seek(0, os.SEEK_END)
     declared_end = _DECLARED_ENDS.get(demuxer)
-    return max(declared_end(file, size) - size, 0) if declared_end else 0
+    if declared_end is None:
+        return 0
+    end, tail = declared_end(file, size), min(size // 4, 1 << 16)
+    # A download that was given its full size at the start, and never finished, ends in zeros.
+    if demuxer in ("avi", "matroska") and end == size and not any(_read(file, size - tail, tail)):
+        return tail
+    return max(end - size, 0)
 
 
 def _read(file: BinaryIO, offset: int, count: int) -> bytes:
@@ -88,7 +95,24 @@ def _gif_end(file: BinaryIO, size: int) -> int:
     return offset
 
 
+def _asf_end(file: BinaryIO, size: int) -> int:
+    properties = _read(file, 0, 1 << 16).partition(_ASF_FILE_PROPERTIES)[2]
+    is_broadcast = properties[72:73] and properties[72] & 1
+    return size if is_broadcast else int.from_bytes(properties[24:32], "little")
+
+
+def _ogg_end(file: BinaryIO, size: int) -> int:
+    """Follow the pages. Only a cut that falls exactly between two goes unseen."""
+    offset = 0
+    while (head := _read(file, offset, 27 + 255)).startswith(b"OggS"):
+        segments = head[26] if len(head) > 26 else 0
+        offset += 27 + segments + sum(head[27 : 27 + segments])
+    return offset
+
+
 _DECLARED_ENDS = {
+    "asf": _asf_end,
+    "ogg": _ogg_end,
     "mov": _mp4_end,
     "avi": _avi_end,
     "matroska": _matroska_end,

@@ -81,7 +81,7 @@ class Decoder:
         self._busy, self._stalled = True, False
         try:
             # The child's working folder is the one that this process had when it was started.
-            pickle.dump((verb, (os.path.abspath(path), *arguments)), process.stdin)
+            pickle.dump((verb, (os.path.join(os.getcwd(), path), *arguments)), process.stdin)
             process.stdin.flush()
             while True:
                 self._awaited = object()

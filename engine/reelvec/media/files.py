@@ -48,7 +48,7 @@ def stamp_file(path: str) -> Stamp:
         raise MediaError(path, "not a regular file", lasting=False)
     if not status.st_size:
         raise MediaError(path, "the file is empty")
-    return Stamp(status.st_size, status.st_mtime_ns)
+    return Stamp(status.st_size, (status.st_mtime_ns + 2**63) % 2**64 - 2**63)  # fits SQLite
 
 
 def check_unchanged(path: str, stamp: Stamp) -> None:

@@ -1,5 +1,7 @@
 """The largest inputs that are read. Anything past them is refused before it is decoded."""
 
+from numbers import Integral
+
 from reelvec.errors import InputError
 
 MAX_FRAMES = 1024
@@ -15,7 +17,7 @@ class Unreadable(Exception):
 
 
 def check_frame_count(count: int) -> None:
-    if not isinstance(count, int) or not 1 <= count <= MAX_FRAMES:
+    if not isinstance(count, Integral) or not 1 <= count <= MAX_FRAMES:
         raise InputError(f"cannot sample {count!r} frames: ask for 1 to {MAX_FRAMES}")
 
 

@@ -1,5 +1,6 @@
 """Open a local file as frames, whichever library reads it."""
 
+import errno
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -55,7 +56,8 @@ def open_media(path: str, beat: Callable[[], None] = lambda: None) -> Iterator[M
         raise MediaError(path, "out of memory while decoding", lasting=False) from error
     except Exception as error:  # decoders answer damage with every kind of exception
         cause = getattr(error, "strerror", None) or first_line(error)
-        if isinstance(error, OSError) and error.errno:
+        # FFmpeg's plain -1, for damage, reads as EPERM.
+        if isinstance(error, OSError) and error.errno not in (None, 0, errno.EPERM):
             raise MediaError(path, f"cannot be read: {cause}", lasting=False) from error
         raise MediaError(path, f"cannot be decoded: {cause}") from error
 
@@ -68,7 +70,7 @@ def read_frames(path: str | os.PathLike[str], count: int = DEFAULT_FRAMES) -> Fr
     caller's process, and raises `MediaError` for a file that cannot be read.
     """
     check_frame_count(count)
-    name = os.fsdecode(path)
+    name, count = os.fsdecode(path), int(count)
     with open_media(name) as media:
         windows = Sampling(count).windows(media.timeline)
         picked, times = np.array(windows[0].times_us), distinct_times(windows)

@@ -16,6 +16,7 @@ from safetensors import safe_open
 from reelvec.errors import ModelError, first_line
 from reelvec.models import probes
 from reelvec.models.card import ModelCard
+from reelvec.models.fusing import fuse_quick_gelu
 from reelvec.models.names import digest_of, fingerprint
 from reelvec.models.sources import Source
 from reelvec.models.tokenizer import Tokenize, portable_tokenizer
@@ -36,6 +37,7 @@ class LoadedModel:
     def placed(self, device: torch.device | str, precision: str) -> tuple[ImageTower, TextTower]:
         """Return copies of both towers. They still normalise pixels and give vectors in fp32."""
         image_tower, text_tower = deepcopy((self.image_tower, self.text_tower))
+        fuse_quick_gelu(image_tower.network)
         image_tower.dtype = _TYPES[precision]
         image_tower.network.to(image_tower.dtype)
         return image_tower.to(device), text_tower  # the network is shared

@@ -1,6 +1,7 @@
 """Threads that take waiting jobs, drive a decoder each, and fill a bounded queue."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,6 +14,7 @@ from reelvec.media.preprocess import Preprocess
 from reelvec.media.sampling import Sampling, distinct_times
 from reelvec.pipeline.jobs import Admit, Job, Message
 
+_STOP_SECONDS = 30  # a thread that is stuck inside DALI cannot be ended, and is left behind
 Feed = Queue[Message | Exception]
 
 
@@ -70,7 +72,8 @@ def decoding(work: Work, decoders: Sequence[Decoder]) -> Iterator[Feed]:
         yield feed
     finally:
         stop.set()
+        deadline = time.monotonic() + _STOP_SECONDS
         for decoder, thread in zip(decoders, threads, strict=True):
-            while thread.is_alive():
+            while thread.is_alive() and time.monotonic() < deadline:
                 decoder.abort()
                 thread.join(0.1)

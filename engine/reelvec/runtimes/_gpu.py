@@ -18,11 +18,11 @@ from reelvec.models.towers import TextTower
 from reelvec.progress import Progress
 from reelvec.runtimes._gpu_upload import Uploader
 from reelvec.runtimes.base import Backend
+from reelvec.runtimes.gpus import is_out_of_memory
 
 # RGB uint8 [N, H, W, 3] to float32 [N, D], queued on the current stream. One caller at a time.
 Tower = Callable[[torch.Tensor], torch.Tensor]
 BATCH_SIZE = 256
-_OUT_OF_MEMORY = (torch.OutOfMemoryError, MemoryError)
 
 
 class GpuRuntime:
@@ -61,11 +61,15 @@ class GpuRuntime:
 
         return self._shrinking(encode)  # type: ignore[no-any-return]
 
-    def _load(self) -> Tower:
+    def _load(self) -> None:
         with self._lock, self._api.stream(self._compute):
-            if self._image_tower is None:
-                self._image_tower = self._open_image_tower()
-            return self._image_tower
+            self._run_tower(None)
+
+    def _run_tower(self, pixels: torch.Tensor | None) -> list[torch.Tensor]:
+        """Only here is a tower held, and under the lock: freeing old graphs would harm new ones."""
+        if self._image_tower is None:
+            self._image_tower = self._open_image_tower()
+        return [] if pixels is None else list(map(self._image_tower, pixels.split(self.batch_size)))
 
     def _open_image_tower(self) -> Tower:
         backend, model, size = self._backend, self._model, self.batch_size
@@ -83,14 +87,15 @@ class GpuRuntime:
         return open_tower(image_tower, backend, model.card.preprocess, size)
 
     def _encode(self, parts: Sequence[Any]) -> NDArray[np.float32]:
-        size, tower = self.batch_size, self._load()
+        if self._image_tower is None:
+            self._load()
         with self._api.stream(self._upload):
-            pixels = self._uploader.upload(parts, size)
+            pixels = self._uploader.upload(parts, self.batch_size)
             uploaded = self._mark(self._upload)
         with self._lock, self._api.stream(self._compute):
             self._compute.wait_event(uploaded)
             try:
-                vectors = torch.cat([tower(batch) for batch in pixels.split(size)])
+                vectors = torch.cat(self._run_tower(pixels))
                 pinned = self._device.type == "cuda"
                 host = torch.empty(vectors.shape, dtype=torch.float32, pin_memory=pinned)
                 host.copy_(vectors, non_blocking=True)
@@ -110,21 +115,26 @@ class GpuRuntime:
 
     def _shrinking(self, work: Callable[[], Any]) -> Any:
         """Do `work`, and again with half the batch for as long as memory runs out."""
-        while True:
-            size = self.batch_size
-            try:
-                with torch.inference_mode():
-                    return work()
-            except _OUT_OF_MEMORY as error:
-                if size == 1:
-                    cause = f"is out of memory even for one frame: {first_line(error)}"
-                    raise ModelError(f"{self._device} {cause}") from error
-            except RuntimeError as error:
-                cause = f"failed on {self._device}: {first_line(error)}"
-                raise ModelError(f"{self._backend.name} {cause}") from error
-            with self._lock:
-                if self.batch_size == size:  # the other lane may have seen it first
-                    self._mark(self._compute).synchronize()
-                    self.batch_size, self._image_tower, self._text_tower = size // 2, None, None
+        # Left on GPU 0, a thread would open a context there on leaving each stream.
+        with torch.cuda.device(self._device.index if self._device.type == "cuda" else -1):
+            while True:
+                size = self.batch_size
+                try:
+                    with torch.inference_mode():
+                        return work()
+                except (RuntimeError, MemoryError) as error:
+                    if not is_out_of_memory(error):
+                        cause = f"failed on {self._device}: {first_line(error)}"
+                        raise ModelError(f"{self._backend.name} {cause}") from error
+                    if size == 1:
+                        cause = f"is out of memory even for one frame: {first_line(error)}"
+                        raise ModelError(f"{self._device} {cause}") from error
+                self._shrink(size)
+
+    def _shrink(self, size: int) -> None:
+        with self._lock:
+            if self.batch_size == size:  # the other lane may have seen it first
+                self._mark(self._compute).synchronize()
+                self.batch_size, self._image_tower, self._text_tower = size // 2, None, None
             gc.collect()
             torch.cuda.empty_cache()

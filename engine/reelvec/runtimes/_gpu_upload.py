@@ -41,7 +41,9 @@ class Uploader:
     def _resize(self, frames: torch.Tensor) -> torch.Tensor:
         """Halves round up, as in Pillow."""
         across, down, across_first = self._weights(frames.shape[2], frames.shape[1])
-        planes = frames.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
+        if torch.backends.cuda.matmul.fp32_precision == "tf32":  # the calling program's choice
+            across, down = across.double(), down.double()
+        planes = frames.permute(0, 3, 1, 2).to(down.dtype, memory_format=torch.contiguous_format)
         for is_across in (across_first, not across_first):
             planes = planes @ across if is_across else down @ planes
             planes.add_(0.5).floor_().clamp_(0, 255)

@@ -12,8 +12,6 @@ from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend
 from reelvec.runtimes.exports import export_image_tower
 
-_OUT_OF_MEMORY = ("Failed to allocate memory", "out of memory")
-
 
 class OnnxTower:
     """Make it and call it on one stream."""
@@ -25,9 +23,12 @@ class OnnxTower:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # errors are raised as well
         self._dimension = model.card.dimension
-        self._session = onnxruntime.InferenceSession(
-            path, options, [(name, settings)], enable_fallback=False
-        )
+        try:
+            self._session = onnxruntime.InferenceSession(
+                path, options, [(name, settings)], enable_fallback=False
+            )
+        except Exception as error:  # ONNX Runtime's errors share no other base
+            raise RuntimeError(first_line(error)) from error
         # Whatever keeps it from the GPU, ONNX Runtime carries on with the CPU and says nothing.
         if self._session.get_providers()[0] != name:
             raise ModelError(
@@ -41,11 +42,7 @@ class OnnxTower:
         place, binding = (pixels.device.type, pixels.device.index or 0), self._session.io_binding()
         binding.bind_input("input", *place, np.uint8, pixels.shape, pixels.data_ptr())
         binding.bind_output("vectors", *place, np.float32, vectors.shape, vectors.data_ptr())
-        try:
-            self._session.run_with_iobinding(binding)
-        except Exception as error:  # ONNX Runtime's errors share no other base
-            crowded = any(words in str(error) for words in _OUT_OF_MEMORY)
-            raise (MemoryError if crowded else RuntimeError)(first_line(error)) from error
+        self._session.run_with_iobinding(binding)
         return vectors
 
 

@@ -72,7 +72,7 @@ def engine_file(
             try:
                 (folder / "image.engine").write_bytes(build_engine(source, shape, timings))
             except BuildError as error:
-                raise ModelError(f"TensorRT cannot build {source}: {error}") from error
+                raise RuntimeError(f"TensorRT cannot build {source}: {error}") from error
             advance(1)
 
     key = digest_of([card, engine_inputs(source, shape)])

@@ -1,5 +1,6 @@
 """The image tower in torch on a GPU, replayed from CUDA graphs at a few batch sizes."""
 
+import gc
 from collections.abc import Callable
 
 import torch
@@ -31,6 +32,7 @@ class Graphs:
     def __init__(self, run: _Run, inputs: torch.Tensor) -> None:
         self._run, self._inputs = run, inputs  # a graph does not keep its weights alive
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, torch.Tensor]] = {}
+        gc.collect()  # old graphs that were collected during a capture would spoil it
         pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.current_stream()
         # The largest first, so that the others fit in the memory that it leaves in the pool.
         for size in sorted({max(1, len(inputs) // share) for share in (1, 2, 4, 16)}, reverse=True):

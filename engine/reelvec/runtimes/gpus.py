@@ -1,6 +1,7 @@
 """Which GPUs there are, asked of the driver itself: importing torch would take seconds."""
 
 import ctypes
+import re
 import sys
 from dataclasses import dataclass
 
@@ -57,3 +58,9 @@ def find_gpus() -> list[Gpu]:
     if not gpus:
         raise NoGpu("the NVIDIA driver sees no GPU")
     return gpus
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Each of the GPU's libraries has its own words for it."""
+    words = r"out ?of ?memory|alloc_failed|failed to allocate"
+    return isinstance(error, MemoryError) or bool(re.search(words, str(error), re.IGNORECASE))

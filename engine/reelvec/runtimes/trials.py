@@ -27,6 +27,7 @@ from reelvec.models import probes
 from reelvec.models.model import Model
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend, Runtime
+from reelvec.runtimes.gpus import is_out_of_memory
 from reelvec.runtimes.pool import open_runtime
 from reelvec.runtimes.verdicts import DAY_SECONDS, Subject, Verdict
 from reelvec_export.parity import HALF_TOLERANCE, QUANTISED_TOLERANCE, ParityError, check_parity
@@ -44,7 +45,7 @@ def try_backend(subject: Subject, backend: Backend, model: Model) -> Verdict:
     except ParityError as fault:
         return Verdict(False, str(fault))
     except Exception as fault:  # noqa: BLE001 (whatever it is, it rules the backend out)
-        crowded = any(words in str(fault) for words in ("out of memory", "busy or unavailable"))
+        crowded = is_out_of_memory(fault) or "busy or unavailable" in str(fault)
         return Verdict.passing_fault(first_line(fault), 0 if crowded else DAY_SECONDS)
     detail = f"{1 / seconds:,.0f} {unit}/s, and {error:.2g} from the reference"
     return Verdict(True, detail, seconds, error)
@@ -55,15 +56,13 @@ def _encoder(backend: Backend, model: Model) -> tuple[float, float, str]:
     pixels = np.stack([model.card.preprocess.apply(picture) for picture in pictures])
     unsized, ids = np.array(pictures[2:]), model.tokenize(probes.TEXTS[:4])
     runtime, reference = _open(backend, model), _open(Backend("torch"), model)
+    want, rows = reference.encode_images(pixels), np.arange(runtime.batch_size) % len(pixels)
+    batch, tolerance = pixels[rows], QUANTISED_TOLERANCE if backend.image_onnx else HALF_TOLERANCE
     error = max(
-        check_parity(
-            runtime.encode_images(pixels[:2], unsized),
-            reference.encode_images(pixels),
-            QUANTISED_TOLERANCE if backend.image_onnx else HALF_TOLERANCE,
-        ),
+        check_parity(runtime.encode_images(pixels[:2], unsized), want, tolerance),
+        check_parity(runtime.encode_images(batch), want[rows], tolerance),  # runs other kernels
         check_parity(runtime.encode_tokens(ids), reference.encode_tokens(ids), HALF_TOLERANCE),
     )
-    batch = pixels[np.arange(runtime.batch_size) % len(pixels)]
     return error, _seconds(lambda: runtime.encode_images(batch)) / len(batch), "frames"
 
 

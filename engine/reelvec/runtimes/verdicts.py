@@ -20,6 +20,7 @@ from reelvec.models.model import Model, cached
 from reelvec.models.names import digest_of
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend
+from reelvec.runtimes.gpus import Gpu
 from reelvec.runtimes.recipe import recipe_of
 
 Subject = Literal["encoder", "dali", "kernel", "faiss"]
@@ -55,7 +56,7 @@ class Verdicts:
 
     def __init__(self, model: Model, progress: Progress, retry: bool = False) -> None:
         self._model, self._progress, self._retry = model, progress, retry
-        self._fresh: set[str] = set()
+        self._fresh: dict[str, Gpu | None] = {}  # where each verdict of this run was reached
 
     def __call__(self, subject: Subject, backend: Backend) -> Verdict:
         key, card = self._key(subject, backend), self._model.card
@@ -66,14 +67,16 @@ class Verdicts:
                 verdict = run_trial(subject, backend, card.pinned_name)
                 advance(1)
             (folder / "verdict.json").write_text(json.dumps(asdict(verdict)), encoding="utf-8")
-            self._fresh.add(key)
+            self._fresh[key] = backend.gpu
 
         def recall(force: bool) -> Verdict:
-            folder = cached("verdicts", key, decide, force and key not in self._fresh)
+            folder = cached("verdicts", key, decide, force)
             return Verdict(**json.loads((folder / "verdict.json").read_bytes()))
 
-        verdict = recall(self._retry)
-        return recall(True) if verdict.expires and verdict.expires <= time.time() else verdict
+        verdict = recall(self._retry and key not in self._fresh)
+        lapsed = verdict.expires is not None and verdict.expires <= time.time()
+        # That one GPU is full says nothing of the next.
+        return recall(True) if lapsed and self._fresh.get(key) != backend.gpu else verdict
 
     def _key(self, subject: Subject, backend: Backend) -> str:
         assert backend.gpu

@@ -30,7 +30,7 @@ class Settings:
     frames: int
 
     def check_space(self, card: ModelCard, folder: Path) -> None:
-        if card.space != self.card.space:
+        if card.recipe != self.card.recipe:  # other preprocessing gives other vectors too
             theirs = "an earlier version of " if card.name == self.card.name else ""
             raise StoreError(
                 f"the store {folder} was built with {theirs}{self.card.name}, whose vectors cannot "
@@ -87,19 +87,22 @@ class Reader:
         return Item(Stamp(*row[:2]), *row[2:]) if row else None
 
     def paths_under(self, folder: str) -> list[str]:
-        """Return the files below `folder` that are in the results."""
+        """Return the files below `folder` that are in the results, or known to be bad."""
         prefix = os.fsencode(os.path.join(folder, ""))
         rows = self.connection.execute(
-            "SELECT path FROM items WHERE path >= ? AND path < ? AND sampling IS NOT NULL",
+            """SELECT path FROM items WHERE path >= ? AND path < ?
+            AND (sampling IS NOT NULL OR failure IS NOT NULL)""",
             (prefix, prefix[:-1] + bytes([prefix[-1] + 1])),
         )
         return [os.fsdecode(path) for (path,) in rows]
 
-    def find_sampling(self, digest: bytes, recipe: str, frames: int) -> int | None:
+    def find_sampling(self, digest: bytes, recipe: str, frames: int | None = None) -> int | None:
+        """With no `frames`, return the latest at any count."""
         row = self.connection.execute(
             """SELECT samplings.id FROM samplings
             JOIN contents ON contents.id = content JOIN recipes ON recipes.id = recipe
-            WHERE sha256 = ? AND description = ? AND frames = ?""",
+            WHERE sha256 = ? AND description = ? AND frames = coalesce(?, frames)
+            ORDER BY samplings.id DESC""",
             (digest, recipe, frames),
         ).fetchone()
         return row[0] if row else None

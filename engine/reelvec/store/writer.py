@@ -99,10 +99,12 @@ class Writer(Reader):
             | {"failure": failure[0], "failed_with": failure[1]},
         )
 
-    def hide(self, path: str) -> None:
-        """Take a file out of the results. Its vectors stay, and serve again if it comes back."""
-        query = "UPDATE items SET sampling = NULL WHERE path = ?"
+    def hide(self, path: str) -> bool:
+        """Take a file out of the results, and say whether it was in. Its vectors stay."""
+        item = self.item(path)
+        query = "UPDATE items SET sampling = NULL, failure = NULL WHERE path = ?"
         self.connection.execute(query, (os.fsencode(path),))
+        return bool(item and item.sampling)
 
     def _content(self, digest: bytes) -> int:
         return self._id("contents", "sha256", digest)
