@@ -225,7 +225,7 @@ def test_batches_span_files_and_decoders_wait_for_the_encoder(tiny, tmp_path, mo
         ahead.append(queue.qsize())
 
     monkeypatch.setattr("reelvec.runtimes.pool.open_runtime", lambda *_: runtime)
-    monkeypatch.setattr("reelvec.runtimes.plan.usable_cores", lambda: 2)
+    monkeypatch.setattr("reelvec.pipeline.usable_cores", lambda: 2)
     monkeypatch.setattr(Queue, "put", put)
     with Engine(model=tiny, frames=4) as engine:
         assert len(engine.embed(paths).paths) == 40

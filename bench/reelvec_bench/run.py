@@ -12,10 +12,10 @@ from reelvec.media.limits import check_frame_count
 from reelvec.models.model import Model
 from reelvec.models.sources import find_source
 from reelvec.progress import Progress
+from reelvec.provenance import describe_machine
 from reelvec.runtimes.plan import cpu_plan
 from reelvec.runtimes.request import Request, check_option
 from reelvec_bench import footage
-from reelvec_bench.report import describe_machine, quieten_transformers
 from reelvec_bench.settings import SCENARIOS, Settings
 
 
@@ -27,8 +27,9 @@ def run_embed(settings: Settings, names: Sequence[str]) -> dict[str, Any]:
     model = Model(settings.model, progress)
     if find_source(model.card.pinned_name).layout != "transformers":
         raise ReelvecError(f"the plain script needs a transformers model, and not {model.name}")
-    _check_baseline_tools()
+    check_baseline_tools()
     from reelvec_bench import scenarios
+    from reelvec_bench.tiny import quieten_transformers
 
     quieten_transformers()
 
@@ -81,7 +82,7 @@ def summary(report: dict[str, Any]) -> Iterator[str]:
         )
 
 
-def _check_baseline_tools() -> None:
+def check_baseline_tools() -> None:
     try:
         import_module("psutil")
         import_module("torchcodec.decoders")

@@ -39,3 +39,9 @@ def save_random_clip(folder: Path, vision: dict[str, int], width: int, seed: int
     processor = transformers.CLIPImageProcessor(size={"shortest_edge": side}, crop_size=square)
     processor.save_pretrained(folder)
     return folder
+
+
+def quieten_transformers() -> None:
+    """Its notes and bars would bury the results."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()

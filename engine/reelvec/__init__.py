@@ -9,10 +9,11 @@ from reelvec.errors import InputError, MediaError, ModelError, ReelvecError, Sto
 if TYPE_CHECKING:
     from reelvec.engine import Engine
     from reelvec.media.reader import Frames, read_frames
-    from reelvec.results import Classifications, Embeddings, Failure, Hit, IndexReport
+    from reelvec.results import Captions, Classifications, Embeddings, Failure, Hit, IndexReport
 
 __version__ = "0.1.0"
 __all__ = [
+    "Captions",
     "Classifications",
     "Embeddings",
     "Engine",

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from reelvec.media.decoder import Decoder
 from reelvec.media.files import list_media, stored_path
+from reelvec.media.order import Order
 from reelvec.media.preprocess import Preprocess
 from reelvec.media.sampling import Sampling
 from reelvec.pipeline import Job, Pipeline
@@ -51,21 +52,22 @@ def reduce_files(
     encoded: dict[Job, dict[int, NDArray[np.float32]]] = defaultdict(dict)
     answers: dict[str, T] = {}
 
-    def admit(job: Job, _: Decoder) -> bool:
+    def admit(job: Job, _: Decoder) -> list[Order]:
+        known: set[int] = set()
         with store_lock:
             item = store.item(stored_path(job.path)) if store else None
             if store and item and item.digest and item.stamp == job.stamp:
-                job.digest, job.known_us = item.digest, store.frame_times(item.digest, recipe)
-        return True
+                job.digest, known = item.digest, store.frame_times(item.digest, recipe)
+        return [Order((Sampling(frames),), preprocess, known)]
 
     def collect(job: Job) -> list[NDArray[np.float32]]:
         assert job.windows
-        vectors, times = encoded.pop(job, {}), job.windows[0].times_us
+        vectors, times = encoded.pop(job, {}), job.windows[0][0].times_us
         if store and job.digest and (stored := [time for time in times if time not in vectors]):
             with store_lock:
                 rows = store.frame_vectors(job.digest, recipe, stored).astype(np.float32)
             vectors |= dict(zip(stored, rows, strict=True))
-        job.windows, job.known_us = None, ()
+        job.windows = None
         return [vectors[time] for time in times]
 
     def finish(jobs: list[Job]) -> None:
@@ -82,7 +84,7 @@ def reduce_files(
     try:
         with (
             progress.stage("Embedding", len(jobs), "files") as advance,
-            closing(pipeline.run(jobs, Sampling(frames), preprocess, admit)) as run,
+            closing(pipeline.run(jobs, admit)) as run,
         ):
             for handover in run:
                 for frame in handover.frames:

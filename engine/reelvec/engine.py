@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
@@ -12,17 +12,20 @@ from typing import Any, Literal, Self, TypeVar, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from reelvec.captioners.captioner import Captioner
+from reelvec.captioning import caption_files
 from reelvec.embedding import Answers, Reduce, reduce_files
-from reelvec.errors import InputError, MediaError, ModelError
+from reelvec.errors import InputError, MediaError
 from reelvec.indexing import IndexRun
 from reelvec.media.limits import check_frame_count
 from reelvec.media.sampling import DEFAULT_FRAMES
 from reelvec.models.model import Model
-from reelvec.models.names import DEFAULT_MODEL, canonical_name
+from reelvec.models.names import DEFAULT_CAPTIONER, DEFAULT_MODEL, canonical_name
 from reelvec.pipeline import Pipeline
 from reelvec.progress import Progress
-from reelvec.prompts import DEFAULT_TEMPLATE, check_text, label_prompts
+from reelvec.prompts import DEFAULT_TEMPLATE, QA_PROMPT, check_text, label_prompts
 from reelvec.results import (
+    Captions,
     Classification,
     Classifications,
     Embeddings,
@@ -31,7 +34,6 @@ from reelvec.results import (
     Interrupted,
     LabelScore,
 )
-from reelvec.runtimes.base import Runtime
 from reelvec.runtimes.plan import Plan, cpu_plan
 from reelvec.runtimes.pool import RuntimePool
 from reelvec.runtimes.recipe import recipe_of
@@ -39,6 +41,7 @@ from reelvec.runtimes.request import DecoderName, Request, RuntimeName, check_op
 from reelvec.search.searcher import Searcher
 from reelvec.store.reader import Reader, Settings, snapshot, snapshot_if_any
 from reelvec.store.writer import open_writer
+from reelvec.texts import PADDED_BATCH, TextEncoder
 from reelvec_kernels import pool_videos, unit_length
 from reelvec_kernels.scorer import open_scorer
 
@@ -46,7 +49,7 @@ PathLike = str | os.PathLike[str]
 Preset = Literal["exact"]
 T = TypeVar("T")
 R = TypeVar("R", Embeddings, Classifications)
-_TEXTS_PER_BATCH = 16
+_PACKED_ANSWERS = 100  # from here on, sharing the question pays for loading torch
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,7 @@ class Engine:
         self._progress = Progress(progress)
         self._searcher: Searcher | None = None
         self._encoder: _Encoder | None = None
+        self._captioners: dict[tuple[str, str | None], Captioner] = {}
         self._files_lock, self._search_lock, self._load_lock = (threading.Lock() for _ in range(3))
 
     @property
@@ -105,7 +109,7 @@ class Engine:
         with self._files_lock, self._load_lock:
             if self._encoder:
                 self._encoder.pipeline.close()
-            self._encoder = None
+            self._encoder, self._captioners = None, {}
         with self._search_lock:
             self._searcher = None
 
@@ -150,7 +154,7 @@ class Engine:
         if text is not None:
             if np.array_equal(*encoder.model.tokenize([text, ""])):
                 raise InputError(f"the query {text[:40]!r} is empty to this model: use words")
-            query = self._embed_texts(encoder, [text], encoder.runtimes.for_query)[0]
+            query = TextEncoder(encoder.model, encoder.runtimes).embed_query(text)
         else:
             query = self._embed_example(os.fspath(like or ""))
         with self._search_lock, snapshot(folder) as reader:
@@ -171,8 +175,10 @@ class Engine:
         texts = _strings(texts)
         for text in texts:
             check_text(text, "a text", blank=True)
-        encoder = self._current()
-        return self._embed_texts(encoder, texts, encoder.runtimes.for_texts)
+        encoder, count = self._current(), len(set(texts))
+        progress = self._progress if count > PADDED_BATCH else Progress()
+        with progress.stage("Encoding texts", count, "texts") as advance:
+            return TextEncoder(encoder.model, encoder.runtimes).embed(texts, advance)
 
     def classify(
         self,
@@ -187,10 +193,7 @@ class Engine:
         names, forms = list(dict.fromkeys(_strings(labels))), _strings(templates)
         prompts = self.embed_texts(label_prompts(names, forms))
         classes = unit_length(prompts.reshape(len(names), len(forms), -1).mean(axis=1))
-
-        plan = self.plan
-        gpu = plan.backends[0].gpu if plan.scorer.name == "fused" else None
-        score = open_scorer(classes, k, gpu.device if gpu else None)
+        score = open_scorer(classes, k, self.plan.scoring_gpu)
 
         def rank(frames: NDArray[np.float32], offsets: NDArray[np.int64]) -> list[list[LabelScore]]:
             scores, rows = (best.tolist() for best in score(frames, offsets))
@@ -202,6 +205,38 @@ class Engine:
         files = self._reduce(paths, rank)
         ranked = list(map(Classification, files.paths, files.values))
         return _if_whole(files, Classifications(ranked, files.failed))
+
+    def ask(
+        self, path: PathLike, question: str, choices: Iterable[str], *, k: int = 5
+    ) -> list[LabelScore]:
+        """Return the `k` answers to a question about one file that fit it best."""
+        k, answers = _checked_k(k), list(dict.fromkeys(_strings(choices)))
+        if not answers:
+            raise InputError("there are no answers to choose from")
+        check_text(question, "the question", blank=False)
+        for answer in answers:
+            check_text(answer, "an answer", blank=False)
+        video, encoder = self._embed_example(os.fspath(path)), self._current()
+        texts = TextEncoder(encoder.model, encoder.runtimes, len(answers) >= _PACKED_ANSWERS)
+        [vectors] = texts.embed_answers([QA_PROMPT.format(question=question, answer="")], answers)
+        scores, rows = open_scorer(vectors, k)(video[None], np.arange(2))
+        return list(map(LabelScore, (answers[row] for row in rows[0]), scores[0].tolist()))
+
+    def caption(
+        self,
+        paths: PathLike | Iterable[PathLike],
+        model: PathLike = DEFAULT_CAPTIONER,
+        prompt: str | None = None,
+    ) -> Captions:
+        """Write a sentence about each file. The last captioning model stays loaded."""
+        if prompt is not None:
+            check_text(prompt, "the prompt", blank=False)
+        with self._files_lock:
+            key = os.fspath(model), prompt
+            if key not in self._captioners:
+                self._captioners = {key: Captioner(key[0], self._request, self._progress, prompt)}
+            frames = self._named_frames or DEFAULT_FRAMES
+            return caption_files(_names(paths), self._captioners[key], frames, self._progress)
 
     def _reduce(self, paths: PathLike | Iterable[PathLike], reduce: Reduce[T]) -> Answers[T]:
         with self._files_lock, snapshot_if_any(self.store) as reader:
@@ -218,26 +253,9 @@ class Engine:
                 progress=self._progress,
             )
 
-    def _embed_texts(
-        self, encoder: _Encoder, texts: list[str], runtime: Callable[[], Runtime]
-    ) -> NDArray[np.float32]:
-        rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
-        distinct = list(rows)
-        vectors = np.empty((len(distinct), encoder.model.card.dimension), np.float32)
-        step = max(_TEXTS_PER_BATCH, runtime().batch_size)
-        progress = self._progress if len(distinct) > step else Progress()
-        with progress.stage("Encoding texts", len(distinct), "texts") as advance:
-            for start in range(0, len(distinct), step):
-                ids = encoder.model.tokenize(distinct[start : start + step])
-                vectors[start : start + len(ids)] = runtime().encode_tokens(ids)
-                advance(len(ids))
-        if not np.isfinite(vectors).all():
-            raise ModelError(f"model {encoder.model.name!r} gave a text vector that is not finite")
-        return unit_length(vectors)[[rows[text] for text in texts]]
-
     def _embed_example(self, path: str) -> NDArray[np.float32]:
         if os.path.isdir(path):
-            raise MediaError(path, "the example must be one file, not a folder")
+            raise MediaError(path, "it must be one file, not a folder")
         example = self.embed(path)
         if example.failed:
             raise MediaError(path, example.failed[0].reason)
@@ -256,7 +274,7 @@ class Engine:
                 name = self._named_model or (known.name if known else DEFAULT_MODEL)
                 model = Model(name, self._progress, known)
                 runtimes = RuntimePool(self._request, model, self._progress)
-                self._encoder = _Encoder(model, runtimes, Pipeline(runtimes))
+                self._encoder = _Encoder(model, runtimes, Pipeline([runtimes]))
             encoder = self._encoder
         if settings and self.store:
             settings.check_space(encoder.model.card, self.store)

@@ -10,6 +10,7 @@ from importlib.metadata import version
 from reelvec import __version__
 from reelvec.media.decoder import Decoder
 from reelvec.media.files import Listing, list_media, stored_path
+from reelvec.media.order import Order
 from reelvec.media.sampling import WINDOW_US, Sampling
 from reelvec.models.card import ModelCard
 from reelvec.pipeline import Handover, Job, Pipeline
@@ -82,28 +83,25 @@ class IndexRun:
         connection = connect(self._store.folder)
         assert connection
         self._lookup = Reader(connection, self._store.folder)  # for the decoders' threads
-        sampling = Sampling(self._frames, WINDOW_US)
         with closing(connection), progress.stage("Indexing", len(jobs), "files") as advance:
             while jobs:
-                with closing(
-                    pipeline.run(jobs, sampling, self._card.preprocess, self._admit)
-                ) as run:
+                with closing(pipeline.run(jobs, self._admit)) as run:
                     for handover in run:
                         advance(self._write(handover))
                 # Copies of a file that was under way find its vectors on a second pass.
                 jobs, self._copies, self._claimed = self._copies, [], None
 
-    def _admit(self, job: Job, decoder: Decoder) -> bool:
+    def _admit(self, job: Job, decoder: Decoder) -> list[Order] | None:
         digest = job.digest = job.digest or decoder.digest(job.path, job.stamp)
         with self._lookup_lock:
             if self._find_sampling(self._lookup, digest):
-                return False
+                return None
             if self._claimed is not None:
                 if digest in self._claimed:
-                    return False
+                    return None
                 self._claimed.add(digest)
-            job.known_us = self._lookup.frame_times(digest, self._recipe)
-        return True
+            known = self._lookup.frame_times(digest, self._recipe)
+        return [Order((Sampling(self._frames, WINDOW_US),), self._card.preprocess, known)]
 
     def _find_sampling(self, store: Reader, digest: bytes) -> int | None:
         """Unless a frame count was asked for, a moved file keeps the one that it had."""
@@ -113,7 +111,7 @@ class IndexRun:
     def _write(self, handover: Handover) -> float:
         """Commit a handover, then count it. Return how many files' worth of work it was."""
         with self._store.transaction():
-            for job, time_us, vector, backend in handover.frames:
+            for job, time_us, vector, backend, _ in handover.frames:
                 assert job.digest
                 self._store.add_frame(job.digest, self._recipe, backend, time_us, vector)
             outcomes = [self._finish(job) for job in handover.finished]
@@ -125,7 +123,7 @@ class IndexRun:
 
     def _finish(self, job: Job) -> str | Failure:
         store, before = self._store, self._store.item(job.path)
-        windows, job.windows, job.known_us = job.windows, None, ()  # or memory grows with the run
+        windows, job.windows = job.windows, None  # or memory grows with the run
         if job.error:
             # Vectors of the file as it still is stay in the results; those of its past do not.
             if not (before and before.sampling and before.stamp == job.stamp):
@@ -135,7 +133,7 @@ class IndexRun:
         assert job.digest
         if windows:
             sampling: int | None = store.add_sampling(
-                job.digest, self._recipe, self._frames, windows
+                job.digest, self._recipe, self._frames, windows[0]
             )
         else:
             sampling = self._find_sampling(store, job.digest)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from reelvec.errors import InputError
 
 DEFAULT_TEMPLATE = "a video of {}"
+QA_PROMPT = "Question: {question} Answer: {answer}"
 MAX_TEXT_CHARACTERS = 100_000  # models read far fewer: 64 or 77 tokens
 # "ApplyEyeMakeup" and "BMXRiding" are several words; "iPhone" and "DVDs" are one.
 _CAMEL_JOINT = re.compile(r"(?<=\w[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")

@@ -65,9 +65,21 @@ class Classifications:
     failed: list[Failure]
 
 
+@dataclass(frozen=True)
+class Caption:
+    path: str
+    caption: str
+
+
+@dataclass(frozen=True)
+class Captions:
+    files: list[Caption]
+    failed: list[Failure]
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C during a run. `finished` is the run's usual result, for the files that were done."""
 
-    def __init__(self, finished: IndexReport | Embeddings | Classifications) -> None:
+    def __init__(self, finished: IndexReport | Embeddings | Classifications | Captions) -> None:
         super().__init__()
         self.finished = finished

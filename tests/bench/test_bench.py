@@ -42,3 +42,16 @@ def test_a_looped_clip_is_as_long_as_asked(tmp_path):
 
     long = footage.looped(write_clip(tmp_path / "a.mp4"), 50, tmp_path / "long.mp4")
     assert read_frames(long, 1).seconds == pytest.approx([50])
+
+
+def test_the_suites_scenarios_run_and_agree_with_their_baselines(tiny, ffmpeg):
+    from reelvec_bench.suite import questions, run
+
+    tower = questions.TEXT_TOWER | {"width": 32, "heads": 2, "layers": 1}
+    sizes = {"text_tower": tower, "answers": 20, "few_questions": 3, "clips": 12}
+    report = json.loads(json.dumps(run.run_suite(None, tiny, [], **sizes)))
+    assert report["questions"]["same_answers"]
+    assert report["sharing"]["first_run"]["videos_decoded"] == 12
+    assert report["sharing"]["second_run"]["frames_encoded"] == 0
+    assert report["timing"]["scored_within_budget"] == {"classes": 12}
+    assert len(list(run.summary(report))) == len(run.SCENARIOS)

@@ -12,6 +12,7 @@ import torch
 from reelvec import Engine, MediaError
 from reelvec.media.decoder import Decoder
 from reelvec.media.files import stamp_file
+from reelvec.media.order import Order
 from reelvec.media.preprocess import Preprocess
 from reelvec.media.sampling import Sampling
 from reelvec.media.writing import write_video
@@ -58,8 +59,8 @@ def write(gpu, tmp_path):
 
 
 def read(decoder, path, preprocess=CROP, count=5, known=()):
-    job = str(path), stamp_file(str(path)), Sampling(count), preprocess, known
-    [window], chunks = decoder.decode(*job)
+    job = str(path), stamp_file(str(path)), [Order((Sampling(count),), preprocess, known)]
+    [[window]], chunks = decoder.decode(*job)
     frames = {
         time: pixels.cpu().numpy()
         for chunk in list(chunks)  # all at once: a later call must not write over an earlier one

@@ -10,10 +10,11 @@ from tempfile import TemporaryDirectory
 import torch
 
 from reelvec.progress import Progress
+from reelvec.provenance import describe_machine
 from reelvec.runtimes.request import Request, check_option
 from reelvec_bench.gpu import encoder, files, kernel
 from reelvec_bench.gpu.setting import Result, Setting, Sizes
-from reelvec_bench.report import describe_machine, quieten_transformers
+from reelvec_bench.tiny import quieten_transformers
 
 SCENARIOS = {
     "encoder": encoder.encoder,

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from reelvec import __version__
-from reelvec.cli import bench, demo, doctor, export, library, vectors
+from reelvec.cli import bench, demo, doctor, evals, export, library, vectors, words
 from reelvec.cli.output import FAILED, WRONG_USAGE, fail
 from reelvec.errors import InputError, ReelvecError
 
@@ -17,11 +17,14 @@ for _command in (
     library.search,
     vectors.classify,
     vectors.embed,
+    words.ask,
+    words.caption,
     export.export,
     doctor.doctor,
 ):
     app.command()(_command)
 app.add_typer(library.store, name="store")
+app.add_typer(evals.evals, name="eval")
 app.add_typer(bench.bench, name="bench")
 
 

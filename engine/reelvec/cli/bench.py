@@ -40,7 +40,6 @@ def embed(
     settings = Settings(paths or [], clips, repeats, model, frames, runtime)
     out.parent.mkdir(parents=True, exist_ok=True)
     report = run_embed(settings, only or SCENARIOS)
-    out.write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
     _show(report, summary(report), out, as_json)
 
 
@@ -65,7 +64,32 @@ def gpu(
     _show(report, summary(report), out, as_json)
 
 
+@bench.command()
+def suite(
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The suite's datasets; by default some are generated."),
+    ] = None,
+    out: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="Where the JSON is saved.")
+    ] = Path("bench-suite.json"),
+    only: Annotated[
+        list[str] | None,
+        typer.Option(help="Run just this one of: questions, sharing, memory, timing."),
+    ] = None,
+    model: Annotated[str, typer.Option(help="For the estimate and the budget.")] = DEFAULT_MODEL,
+    as_json: options.Json = False,
+) -> None:
+    """Measure what the video suite saves, and how it keeps to its estimate and its budget."""
+    from reelvec_bench.suite.run import run_suite, summary
+
+    out.parent.mkdir(parents=True, exist_ok=True)
+    report = run_suite(data, model, only or [])
+    _show(report, summary(report), out, as_json)
+
+
 def _show(report: object, lines: Iterable[str], out: Path, as_json: bool) -> None:
+    out.write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
     if as_json:
         output.print_json(report)
     else:

@@ -5,7 +5,7 @@ that a decoder process has probed, and each call's first frame is compared with 
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from reelvec.media._dali_graph import FILTERS, build_graph, graph_inputs
-from reelvec.media.decoder import Chunk, Decoder
+from reelvec.media.decoder import Decoder
 from reelvec.media.files import Stamp, check_unchanged
+from reelvec.media.order import Chunk, Order
 from reelvec.media.preprocess import Preprocess
 from reelvec.media.route import Abilities, Route
-from reelvec.media.sampling import Sampling, Window
+from reelvec.media.sampling import Window
 
 MAX_FILE_BYTES = 256 << 20  # each call copies and indexes the whole file
 MAX_MEAN_LEVELS = 2.5  # between the two decoders' first frames; rounding alone gives up to 1.5
@@ -51,30 +52,24 @@ class DaliDecoder(Decoder):
         self._graphs.clear()
 
     def decode(
-        self,
-        path: str,
-        stamp: Stamp,
-        sampling: Sampling,
-        preprocess: Preprocess,
-        known_us: Collection[int] = (),
-    ) -> tuple[list[Window], Iterator[Chunk]]:
-        route = None
-        if stamp.size <= MAX_FILE_BYTES and preprocess.resample in FILTERS:
-            question = (stamp, sampling, preprocess, known_us, self._able)
-            [(windows, route)] = self._ask("probe", path, *question)
-        by_pyav = super().decode
-        if route is None:
-            return by_pyav(path, stamp, sampling, preprocess, known_us)
+        self, path: str, stamp: Stamp, orders: Sequence[Order]
+    ) -> tuple[list[list[Window]], Iterator[Chunk]]:
+        order, by_pyav, route = orders[0], super().decode, None
+        preprocess = order.preprocess if len(orders) == 1 else None
+        if preprocess and preprocess.resample in FILTERS and stamp.size <= MAX_FILE_BYTES:
+            [(windows, route)] = self._ask("probe", path, stamp, order, self._able)
+        if route is None or preprocess is None:
+            return by_pyav(path, stamp, orders)
 
         def chunks() -> Iterator[Chunk]:
-            done = set(known_us)
+            done = set(order.known_us)
             for chunk in self._follow(route, path, stamp, preprocess):
                 done.update(chunk.times_us)
                 yield chunk
             if route.legs[-1].times_us[-1] not in done:
-                yield from by_pyav(path, stamp, sampling, preprocess, done)[1]
+                yield from by_pyav(path, stamp, [replace(order, known_us=done)])[1]
 
-        return windows, chunks()
+        return [windows], chunks()
 
     def _follow(
         self, route: Route, path: str, stamp: Stamp, preprocess: Preprocess
@@ -102,7 +97,7 @@ class DaliDecoder(Decoder):
                 return
             self.frames_given += len(indices)
             pixels = np.from_dlpack(frames[0]) if self._gpu_index is None else frames[0]
-            yield Chunk(leg.times_us, pixels)
+            yield Chunk(0, leg.times_us, pixels)
 
     def _count_failure(self, kind: tuple[str, str]) -> None:
         self._failures[kind] += 1

@@ -6,25 +6,20 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from reelvec.errors import MediaError
 from reelvec.machine import child_environment
 from reelvec.media.files import Stamp
-from reelvec.media.preprocess import Preprocess
-from reelvec.media.sampling import Sampling, Window
+from reelvec.media.order import Chunk, Order
+from reelvec.media.sampling import Window
 
 STALL_SECONDS = 60.0
 _WATCH_STEPS = 20
 # Not `multiprocessing`: its spawn would run the user's script again, and a fork is unsafe here.
 _COMMAND = [sys.executable, "-P", "-W", "ignore", "-m", "reelvec.media.worker"]
-
-
-class Chunk(NamedTuple):
-    times_us: list[int]
-    pixels: Any  # RGB uint8 [N, H, W, 3]: a NumPy array, or DLPack memory on a GPU
 
 
 class Decoder:
@@ -47,16 +42,11 @@ class Decoder:
         return bytes(digest)
 
     def decode(
-        self,
-        path: str,
-        stamp: Stamp,
-        sampling: Sampling,
-        preprocess: Preprocess,
-        known_us: Collection[int] = (),
-    ) -> tuple[list[Window], Iterator[Chunk]]:
-        """Return the file's windows, and those of their frames that are not in `known_us`."""
-        replies = self._ask("decode", path, stamp, sampling, preprocess, known_us, self._bulk)
-        return next(replies), map(Chunk._make, replies)
+        self, path: str, stamp: Stamp, orders: Sequence[Order]
+    ) -> tuple[list[list[Window]], Iterator[Chunk]]:
+        """Return each order's windows, and the frames that are due."""
+        replies = self._ask("decode", path, stamp, orders, self._bulk)
+        return next(replies), replies
 
     def abort(self) -> None:
         """End the request in progress, if any. Safe from any thread."""

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,7 +13,8 @@ from reelvec.results import Failure
 _VIDEO = "3g2 3gp asf avi divx dv f4v flv gif m2ts m2v m4v mkv mov mp4 mpeg mpg mts mxf ogv qt rm"
 _MORE_VIDEO = "rmvb ts vob webm wmv y4m"
 _IMAGE = "apng avif bmp heic heif jfif jpe jpeg jpg pgm png ppm tif tiff webp"
-SUFFIXES = frozenset(f".{suffix}" for suffix in f"{_VIDEO} {_MORE_VIDEO} {_IMAGE}".split())
+VIDEO_SUFFIXES = frozenset(f".{suffix}" for suffix in f"{_VIDEO} {_MORE_VIDEO}".split())
+SUFFIXES = VIDEO_SUFFIXES | {f".{suffix}" for suffix in _IMAGE.split()}
 
 
 class Stamp(NamedTuple):
@@ -88,7 +89,17 @@ def list_media(paths: Iterable[str]) -> Listing:
 
 def _walk(root: str, failed: list[Failure]) -> tuple[list[str], bool]:
     """Return the media files below `root`, and whether it holds any visible file at all."""
-    found, occupied, visited = [], False, set()
+    found, occupied = [], False
+    for entry in walk_files(root, failed):
+        occupied |= not entry.name.startswith(".")
+        if _is_media(entry):
+            found.append(entry.path)
+    return sorted(found), occupied
+
+
+def walk_files(root: str, failed: list[Failure]) -> Iterator[os.DirEntry[str]]:
+    """Follow links, but visit each folder once, and no hidden one."""
+    visited = set()
     real_root = os.path.join(os.path.realpath(root), "")
     folders = deque([root])
     while folders:
@@ -110,10 +121,7 @@ def _walk(root: str, failed: list[Failure]) -> tuple[list[str], bool]:
                 if not hidden:  # links go last, so that a folder is known by its own name
                     (folders.appendleft if link else folders.append)(entry.path)
             else:
-                occupied |= not hidden
-                if _is_media(entry):
-                    found.append(entry.path)
-    return sorted(found), occupied
+                yield entry
 
 
 def _is_media(entry: os.DirEntry[str]) -> bool:

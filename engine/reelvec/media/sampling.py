@@ -33,10 +33,11 @@ class Sampling:
 
     frames: int
     window_us: int | None = None
+    until_us: int | None = None  # ignore the rest of the file
 
     def windows(self, timeline: Timeline) -> list[Window]:
         """Cut equal windows, and each into equal spans; take the frame at every span's middle."""
-        duration = timeline.duration_us
+        duration = min(timeline.duration_us, self.until_us or timeline.duration_us)
         count = max(1, -(-duration // self.window_us)) if self.window_us else 1
         halves = 2 * count * self.frames
         windows = []

@@ -1,33 +1,26 @@
 """The decoder process: requests on stdin, replies on stdout. `Decoder` is the other end."""
 
 import hashlib
-import math
 import os
 import pickle
 import sys
 import threading
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import groupby, islice
 from queue import SimpleQueue
 from typing import Any, BinaryIO
-
-import numpy as np
-from numpy.typing import NDArray
-from PIL.Image import Image
 
 from reelvec.errors import MediaError
 from reelvec.media._pyav import Video
 from reelvec.media._pyav_probe import find_route
+from reelvec.media.chunking import chunks
 from reelvec.media.files import Stamp, check_unchanged
-from reelvec.media.preprocess import Preprocess
+from reelvec.media.order import Order
 from reelvec.media.reader import Media, open_media
 from reelvec.media.route import Abilities
-from reelvec.media.sampling import Sampling, Window, distinct_times
 
 _BEAT_SECONDS = 0.2
-_BULK_FRAMES, _BULK_BYTES = 16, 4 << 20
 
 
 class Worker:
@@ -58,53 +51,28 @@ class Worker:
         check_unchanged(path, stamp)
         self._send("item", digest.digest())
 
-    def decode(
-        self,
-        path: str,
-        stamp: Stamp,
-        sampling: Sampling,
-        preprocess: Preprocess,
-        known_us: Collection[int],
-        bulk: bool,
-    ) -> None:
-        with self._sampled(path, stamp, sampling, known_us) as (media, windows, times):
+    def decode(self, path: str, stamp: Stamp, orders: Sequence[Order], bulk: bool) -> None:
+        with self._opened(path, stamp) as media:
+            windows = [order.windows(media.timeline) for order in orders]
             self._send("item", windows)
-            unsized = bulk and len(times) > 1
-            frames = (
-                np.asarray(picture)
-                if unsized and _is_left_whole(picture, preprocess)
-                else preprocess.apply(picture)
-                for picture in media.pictures(times)
-            )
-            for chunk in _chunks(times, frames, bulk):
+            for chunk in chunks(media, orders, list(map(Order.due, orders, windows)), bulk):
                 # Frames are stored under the content's hash as they come, so none may be from a
                 # later version of the file.
                 check_unchanged(path, stamp)
                 self._send("item", chunk)
 
-    def probe(
-        self,
-        path: str,
-        stamp: Stamp,
-        sampling: Sampling,
-        preprocess: Preprocess,
-        known_us: Collection[int],
-        able: Abilities,
-    ) -> None:
-        with self._sampled(path, stamp, sampling, known_us) as (media, windows, times):
-            route = None
-            if isinstance(media, Video) and times:
-                route = find_route(media, times, preprocess, able)
+    def probe(self, path: str, stamp: Stamp, order: Order, able: Abilities) -> None:
+        with self._opened(path, stamp) as media:
+            windows, route = order.windows(media.timeline), None
+            if isinstance(media, Video) and order.preprocess and (times := order.due(windows)):
+                route = find_route(media, times, order.preprocess, able)
             self._send("item", (windows, route))
 
     @contextmanager
-    def _sampled(
-        self, path: str, stamp: Stamp, sampling: Sampling, known_us: Collection[int]
-    ) -> Iterator[tuple[Media, list[Window], list[int]]]:
+    def _opened(self, path: str, stamp: Stamp) -> Iterator[Media]:
         try:
             with open_media(path, self._beat) as media:
-                windows = sampling.windows(media.timeline)
-                yield media, windows, [t for t in distinct_times(windows) if t not in known_us]
+                yield media
         finally:
             check_unchanged(path, stamp)
 
@@ -119,21 +87,6 @@ class Worker:
         except BrokenPipeError:
             os._exit(0)
         self._last_reply = time.monotonic()
-
-
-def _chunks(
-    times_us: list[int], frames: Iterable[NDArray[np.uint8]], bulk: bool
-) -> Iterator[tuple[list[int], NDArray[np.uint8]]]:
-    for shape, alike in groupby(zip(times_us, frames, strict=True), lambda pair: pair[1].shape):
-        size = min(_BULK_FRAMES, max(1, _BULK_BYTES // math.prod(shape))) if bulk else 1
-        while pairs := list(islice(alike, size)):
-            yield [time_us for time_us, _ in pairs], np.stack([pixels for _, pixels in pairs])
-
-
-def _is_left_whole(picture: Image, preprocess: Preprocess) -> bool:
-    """A small picture costs less to send than to resize. At the tower's size it counts as done."""
-    small = picture.width * picture.height <= 640 * 480 and max(picture.size) <= 1024
-    return small and picture.size != (preprocess.width, preprocess.height)
 
 
 def main() -> None:

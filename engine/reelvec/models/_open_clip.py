@@ -11,6 +11,7 @@ from open_clip.transform import PreprocessCfg, image_transform_v2
 
 from reelvec.errors import ModelError
 from reelvec.media.preprocess import Preprocess
+from reelvec.models import causal
 from reelvec.models._transformers import refuse_custom_code, tokenizer_json
 from reelvec.models.card import TextFormat
 from reelvec.models.towers import Checkpoint
@@ -73,6 +74,7 @@ def _load(
         network=network.eval(),
         encode_image=lambda model, x: model.encode_image(x, normalize=False),
         encode_text=lambda model, ids: model.encode_text(ids, normalize=False),
+        causal_parts=None if text.get("no_causal_mask") else causal.from_open_clip,
         weight_files=[weights],
         architecture={
             "quick_gelu": quick_gelu,

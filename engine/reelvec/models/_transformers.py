@@ -12,6 +12,7 @@ from PIL.Image import Resampling
 
 from reelvec.errors import ModelError
 from reelvec.media.preprocess import Preprocess
+from reelvec.models import causal
 from reelvec.models.card import TextFormat
 from reelvec.models.towers import Checkpoint
 
@@ -22,15 +23,14 @@ _VOCABULARIES = ("tokenizer.json", "vocab.json", "spiece.model", "tokenizer.mode
 def load(source: str, folder: Path, revision: str | None) -> Checkpoint:
     """Load `source`, a hub id or a folder, whose files are or will be in `folder`."""
     where = {"revision": revision, "trust_remote_code": False}
-    with _quiet():
+    with quietly():
         network, report = transformers.AutoModel.from_pretrained(
             source, dtype=torch.float32, weights_only=True, output_loading_info=True, **where
         )
         processor = transformers.AutoImageProcessor.from_pretrained(source, **where)
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, **where)
-    # transformers makes up random weights and an empty vocabulary for what a checkpoint lacks.
-    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("logit_")):
-        raise ModelError(f"its checkpoint lacks {len(missing)} weights, such as {missing[0]}")
+    refuse_missing_weights(report)
+    # transformers makes up an empty vocabulary for a checkpoint that lacks one.
     if not any((folder / name).exists() for name in _VOCABULARIES):
         raise ModelError(f"it has no tokenizer: none of {', '.join(_VOCABULARIES)} is there")
 
@@ -43,6 +43,7 @@ def load(source: str, folder: Path, revision: str | None) -> Checkpoint:
         encode_image=lambda model, x: model.get_image_features(pixel_values=x).pooler_output,
         # No attention mask: SigLIP was trained without one, and CLIP never looks ahead.
         encode_text=lambda model, ids: model.get_text_features(input_ids=ids).pooler_output,
+        causal_parts=causal.from_transformers if config.model_type == "clip" else None,
         weight_files=next(found for name in _WEIGHTS if (found := sorted(folder.glob(name)))),
         architecture={
             name: [tower.hidden_act, tower.num_attention_heads, tower.layer_norm_eps]
@@ -59,6 +60,12 @@ def load(source: str, folder: Path, revision: str | None) -> Checkpoint:
     )
 
 
+def refuse_missing_weights(report: dict[str, Any]) -> None:
+    """transformers makes up random ones."""
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("logit_")):
+        raise ModelError(f"its checkpoint lacks {len(missing)} weights, such as {missing[0]}")
+
+
 def tokenizer_json(tokenizer: Any) -> bytes:
     """Serialise the tokenizer as it was built, which may differ from the file that it came with."""
     backend = getattr(tokenizer, "backend_tokenizer", None)
@@ -67,7 +74,7 @@ def tokenizer_json(tokenizer: Any) -> bytes:
 
 def refuse_custom_code(tokenizer: str | None, text_tower: str | None) -> None:
     """Raise if either needs a repository's own code. Left to itself, open_clip would prompt."""
-    with _quiet():
+    with quietly():
         if tokenizer:
             transformers.AutoTokenizer.from_pretrained(tokenizer, trust_remote_code=False)
         if text_tower:
@@ -89,7 +96,7 @@ def _preprocess(processor: Any) -> Preprocess:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     logging = transformers.logging
     level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()

@@ -4,18 +4,23 @@ import hashlib
 import logging
 import pickle
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import torch
 from safetensors import safe_open
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 from reelvec.errors import ModelError, first_line
 from reelvec.models import probes
 from reelvec.models.card import ModelCard
+from reelvec.models.causal import CausalParts
 from reelvec.models.fusing import fuse_quick_gelu
 from reelvec.models.names import digest_of, fingerprint
 from reelvec.models.sources import Source
@@ -33,6 +38,15 @@ class LoadedModel:
     text_tower: TextTower
     tokenizer_data: bytes
     own_tokenize: Tokenize
+    causal_parts: Callable[[Any], CausalParts] | None
+
+    def frame_operations(self) -> int:
+        """Count the image tower's multiplications and additions for one frame."""
+        size = self.card.preprocess
+        pixels = torch.zeros((1, size.height, size.width, 3), dtype=torch.uint8)
+        with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+            self.image_tower(pixels)
+        return int(counter.get_total_flops())
 
     def placed(self, device: torch.device | str, precision: str) -> tuple[ImageTower, TextTower]:
         """Return copies of both towers. They still normalise pixels and give vectors in fp32."""
@@ -48,8 +62,8 @@ def load_model(name: str, source: Source) -> LoadedModel:
     level = logging.root.manager.disable
     logging.disable(logging.WARNING)  # about steps that are checked here, and refused if they fail
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return _assemble(name, _read_checkpoint(source))
+        with warnings.catch_warnings(action="ignore"), TemporaryDirectory() as scratch:
+            return _assemble(name, _read_checkpoint(source, Path(scratch)))
     except pickle.UnpicklingError as error:
         cause = "its checkpoint is damaged, or a pickle that holds more than tensors"
         raise ModelError(f"cannot load model {name!r}: {cause}") from error
@@ -59,13 +73,18 @@ def load_model(name: str, source: Source) -> LoadedModel:
         logging.disable(level)
 
 
-def _read_checkpoint(source: Source) -> Checkpoint:
+def _read_checkpoint(source: Source, scratch: Path) -> Checkpoint:
     if source.layout == "transformers":
         from reelvec.models import _transformers
 
         return _transformers.load(source.location, source.folder, source.revision)
     from reelvec.models import _open_clip
 
+    if source.layout == "authors":
+        from reelvec.models._authors import convert
+
+        convert(source.location, source.folder, scratch)
+        return _open_clip.load_repository(str(scratch), scratch)
     if source.layout == "open_clip":
         return _open_clip.load_repository(source.location, source.folder)
     return _open_clip.load_tag(source.location)
@@ -87,7 +106,12 @@ def _assemble(name: str, checkpoint: Checkpoint) -> LoadedModel:
         text=checkpoint.text if _copy_agrees(checkpoint) else replace(checkpoint.text, kind="own"),
     )
     return LoadedModel(
-        card, image_tower, text_tower, checkpoint.tokenizer_data, checkpoint.own_tokenize
+        card,
+        image_tower,
+        text_tower,
+        checkpoint.tokenizer_data,
+        checkpoint.own_tokenize,
+        checkpoint.causal_parts,
     )
 
 

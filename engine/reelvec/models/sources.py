@@ -7,47 +7,64 @@ from pathlib import Path
 from typing import Literal
 
 from reelvec.errors import ModelError, first_line
-from reelvec.models.names import FORMS, is_open_clip_tag
+from reelvec.models.names import FORMS, checkpoint_file, is_open_clip_tag
 
 FAMILIES = ("clip", "siglip")
 
 
 @dataclass(frozen=True)
 class Source:
-    layout: Literal["transformers", "open_clip", "open_clip tag"]
-    location: str  # a hub id, a folder or ARCH/TAG
-    folder: Path = Path()  # where the configuration is
+    layout: Literal["transformers", "open_clip", "open_clip tag", "authors"]
+    location: str  # a hub id, a folder, ARCH/TAG, or the family of the authors' file
+    folder: Path = Path()  # where the configuration is, or that file
     revision: str | None = None
 
 
 def find_source(name: str) -> Source:
-    """Look up a canonical name. For a hub id this downloads one small file."""
+    """Look up a dual encoder's canonical name. For a hub id this downloads one small file."""
+    if named := checkpoint_file(name):
+        return Source("authors", *named)
     if is_open_clip_tag(name):
         return Source("open_clip tag", name)
-    local = os.path.isabs(name)
-    location, _, revision = (name, "", "") if local else name.removeprefix("hf-hub:").partition("@")
-
-    def fetch(file: str) -> Path | None:
-        if local:
-            return Path(name, file) if Path(name, file).is_file() else None
-        return _download(name, location, file, revision or None)
-
-    family = None
-    if not name.startswith("hf-hub:") and (config := fetch("config.json")):
-        try:
-            family = json.loads(config.read_bytes()).get("model_type")
-        except (ValueError, AttributeError) as error:
-            raise ModelError(f"{config} is not a model's configuration: {error}") from error
-        if family in FAMILIES:
-            commit = None if local else config.parent.name
-            return Source("transformers", location, config.parent, commit)
-    if config := fetch("open_clip_config.json"):
-        if revision:
+    location, commit, family, folder = find_configuration(name)
+    if family in FAMILIES:
+        return Source("transformers", location, folder, commit)
+    if config := _fetch(name, "open_clip_config.json"):
+        if _split(name)[1]:
             raise ModelError(f"cannot load {name!r}: open_clip models take no @revision")
         return Source("open_clip", location, config.parent)
     if family:
-        raise ModelError(f"{name!r} is a {family} model; reelvec runs {' and '.join(FAMILIES)}")
+        raise ModelError(
+            f"{name!r} is a {family} model; reelvec embeds with {' and '.join(FAMILIES)}"
+        )
     raise ModelError(f"{name!r} has no config.json and no open_clip_config.json; {FORMS}")
+
+
+def find_configuration(name: str) -> tuple[str, str | None, str | None, Path]:
+    """Return a name's location and, if transformers knows it, its commit, family and folder."""
+    location = _split(name)[0]
+    is_other = name.startswith("hf-hub:") or checkpoint_file(name) or is_open_clip_tag(name)
+    if is_other or not (config := _fetch(name, "config.json")):
+        return location, None, None, Path()
+    try:
+        family = json.loads(config.read_bytes()).get("model_type")
+    except (ValueError, AttributeError) as error:
+        raise ModelError(f"{config} is not a model's configuration: {error}") from error
+    return location, None if os.path.isabs(name) else config.parent.name, family, config.parent
+
+
+def _split(name: str) -> tuple[str, str | None]:
+    if os.path.isabs(name):
+        return name, None
+    location, _, revision = name.removeprefix("hf-hub:").partition("@")
+    return location, revision or None
+
+
+def _fetch(name: str, file: str) -> Path | None:
+    if os.path.isabs(name):
+        return Path(name, file) if Path(name, file).is_file() else None
+    repository, revision = _split(name)
+    return _download(name, repository, file, revision)
 
 
 def _download(name: str, repository: str, file: str, revision: str | None) -> Path | None:

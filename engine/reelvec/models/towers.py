@@ -10,6 +10,7 @@ from PIL.Image import Image
 
 from reelvec.media.preprocess import Preprocess
 from reelvec.models.card import TextFormat
+from reelvec.models.causal import CausalParts
 from reelvec.models.tokenizer import Tokenize
 
 Encode = Callable[[Any, torch.Tensor], torch.Tensor]  # (the network, a batch) to raw vectors
@@ -22,6 +23,7 @@ class Checkpoint:
     network: torch.nn.Module  # fp32, on the CPU, in eval mode
     encode_image: Encode  # takes normalised float32 [N, 3, H, W]
     encode_text: Encode
+    causal_parts: Callable[[Any], CausalParts] | None  # from the network, if its text tower is
     weight_files: list[Path]
     architecture: dict[str, object]  # the settings that change vectors without changing weights
     revision: str | None

@@ -10,8 +10,6 @@ from queue import Full, Queue
 
 from reelvec.errors import MediaError
 from reelvec.media.decoder import Decoder
-from reelvec.media.preprocess import Preprocess
-from reelvec.media.sampling import Sampling, distinct_times
 from reelvec.pipeline.jobs import Admit, Job, Message
 
 _STOP_SECONDS = 30  # a thread that is stuck inside DALI cannot be ended, and is left behind
@@ -23,8 +21,6 @@ class Work:
     """What all the decoders of a run share. `wake` is set whenever there is news for the caller."""
 
     waiting: deque[Job]
-    sampling: Sampling
-    preprocess: Preprocess
     admit: Admit
     wake: threading.Event = field(default_factory=threading.Event)
 
@@ -34,11 +30,12 @@ class _Stopped(Exception):
 
 
 @contextmanager
-def decoding(work: Work, decoders: Sequence[Decoder]) -> Iterator[Feed]:
-    feed: Feed = Queue(max(32, 4 * len(decoders)))
+def decoding(work: Work, decoders: Sequence[Decoder], encoders: int) -> Iterator[list[Feed]]:
+    """Yield a queue for each encoder. Every job ends in each of them."""
+    feeds = [Feed(max(32, 4 * len(decoders))) for _ in range(encoders)]
     stop = threading.Event()
 
-    def put(message: Message | Exception) -> None:
+    def put(feed: Feed, message: Message | Exception) -> None:
         while not stop.is_set():
             with suppress(Full):
                 feed.put(message, timeout=0.1)
@@ -46,13 +43,15 @@ def decoding(work: Work, decoders: Sequence[Decoder]) -> Iterator[Feed]:
         raise _Stopped
 
     def decode(job: Job, decoder: Decoder) -> None:
-        if work.admit(job, decoder):
-            job.windows, chunks = decoder.decode(
-                job.path, job.stamp, work.sampling, work.preprocess, job.known_us
-            )
-            job.frames_due = sum(t not in job.known_us for t in distinct_times(job.windows))
+        if orders := work.admit(job, decoder):
+            job.windows, chunks = decoder.decode(job.path, job.stamp, orders)
+            pairs = zip(orders, job.windows, strict=True)
+            job.frames_due = sum(len(order.due(own)) for order, own in pairs if order.preprocess)
             for chunk in chunks:
-                put((job, chunk))
+                if orders[chunk.order].preprocess:
+                    put(feeds[chunk.order], (job, chunk))
+                else:
+                    job.pictures.update(zip(chunk.times_us, chunk.pixels, strict=True))
 
     def drive(decoder: Decoder) -> None:
         with suppress(_Stopped, IndexError):  # the latter when no job is waiting
@@ -62,14 +61,16 @@ def decoding(work: Work, decoders: Sequence[Decoder]) -> Iterator[Feed]:
                 except MediaError as error:
                     job.error = error.with_traceback(None)
                 except Exception as error:  # noqa: BLE001 (raised again by the caller's thread)
-                    put(error)
-                put((job, None))
+                    put(feeds[0], error)
+                job.ends_due = len(feeds)
+                for feed in feeds:
+                    put(feed, (job, None))
 
     threads = [threading.Thread(target=drive, args=(d,), daemon=True) for d in decoders]
     for thread in threads:
         thread.start()
     try:
-        yield feed
+        yield feeds
     finally:
         stop.set()
         deadline = time.monotonic() + _STOP_SECONDS

@@ -86,14 +86,16 @@ class Batcher:
         rows = zip(vectors, storable.tolist(), strict=True)
         for job, chunk in messages:
             if chunk is None:
-                handover.finished.append(job)
-                handover.files_done += 1 - job.frames_done / max(job.frames_due, 1)
+                job.ends_due -= 1
+                if not job.ends_due:
+                    handover.finished.append(job)
+                    handover.files_done += 1 - job.frames_done / max(job.frames_due, 1)
                 continue
             job.frames_done += len(chunk.times_us)
             handover.files_done += len(chunk.times_us) / job.frames_due
             for time_us, (vector, fits) in zip(chunk.times_us, rows, strict=False):
                 if fits:
-                    handover.frames.append(Frame(job, time_us, vector, self._backend))
+                    handover.frames.append(Frame(job, time_us, vector, self._backend, chunk.order))
                 else:
                     reason = "the model's vector for one of its frames is not finite in 16 bits"
                     job.error = MediaError(job.path, reason, lasting=False)

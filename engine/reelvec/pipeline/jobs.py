@@ -1,6 +1,6 @@
 """What moves through the pipeline."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.errors import MediaError
-from reelvec.media.decoder import Chunk, Decoder
+from reelvec.media.decoder import Decoder
 from reelvec.media.files import Stamp
+from reelvec.media.order import Chunk, Order
 from reelvec.media.sampling import Window
 
 
@@ -20,11 +21,12 @@ class Job:
     path: str
     stamp: Stamp
     digest: bytes | None = None
-    known_us: Collection[int] = ()  # frames whose vectors the caller has already
-    windows: list[Window] | None = None  # stays None if the job was not decoded
+    windows: list[list[Window]] | None = None  # by order; stays None if the job was not decoded
+    pictures: dict[int, NDArray[np.uint8]] = field(default_factory=dict)  # whole ones, by time
     error: MediaError | None = None
     frames_due: int = 0
     frames_done: int = 0
+    ends_due: int = 0  # one from each encoder
 
 
 class Frame(NamedTuple):
@@ -32,6 +34,7 @@ class Frame(NamedTuple):
     time_us: int
     vector: NDArray[np.float32]  # raw
     backend: str
+    encoder: int
 
 
 @dataclass
@@ -43,5 +46,7 @@ class Handover:
     files_done: float = 0.0
 
 
-Admit = Callable[[Job, Decoder], bool]  # runs in a decoder's thread; False skips the decode
+# It runs in a decoder's thread, and returns an order for each encoder and perhaps one more for
+# whole pictures; or None, to skip the decode.
+Admit = Callable[[Job, Decoder], Sequence[Order] | None]
 Message = tuple[Job, Chunk | None]  # a job's last message has no chunk

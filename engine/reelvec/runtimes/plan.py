@@ -34,6 +34,12 @@ class Plan:
     cores: int
     backends: tuple[Backend, ...]
 
+    @property
+    def scoring_gpu(self) -> str | None:
+        """torch's name for the device of the fused kernel, if it is used."""
+        gpu = self.backends[0].gpu
+        return gpu.device if gpu and self.scorer.name == "fused" else None
+
 
 def make_plan(request: Request, judge: Judge) -> Plan:
     """Imports no backend. `judge` is asked only if there is a GPU."""

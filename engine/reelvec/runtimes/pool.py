@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from reelvec.machine import usable_cores
 from reelvec.models.model import Model
@@ -11,6 +12,9 @@ from reelvec.runtimes.base import Backend, Runtime
 from reelvec.runtimes.plan import Plan, make_plan
 from reelvec.runtimes.request import Request, missing_module
 from reelvec.runtimes.verdicts import Verdicts
+
+if TYPE_CHECKING:
+    from reelvec.runtimes._torch_causal import CausalTower
 
 
 class RuntimePool:
@@ -39,6 +43,18 @@ class RuntimePool:
         if free and self._plan is None and not missing_module("onnxruntime"):
             return self._runtime(Backend("onnxruntime"))
         return self.for_texts()
+
+    def causal(self) -> "CausalTower | None":
+        with self._lock:
+            return self._causal
+
+    @cached_property
+    def _causal(self) -> "CausalTower | None":
+        if self._model.card.text.kind == "siglip":  # known without loading it
+            return None
+        from reelvec.runtimes._torch_causal import open_causal
+
+        return open_causal(self.plan.backends[0], self._model)
 
     def _runtime(self, backend: Backend) -> Runtime:
         with self._lock:

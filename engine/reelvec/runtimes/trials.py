@@ -22,6 +22,7 @@ from reelvec.errors import first_line
 from reelvec.machine import usable_cores
 from reelvec.media.decoder import Decoder
 from reelvec.media.files import stamp_file
+from reelvec.media.order import Order
 from reelvec.media.sampling import Sampling
 from reelvec.models import probes
 from reelvec.models.model import Model
@@ -86,7 +87,11 @@ def _dali(backend: Backend, model: Model) -> tuple[float, float, str]:
         )
         soft = (picture.filter(GaussianBlur(6)) for picture in probes.footage(30))
         write_video(path, soft, 10, codec, {"g": "12", "crf": "28"}, bt709=True)
-        job = str(path), stamp_file(str(path)), Sampling(_CLIP_FRAMES), model.card.preprocess
+        job = (
+            str(path),
+            stamp_file(str(path)),
+            [Order((Sampling(_CLIP_FRAMES),), model.card.preprocess)],
+        )
 
         def read(decoder: Decoder) -> torch.Tensor:
             return torch.cat([from_dlpack(c.pixels) for c in decoder.decode(*job)[1]]).cpu()

@@ -18,7 +18,11 @@ from reelvec.models.card import ModelCard
 from reelvec.store.database import FILE_NAME, FORMAT_VERSION, connect, store_errors
 
 FRAME_DTYPE, WINDOW_DTYPE = np.dtype("<f2"), np.dtype("<f4")
+Backends = list[str] | None  # whose vectors may be taken; None for any
 _ROWS_PER_READ = 4096
+_FRAMES = """FROM frames JOIN contents ON contents.id = content JOIN recipes ON recipes.id = recipe
+    WHERE sha256 = :digest AND description = :recipe AND (:backends IS NULL OR backend IN (
+        SELECT id FROM backends WHERE name IN (SELECT value FROM json_each(:backends))))"""
 
 
 @dataclass(frozen=True)
@@ -107,28 +111,20 @@ class Reader:
         ).fetchone()
         return row[0] if row else None
 
-    def frame_times(self, digest: bytes, recipe: str) -> set[int]:
+    def frame_times(self, digest: bytes, recipe: str, backends: Backends = None) -> set[int]:
         """Return the times of the frames of this content that have a vector."""
-        rows = self.connection.execute(
-            """SELECT time_us FROM frames
-            JOIN contents ON contents.id = content JOIN recipes ON recipes.id = recipe
-            WHERE sha256 = ? AND description = ?""",
-            (digest, recipe),
-        )
-        return {time for (time,) in rows}
+        values = {"digest": digest, "recipe": recipe, "backends": backends and json.dumps(backends)}
+        return {time for (time,) in self.connection.execute(f"SELECT time_us {_FRAMES}", values)}
 
     def frame_vectors(
-        self, digest: bytes, recipe: str, times_us: Iterable[int]
+        self, digest: bytes, recipe: str, times_us: Iterable[int], backends: Backends = None
     ) -> NDArray[np.float16]:
         """Return raw vectors [N, D], a row for each time. Of several backends the first counts."""
+        values = {"digest": digest, "recipe": recipe, "backends": backends and json.dumps(backends)}
         rows = self.connection.execute(
-            """SELECT (
-                SELECT vector FROM frames
-                JOIN contents ON contents.id = content JOIN recipes ON recipes.id = recipe
-                WHERE sha256 = ? AND description = ? AND time_us = wanted.value
-                ORDER BY frames.id
-            ) FROM json_each(?) AS wanted ORDER BY wanted.key""",
-            (digest, recipe, json.dumps(list(times_us))),
+            f"""SELECT (SELECT vector {_FRAMES} AND time_us = wanted.value ORDER BY frames.id)
+            FROM json_each(:times) AS wanted ORDER BY wanted.key""",
+            values | {"times": json.dumps(list(times_us))},
         )
         return self._matrix([vector for (vector,) in rows], FRAME_DTYPE)
 

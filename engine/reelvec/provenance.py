@@ -10,8 +10,8 @@ from reelvec import __version__
 from reelvec.machine import installed_version, usable_cores
 
 _PACKAGES = (
-    "av numpy nvidia-dali-cuda130 onnxruntime onnxruntime-gpu tensorrt-cu13 torch torchcodec "
-    "transformers"
+    "av numpy nvidia-dali-cuda130 onnxruntime onnxruntime-gpu open-clip-torch tensorrt-cu13 "
+    "torch torchcodec transformers"
 )
 
 
@@ -22,14 +22,6 @@ def describe_machine() -> dict[str, Any]:
         "machine": {"cpu": _cpu(), "cores": usable_cores(), "system": platform.system()},
         "versions": {"python": platform.python_version(), "reelvec": __version__} | versions,
     }
-
-
-def quieten_transformers() -> None:
-    """The plain scripts' notes would bury the results."""
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
 
 
 def _cpu() -> str:

@@ -1,0 +1,1 @@
+"""The measurements of `reelvec bench suite`."""

@@ -1,0 +1,166 @@
+"""Frame vectors and captions for the suite's videos, each decoded once for all that want it."""
+
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reelvec.captioners.captioner import Captioner
+from reelvec.captioning import write_captions
+from reelvec.errors import MediaError
+from reelvec.evals.video.clock import Clock
+from reelvec.evals.video.encoder import Encoder
+from reelvec.evals.video.memo import Memo
+from reelvec.evals.video.row import Row
+from reelvec.machine import usable_cores
+from reelvec.media.decoder import Decoder
+from reelvec.media.files import stamp_file
+from reelvec.media.order import Order
+from reelvec.media.sampling import Sampling, Window
+from reelvec.pipeline import Handover, Job, Pipeline
+from reelvec.progress import Advance
+
+_MAX_HELD_VIDEOS = 32  # captioners take whole pictures, so only so many are decoded ahead
+
+
+class Bank:
+    def __init__(self, encoders: Sequence[Encoder], memo: Memo, clock: Clock) -> None:
+        self.failed: dict[str, str] = {}  # reasons by path
+        self.videos_decoded = self.frames_encoded = self.captions_written = 0
+        self._encoders, self._memo, self._clock = encoders, memo, clock
+        self._pipeline = Pipeline([encoder.runtimes for encoder in encoders])
+        self._digests: dict[str, bytes] = {}
+        self._orders: dict[Job, list[Order]] = {}
+        self._lock = threading.Lock()  # of the databases, which the decoders' threads read
+
+    def close(self) -> None:
+        self._pipeline.close()
+
+    def has_seen(self, path: str) -> bool:
+        return path in self._digests
+
+    def digest(self, path: str) -> bytes:
+        return self._digests[path]
+
+    def frames(self, encoder: Encoder, path: str, sampling: Sampling) -> NDArray[np.float16]:
+        """Return raw vectors [frames, D] of a video that `fill` has seen."""
+        digest = self._digests[path]
+        times = self._memo.get("times", digest, sampling)
+        return encoder.store.frame_vectors(digest, encoder.card.recipe, times, encoder.backends)
+
+    def caption(self, captioner: Captioner, path: str, sampling: Sampling) -> str | None:
+        caption: str | None = self._memo.get(
+            "caption", captioner.recipe, self.digest(path), sampling
+        )
+        return caption
+
+    def is_due(self, path: str, rows: Sequence[Row]) -> bool:
+        """Say whether a video must be read for these rows, from its size and time alone."""
+        if path not in self._digests and path not in self.failed:
+            try:
+                digest = self._memo.get("file", os.path.abspath(path), stamp_file(path))
+            except MediaError as error:
+                self.failed[path] = error.reason
+            else:
+                if digest is None:
+                    return True
+                self._digests[path] = digest
+        return path not in self.failed and any(o.samplings for o in self._make_orders(path, rows))
+
+    def fill(self, wants: Mapping[str, Sequence[Row]], advance: Advance) -> None:
+        """Read these videos, which are due, for the rows that want each."""
+        rows = {row for listed in wants.values() for row in listed}
+        for encoder in {encoder for row in rows for encoder in row.encoders.values()}:
+            encoder.load_image_tower()
+        captioners = {captioner for row in rows for captioner in row.captioners.values()}
+        with self._clock.loading():
+            _ = [captioner.write for captioner in captioners]
+
+        def admit(job: Job, decoder: Decoder) -> list[Order] | None:
+            digest = self._digests.get(job.path) or decoder.digest(job.path, job.stamp)
+            with self._lock:
+                job.digest = self._digests[job.path] = digest
+                self._memo.put(digest, "file", os.path.abspath(job.path), job.stamp)
+                orders = self._orders[job] = self._make_orders(job.path, wants[job.path])
+            return orders if any(order.samplings for order in orders) else None
+
+        paths = list(wants)
+        step = min(2 * usable_cores(), _MAX_HELD_VIDEOS) if captioners else len(paths)
+        for start in range(0, len(paths), max(step, 1)):
+            jobs = [job for path in paths[start : start + step] if (job := self._job(path))]
+            with closing(self._pipeline.run(jobs, admit)) as run:
+                for handover in run:
+                    self._keep(handover)
+                    advance(handover.files_done)
+                    self._clock.check()
+            self._write_captions([job for job in jobs if not job.error], wants.__getitem__)
+
+    def _job(self, path: str) -> Job | None:
+        try:
+            return Job(path, stamp_file(path))
+        except MediaError as error:
+            self.failed[path] = error.reason
+            return None
+
+    def _make_orders(self, path: str, rows: Sequence[Row]) -> list[Order]:
+        """Return an order for each encoder, then one for all the captioners."""
+        digest, orders = self._digests[path], []
+        for encoder in self._encoders:
+            wanted = {s: None for r in rows if encoder in r.encoders.values() for s in r.samplings}
+            known = set()
+            if wanted:
+                known = encoder.store.frame_times(digest, encoder.card.recipe, encoder.backends)
+            due = (
+                s for s in wanted if not known >= set(self._memo.get("times", digest, s) or [-1])
+            )
+            orders.append(Order(tuple(due), encoder.card.preprocess, known))
+        uncaptioned = {sampling: None for _, sampling in self._uncaptioned(path, rows)}
+        return [*orders, Order(tuple(uncaptioned), None)]
+
+    def _uncaptioned(self, path: str, rows: Sequence[Row]) -> list[tuple[Captioner, Sampling]]:
+        pairs = {
+            (c, s): None for row in rows for c in row.captioners.values() for s in row.samplings
+        }
+        return [(c, sampling) for c, sampling in pairs if self.caption(c, path, sampling) is None]
+
+    def _keep(self, handover: Handover) -> None:
+        with self._lock:
+            for number, encoder in enumerate(self._encoders):
+                with encoder.store.transaction():
+                    for job, time_us, vector, backend, owner in handover.frames:
+                        if owner == number and job.digest:
+                            recipe = encoder.card.recipe
+                            encoder.store.add_frame(job.digest, recipe, backend, time_us, vector)
+            self.frames_encoded += len(handover.frames)
+            for job in handover.finished:
+                orders = self._orders.pop(job, [])
+                if job.error:
+                    self.failed[job.path] = job.error.reason
+                elif job.windows:
+                    self.videos_decoded += 1
+                    for order, windows in zip(orders, job.windows, strict=True):
+                        for sampling, window in zip(order.samplings, windows, strict=True):
+                            self._memo.put(window.times_us, "times", job.digest, sampling)
+                job.windows = job.windows if job.pictures else None  # or memory grows with the run
+            self._memo.commit()
+
+    def _write_captions(self, jobs: list[Job], wants: Callable[[str], Sequence[Row]]) -> None:
+        groups: dict[tuple[Captioner, Sampling], list[tuple[Job, Window]]] = {}
+        for job in jobs:
+            pairs = self._uncaptioned(job.path, wants(job.path)) if job.windows else []
+            samplings = list(dict.fromkeys(sampling for _, sampling in pairs))  # as it was ordered
+            for captioner, sampling in pairs:
+                assert job.windows
+                window = job.windows[-1][samplings.index(sampling)]
+                groups.setdefault((captioner, sampling), []).append((job, window))
+        for (captioner, sampling), videos in groups.items():
+            for start in range(0, len(videos), captioner.batch_size):
+                self._clock.check()
+                batch = videos[start : start + captioner.batch_size]
+                for (job, _), caption in zip(batch, write_captions(captioner, batch), strict=True):
+                    self._memo.put(caption, "caption", captioner.recipe, job.digest, sampling)
+                self.captions_written += len(batch)
+                self._memo.commit()

@@ -1,0 +1,1 @@
+"""Annotation files and videos, as they were downloaded, to the items of each row."""

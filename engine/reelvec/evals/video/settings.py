@@ -1,0 +1,66 @@
+"""What a run of the suite is asked to do."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from reelvec.errors import InputError
+from reelvec.evals.video.options import OPTIONS
+from reelvec.evals.video.tasks import TASKS, SplitName
+from reelvec.media.limits import check_frame_count
+from reelvec.runtimes.request import RuntimeName, check_option
+
+_UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1}
+_SPAN = r"(\d+(?:\.\d+)?)\s*(h|m|s)(?:ours?|rs?|inutes?|ins?|econds?|ecs?)?\s*"
+
+
+@dataclass(frozen=True)
+class Suite:
+    """With `data` and no `tasks`, every row runs. `datasets` are the user's own."""
+
+    data: Path | None = None
+    tasks: Sequence[str] = ()
+    datasets: Sequence[Path] = ()
+    models: Sequence[str] = ()
+    frames: Sequence[int] = ()
+    options: Sequence[str] = ()
+    descriptions: Path | None = None
+    split: SplitName = "1"
+    limit: int | None = None
+    answers: int | None = None
+    budget_seconds: float = math.inf
+    seed: int = 0
+    dry_run: bool = False
+    store: Path | None = None
+    device: str = "auto"
+    runtime: RuntimeName = "auto"
+    encoding: str = "utf-8-sig"
+
+    def __post_init__(self) -> None:
+        if self.data is None and (self.tasks or not self.datasets):
+            raise InputError(
+                "name the folder of the datasets with --data, or your own with --dataset"
+            )
+        for task in self.tasks:
+            check_option("task", task, tuple(TASKS))
+        for option in self.options:
+            check_option("option", option, tuple(OPTIONS))
+        check_option("split", self.split, get_args(SplitName))
+        for count in self.frames:
+            check_frame_count(count)
+        for name, value in (("limit", self.limit), ("answers", self.answers)):
+            if value is not None and value < 1:
+                raise InputError(f"--{name} must be at least 1, not {value}")
+        if not self.budget_seconds > 0:
+            raise InputError("the budget must be more than nothing")
+
+
+def parse_duration(text: str) -> float:
+    """Return the seconds in a text such as 2h, 90m or 1h30m."""
+    plain = text.strip().lower()
+    if not re.fullmatch(f"(?:{_SPAN})+", plain):
+        raise InputError(f"cannot read the budget {text!r}: give it units, as in 2h, 90m or 1h30m")
+    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in re.findall(_SPAN, plain))

@@ -1,0 +1,66 @@
+"""What a row of the suite is: data over five kinds of task."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from reelvec.media.sampling import DEFAULT_FRAMES, MICROSECONDS
+from reelvec.prompts import QA_PROMPT
+
+Kind = Literal["recognition", "retrieval", "qa", "choice", "caption"]
+SplitName = Literal["1", "2", "3", "all"]
+ACTION_PROMPT = "a video of a person doing {answer}"
+CHOICE_PROMPT = "{question} {answer}"
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    kind: Kind
+    dataset: str
+    prompt: str = ""
+    frames: int = DEFAULT_FRAMES
+    until_us: int | None = None  # sample only this much of each video
+
+    def fill(self, question: str, answer: str) -> str:
+        """Braces in a question or an answer stay text."""
+        return self.prompt.format(question=question, answer=answer).strip()
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    video: str  # the dataset's name for it
+    text: str = ""  # the question or the query
+    answer: str = ""  # the right class, answer or option
+    choices: tuple[str, ...] = ()  # the options, or the reference captions
+
+
+@dataclass
+class Split:
+    """`changes` lists the ways in which it is not the usual protocol."""
+
+    items: list[Item]
+    answers: Sequence[str] = ()  # the classes, or the vocabulary
+    changes: list[str] = field(default_factory=list)
+
+
+TASKS = {
+    task.name: task
+    for task in (
+        Task("k700", "recognition", "kinetics700", ACTION_PROMPT),
+        Task("ucf101", "recognition", "ucf101", ACTION_PROMPT),
+        Task("hmdb51", "recognition", "hmdb51", "a demonstration of a person doing {answer}"),
+        Task("msrvtt-retrieval", "retrieval", "msrvtt"),
+        Task("msvd-retrieval", "retrieval", "msvd"),
+        # Only the first 30 s of each video were described.
+        Task("didemo-retrieval", "retrieval", "didemo", frames=32, until_us=30 * MICROSECONDS),
+        Task("msrvtt-qa", "qa", "msrvtt", QA_PROMPT),
+        Task("msvd-qa", "qa", "msvd", QA_PROMPT),
+        Task("tgif-transition", "choice", "tgif", CHOICE_PROMPT),
+        Task("tgif-action", "choice", "tgif", CHOICE_PROMPT),
+        Task("tgif-frame", "qa", "tgif", CHOICE_PROMPT),
+        Task("msrvtt-mc", "choice", "msrvtt", CHOICE_PROMPT),
+        Task("msrvtt-caption", "caption", "msrvtt"),
+        Task("msvd-caption", "caption", "msvd"),
+    )
+}
