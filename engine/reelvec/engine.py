@@ -64,6 +64,7 @@ class Engine:
 
     `model` and `frames`, when left out, come from the store, or else are the defaults. Nothing is
     loaded until it is needed. Threads may share an engine; its runs over files take turns.
+    `one_query` makes a text search start sooner, and each one slower.
     """
 
     def __init__(
@@ -78,12 +79,13 @@ class Engine:
         decoder: DecoderName = "auto",
         image_onnx: PathLike | None = None,
         progress: bool = False,
+        one_query: bool = False,
     ) -> None:
         if frames is not None:
             check_frame_count(frames)
         check_option("preset", preset or "exact", get_args(Preset))
         own_tower = None if image_onnx is None else os.path.abspath(image_onnx)
-        self._request = Request(device, runtime, decoder, own_tower)
+        self._request = Request(device, runtime, decoder, own_tower, one_query)
         self.store = None if store is None else Path(os.path.abspath(os.path.expanduser(store)))
         self._named_model = None if model is None else canonical_name(model)
         self._named_frames = None if frames is None else int(frames)

@@ -24,7 +24,7 @@ def plain():
     ("task", "limit"), [("ucf101", 81), ("msvd-retrieval", 64), ("msrvtt-mc", 13), ("msvd-qa", 5)]
 )
 def test_predictions_equal_the_plain_scripts(real_data, plain, tmp_path, task, limit):
-    suite = Suite(real_data, [task], frames=[4], limit=limit + 5 * (task == "msvd-qa"), answers=50)
+    suite = Suite(real_data, [task], frames=[4], limit=limit + 10 * (task == "msvd-qa"), answers=50)
     evaluate(suite, tmp_path)
     made = list(map(json.loads, (tmp_path / "predictions.jsonl").read_text().splitlines()))
     made = [entry for entry in made if entry["prediction"] is not None][:limit]

@@ -47,7 +47,7 @@ def search(
     as_json: options.Json = False,
 ) -> None:
     """Find the files, and the moments in them, that best match a text or an example."""
-    with asked.open(store) as engine:
+    with asked.open(store, one_query=True) as engine:
         hits = engine.search(text, k, like=like, moments=moments)
     (output.print_json if as_json else output.print_hits)(hits)
 

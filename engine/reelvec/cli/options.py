@@ -55,8 +55,8 @@ class EngineOptions:
     decoder: Decoder = "auto"
     image_onnx: ImageOnnx = None
 
-    def open(self, store: Path | None) -> Engine:
-        return Engine(store, progress=True, **asdict(self))
+    def open(self, store: Path | None, one_query: bool = False) -> Engine:
+        return Engine(store, progress=True, one_query=one_query, **asdict(self))
 
 
 def with_engine_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -19,11 +19,13 @@ onnxruntime.disable_telemetry_events()
 class Session:
     """One ONNX file. Several threads may call it at once, and share its weights."""
 
-    def __init__(self, path: Path, threads: int = 1) -> None:
+    def __init__(self, path: Path, threads: int = 1, quick_start: bool = False) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 4  # errors are raised as well
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        # Repacking the weights for faster products is nine tenths of the time that loading takes.
+        options.add_session_config_entry("session.disable_prepacking", str(int(quick_start)))
         self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
 
     def __call__(self, batch: NDArray[Any]) -> NDArray[np.float32]:
@@ -40,8 +42,8 @@ class OnnxRuntime:
 
     batch_size = 2
 
-    def __init__(self, model: Model, cores: int, progress: Progress) -> None:
-        self.lanes = cores
+    def __init__(self, model: Model, cores: int, progress: Progress, quick_start: bool) -> None:
+        self.lanes, self._quick_start = cores, quick_start
         self._model, self._progress = model, progress
         self._sessions: dict[str, Session] = {}
         self._lock = threading.Lock()
@@ -60,7 +62,7 @@ class OnnxRuntime:
             if tower not in self._sessions:
                 path = export_towers(self._model, self._progress) / f"{tower}.onnx"
                 try:
-                    self._sessions[tower] = Session(path, threads)
+                    self._sessions[tower] = Session(path, threads, self._quick_start)
                 except Exception as error:  # ONNX Runtime's errors share no other base
                     raise ModelError(
                         f"cannot load {path}: {first_line(error)}; run `reelvec export --force`"

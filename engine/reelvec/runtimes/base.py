@@ -19,6 +19,7 @@ class Backend:
     precision: Precision = "fp32"
     gpu: Gpu | None = None
     image_onnx: str | None = None  # the user's own file, which brings its own precisions
+    quick_start: bool = False  # load sooner, and take a third longer over each text
 
     @property
     def name(self) -> str:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -40,9 +41,9 @@ class RuntimePool:
     def for_query(self) -> Runtime:
         """Left to choose, one query runs on the CPU, in less time than a GPU takes to start."""
         free = (self._request.device, self._request.runtime) == ("auto", "auto")
-        if free and self._plan is None and not missing_module("onnxruntime"):
-            return self._runtime(Backend("onnxruntime"))
-        return self.for_texts()
+        is_idle = free and self._plan is None and not missing_module("onnxruntime")
+        backend = Backend("onnxruntime") if is_idle else self.plan.backends[0]
+        return self._runtime(replace(backend, quick_start=self._request.one_query))
 
     def causal(self) -> "CausalTower | None":
         with self._lock:
@@ -75,4 +76,4 @@ def open_runtime(backend: Backend, model: Model, cores: int, progress: Progress)
         return TorchRuntime(model, cores)
     from reelvec.runtimes._onnxruntime import OnnxRuntime
 
-    return OnnxRuntime(model, cores, progress)
+    return OnnxRuntime(model, cores, progress, backend.quick_start)

@@ -29,6 +29,7 @@ class Request:
     runtime: RuntimeName = "auto"
     decoder: DecoderName = "auto"
     image_onnx: str | None = None
+    one_query: bool = False
 
     def __post_init__(self) -> None:
         if not _DEVICE.fullmatch(self.device):

@@ -34,9 +34,9 @@ def make_rows(suite: Suite) -> list[Row]:
         descriptions = {}
         if "descriptions" in options:
             descriptions = describe(split.answers, known, strict=suite.descriptions is not None)
-            if not descriptions:
-                options.remove("descriptions")
+            if not descriptions and found.paths:
                 found.notes.append("its classes have no descriptions; see --descriptions")
+            options = [option for option in options if descriptions or option != "descriptions"]
         items, counts = sample_order(found, suite.seed), sorted(set(suite.frames)) or [task.frames]
         rows.append(Row(found, items[: suite.limit], counts, [None, *options], descriptions))
     if len({row.task.name for row in rows}) < len(rows):
