@@ -141,3 +141,10 @@ def test_an_unclear_table_is_refused(tmp_path, text, message):
     put(tmp_path, {"own.csv": text})
     with pytest.raises(InputError, match=f"own.csv.*{message}"):
         read_own(tmp_path / "own.csv", "utf-8-sig")
+
+
+@pytest.mark.parametrize("names", [("train/cat", "Test/dog"), ("0", "1")])
+def test_folders_that_do_not_name_classes_are_refused(tmp_path, names):
+    put(tmp_path, {f"{name}/a.mp4": "1" for name in names})
+    with pytest.raises(InputError, match="must be named for their classes"):
+        read_own(tmp_path, "utf-8")

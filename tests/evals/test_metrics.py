@@ -10,6 +10,7 @@ from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
 from reelvec.evals.video import caption_metrics
 from reelvec.evals.video.datasets.catalogue import Catalogue
+from reelvec.evals.video.memo import Memo
 from reelvec.evals.video.metrics import Prediction, score
 from reelvec.evals.video.statistics import share_interval
 from reelvec.evals.video.tasks import TASKS, Item
@@ -24,13 +25,13 @@ CAPTIONS = {
 MADE = [Prediction(Item(str(n), choices=texts), c) for n, (c, texts) in enumerate(CAPTIONS.items())]
 
 
-def judge():
-    with closing(caption_metrics.CaptionJudge()) as judge:
+def judge(folder):
+    with closing(Memo(folder)) as memo, closing(caption_metrics.CaptionJudge(memo)) as judge:
         return judge.score(MADE)[0]
 
 
 @needs_java
-def test_caption_metrics_equal_pycocoevalcaps_with_java_and_without(monkeypatch):
+def test_caption_metrics_equal_pycocoevalcaps_with_java_and_without(monkeypatch, tmp_path):
     given, wanted = (
         PTBTokenizer().tokenize(
             {n: [{"caption": t} for t in texts] for n, texts in enumerate(side)}
@@ -40,14 +41,14 @@ def test_caption_metrics_equal_pycocoevalcaps_with_java_and_without(monkeypatch)
     bleus = Bleu().compute_score(wanted, given)[0]
     want = {f"bleu{n}": value for n, value in enumerate(bleus, 1)} | {"b4": np.mean(bleus)}
     want["cider"] = Cider().compute_score(wanted, given)[0]
-    scores = judge()
+    scores = judge(tmp_path)
     assert scores.metrics == pytest.approx(
         want | {"meteor": Meteor().compute_score(wanted, given)[0]}
     )
     for name, value in scores.metrics.items():
         assert scores.intervals[name][0] <= value <= scores.intervals[name][1]
     monkeypatch.setattr(shutil, "which", lambda name: None)
-    without = judge()
+    without = judge(tmp_path)
     assert without.metrics == pytest.approx(want)
     assert "METEOR is missing" in without.notes[0]
 

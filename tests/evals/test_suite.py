@@ -6,13 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from reelvec import InputError, read_frames
 from reelvec.evals.video import lineup
 from reelvec.evals.video.bank import Bank
+from reelvec.evals.video.datasets import catalogue
 from reelvec.evals.video.settings import parse_duration
 from reelvec.evals.video.tasks import TASKS
 from reelvec.media.decoder import Decoder
+from reelvec.media.writing import write_video
 from reelvec.models import names
 from support.clips import write_clip
 from support.plain_suite import unit
@@ -107,6 +110,9 @@ def test_a_stopped_run_resumes(run, monkeypatch, tmp_path):
 
 def test_a_sample_is_seeded_extended_and_never_set_against_the_paper(run, tiny, monkeypatch):
     monkeypatch.setitem(names.ALIASES, "clip", tiny)
+    [cut] = run("hmdb51", models=["clip"]).rows
+    assert (cut["paper"], cut["notes"]) == (None, ["its list has 4 items, and the usual one 1,530"])
+    monkeypatch.setattr(catalogue, "_USUAL_ITEMS", {"ucf101": [4], "msvd-retrieval": [8]})
     small, whole = (run("ucf101", "msvd-retrieval", models=["CLIP"], limit=n) for n in (3, None))
     assert column(small, "ucf101", "video") == column(whole, "ucf101", "video")[:3]
     assert whole.work["videos_decoded"] <= 2
@@ -127,10 +133,11 @@ def test_a_named_backend_takes_no_others_vectors(run):
 def test_identical_videos_tie_against_the_model(run, made, tmp_path):
     for name in "ab":
         shutil.copy(made.sample[0], tmp_path / f"{name}.mp4")
-    (tmp_path / "own.csv").write_text("video,caption\na.mp4,red\nb.mp4,red too")
+    (tmp_path / "own.csv").write_text("video,caption\na.mp4,red\nb.mp4,red too\n./b.mp4,and so")
     result = run(data=None, datasets=[tmp_path / "own.csv"], options=["dual-softmax", "query-pool"])
     assert {prediction["rank"] for prediction in result.predictions} == {2}
     assert "no captioner was named" in result.lines["own-caption"]["notes"]
+    assert not result.lines["own-retrieval"]["notes"]
 
 
 def test_answers_that_the_model_cannot_tell_apart_tie_against_it(run, made, tmp_path):
@@ -139,7 +146,10 @@ def test_answers_that_the_model_cannot_tell_apart_tie_against_it(run, made, tmp_
 
 
 def test_options_are_reported_apart_and_match_their_definitions(run, made, tmp_path):
-    paths, texts = [write_clip(tmp_path / f"{n}.mp4", n) for n in range(8)], list("abcdefgh")
+    paths, texts = [tmp_path / f"{n}.mp4" for n in range(8)], list("abcdefgh")
+    for n, path in enumerate(paths):  # at the model's own size, and with unlike frames
+        colours = np.random.default_rng(n).integers(0, 256, (3, 3)).tolist()
+        write_video(path, (Image.new("RGB", (32, 32), tuple(colour)) for colour in colours), 1)
     rows = (f"{path.name},{text * 3}" for path, text in zip(paths, texts, strict=True))
     (tmp_path / "own.csv").write_text("\n".join(["video,caption", *rows]))
     options = ["frame-norm", "query-pool", "dual-softmax"]
@@ -154,9 +164,11 @@ def test_options_are_reported_apart_and_match_their_definitions(run, made, tmp_p
         "query-pool": np.einsum("qvd,qd->qv", pooled, queries),
         "dual-softmax": plain * np.exp(100 * plain) / np.exp(100 * plain).sum(0),
     }.items():
-        want = {f"{n}.mp4": (row >= row[n]).sum() for n, row in enumerate(scores)}
         got = (column(result, "own-retrieval", name, option) for name in ("video", "rank"))
-        assert dict(zip(*got, strict=True)) == want, option
+        ranks = dict(zip(*got, strict=True))
+        for n, row in enumerate(scores):  # stored vectors are fp16, so a near tie goes either way
+            slack = abs(row[n]) * 0.01 if option == "dual-softmax" else 1e-4
+            assert (row > row[n] + slack).sum() < ranks[f"{n}.mp4"] <= (row >= row[n] - slack).sum()
     before, _, after = (result.out / "results.md").read_text().partition("## With options")
     assert "query-pool" in after and "query-pool" not in before
 
@@ -247,6 +259,27 @@ def test_names_stay_text_in_every_report(run, made, tmp_path):
     assert r"=A1\|\<b\>" in (out / "results.md").read_text()
     with (out / "results.csv").open() as file:
         assert {row["task"] for row in csv.DictReader(file)} == {"'=A1|<b>"}
+
+
+def test_a_captioner_that_fails_costs_only_its_own_lines(run, tiny, blip2, tmp_path):
+    broken = shutil.copytree(blip2, tmp_path / "broken")
+    (broken / "model.safetensors").write_text("cut short")
+    result = run("msrvtt-mc", "msrvtt-caption", models=[tiny, str(broken), blip2], frames=[1])
+    assert [line["scored"] for line in result.rows] == [4, 4, 0]
+    assert "cannot load model" in result.rows[2]["problem"]
+
+
+def test_a_model_of_another_family_is_not_replaced_by_the_default(run, tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "siglip2"}')
+    [line] = run("ucf101", models=[str(tmp_path)]).rows
+    assert (line["scored"], "is a siglip2 model" in line["problem"]) == (0, True)
+
+
+def test_missing_videos_are_named_and_an_empty_report_replaces_none(run):
+    first = run("k700")
+    assert first.missing["k700"][0] == "gone0_000000_000010"
+    assert "6 of its videos are missing, such as gone0" in (first.out / "results.csv").read_text()
+    assert run("k700", dry_run=True).predictions == first.predictions != []
 
 
 def test_someone_elses_files_are_not_replaced(run, tmp_path):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from reelvec.errors import ModelError, first_line
 from reelvec.models.names import canonical_name, digest_of, fingerprint
-from reelvec.models.sources import find_configuration
+from reelvec.models.sources import FAMILIES, find_configuration
 from reelvec.progress import Progress
 from reelvec.runtimes.gpus import NoGpu
 from reelvec.runtimes.request import Request
@@ -69,5 +69,8 @@ class Captioner:
 
 
 def is_captioner(family: str | None) -> bool:
-    """Other families are left to transformers, which knows the chat models."""
-    return family not in (None, "clip", "siglip")
+    if family is None or family in FAMILIES or family in POOLED_FAMILIES:
+        return family in POOLED_FAMILIES  # known without the seconds that the import takes
+    from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+
+    return family in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
@@ -110,7 +111,7 @@ def video(
         out = Path("reelvec-eval", datetime.now().strftime("%Y%m%d-%H%M%S"))
     report = evaluate(suite, out, progress=True)
     (output.print_json if as_json else _print_tables)(report)
-    if out:
+    if out and report["saved"]:
         output.note(f"saved {out / 'report.html'} and the files beside it")
     _finish(report, suite.tasks)
 
@@ -134,13 +135,15 @@ def _print_tables(report: dict[str, Any]) -> None:
         output.say(remark)
 
 
-def _finish(report: dict[str, Any], named: Any) -> None:
+def _finish(report: dict[str, Any], named: Sequence[str]) -> None:
     """A dataset that is not there fails nothing, unless its row was named or nothing else ran."""
     lines, failed = report["rows"], [Failure(**failure) for failure in report["failed"]]
-    if report["interrupted"] or report["dry_run"]:
-        output.finish(failed if report["interrupted"] else [], not report["interrupted"])
+    if report["interrupted"]:
+        output.finish(failed, whole=False)
     for failure in failed:
         output.note(f"failed: {failure.path}: {failure.reason}")
+    if report["dry_run"]:
+        return
     problems = [n["problem"] for n in lines if n["problem"] and (n["found"] or n["task"] in named)]
     if not any(line["scored"] for line in lines):
         causes = [*problems, *(line["problem"] for line in lines if line["problem"])]

@@ -2,15 +2,15 @@
 
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.captioners.captioner import Captioner
 from reelvec.captioning import write_captions
-from reelvec.errors import MediaError
+from reelvec.errors import MediaError, ModelError
 from reelvec.evals.video.clock import Clock
 from reelvec.evals.video.encoder import Encoder
 from reelvec.evals.video.memo import Memo
@@ -29,6 +29,8 @@ _MAX_HELD_VIDEOS = 32  # captioners take whole pictures, so only so many are dec
 class Bank:
     def __init__(self, encoders: Sequence[Encoder], memo: Memo, clock: Clock) -> None:
         self.failed: dict[str, str] = {}  # reasons by path
+        self.captioning_seconds = 0.0  # charged to the caption rows, whichever row is running
+        self.broken: dict[Captioner, str] = {}
         self.videos_decoded = self.frames_encoded = self.captions_written = 0
         self._encoders, self._memo, self._clock = encoders, memo, clock
         self._pipeline = Pipeline([encoder.runtimes for encoder in encoders])
@@ -76,8 +78,9 @@ class Bank:
         for encoder in {encoder for row in rows for encoder in row.encoders.values()}:
             encoder.load_image_tower()
         captioners = {captioner for row in rows for captioner in row.captioners.values()}
-        with self._clock.loading():
-            _ = [captioner.write for captioner in captioners]
+        for captioner in captioners - self.broken.keys():
+            with self._clock.loading(), self._ruling_out(captioner):
+                _ = captioner.write
 
         def admit(job: Job, decoder: Decoder) -> list[Order] | None:
             digest = self._digests.get(job.path) or decoder.digest(job.path, job.stamp)
@@ -97,6 +100,13 @@ class Bank:
                     advance(handover.files_done)
                     self._clock.check()
             self._write_captions([job for job in jobs if not job.error], wants.__getitem__)
+
+    @contextmanager
+    def _ruling_out(self, captioner: Captioner) -> Iterator[None]:
+        try:
+            yield
+        except ModelError as error:
+            self.broken[captioner] = str(error)
 
     def _job(self, path: str) -> Job | None:
         try:
@@ -124,7 +134,11 @@ class Bank:
         pairs = {
             (c, s): None for row in rows for c in row.captioners.values() for s in row.samplings
         }
-        return [(c, sampling) for c, sampling in pairs if self.caption(c, path, sampling) is None]
+        return [
+            (c, sampling)
+            for c, sampling in pairs
+            if c not in self.broken and self.caption(c, path, sampling) is None
+        ]
 
     def _keep(self, handover: Handover) -> None:
         with self._lock:
@@ -157,10 +171,15 @@ class Bank:
                 window = job.windows[-1][samplings.index(sampling)]
                 groups.setdefault((captioner, sampling), []).append((job, window))
         for (captioner, sampling), videos in groups.items():
-            for start in range(0, len(videos), captioner.batch_size):
-                self._clock.check()
-                batch = videos[start : start + captioner.batch_size]
-                for (job, _), caption in zip(batch, write_captions(captioner, batch), strict=True):
-                    self._memo.put(caption, "caption", captioner.recipe, job.digest, sampling)
-                self.captions_written += len(batch)
-                self._memo.commit()
+            with self._ruling_out(captioner):
+                for start in range(0, len(videos), captioner.batch_size):
+                    self._clock.check()
+                    batch, began = videos[start : start + captioner.batch_size], self._clock.worked
+                    captions = write_captions(captioner, batch)
+                    seconds = (self._clock.worked - began) / len(batch)
+                    self.captioning_seconds += seconds * len(batch)
+                    for (job, _), caption in zip(batch, captions, strict=True):
+                        self._memo.put(caption, "caption", captioner.recipe, job.digest, sampling)
+                        next(row for row in wants(job.path) if row.captioners).seconds += seconds
+                    self.captions_written += len(batch)
+                    self._memo.commit()

@@ -5,8 +5,8 @@ import shutil
 import subprocess
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +18,9 @@ from pycocoevalcap.meteor.meteor import Meteor
 from pycocoevalcap.tokenizer import ptbtokenizer
 
 from reelvec.errors import ReelvecError
+from reelvec.evals.video.memo import Memo
 from reelvec.evals.video.metrics import Prediction, Scores
-from reelvec.evals.video.statistics import bootstrap
+from reelvec.evals.video.statistics import MIN_BOOTSTRAP_VIDEOS, bootstrap
 
 _BLEUS = ("bleu1", "bleu2", "bleu3", "bleu4", "b4")
 _NO_JAVA = "METEOR is missing, since it needs Java; BLEU and CIDEr use a simpler tokenizer"
@@ -30,15 +31,18 @@ _TOKEN = re.compile(r"'(?:s|m|d|re|ve|ll)\b|\w+(?:(?:[-/'&]|(?<=\d)[.,:](?=\d))\
 
 
 class CaptionJudge:
-    """Keeps METEOR's Java process, and its work on each caption, from one call to the next."""
+    """Keeps METEOR's Java process from one call to the next, and its work in the memo."""
 
-    def __init__(self) -> None:
+    def __init__(self, memo: Memo) -> None:
+        self._memo = memo
         self._java = shutil.which("java")
         self._tokens: dict[str, str] = {}
         self._meteor: Any = None
         if self._java:
             self._meteor = Meteor()
-            self._meteor._stat = cache(self._meteor._stat)
+            self._ask_meteor, self._meteor._stat = self._meteor._stat, self._meteor_counts
+            with suppress(OSError):  # met again, and named, on the first real caption
+                self._ask_meteor("a", ["a"])  # it answers once it has loaded its tables
 
     def close(self) -> None:
         if self._meteor:
@@ -58,7 +62,8 @@ class CaptionJudge:
         scores, videos = Scores(notes=[] if self._java else [_NO_JAVA]), [i.video for i in items]
         others = [texts[0] for texts in references[1:] + references[:1]]
         scores.chance = self._measure(others, references)[0] if len(made) > 1 else {}
-        scores.majority = self._measure([common] * len(made), references)[0]
+        if len(made) >= MIN_BOOTSTRAP_VIDEOS:  # of fewer, it is simply one of their captions
+            scores.majority = self._measure([common] * len(made), references)[0]
         scores.metrics, counts, singles = self._measure(
             [self._tokens[caption] for caption in captions], references
         )
@@ -69,6 +74,8 @@ class CaptionJudge:
             bounds = bootstrap(lambda rows, values=values: values[rows].mean(), videos)  # type: ignore[misc]
             low, high = np.maximum(bounds + scores.metrics[name] - values.mean(), 0).tolist()
             scores.intervals[name] = low, high
+        if len(made) < MIN_BOOTSTRAP_VIDEOS:
+            scores.intervals = {name: (0, 10 if name == "cider" else 1) for name in scores.metrics}
         losses = (-singles["cider"]).tolist()
         return scores, [replace(entry, loss=loss) for entry, loss in zip(made, losses, strict=True)]
 
@@ -96,6 +103,13 @@ class CaptionJudge:
         overall, each = Cider().compute_score(dict(enumerate(map(list, references))), given)
         metrics["cider"], singles["cider"] = float(overall), each
         return metrics, np.array(counts, float), singles
+
+    def _meteor_counts(self, caption: str, references: tuple[str, ...]) -> str:
+        counts: str = self._memo.get("meteor", caption, references)
+        if not counts:
+            counts = self._ask_meteor(caption, references)
+            self._memo.put(counts, "meteor", caption, references)
+        return counts
 
     def _tokenize(self, texts: Iterable[str]) -> None:
         if new := [text for text in dict.fromkeys(texts) if text not in self._tokens]:

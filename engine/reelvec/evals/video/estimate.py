@@ -7,33 +7,53 @@ from reelvec.evals.video.clock import Clock
 from reelvec.evals.video.predict import Predictor
 from reelvec.evals.video.row import Row
 from reelvec.evals.video.runner import Runner
+from reelvec.evals.video.tasks import Item
 from reelvec.machine import usable_cores
 
 T = TypeVar("T")
 _VIDEO_SECONDS, _TEXT_SECONDS = 2.0, 0.5  # a timed batch takes at least this
-_SCORED_SAMPLE = 64
+_SCORED_SAMPLE, _REPEATS = 32, 9
 
 
 def estimate(runner: Runner, rows: Sequence[Row]) -> None:
-    """Set `estimated_seconds`. A video counts for the first row that wants it, as in a real run."""
+    """Set `estimated_seconds`. A video's frames count for the first row that wants them."""
+    runner.look_ahead([row for row in rows if row.encoders])
     counted: set[str] = set()
     for row in rows:
-        due = [pair for pair in runner.due(row, row.items).items() if pair[0] not in counted]
-        counted.update(path for path, _ in due)
-        first, warm_up = usable_cores(), not runner.bank.videos_decoded
-        if due and warm_up:  # which starts the decoder processes
-            runner.bank.fill(dict(due[:first]), lambda _: None)
-            due = due[first:] or due
-        row.estimated_seconds = _remaining_seconds(
-            runner.clock,
-            [pair for pair in due if runner.bank.is_due(*pair)],
-            lambda batch: runner.bank.fill(dict(batch), lambda _: None),
-            first,
-            _VIDEO_SECONDS,
-        )
-        for predictor in runner.predictors(row):
-            row.estimated_seconds += _text_seconds(runner, row, predictor)
-            row.estimated_seconds += _scoring_seconds(runner, row, predictor)
+        with runner.recording_faults(row):
+            seconds = (
+                _caption_seconds(runner, row)
+                if row.captioners
+                else _video_seconds(runner, row, counted)
+            )
+            seconds += sum(_text_seconds(runner, row, each) for each in runner.predictors(row))
+            row.estimated_seconds = seconds + _scoring_seconds(runner, row)
+
+
+def _video_seconds(runner: Runner, row: Row, counted: set[str]) -> float:
+    bank, first = runner.bank, usable_cores()
+    due = [pair for pair in runner.due(row, row.items).items() if pair[0] not in counted]
+    counted.update(path for path, _ in due)
+    if due and not bank.videos_decoded:  # untimed, since it starts the decoder processes
+        bank.fill(dict(due[:first]), lambda _: None)
+        due = due[first:]
+    return _remaining_seconds(
+        runner.clock,
+        due,
+        lambda batch: bank.fill(dict(batch), lambda _: None),
+        first,
+        _VIDEO_SECONDS,
+    )
+
+
+def _caption_seconds(runner: Runner, row: Row) -> float:
+    bank, first = runner.bank, max(each.batch_size for each in row.captioners.values())
+    due = [path for path in row.paths(row.items) if bank.is_due(path, [row])]
+
+    def write(paths: Sequence[str]) -> None:
+        bank.fill({path: [row] for path in paths}, lambda _: None)
+
+    return _remaining_seconds(runner.clock, due, write, first, _VIDEO_SECONDS)
 
 
 def _text_seconds(runner: Runner, row: Row, predictor: Predictor) -> float:
@@ -48,26 +68,39 @@ def _text_seconds(runner: Runner, row: Row, predictor: Predictor) -> float:
         return 0.0
     # These vectors are not kept. A padded tower takes too long over all of a question's answers.
     some = answers if encoder.text_encoder.causal else answers[: encoder.text_encoder.batch_size]
-    rate, _ = _time_batches(
-        runner.clock,
-        leads,
-        lambda batch: all(1 for _ in encoder.text_encoder.embed_answers(batch, some)),
-        1,
-    )
-    return rate * len(leads) * len(answers) / len(some)
+    stand_ins = _ready(runner, row, [])[:1]
+
+    def answer(batch: Sequence[str]) -> None:
+        for texts in encoder.text_encoder.embed_answers(batch, some):
+            if stand_ins:
+                predictor.rank_answers(stand_ins, texts)
+
+    return _time_batches(runner.clock, leads, answer, 1)[0] * len(leads) * len(answers) / len(some)
 
 
-def _scoring_seconds(runner: Runner, row: Row, predictor: Predictor) -> float:
-    """Reading the frame vectors back is most of it."""
-    bank, paths = runner.bank, row.paths(row.items)
-    ready = [path for path in paths[:_SCORED_SAMPLE] if path not in bank.failed]
-    ready = [path for path in ready if not bank.is_due(path, [row])]
-    start = runner.clock.worked
-    for path in ready:
-        for sampling in row.samplings:
-            bank.frames(predictor.encoder, path, sampling).astype("f4").mean(axis=0)
-    reads = len(paths) if row.task.kind == "retrieval" else len(row.items)
-    return (runner.clock.worked - start) / max(len(ready), 1) * reads * len(row.options)
+def _scoring_seconds(runner: Runner, row: Row) -> float:
+    def seconds(items: Sequence[Item]) -> float:
+        start = runner.clock.worked
+        runner.try_scoring(row, items)
+        return runner.clock.worked - start
+
+    if not (items := _ready(runner, row, runner.predictors(row))):
+        return 0.0
+    first = seconds(items)  # in which METEOR does the work that it then remembers
+    once, many = seconds(items), seconds(items * _REPEATS)
+    each = max(many - once, 0) / (_REPEATS - 1) + (max(first - once, 0) if row.captioners else 0)
+    return once + each / len(items) * (len(row.items) - len(items))
+
+
+def _ready(runner: Runner, row: Row, predictors: Sequence[Predictor]) -> list[Item]:
+    """Return some items whose videos have been read, and whose texts these predictors have."""
+    return [
+        item
+        for item in filter(row.is_answerable, row.items[:_SCORED_SAMPLE])
+        if not runner.bank.is_due(row.path(item), [row])
+        and row.path(item) not in runner.bank.failed
+        and all(each.is_ready(item) for each in predictors)
+    ]
 
 
 def _remaining_seconds(

@@ -46,12 +46,15 @@ def evaluate(suite: Suite, out: Path | None = None, progress: bool = False) -> d
         encoders = add_models(suite, rows, folder, memo, clock, bars, stack)
         bank = stack.enter_context(closing(Bank(encoders, memo, clock)))
         try:
-            _run(suite, Runner(bank, clock, bars, stack), [row for row in rows if row.can_run])
+            _run(
+                suite, Runner(bank, clock, memo, bars, stack), [row for row in rows if row.can_run]
+            )
         except KeyboardInterrupt:
             interrupted = True
         report = {
             "rows": [asdict(line) for row in rows for line in lines_of(row)],
             "failed": [{"path": path, "reason": why} for path, why in sorted(bank.failed.items())],
+            "missing": {row.task.name: row.found.missing for row in rows if row.found.paths},
             "damaged": list(dict.fromkeys(r.found.problem for r in rows if r.found.damaged)),
             "dry_run": suite.dry_run,
             "interrupted": interrupted,
@@ -69,16 +72,16 @@ def evaluate(suite: Suite, out: Path | None = None, progress: bool = False) -> d
             **describe_machine(),
         }
         if out:
-            write_reports(out, report, rows, clock)
+            report["saved"] = write_reports(out, report, rows, clock)
     return report
 
 
 def _run(suite: Suite, runner: Runner, rows: list[Row]) -> None:
     if math.isfinite(runner.clock.budget_seconds):
         return run_within_budget(runner, rows)
-    runner.look_ahead(rows)
     if suite.dry_run:
         return estimate(runner, rows)
+    runner.look_ahead(rows)
     for row in rows:
         runner.advance(row, len(row.items))
     return None

@@ -86,10 +86,10 @@ def add_models(
         labels = [label for label, writes in captioning.items() if writes == captions]
         # Nobody who names one kind of model, or brings captions for retrieval, expects a download.
         is_asked = row.task.name in suite.tasks or not suite.models
+        if not labels and (suite.models or (captions and row.task.name not in TASKS)):
+            row.found.notes.append(f"no {'captioner' if captions else 'dual encoder'} was named")
         if not labels and is_asked and not (captions and row.task.name not in TASKS):
             labels = [names.DEFAULT_CAPTIONER if captions else names.DEFAULT_MODEL]
-        if not labels:
-            row.found.notes.append(f"no {'captioner' if captions else 'dual encoder'} was named")
         for label in labels:
             if row.items and label not in opened:
                 opened[label] = open_model(label, captions)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from reelvec.evals.video.statistics import Interval, bootstrap, share_interval
+from reelvec.evals.video.statistics import MIN_BOOTSTRAP_VIDEOS, Interval, bootstrap, share_interval
 from reelvec.evals.video.tasks import Item, Kind
 
 
@@ -50,7 +50,9 @@ def score(kind: Kind, made: Sequence[Prediction], answer_count: int) -> Scores:
             scores.add_share(f"r{top}", made, top, top / gallery, majority)
         scores.metrics["median_rank"] = float(np.median(ranks))
         low, high = bootstrap(lambda rows: np.median(ranks[rows]), [item.video for item in items])
-        scores.intervals["median_rank"] = float(low), float(high)
+        scores.intervals["median_rank"] = (
+            (1, gallery) if gallery < MIN_BOOTSTRAP_VIDEOS else (float(low), float(high))
+        )
         scores.chance["median_rank"] = (gallery + 1) / 2
     elif kind == "choice":
         chance = float(np.mean([1 / len(set(item.choices)) for item in items]))

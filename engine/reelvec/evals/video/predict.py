@@ -70,6 +70,10 @@ class Predictor:
                 groups.setdefault(self._row.task.fill(item.text, ""), []).append(item)
         return groups
 
+    def rank_answers(self, items: Sequence[Item], texts: Any) -> dict[Setting, list[Best]]:
+        settings = self._settings.items()
+        return {s: self._rank(items, sampling, s.option, texts, 2) for s, sampling in settings}
+
     def _recognise(
         self, items: Sequence[Item], sampling: Sampling, option: str | None
     ) -> Iterator[Prediction]:
@@ -98,8 +102,7 @@ class Predictor:
         answers, leads = row.found.split.answers, sorted(groups, key=len)
         vectors = self.encoder.answer_vectors(leads, answers, self._progress)
         for lead, texts in zip(leads, vectors, strict=True):
-            for setting, sampling in self._settings.items():
-                ranked = self._rank(groups[lead], sampling, setting.option, texts, 2)
+            for setting, ranked in self.rank_answers(groups[lead], texts).items():
                 for item, best in zip(groups[lead], ranked, strict=True):
                     self.encoder.memo.put(best, *self._key(item, setting))
         return {

@@ -47,7 +47,7 @@ class Row:
 
     @property
     def can_run(self) -> bool:
-        return bool(self.items and (self.encoders or self.captioners))
+        return bool(self.items and (self.encoders or self.captioners) and not self.found.problem)
 
     @cached_property
     def samplings(self) -> list[Sampling]:

@@ -1,15 +1,16 @@
 """Take rows through their items."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from reelvec.errors import ReelvecError
+from reelvec.errors import ReelvecError, StoreError
 from reelvec.evals.video import metrics
 from reelvec.evals.video.bank import Bank
 from reelvec.evals.video.clock import Clock
+from reelvec.evals.video.memo import Memo
 from reelvec.evals.video.metrics import Prediction, Scores
 from reelvec.evals.video.predict import Made, Predictor
 from reelvec.evals.video.row import Row, Setting
@@ -21,7 +22,10 @@ if TYPE_CHECKING:
 
 
 class Runner:
-    def __init__(self, bank: Bank, clock: Clock, progress: Progress, stack: ExitStack) -> None:
+    def __init__(
+        self, bank: Bank, clock: Clock, memo: Memo, progress: Progress, stack: ExitStack
+    ) -> None:
+        self._memo = memo
         self.bank, self.clock, self.progress, self._stack = bank, clock, progress, stack
         self._wanted_by: dict[str, list[Row]] = defaultdict(list)
 
@@ -33,7 +37,7 @@ class Runner:
 
     def due(self, row: Row, items: Sequence[Item]) -> dict[str, Sequence[Row]]:
         """Return the videos that must still be read, and the rows that want each."""
-        wants = {path: self._wanted_by.get(path) or [row] for path in row.paths(items)}
+        wants = {path: [row, *self._wanted_by.get(path, ())] for path in row.paths(items)}
         return {path: rows for path, rows in wants.items() if self.bank.is_due(path, rows)}
 
     def predictors(self, row: Row) -> list[Predictor]:
@@ -49,29 +53,55 @@ class Runner:
         return len(items)
 
     def advance(self, row: Row, count: int) -> None:
-        """Score `count` more items. If this raises, the row's results stay as they were."""
-        start, stop = self.clock.worked, min(row.taken + count, len(row.items))
+        """Score `count` more items. If time runs out or a model fails, the results stay."""
+        start = self.clock.worked - self.bank.captioning_seconds
         try:
-            if due := self.due(row, row.items[row.taken : stop]):
-                with self.progress.stage(row.task.name, len(due), "videos") as advance:
-                    self.bank.fill(due, advance)
-            # Each new video changes the gallery, and so the rank of every earlier query.
-            first = 0 if row.task.kind == "retrieval" else row.taken
-            items = [i for i in row.items[first:stop] if row.path(i) not in self.bank.failed]
-            made = self._predict(row, items) if items else {}
-            scoring = self.clock.worked
-            scored = {
-                setting: self._score(row, (row.made.get(setting, []) if first else []) + new)
-                for setting, new in made.items()
-            }
-            row.scoring_seconds = self.clock.worked - scoring
-            for setting, (scores, predictions) in scored.items():
-                row.scores[setting], row.made[setting] = scores, predictions
-            row.taken = stop
+            with self.recording_faults(row):
+                self._advance(row, min(row.taken + count, len(row.items)))
         finally:
-            row.seconds += self.clock.worked - start
+            row.seconds += self.clock.worked - self.bank.captioning_seconds - start
+
+    @contextmanager
+    def recording_faults(self, row: Row) -> Iterator[None]:
+        """A row's fault is its own, unless it is the store's."""
+        try:
+            yield
+        except StoreError:
+            raise
+        except ReelvecError as error:
+            row.found.problem = str(error)
+        self._drop_broken(row)
+
+    def try_scoring(self, row: Row, items: Sequence[Item]) -> None:
+        """Do the work of scoring items that need no encoding, and keep nothing."""
+        for made in self._predict(row, items).values():
+            self._score(row, made)
+
+    def _advance(self, row: Row, stop: int) -> None:
+        if due := self.due(row, row.items[row.taken : stop]):
+            with self.progress.stage(row.task.name, len(due), "videos") as advance:
+                self.bank.fill(due, advance)
+        # Each new video changes the gallery, and so the rank of every earlier query.
+        first = 0 if row.task.kind == "retrieval" else row.taken
+        items = [item for item in row.items[first:stop] if row.path(item) not in self.bank.failed]
+        made = self._predict(row, items) if items else {}
+        scoring = self.clock.worked
+        scored = {
+            setting: self._score(row, (row.made.get(setting, []) if first else []) + new)
+            for setting, new in made.items()
+        }
+        row.scoring_seconds = self.clock.worked - scoring
+        for setting, (scores, predictions) in scored.items():
+            row.scores[setting], row.made[setting] = scores, predictions
+        row.taken = stop
+
+    def _drop_broken(self, row: Row) -> None:
+        for name, captioner in list(row.captioners.items()):
+            if captioner in self.bank.broken:
+                row.problems[name] = self.bank.broken[row.captioners.pop(name)]
 
     def _predict(self, row: Row, items: Sequence[Item]) -> Made:
+        self._drop_broken(row)
         made = {
             Setting(name, sampling.frames): [
                 Prediction(item, self.bank.caption(captioner, row.path(item), sampling))
@@ -99,4 +129,4 @@ class Runner:
             cause = "caption metrics need pycocoevalcap, from the cpu extra or the gpu extra"
             raise ReelvecError(f"{cause}; the captions are kept") from error
         with self.clock.loading():
-            return self._stack.enter_context(closing(CaptionJudge()))
+            return self._stack.enter_context(closing(CaptionJudge(self._memo)))

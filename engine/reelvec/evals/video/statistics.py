@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Interval = tuple[float, float]
+MIN_BOOTSTRAP_VIDEOS = 4  # with fewer, an interval is the metric's whole range
 _Z = 1.959964
 _RESAMPLES = 200
 

@@ -47,6 +47,9 @@ def lines_of(row: Row) -> Iterator[Line]:
         "videos": len({item.video for item in split.items}),
     }
     known = sum(map(row.is_answerable, split.items)) if task.kind == "qa" else None
+    notes = [*split.changes, *row.found.notes]
+    if row.found.paths and (missing := row.found.missing):
+        notes.append(f"{len(missing):,} of its videos are missing, such as {missing[0]}")
     labels: list[str | None] = [*row.encoders, *row.captioners, *row.problems]
     for model in labels or [None]:
         for frames in row.frame_counts:
@@ -61,7 +64,7 @@ def lines_of(row: Row) -> Iterator[Line]:
                     in_vocabulary=known,
                     headline=HEADLINES[task.kind],
                     problem=row.found.problem or row.problems.get(model or ""),
-                    notes=[*split.changes, *row.found.notes],
+                    notes=list(notes),
                     seconds=round(row.seconds, 2),
                     estimated_seconds=row.estimated_seconds and round(row.estimated_seconds, 2),
                 )

@@ -1,7 +1,7 @@
 """The suite's rows under `--data`: where each dataset is, how it is read, and where to get it."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -38,6 +38,22 @@ _SOURCES = {
     "didemo": "github.com/LisaAnne/LocalizingMoments",
     "tgif": "github.com/YunseokJANG/tgif-qa",
 }
+_USUAL_ITEMS: dict[str, Sequence[int]] = {
+    "k700": (34_198, 33_909),
+    "ucf101": (3_783,),
+    "hmdb51": (1_530,),
+    "msrvtt-retrieval": (1_000,),
+    "msvd-retrieval": (27_763,),
+    "didemo-retrieval": (1_037, 1_004),
+    "msrvtt-qa": (72_820, 72_821),
+    "msvd-qa": (13_157,),
+    "tgif-transition": (6_232,),
+    "tgif-action": (2_274,),
+    "tgif-frame": (13_691,),
+    "msrvtt-mc": (2_990,),
+    "msrvtt-caption": (2_990,),
+    "msvd-caption": (670,),
+}
 _QA_SOURCE = "github.com/xudejing/video-question-answering"
 _ANNOTATION_SOURCES = {
     "msrvtt-qa": _QA_SOURCE,
@@ -56,6 +72,10 @@ class Found:
     notes: list[str] = field(default_factory=list)
     problem: str | None = None
     damaged: bool = False  # the problem is in a file that is there
+
+    @property
+    def missing(self) -> list[str]:
+        return list(dict.fromkeys(i.video for i in self.split.items if i.video not in self.paths))
 
 
 class Catalogue:
@@ -79,6 +99,11 @@ class Catalogue:
             return Found(task, Split([]), problem=f"{error} from {place}: see {source}{unpack}")
         except InputError as error:
             return Found(task, Split([]), problem=str(error), damaged=True)
+        count, usual = len(found.split.items), _USUAL_ITEMS[task.name]
+        if count not in usual and not (task.kind == "recognition" and found.split.changes):
+            found.split.changes.append(
+                f"its list has {count:,} items, and the usual one {usual[0]:,}"
+            )
         if not found.paths:
             found.problem = f"none of its videos is in {place}: see {source}{unpack}"
         return found

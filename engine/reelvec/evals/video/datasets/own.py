@@ -14,6 +14,7 @@ from reelvec.prompts import QA_PROMPT
 from reelvec.tables import read_records
 
 _CLASS_PROMPT = "a video of {answer}"
+_SPLIT_NAMES = ("train", "training", "val", "valid", "validation", "dev", "test", "testing")
 _OPTIONS = {f"option{n}": [f"option{n}", f"choice{n}", f"a{n}"] for n in range(1, 27)}
 _COLUMNS = {
     "video": ["video", "path", "videopath", "file", "filename", "filepath", "videoid", "clip"],
@@ -33,6 +34,8 @@ def read_own(path: Path, encoding: str) -> list[Found]:
         records = read_records(Place(path).read().decode(encoding), _COLUMNS)
         if not records:
             raise ValueError("it has no rows under its header")
+        for record in records:  # or two spellings of a path would be rivals in a gallery
+            record["video"] = os.path.normpath(record["video"].replace("\\", "/"))
         kind, prompt, split = _from_records(records)
     paths = _find_videos({entry.video for entry in split.items}, path.parent)
     problem = (
@@ -44,7 +47,7 @@ def read_own(path: Path, encoding: str) -> list[Found]:
     groups = grouped((entry.video, entry.text) for entry in split.items)
     references = Split([item(video, choices=texts) for video, texts in groups.items()])
     return [
-        replace(found, task=Task(f"{name}-retrieval", "retrieval", name)),
+        replace(found, task=Task(f"{name}-retrieval", "retrieval", name), notes=[]),
         replace(found, task=Task(f"{name}-caption", "caption", name), split=references),
     ]
 
@@ -56,6 +59,9 @@ def _from_folders(name: str, root: Path) -> Found:
     classes = sorted({entry.answer for entry in items})
     if len(classes) < 2:
         raise InputError(f"{root} needs a folder of videos for each of at least two classes")
+    if all(label.isdigit() or label.lower() in _SPLIT_NAMES for label in classes):
+        shown = ", ".join(classes[:3])
+        raise InputError(f"the folders in {root} ({shown}) must be named for their classes")
     found = Found(Task(name, "recognition", name, _CLASS_PROMPT), Split(items, classes))
     found.paths = {entry.video: files[entry.video] for entry in items}
     if loose := len(files) - len(items):
@@ -103,12 +109,12 @@ def _one_spelling(names: list[str]) -> list[str]:
 
 def _find_videos(videos: set[str], root: Path) -> dict[str, str]:
     """Take a path from the table's folder or, failing that, the one file below it of that name."""
-    paths = {video: os.path.join(root, video.replace("\\", "/")) for video in videos}
+    paths = {video: os.path.join(root, video) for video in videos}
     found = {video: path for video, path in paths.items() if os.path.isfile(path)}
     if lost := videos - found.keys():
         folder = Folder([root])
         for video in lost:
-            stem = video_stem("/".join(video.replace("\\", "/").split("/")[-2:]))
+            stem = video_stem("/".join(Path(video).parts[-2:]))
             if len(files := folder.find_video([stem])) == 1:
                 found[video] = files[0]
     return found

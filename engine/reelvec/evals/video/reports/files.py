@@ -24,7 +24,10 @@ def check_folder(out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
 
 
-def write_reports(out: Path, report: dict[str, Any], rows: Sequence[Row], clock: Clock) -> None:
+def write_reports(out: Path, report: dict[str, Any], rows: Sequence[Row], clock: Clock) -> bool:
+    """A report with no scores replaces no other. Say whether it was written."""
+    if (out / _NAMES[0]).exists() and not any(line["scored"] for line in report["rows"]):
+        return False
     from reelvec.evals.video.reports.page import render_page
 
     def opened(name: str) -> Any:
@@ -40,15 +43,21 @@ def write_reports(out: Path, report: dict[str, Any], rows: Sequence[Row], clock:
         file.writelines(json.dumps(record) + "\n" for record in _predictions(rows))
     with opened("report.html") as file:
         file.write(render_page(report, rows, clock))
+    return True
 
 
 def _long_form(report: dict[str, Any]) -> Iterator[list[Any]]:
-    yield [*_COLUMNS, "metric", "value", "low", "high", "chance", "majority", "paper"]
+    yield [*_COLUMNS, "metric", "value", "low", "high", "chance", "majority", "paper", "notes"]
     for line in report["rows"]:
         for metric, value in line["metrics"].items():
             others = (*line["baselines"].values(), line["paper"] or {})
             figures = [value, *line["intervals"][metric], *(other.get(metric) for other in others)]
-            yield [*(line[column] for column in _COLUMNS), metric, *figures]
+            yield [
+                *(line[column] for column in _COLUMNS),
+                metric,
+                *figures,
+                "; ".join(line["notes"]),
+            ]
 
 
 def _as_text(cell: object) -> object:
