@@ -14,7 +14,7 @@ import psutil
 from reelvec.errors import ReelvecError
 
 T = TypeVar("T")
-_SAMPLE_SECONDS = 0.01
+_SAMPLE_SECONDS = 0.002
 
 
 @dataclass(frozen=True)

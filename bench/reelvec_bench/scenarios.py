@@ -127,6 +127,7 @@ def memory(bench: Bench) -> Result:
 
     for model in (tiny, None):
         index(clip, model=model)  # exports, if that is still to do
+    long = footage.looped(clip, _LONG_SECONDS // _CLIP_SECONDS, bench.scratch / "long.mp4")
     peaks = {
         "index": index(*bench.clips, model=None),
         "classify": peak_megabytes(
@@ -136,10 +137,9 @@ def memory(bench: Bench) -> Result:
         "tiny_many_files": index(
             footage.distinct_copies(clip, 10 * _FEW_FILES, bench.scratch / "many")
         ),
-        "tiny_short_video": index(clip),
-        "tiny_long_video": index(
-            footage.looped(clip, _LONG_SECONDS // _CLIP_SECONDS, bench.scratch / "long.mp4")
-        ),
+        # One clip's peak lasts a few milliseconds, and a single run's samples can miss it.
+        "tiny_short_video": max(index(clip) for _ in range(bench.settings.repeats)),
+        "tiny_long_video": max(index(long) for _ in range(bench.settings.repeats)),
     }
     return {
         "files": [_FEW_FILES, 10 * _FEW_FILES],
