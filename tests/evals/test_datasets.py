@@ -148,3 +148,14 @@ def test_folders_that_do_not_name_classes_are_refused(tmp_path, names):
     put(tmp_path, {f"{name}/a.mp4": "1" for name in names})
     with pytest.raises(InputError, match="must be named for their classes"):
         read_own(tmp_path, "utf-8")
+
+
+def test_lists_as_other_systems_save_them(tmp_path):
+    put(tmp_path / "ucf101", {"testlist01.txt": "A/caf\xe9.avi\rB/w.avi", "cafe\u0301.avi": "1"})
+    found = find(tmp_path, "ucf101")
+    assert (len(found.split.items), list(found.paths)) == (2, ["A/caf\xe9"])
+    table = "gif_name,question,a1,a2,a3,a4,a5,answer\ng,q,a,b,c,d,e,"
+    put(tmp_path / "tgif", {"Test_action_question.csv": table + "4.0"})
+    assert find(tmp_path, "tgif-action").split.items[0].answer == "e"
+    put(tmp_path / "tgif", {"Test_action_question.csv": table + "n/a"})
+    assert "'n/a' is not a number from 0 to 4" in find(tmp_path, "tgif-action").problem

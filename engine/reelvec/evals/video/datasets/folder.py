@@ -5,6 +5,7 @@ import gzip
 import os
 import pickle
 import re
+import unicodedata
 import zipfile
 import zlib
 from collections import defaultdict
@@ -111,16 +112,16 @@ class Folder:
 
     def find_video(self, names: Iterable[str]) -> list[str]:
         """Return the files that go by the first known name: a stem, or `folder/stem`."""
-        return next(filter(None, (self._videos.get(name.casefold()) for name in names)), [])
+        return next(filter(None, (self._videos.get(_folded(name)) for name in names)), [])
 
     @cached_property
     def _videos(self) -> dict[str, list[str]]:
         videos = defaultdict(list)
         for path in self.files:
             if path.suffix.lower() in VIDEO_SUFFIXES or path.name.endswith("."):
-                stem = video_stem(path.name).casefold()
+                stem = _folded(video_stem(path.name))
                 videos[stem].append(str(path))
-                videos[f"{path.parent.name.casefold()}/{stem}"].append(str(path))
+                videos[f"{_folded(path.parent.name)}/{stem}"].append(str(path))
         return videos
 
     def _add_members(self, path: Path) -> None:
@@ -134,6 +135,11 @@ class Folder:
         for member in members:
             if (name := member.rpartition("/")[2]) and not name.startswith("._"):
                 self._places[name.lower()].append(Place(path, member))
+
+
+def _folded(name: str) -> str:
+    """macOS writes accents in file names as separate characters."""
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def video_stem(name: str) -> str:

@@ -1,6 +1,7 @@
 """The shapes that annotation files come in."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -10,7 +11,7 @@ from reelvec.prompts import check_text
 
 
 def lines(text: str) -> list[str]:
-    return [line.strip() for line in text.split("\n") if line.strip()]
+    return [line.strip() for line in re.split(r"[\r\n]", text) if line.strip()]
 
 
 def json_records(text: str) -> list[dict[str, Any]]:
@@ -32,9 +33,10 @@ def item(video: object, text: str = "", answer: object = "", choices: Iterable[s
 
 
 def option(choices: list[str], index: object) -> str:
-    if not 0 <= int(str(index)) < len(choices):
-        raise ValueError(f"the answer {index} is not from 0 to {len(choices) - 1}")
-    return choices[int(str(index))]
+    number = re.fullmatch(r"\s*(\d+)(\.0*)?\s*", str(index))  # spreadsheets write 4.0
+    if not number or int(number[1]) >= len(choices):
+        raise ValueError(f"the answer {index!r} is not a number from 0 to {len(choices) - 1}")
+    return choices[int(number[1])]
 
 
 def most_frequent(answers: Iterable[object], count: int | None = None) -> list[str]:

@@ -64,4 +64,6 @@ def captions(folder: Folder, _: SplitName) -> Split:
 
 def _name(video: object) -> str:
     """Files call one video 7010, video7010, msr7010 and video7010.mp4."""
-    return "video" + video_stem(str(video)).lower().removeprefix("video").removeprefix("msr")
+    return "video" + video_stem(str(video).strip()).lower().removeprefix("video").removeprefix(
+        "msr"
+    )
