@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,8 @@ from support.clips import write_clip
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+# A background job starts with Ctrl-C ignored, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 if not os.environ.get("REELVEC_GPU_CHECK"):  # or `auto` would move the CPU's tests to a GPU
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
