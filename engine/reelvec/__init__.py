@@ -43,6 +43,8 @@ _HOMES = {"Engine": "engine", "Frames": "media.reader", "read_frames": "media.re
 
 
 def __getattr__(name: str) -> Any:
+    if name == "extract":
+        return import_module("reelvec.extract")
     if name not in __all__:
         raise AttributeError(f"module 'reelvec' has no attribute {name!r}")
     return getattr(import_module(f"reelvec.{_HOMES.get(name, 'results')}"), name)

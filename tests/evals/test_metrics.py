@@ -10,7 +10,7 @@ from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
 from reelvec.evals.video import caption_metrics
 from reelvec.evals.video.datasets.catalogue import Catalogue
-from reelvec.evals.video.memo import Memo
+from reelvec.memo import Memo
 from reelvec.evals.video.metrics import Prediction, score
 from reelvec.evals.video.statistics import share_interval
 from reelvec.evals.video.tasks import TASKS, Item

@@ -13,7 +13,7 @@ from reelvec.captioning import write_captions
 from reelvec.errors import MediaError, ModelError
 from reelvec.evals.video.clock import Clock
 from reelvec.evals.video.encoder import Encoder
-from reelvec.evals.video.memo import Memo
+from reelvec.memo import Memo
 from reelvec.evals.video.row import Row
 from reelvec.machine import usable_cores
 from reelvec.media.decoder import Decoder

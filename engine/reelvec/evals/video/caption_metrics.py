@@ -18,7 +18,7 @@ from pycocoevalcap.meteor.meteor import Meteor
 from pycocoevalcap.tokenizer import ptbtokenizer
 
 from reelvec.errors import ReelvecError
-from reelvec.evals.video.memo import Memo
+from reelvec.memo import Memo
 from reelvec.evals.video.metrics import Prediction, Scores
 from reelvec.evals.video.statistics import MIN_BOOTSTRAP_VIDEOS, bootstrap
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.evals.video.clock import Clock
-from reelvec.evals.video.memo import Memo
+from reelvec.memo import Memo
 from reelvec.media.sampling import DEFAULT_FRAMES
 from reelvec.models.model import Model
 from reelvec.models.names import digest_of

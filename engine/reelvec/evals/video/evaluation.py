@@ -13,7 +13,7 @@ from reelvec.evals.video.budget import run_within_budget
 from reelvec.evals.video.clock import Clock
 from reelvec.evals.video.estimate import estimate
 from reelvec.evals.video.lineup import add_models, make_rows
-from reelvec.evals.video.memo import Memo
+from reelvec.memo import Memo
 from reelvec.evals.video.reports.files import check_folder, write_reports
 from reelvec.evals.video.row import Row
 from reelvec.evals.video.runner import Runner

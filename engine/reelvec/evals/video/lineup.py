@@ -10,7 +10,7 @@ from reelvec.evals.video.clock import Clock
 from reelvec.evals.video.datasets.catalogue import Catalogue, Found
 from reelvec.evals.video.datasets.own import read_own
 from reelvec.evals.video.encoder import Encoder
-from reelvec.evals.video.memo import Memo
+from reelvec.memo import Memo
 from reelvec.evals.video.options import OPTIONS, describe, read_descriptions
 from reelvec.evals.video.row import Row, sample_order
 from reelvec.evals.video.settings import Suite

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.errors import InputError
-from reelvec.evals.video.datasets.folder import Place, reading
+from reelvec.evals.video.datasets.folder import Place
+from reelvec.reading import reading
 from reelvec.evals.video.datasets.formats import item
 from reelvec.evals.video.tasks import Kind
 from reelvec.tables import plain_name

@@ -17,12 +17,11 @@ from typing import NamedTuple, TypeVar
 
 from reelvec.errors import InputError, first_line
 from reelvec.media.files import VIDEO_SUFFIXES, walk_files
+from reelvec.reading import DAMAGED_ARCHIVE, reading
 
 MAX_FILE_BYTES = 256 << 20  # unpacked
 T = TypeVar("T")
 _ARCHIVES = (".rar", ".tar", ".tgz", ".7z", ".tar.gz")
-_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, RecursionError, csv.Error)
-_DAMAGED_ARCHIVE = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 class MissingFile(InputError):
@@ -48,23 +47,6 @@ class Place(NamedTuple):
         if len(data) > MAX_FILE_BYTES:
             raise ValueError(f"it is past the limit of {MAX_FILE_BYTES >> 20} MiB")
         return data
-
-
-@contextmanager
-def reading(place: object) -> Iterator[None]:
-    """Whatever is wrong with a file's content becomes an `InputError` that names it."""
-    try:
-        yield
-    except InputError:
-        raise
-    except UnicodeError as error:
-        cause = "it is not in that encoding; name its own with --encoding"
-        raise InputError(f"cannot read {place} as text: {cause}") from error
-    except KeyError as error:
-        raise InputError(f"cannot read {place}: it has no {error}") from error
-    except (*_DAMAGE, *_DAMAGED_ARCHIVE, pickle.UnpicklingError) as error:
-        cause = getattr(error, "strerror", None) or first_line(error)
-        raise InputError(f"cannot read {place}: {cause}") from error
 
 
 class Folder:
@@ -128,7 +110,7 @@ class Folder:
         try:
             with zipfile.ZipFile(path) as archive:
                 members = archive.namelist()
-        except _DAMAGED_ARCHIVE:
+        except DAMAGED_ARCHIVE:
             members = []
         if not members or any(Path(name).suffix.lower() in VIDEO_SUFFIXES for name in members):
             self.packed.append(path)

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from reelvec.errors import InputError
 from reelvec.evals.video.datasets.catalogue import Found
-from reelvec.evals.video.datasets.folder import Folder, Place, reading, video_stem
+from reelvec.evals.video.datasets.folder import Folder, Place, video_stem
+from reelvec.reading import reading
 from reelvec.evals.video.datasets.formats import grouped, item, most_frequent
 from reelvec.evals.video.tasks import CHOICE_PROMPT, Item, Kind, Split, Task
 from reelvec.media.files import list_media

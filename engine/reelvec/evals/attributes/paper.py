@@ -1,0 +1,65 @@
+"""The value matching that the paper describes, which is not what its code does."""
+
+import re
+import unicodedata
+from functools import lru_cache
+
+from rapidfuzz.distance import LCSseq
+
+from reelvec.evals.attributes.official import Judge
+from reelvec.extract.values.units import CHINESE_UNIT, symbol_of
+
+_ZEROS, _MARKS = re.compile(r"(\.\d*[1-9])0+(?!\d)|(?<=\d)\.0+(?!\d)"), re.compile(r"[\W_]+")
+
+
+def paper_matches(name: str, pieces: list[str], values: list[str], judge: Judge | None) -> int:
+    """Pair greedily, one to one: equal values, then a character F1 above 0.6, then the judge."""
+    left, rest = list(values), []
+    for piece in pieces:
+        if piece in left:
+            left.remove(piece)
+        else:
+            rest.append(piece)
+    if not (left and rest):
+        return len(values) - len(left)
+    for pairs_off in (_equal, _overlapping):
+        for piece in list(rest):
+            if left and (value := pairs_off(piece, left)) is not None:
+                left.remove(value)
+                rest.remove(piece)
+    for piece in rest if judge and left else ():
+        assert judge
+        if hits := [value for value in judge(name, piece, values) or () if value in left]:
+            left.remove(hits[0])
+    return len(values) - len(left)
+
+
+def _equal(piece: str, values: list[str]) -> str | None:
+    normed = _norm(piece)
+    return next((value for value in values if _norm(value) == normed), None) if normed else None
+
+
+def _overlapping(piece: str, values: list[str]) -> str | None:
+    """The longest common subsequence of two sorted texts is what their bags of characters share."""
+    mine, best, score = _bag(piece), None, 0.6
+    for value in values:
+        theirs = _bag(value)
+        f1 = 2 * LCSseq.similarity(mine, theirs) / (len(mine) + len(theirs) or 1)
+        if f1 > score:
+            best, score = value, f1
+    return best
+
+
+@lru_cache(1 << 17)
+def _norm(text: str) -> str:
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text)
+        text = CHINESE_UNIT.sub(lambda unit: symbol_of(unit[0]), text)
+    if "." in text:
+        text = _ZEROS.sub(lambda zeros: zeros[1] or "", text)
+    return _MARKS.sub("", text.casefold())
+
+
+@lru_cache(1 << 17)
+def _bag(text: str) -> str:
+    return "".join(sorted(_norm(text)))

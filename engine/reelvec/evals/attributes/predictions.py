@@ -1,0 +1,62 @@
+"""Read the benchmark's prediction rows."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from reelvec.extract.inputs.gold import record_id
+from reelvec.reading import json_lines, reading
+
+
+@dataclass(slots=True)
+class Prediction:
+    """One row. A value is as the file has it: it may be a list, a number or several in one text."""
+
+    id: str
+    status: str | None
+    pairs: list[tuple[str, Any]]
+    schema: list[str]
+    gold: Any  # the row's own copy, which the official scorer matches against
+    top_category: str
+    category: str
+
+    @property
+    def failed(self) -> bool:
+        return self.status not in ("success", None)
+
+
+def read_predictions(path: Path, encoding: str = "utf-8-sig") -> list[Prediction]:
+    rows = []
+    with reading(path):
+        for number, row in json_lines(path, encoding):
+            try:
+                rows.append(_prediction(row))
+            except (ValueError, TypeError, AttributeError) as error:
+                raise ValueError(f"line {number}: {error}") from error
+        if not rows:
+            raise ValueError("it holds no predictions")
+    return rows
+
+
+def _prediction(row: dict[str, Any]) -> Prediction:
+    if "prediction_cpv_results" not in row and row.get("status") in ("success", None):
+        raise ValueError("it has no `prediction_cpv_results`")
+    listed = row.get("prediction_cpv_results") or ()
+    if isinstance(listed, dict):
+        listed = [{"property_name": n, "property_value": value} for n, value in listed.items()]
+    pairs = [
+        (name, value)
+        for entry in listed
+        if (name := (entry.get("property_name") or "").strip())
+        and (value := entry.get("property_value")) not in (None, "", [])
+    ]
+    schema = row.get("cpv_schema") or ()
+    return Prediction(
+        record_id(row),
+        row.get("status"),
+        pairs,
+        [name.strip() for name in (schema.split(",") if isinstance(schema, str) else schema)],
+        row.get("benchmark_cpv_results"),
+        str(row.get("cate1_name") or ""),
+        str(row.get("cate_name") or ""),
+    )

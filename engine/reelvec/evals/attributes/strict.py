@@ -1,0 +1,68 @@
+"""The headline score's matching: one to one, and only between values that mean the same."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from reelvec.evals.attributes.official import Judge
+from reelvec.extract.values import meaning, same_figures
+from reelvec.extract.values.lists import split_values
+
+
+def pieces_of(name: str, value: Any, gold: Sequence[str]) -> list[str]:
+    """Split a prediction into values. The gold settles whether "100,200" is one value or two."""
+    if isinstance(value, list):
+        return [piece for item in value if item is not None for piece in pieces_of(name, item, gold)]
+    if (text := str(value).strip()) in gold:
+        return [text]
+    pieces = split_values(text)
+    if not gold or pieces == [text] and "," not in text:
+        return pieces
+    joined = [known for known in gold if len(split_values(known)) > 1]
+    if any(meaning(name, known) == meaning(name, text) for known in joined):
+        return [text]
+    settled = []
+    for piece in pieces:
+        parts = [piece]
+        if "," in piece and piece not in gold:
+            known = {meaning(name, value) for value in gold}
+            if meaning(name, piece) not in known:
+                if all(meaning(name, part) in known for part in piece.split(",")):
+                    parts = piece.split(",")
+        settled += parts
+    return settled
+
+
+def strict_matches(
+    name: str, pieces: list[str], values: list[str], judge: Judge | None
+) -> tuple[list[str], list[str]]:
+    """Return the pieces that are wrong, and the gold values that were missed."""
+    missed, wrong = list(values), []
+    for piece in pieces:
+        if piece in missed:
+            missed.remove(piece)
+        else:
+            wrong.append(piece)
+    if not (missed and wrong):
+        return wrong, missed
+    meanings = [meaning(name, value) for value in missed]
+    for piece in list(wrong):
+        if (key := meaning(name, piece)) in meanings:
+            del missed[meanings.index(key)]
+            meanings.remove(key)
+            wrong.remove(piece)
+    for piece in list(wrong) if judge else ():
+        # The judge is not even asked about values whose figures differ.
+        open_values = [value for value in missed if same_figures(name, piece, value)]
+        if judge and open_values:
+            if hits := [v for v in judge(name, piece, values) or () if v in open_values]:
+                missed.remove(hits[0])
+                wrong.remove(piece)
+    return wrong, missed
+
+
+def error_type(piece: str, pieces: list[str], values: list[str]) -> str:
+    if not values:
+        return "extra_property"
+    if piece in values and pieces.count(piece) > 1:
+        return "repeated_value"
+    return "wrong_number" if any(map(str.isdigit, piece)) else "wrong_words"

@@ -1,0 +1,98 @@
+"""Match every product strictly and as the paper does, and count by product and property."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from reelvec.evals.attributes.official import Judge
+from reelvec.evals.attributes.paper import paper_matches
+from reelvec.evals.attributes.predictions import Prediction
+from reelvec.evals.attributes.strict import error_type, pieces_of, strict_matches
+from reelvec.extract.inputs.gold import Gold, Values
+from reelvec.extract.inputs.schema import name_key
+from reelvec.extract.values import same_value
+
+
+class Mistake(NamedTuple):
+    item_id: str
+    property_name: str
+    error: str
+    predicted: str
+    gold: list[str]
+
+
+@dataclass
+class Tally:
+    """A cell is one property of one product. `counts` has five numbers for each."""
+
+    items: list[str] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    counts: list[int] = field(default_factory=list)  # item's number, gold, predicted, strict, paper
+    wrong: list[Mistake] = field(default_factory=list)
+    misses: Counter[str] = field(default_factory=Counter)
+    products: Counter[str] = field(default_factory=Counter)
+
+
+def latest_rows(rows: Iterable[Prediction]) -> dict[str, Prediction]:
+    """A product's last row counts, unless that failed and an earlier one did not."""
+    latest: dict[str, Prediction] = {}
+    for row in rows:
+        if not row.failed or row.id not in latest:
+            latest[row.id] = row
+    return latest
+
+
+def tally(gold: dict[str, Gold], rows: dict[str, Prediction], judge: Judge | None) -> Tally:
+    result = Tally(list(gold))
+    names, counts = result.names, result.counts
+    for number, (item, own) in enumerate(gold.items()):
+        row = rows.get(item)
+        state = "not_predicted" if row is None else "failed" if row.failed else "predicted"
+        result.products[state] += 1
+        values = {name: v if len(v) < 2 else list(dict.fromkeys(v)) for name, v in own.values.items()}
+        said, respelt = _pieces(row, own, values) if row and state == "predicted" else ({}, set())
+        unnamed = unlisted = 0
+        for name, wanted in values.items():
+            if name not in said and wanted:
+                unnamed += len(wanted)
+                names.append(name)
+                counts += number, len(wanted), 0, 0, 0
+        for name, pieces in said.items():
+            wanted = values.get(name, [])
+            strict = paper = len(wanted)
+            if pieces != wanted:
+                wrong, missed = strict_matches(name, pieces, wanted, judge)
+                strict -= len(missed)
+                paper = paper_matches(name, pieces, wanted, judge)
+                unlisted += len(missed)
+                for piece in wrong:
+                    kind = error_type(piece, pieces, wanted)
+                    result.wrong.append(Mistake(item, name, kind, piece, wanted))
+            names.append(name)
+            counts += number, len(wanted), len(pieces), strict, 0 if name in respelt else paper
+        result.misses["missing_property" if state == "predicted" else f"product_{state}"] += unnamed
+        result.misses["missing_value"] += unlisted
+    return result
+
+
+def _pieces(row: Prediction, own: Gold, values: Values) -> tuple[Values, set[str]]:
+    """Return the predicted values under the gold's names, and the names that the paper refuses."""
+    said: Values = {}
+    respelt: set[str] = set()
+    by_key: dict[str, str] = {}
+    for name, value in row.pairs:
+        if name not in values:
+            by_key = by_key or {name_key(known): known for known in reversed(values)}
+            given, name = name, by_key.get(name_key(name), name)
+            if given != name and len({unicodedata.normalize("NFKC", n) for n in (given, name)}) > 1:
+                respelt.add(name)
+            if own.reviewed_only and name not in values:
+                continue
+        pieces = pieces_of(name, value, values.get(name, ()))
+        if unjudged := own.unreviewed.get(name):
+            pieces = [p for p in pieces if not any(same_value(name, p, v) for v in unjudged)]
+        if pieces:
+            said.setdefault(name, []).extend(pieces)
+    return said, respelt

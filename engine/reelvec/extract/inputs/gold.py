@@ -1,0 +1,120 @@
+"""Values that are known to be right: a benchmark's gold, a catalogue, or reviewed corrections."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from reelvec.extract.inputs.schema import CATEGORY_HEADINGS
+from reelvec.extract.inputs.sheets import (
+    ID_HEADINGS,
+    NAME_HEADINGS,
+    TABLE_SUFFIXES,
+    find_table,
+    read_sheets,
+)
+from reelvec.extract.values.lists import split_values
+from reelvec.reading import json_lines, reading
+
+Values = dict[str, list[str]]  # by property
+_COLUMNS = {
+    "id": ID_HEADINGS,
+    "name": NAME_HEADINGS,
+    "value": "propertyvalue value values attributevalue 属性值 参数值 值",
+    "leaf": CATEGORY_HEADINGS,
+    "top": "cate1name topcategory 一级类目",
+    "title": "title 标题",
+    "images": "images image 图片",
+}
+
+
+@dataclass(slots=True)
+class Gold:
+    """After a review only the properties in `values` are known, and of those not `unreviewed`."""
+
+    values: Values
+    top_category: str = ""
+    category: str = ""
+    image_count: int | None = None
+    reviewed_only: bool = False
+    unreviewed: Values = field(default_factory=dict)
+
+
+def record_id(row: dict[str, Any]) -> str:
+    found = row.get("record_id") or row.get("item_id")
+    if found is None or found == "" or isinstance(found, list | dict):
+        raise ValueError("it has no `item_id`")
+    return str(found).strip()
+
+
+def clean_values(given: Any, keep_dropped: bool = False) -> Values:
+    """Read `{name: values}`, or a list of `property_name` and `property_value`, as the scorer does."""
+    if isinstance(given, dict):
+        pairs = given.items()
+    elif isinstance(given, list):
+        kept = (entry for entry in given if keep_dropped or not entry.get("dropped"))
+        pairs = [(entry.get("property_name"), [entry.get("property_value")]) for entry in kept]  # type: ignore[assignment]
+    elif given is None:
+        return {}
+    else:
+        raise ValueError("its values must be an object or a list")
+    values: Values = {}
+    for name, listed in pairs:
+        try:
+            texts = [value.strip() for value in listed if value != ""] if type(listed) is list else None
+        except AttributeError:  # not all are strings
+            texts = None
+        if texts is None:
+            listed = listed if isinstance(listed, list) else [listed]
+            texts = [str(value).strip() for value in listed if value not in (None, "", [])]
+        if name := (name or "").strip():
+            values[name] = values[name] + texts if name in values else texts
+    return values
+
+
+def read_gold(path: Path, encoding: str = "utf-8-sig") -> dict[str, Gold]:
+    """Read JSON Lines, or a table with a row for each value or a column for each property."""
+    with reading(path):
+        is_table = path.suffix.lower() in TABLE_SUFFIXES
+        gold = _from_table(path, encoding) if is_table else _from_lines(path, encoding)
+        if not gold:
+            raise ValueError("it lists no products")
+    return gold
+
+
+def _from_lines(path: Path, encoding: str) -> dict[str, Gold]:
+    gold = {}
+    for number, row in json_lines(path, encoding):
+        try:
+            if "cpv_results" not in row:
+                raise ValueError("it has no `cpv_results`")
+            count = row.get("image_count") or len(row.get("images") or ()) or None
+            gold[record_id(row)] = Gold(
+                clean_values(row["cpv_results"]),
+                str(row.get("cate1_name") or ""),
+                str(row.get("cate_name") or ""),
+                1 if "image_path" in row else count and int(count),
+                bool(row.get("reviewed_only")),
+                clean_values(row.get("unreviewed")),
+            )
+        except (ValueError, TypeError, AttributeError) as error:
+            raise ValueError(f"line {number}: {error}") from error
+    return gold
+
+
+def _from_table(path: Path, encoding: str) -> dict[str, Gold]:
+    if not (table := find_table(read_sheets(path, encoding), _COLUMNS)):
+        raise ValueError("it has no header with `item_id` or `sku`")
+    if "verdict" in table.header:
+        raise ValueError("it is a review sheet; make gold of it with `reelvec review`")
+    is_long = "name" in table.places and "value" in table.places
+    wide = [at for at, name in enumerate(table.header) if name and at not in table.places.values()]
+    gold: dict[str, Gold] = {}
+    for record, row in zip(table.records(), table.rows, strict=True):
+        if not record["id"]:
+            raise ValueError(f"the row {row} has no id")
+        own = gold.setdefault(record["id"], Gold({}, record.get("top", ""), record.get("leaf", "")))
+        cells = [(table.header[at], row[at]) for at in wide]
+        for name, cell in [(record["name"], record["value"])] if is_long else cells:
+            if name and cell:
+                own.values.setdefault(name, []).extend([cell] if is_long else split_values(cell))
+    return gold

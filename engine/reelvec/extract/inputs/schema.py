@@ -1,0 +1,151 @@
+"""Which properties to read, for all products or for each category."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from reelvec.extract.inputs.sheets import MAX_TABLE_BYTES, NAME_HEADINGS, find_table, read_sheets
+from reelvec.labels import read_labels
+from reelvec.reading import check_size, reading
+
+MAX_PROPERTIES = 1000
+MAX_NAME_CHARS = 200
+CATEGORY_HEADINGS = "catename category leafcategory 类目 品类 分类 类别"
+_COLUMNS = {
+    "name": f"{NAME_HEADINGS} name names field 名称 字段",
+    "category": CATEGORY_HEADINGS,
+    "type": "type datatype 类型 数据类型",
+    "unit": "unit units 单位",
+    "values": "values allowedvalues allowed options 可选值 枚举值",
+    "aliases": "aliases alias synonyms 别名",
+}
+_NUMERIC = ("number", "numeric", "integer", "int", "float", "decimal", "数值", "数字")
+_SEPARATOR = re.compile("[,，、;；|\n]")
+
+
+@dataclass(frozen=True)
+class Property:
+    """`values`, if any, are all that is allowed. `aliases` are other names that images print."""
+
+    name: str
+    numeric: bool = False
+    unit: str = ""
+    values: tuple[str, ...] = ()
+    aliases: tuple[str, ...] = ()
+
+
+Schema = tuple[Property, ...]
+
+
+@lru_cache(1 << 16)
+def name_key(name: str) -> str:
+    """Names that differ only in width, letter case or spacing are one name."""
+    return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", "").split())
+
+
+def split_list(text: str) -> list[str]:
+    """Split a cell that holds several names or paths, or a JSON list of them."""
+    if text.startswith('["'):
+        return [str(item).strip() for item in json.loads(text)]
+    return [part for part in map(str.strip, _SEPARATOR.split(text)) if part]
+
+
+def make_schema(entries: Any) -> Schema:
+    """Take names joined by commas, or a list of names and of objects with a `name`."""
+    if isinstance(entries, str):
+        entries = split_list(entries)
+    if not isinstance(entries, Iterable):
+        raise ValueError("a schema must be a list of property names")
+    found: dict[str, Property] = {}
+    for item in map(_property, entries):
+        if len(item.name) > MAX_NAME_CHARS:
+            raise ValueError(f"a property's name is past the limit of {MAX_NAME_CHARS} characters")
+        if item.name:
+            found.setdefault(item.name, item)
+    if len(found) > MAX_PROPERTIES:
+        raise ValueError(f"a schema is past the limit of {MAX_PROPERTIES:,} properties")
+    return tuple(found.values())
+
+
+class Schemas:
+    """A schema file. Properties with no category belong to every product."""
+
+    def __init__(self, path: Path | None = None, encoding: str = "utf-8-sig") -> None:
+        self._by_category: dict[str, Schema] = {}
+        if path is None:
+            return
+        with reading(path):
+            listed: dict[str, list[Any]] = {"": []}
+            for category, entry in _entries(path, encoding):
+                listed.setdefault(name_key(category), []).append(entry)
+            for category, own in listed.items():
+                self._by_category[category] = make_schema([*own, *listed[""]])
+            if not any(self._by_category.values()):
+                raise ValueError("it names no properties")
+
+    def has(self, category: str) -> bool:
+        return bool(category) and name_key(category) in self._by_category
+
+    def of(self, *categories: str) -> Schema:
+        """Return the schema of the first category that has one."""
+        return self._by_category.get(name_key(next(filter(self.has, categories), "")), ())
+
+
+def _entries(path: Path, encoding: str) -> list[tuple[str, Any]]:
+    if path.suffix.lower() == ".json":
+        check_size(path, MAX_TABLE_BYTES)
+        return _from_json(json.loads(path.read_text(encoding).removeprefix("\ufeff")))
+    is_list = path.suffix.lower() == ".txt"
+    sheets = read_sheets(path, encoding)
+    table = find_table(sheets, _COLUMNS)
+    if table and (len(table.places) > 1 or table.header == sheets[0][0]):
+        if not (is_list and len(table.places) == 1 and table.header[0].lower() == "name"):
+            return [(record.get("category", ""), record) for record in table.records()]
+    rows = [[cell for cell in row if cell] for sheet in sheets[:1] for row in sheet]
+    if is_list and not table:
+        names = read_labels(path, encoding)
+        return [("", name) for name in (split_list(names[0]) if len(names) == 1 else names)]
+    if table:
+        return [("", record) for record in table.records()]
+    if len(rows) > 1 and any(len(row) > 1 for row in rows):
+        raise ValueError("it has several columns; head the one with the names `property`")
+    return [("", name) for row in rows for name in row]
+
+
+def _from_json(value: Any) -> list[tuple[str, Any]]:
+    if isinstance(value, list):
+        return [(e.get("category") or "" if isinstance(e, dict) else "", e) for e in value]
+    if not isinstance(value, dict):
+        raise ValueError("it must be a list of names, or an object of such lists by category")
+    for key in ("cpv_schema", "schema", "properties"):
+        if key in value:
+            return _from_json(value[key])
+    entries: list[tuple[str, Any]] = []
+    for key, inner in value.items():
+        if isinstance(inner, dict):
+            entries.append(("", inner | {"name": key}))
+        elif isinstance(inner, list):
+            entries += [(key, entry) for entry in inner]
+        else:
+            raise ValueError(f"`{key}` must hold a category's list, or a property's object")
+    return entries
+
+
+def _property(entry: Any) -> Property:
+    if isinstance(entry, Property):
+        return entry
+    if isinstance(entry, str):
+        return Property(entry.strip())
+    if not isinstance(entry, dict) or not isinstance(entry.get("name"), str):
+        raise ValueError(f"{entry!r:.80} is not a property's name, or an object with a `name`")
+    values, aliases = (
+        tuple(split_list(given) if isinstance(given, str) else map(str, given))
+        for given in (entry.get("values") or entry.get("enum") or (), entry.get("aliases") or ())
+    )
+    numeric = str(entry.get("type")).lower() in _NUMERIC
+    return Property(entry["name"].strip(), numeric, str(entry.get("unit") or ""), values, aliases)

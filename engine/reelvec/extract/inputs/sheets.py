@@ -1,0 +1,114 @@
+"""CSV and xlsx files as rows of text under a header."""
+
+import re
+import warnings
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime, time
+from pathlib import Path
+from typing import Any
+
+from reelvec.reading import check_size
+from reelvec.tables import TITLE_ROWS, plain_name, split_rows
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
+MAX_TABLE_BYTES = 512 << 20  # unpacked
+ID_HEADINGS = (
+    "itemid recordid productid sku skuid id 商品id 产品id 商品编号 产品编号 商品编码 产品编码 "
+    "物料编码 货号 编号 productcode itemno item product"
+)
+NAME_HEADINGS = (
+    "propertyname property attributename attribute properties attributes 属性名 属性名称 属性 "
+    "参数名 参数名称 参数"
+)
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    places: dict[str, int]  # of the columns that were asked for and are there
+    rows: list[list[str]]  # each as wide as the header
+
+    def records(self) -> list[dict[str, str]]:
+        return [{column: row[at] for column, at in self.places.items()} for row in self.rows]
+
+
+def read_sheets(path: Path, encoding: str) -> list[list[list[str]]]:
+    """Return the rows that are not empty, for each visible sheet."""
+    check_size(path, MAX_TABLE_BYTES)
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        return _from_workbook(path)
+    if path.suffix.lower() not in TABLE_SUFFIXES:
+        raise ValueError(f"its name must end in .jsonl or one of {', '.join(TABLE_SUFFIXES)}")
+    text = path.read_text(encoding)
+    if "\0" in text:
+        raise UnicodeError
+    return [split_rows(text)]
+
+
+def find_table(sheets: list[list[list[str]]], columns: Mapping[str, str]) -> Table | None:
+    """`columns` gives each column's plain headings, best first. The first column must be there."""
+    tables = [table for rows in sheets if (table := _under_header(rows, columns))]
+    if len(tables) > 1 and any(table.header != tables[0].header for table in tables):
+        raise ValueError("several of its sheets could be the table; keep one, or hide the others")
+    rows = [row for table in tables for row in table.rows]
+    return Table(tables[0].header, tables[0].places, rows) if tables else None
+
+
+def _under_header(rows: list[list[str]], columns: Mapping[str, str]) -> Table | None:
+    headers = []
+    for start, row in enumerate(rows[: TITLE_ROWS + 1]):
+        names = list(map(plain_name, row))
+        places = {
+            column: names.index(heading)
+            for column, headings in columns.items()
+            if (heading := next((word for word in headings.split() if word in names), None))
+        }
+        if next(iter(columns)) in places:
+            headers.append((len(places), sum(map(bool, row)), -start, places))
+    if not headers:
+        return None
+    *_, start, places = max(headers, key=lambda found: found[:3])  # a title may be one such word
+    header, body = rows[-start], rows[1 - start :]
+    names = list(map(plain_name, header))
+    if twice := next((header[at] for at in places.values() if names.count(names[at]) > 1), None):
+        raise ValueError(f"two of its columns are headed `{twice}`")
+    if ragged := next((row for row in body if any(row[len(header) :])), None):
+        raise ValueError(f"the row {ragged} has more cells than the header; quote its text")
+    padded = [(row + [""] * len(header))[: len(header)] for row in body if row != header]
+    return Table(header, places, padded)
+
+
+def _from_workbook(path: Path) -> list[list[list[str]]]:
+    from openpyxl import load_workbook
+
+    with zipfile.ZipFile(path) as archive:
+        unpacked = sum(part.file_size for part in archive.infolist() if "/media/" not in part.filename)
+    if unpacked > MAX_TABLE_BYTES:
+        raise ValueError(f"unpacked, it is past the limit of {MAX_TABLE_BYTES >> 20} MiB")
+    with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+        sheets = []
+        try:
+            for sheet in load_workbook(file, read_only=True, data_only=True).worksheets:
+                if sheet.sheet_state == "visible":
+                    sheet.reset_dimensions()  # some programs record a wrong size
+                    rows = ([_shown(cell) for cell in row] for row in sheet.iter_rows())
+                    sheets.append([row for row in rows if any(row)])
+        except SyntaxError as error:
+            raise ValueError(f"the workbook is damaged: {error}") from error
+    return sheets
+
+
+def _shown(cell: Any) -> str:
+    """A number as the sheet shows it: 402 formatted as 0000 is "0402", and 0.98 may be "98%"."""
+    value = cell.value
+    if isinstance(value, datetime) and value.time() == time():
+        return value.date().isoformat()
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return "" if value is None else str(value).strip()
+    form = cell.number_format or ""
+    if form.endswith("%"):
+        return f"{value * 100:.15g}%"
+    digits = str(value) if isinstance(value, int) else f"{value:.15g}"
+    return digits.zfill(len(form)) if re.fullmatch("0+", form) else digits

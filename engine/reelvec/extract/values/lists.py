@@ -1,0 +1,32 @@
+"""Tell a list of values from one value with a comma in it."""
+
+import re
+
+from reelvec.extract.values.meaning import is_bare, is_unit
+
+_ANY_SEPARATOR = re.compile("[,，、;；\n]")
+_NUMBER_AND_UNIT = re.compile(r"[-+]?[\d.]+( ?([^\d\s.].*))")
+_PIECE = re.compile(
+    r"""(?:
+        (?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?![\d,]*\d)   # 12,000
+      | [(（][^()（）]{0,200}[)）]
+      | ,(?=\ ?(?i:ltd|inc|llc)\b)
+      | [^,，、;；\n]
+    )+""",
+    re.VERBOSE,
+)
+
+
+def split_values(text: str) -> list[str]:
+    """Split at commas and their kin, but not inside a number, brackets or a company's name."""
+    if not _ANY_SEPARATOR.search(text):
+        return [text] if (text := text.strip()) else []
+    return [piece for piece in map(str.strip, _PIECE.findall(text)) if piece]
+
+
+def with_shared_unit(pieces: list[str]) -> list[str]:
+    """In "6, 10, 16A" the last unit is that of all three. In "304, 316L" there is none."""
+    last = _NUMBER_AND_UNIT.fullmatch(pieces[-1]) if len(pieces) > 1 else None
+    if not last or last[2] == "L" or not is_unit(last[2]) or not all(map(is_bare, pieces[:-1])):
+        return pieces
+    return [piece + last[1] for piece in pieces[:-1]] + pieces[-1:]

@@ -1,0 +1,80 @@
+"""Bring the many ways to write a sign, a bound, a range or a size down to one each."""
+
+import re
+import unicodedata
+
+HAN = "\u3400-\u9fff"
+_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?![\d,]*\d)")
+_MARKS = str.maketrans(
+    dict.fromkeys("−–—‐‑﹣", "-") | dict.fromkeys("〜∼", "~") | dict.fromkeys("ΦØø∅⌀ϕФф", "φ")
+    | dict.fromkeys("≦⩽", "≤") | dict.fromkeys("≧⩾", "≥") | dict.fromkeys("✕✖╳", "×")
+    | dict.fromkeys("“”″", '"') | dict.fromkeys("•∙⋅・", "·") | {"⁄": "/", "º": "°", "˚": "°"}
+)  # fmt: skip
+# NFKC would make "103" of "10³", and "11/2" of "1½".
+_POWER, _HALF = re.compile(r"(?<=\d)(?=[⁰¹²³⁴-⁹⁻])"), re.compile(r"(?<=\d)(?=[¼-¾⅛-⅞])")
+_AHEAD = r"\.?:? ?(?=[-+±φ]?\.?\d|零下|负)"
+_BEFORE = {
+    "≤": "<=|=<|不大于|不超过|不高于|不多于|小于或?等于|最大|最高|最多|至多|maximum|max|up to"
+    "|at most|not? (?:more|greater) than|less than or equal to",
+    "≥": ">=|=>|不小于|不低于|不少于|大于或?等于|最小|最低|最少|至少|minimum|at least"
+    "|(?<![\\d/])(?<!\\d )min|not? less than|greater than or equal to",
+    "<": "小于|低于|少于|less than|below|under",
+    ">": "大于|高于|多于|超过|(?:more|greater) than|above|over",
+    "≈": "大?约为?|approximately|approx|about",
+    "±": r"\+ ?/? ?-|正负",
+    "-": "零下|负|minus",
+}
+_AFTER = {
+    "≤": "[及或]?以下|以内| max\\.?| or (?:less|below)",
+    "≥": "[及或]?以上| or (?:more|above)|(?<=[^\\d/]) min\\.?",
+    "≈": "左右",
+}
+_PREFIX = re.compile(
+    rf"(?!(?<=[a-z])[a-z])(?:{'|'.join(f'({words})' for words in _BEFORE.values())}){_AHEAD}", re.I
+)
+_SUFFIX = re.compile("(?:" + "|".join(f"({words})" for words in _AFTER.values()) + ")$", re.I)
+_RANGE = re.compile(r" ?(?:至|到|\bto\b|\.\.\.?|~+) ?(?=[-+]?\.?\d)", re.I)
+_TIMES = re.compile(rf'(?<=[\d"mMn{HAN}])(?: ?[xX*×乘] ?)(?=[φ.]?\d)|(?<=[A-Za-z]) ?\* ?(?=\d)')
+_CURRENT = re.compile(r"(?:(?<![A-Za-z])|(?<=[\d ][Vv]))\(?(AC|DC)\)?(?![A-Za-z])|([交直]流)", re.I)
+_VOLTS_OR_AMPS = re.compile(r"\d ?[km]?(?:[VA](?:[AD]C)?(?![A-Z])|千?伏|毫?安)", re.I)
+_DIGITS = dict(zip("一二三四五六七八九单两双", "123456789122", strict=True))
+_COUNT = re.compile(
+    "(?<![一二三四五六七八九十百千万\\d])([二三四五六七八九]?十)?([一二三四五六七八九单两双])?"
+    "(?=[层芯相极孔线档挡级年天件只片路位轴类]|个月)"
+)
+
+
+def tidy(text: str) -> str:
+    """Undo full-width forms, look-alike marks and spacing. The meaning is left alone."""
+    if not text.isascii():
+        text = _HALF.sub(" ", _POWER.sub("^", text)).translate(_MARKS)
+        text = unicodedata.normalize("NFKC", text).translate(_MARKS)
+    return " ".join(text.replace("''", '"').split())
+
+
+def respell(text: str) -> str:
+    """Rewrite tidy text, so that "不大于55dB" and "55dB max" are both "≤55dB"."""
+    text = _COUNT.sub(_count, text) if not text.isascii() else text
+    if not any(map(str.isdigit, text)):
+        return text
+    text = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), text)
+    for _ in range(2):  # a bound may stand before a sign
+        text, found = _PREFIX.subn(lambda word: list(_BEFORE)[(word.lastindex or 1) - 1], text)
+        if not found:
+            break
+    if bound := _SUFFIX.search(text):
+        text = list(_AFTER)[(bound.lastindex or 1) - 1] + text[: bound.start()]
+    text = _TIMES.sub("×", _RANGE.sub("~", text))
+    currents = list(_CURRENT.finditer(text))
+    if len(currents) == 1 and _VOLTS_OR_AMPS.search(text):  # "AC220V", "220VAC", "交流220V"
+        [found_at] = currents
+        kind = "ac" if found_at[0].strip("()").upper() in ("AC", "交流") else "dc"
+        text = f"{text[: found_at.start()]}{text[found_at.end() :]}".strip() + f";{kind}"
+    return text
+
+
+def _count(match: re.Match[str]) -> str:
+    tens, ones = match.groups()
+    if not tens:
+        return _DIGITS.get(ones, "")
+    return _DIGITS.get(tens[0], "1") + _DIGITS.get(ones, "0")
