@@ -1,9 +1,11 @@
 """What a benchmark run is asked to measure."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from reelvec.runtimes.request import RuntimeName
 
+Language = Literal["zh", "en", "both"]
 SCENARIOS = ("throughput", "reading", "search", "memory")
 
 

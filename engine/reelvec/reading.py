@@ -64,4 +64,6 @@ def json_lines(path: Path, encoding: str = "utf-8-sig") -> Iterator[tuple[int, d
                 yield number, json_object(line)
             except (ValueError, RecursionError) as error:
                 cause = getattr(error, "msg", error)
-                raise ValueError(f"line {number} is not a JSON object on one line: {cause}") from None
+                raise ValueError(
+                    f"line {number} is not a JSON object on one line: {cause}"
+                ) from None

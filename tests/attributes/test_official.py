@@ -46,7 +46,9 @@ def test_each_item(scored):
         own = [result for result in results if result.item_id == item]
         assert official.statistics(own)["method_stats"] == expected["methods"]
         assert (item in scope) == expected["in_recall_scope"]
-        assert [found.get(item, {}).get(n, 0) for n in COUNTS] == [expected[n] for n in COUNTS], item
+        assert [found.get(item, {}).get(n, 0) for n in COUNTS] == [expected[n] for n in COUNTS], (
+            item
+        )
 
 
 def test_each_row_as_written_and_read_back(tmp_path):
@@ -69,7 +71,10 @@ def test_a_warm_cache_scores_lower_as_it_does_in_the_scorer(scored, tmp_path):
     judged = [result for result in scored[0] if result.match_method == "llm"]
     verdicts = {(*result[3:5], tuple(sorted(result.bench_values))): [] for result in judged}
     official_files.append_to_cache(cache, verdicts)
-    found, warm = evaluate(Scoring(**FILES, judge_cache=cache)), EXPECTED["second_run_with_warm_cache"]
+    found, warm = (
+        evaluate(Scoring(**FILES, judge_cache=cache)),
+        EXPECTED["second_run_with_warm_cache"],
+    )
     assert found["official"].items() >= warm["totals"].items()
     assert found["official"]["method_stats"] == warm["method_stats"]
 

@@ -10,10 +10,10 @@ from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
 from reelvec.evals.video import caption_metrics
 from reelvec.evals.video.datasets.catalogue import Catalogue
-from reelvec.memo import Memo
 from reelvec.evals.video.metrics import Prediction, score
 from reelvec.evals.video.statistics import share_interval
 from reelvec.evals.video.tasks import TASKS, Item
+from reelvec.memo import Memo
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="Java is not installed")
 CAPTIONS = {

@@ -6,7 +6,18 @@ from typing import Annotated
 import typer
 
 from reelvec import __version__
-from reelvec.cli import bench, demo, doctor, evals, export, library, vectors, words
+from reelvec.cli import (
+    bench,
+    demo,
+    doctor,
+    evals,
+    export,
+    library,
+    options,
+    products,
+    vectors,
+    words,
+)
 from reelvec.cli.output import FAILED, WRONG_USAGE, fail
 from reelvec.errors import InputError, ReelvecError
 
@@ -19,10 +30,11 @@ for _command in (
     vectors.embed,
     words.ask,
     words.caption,
-    export.export,
-    doctor.doctor,
 ):
     app.command()(_command)
+app.command(cls=options.SeveralValues)(products.extract)
+for _other in (products.review, export.export, doctor.doctor):
+    app.command()(_other)
 app.add_typer(library.store, name="store")
 app.add_typer(evals.evals, name="eval")
 app.add_typer(bench.bench, name="bench")
@@ -40,7 +52,7 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Embed, search and classify videos and images with an image-text model."""
+    """Embed, search and classify videos and images, and read products' attributes from images."""
 
 
 def run() -> None:

@@ -10,7 +10,7 @@ import typer
 from reelvec.cli import options, output
 from reelvec.media.sampling import DEFAULT_FRAMES
 from reelvec.models.names import DEFAULT_MODEL
-from reelvec_bench.settings import SCENARIOS, Settings
+from reelvec_bench.settings import SCENARIOS, Language, Settings
 
 bench = typer.Typer(no_args_is_help=True, help="Measure reelvec against a plain script.")
 
@@ -85,6 +85,43 @@ def suite(
 
     out.parent.mkdir(parents=True, exist_ok=True)
     report = run_suite(data, model, only or [])
+    _show(report, summary(report), out, as_json)
+
+
+@bench.command()
+def catalogue(
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    products: Annotated[int, typer.Option(min=1, max=100_000)] = 12,
+    seed: int = 0,
+    language: Annotated[Language, typer.Option(help="Chinese needs a font for it.")] = "both",
+    as_json: options.Json = False,
+) -> None:
+    """Draw a catalogue of invented products whose values are known."""
+    from reelvec_bench.products.catalogue import write_catalogue
+
+    listing = write_catalogue(folder, products, seed, language)
+    output.print_fields({"products": products, "file": str(listing)}, as_json)
+
+
+@bench.command()
+def extract(
+    out: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="Where the JSON is saved.")
+    ] = Path("bench-extract.json"),
+    only: Annotated[
+        list[str] | None,
+        typer.Option(help="Run just this one of: scoring, busy, ocr, planted, server."),
+    ] = None,
+    products: Annotated[int, typer.Option(min=1, help="In the drawn catalogue.")] = 40,
+    seed: Annotated[int, typer.Option(help="Of the drawn catalogue.")] = 0,
+    language: Annotated[Language, typer.Option(help="Chinese needs a font for it.")] = "both",
+    as_json: options.Json = False,
+) -> None:
+    """Measure extraction on a drawn catalogue, how busy a server is kept, and scoring's speed."""
+    from reelvec_bench.products.run import run_extract, summary
+
+    out.parent.mkdir(parents=True, exist_ok=True)
+    report = run_extract(only or [], products, seed, language)
     _show(report, summary(report), out, as_json)
 
 

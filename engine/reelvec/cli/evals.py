@@ -1,39 +1,27 @@
 """The eval command."""
 
 import math
-import sys
 from collections.abc import Sequence
 from datetime import datetime
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from reelvec.cli import options, output
+from reelvec.errors import InputError
 from reelvec.evals.video.tasks import TASKS, SplitName
+from reelvec.extract.settings import Model, ReaderName
 from reelvec.results import Failure
 
 evals = typer.Typer(no_args_is_help=True, help="Score models on benchmarks.")
-_TAKE_SEVERAL = ("--task", "--model", "--frames", "--option", "--dataset")
+Breakdown = StrEnum(
+    "Breakdown", "category leaf_category property image_count attribute_count subtype error"
+)
 
 
-class _SeveralValues(TyperCommand):
-    """Reads `--task a b` as `--task a --task b`."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        words: list[str] = []
-        option = None
-        for word in args:
-            if word.startswith("-"):
-                option = word if word in _TAKE_SEVERAL else None
-            elif option and words[-1] != option:
-                words.append(option)
-            words.append(word)
-        return super().parse_args(ctx, words)
-
-
-@evals.command(cls=_SeveralValues)
+@evals.command(cls=options.SeveralValues)
 def video(
     data: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Holds a folder for each dataset.")
@@ -116,21 +104,84 @@ def video(
     _finish(report, suite.tasks)
 
 
-def _print_tables(report: dict[str, Any]) -> None:
-    from rich.console import Console
-    from rich.table import Table
+@evals.command()
+def attributes(
+    predictions: Annotated[Path, typer.Argument(help="Rows of `extract`, or of the benchmark.")],
+    gold: Annotated[Path, typer.Option(metavar="FILE", help="JSON Lines, CSV or xlsx.")],
+    out: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="DIR", help="Save plots and the scorer's files."),
+    ] = None,
+    against: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Another run to compare with.")
+    ] = None,
+    by: Annotated[
+        list[Breakdown] | None, typer.Option(help="Also print the strict score by this.")
+    ] = None,
+    only_predicted: Annotated[
+        bool,
+        typer.Option("--only-predicted", help="Leave out products with no row, as in a trial."),
+    ] = False,
+    subtypes: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A table of `property` and `subtype`.")
+    ] = None,
+    judge: Annotated[str | None, typer.Option(help="A model that settles synonyms.")] = None,
+    url: Annotated[str | None, typer.Option(help="The judge's server.")] = None,
+    api_key_env: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The variable with that server's key.")
+    ] = None,
+    reader: Annotated[ReaderName, typer.Option(help="The judge's library or API.")] = "auto",
+    judge_cache: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The released scorer's eval_cache.jsonl.")
+    ] = None,
+    official_results: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Total the released scorer's eval_results.jsonl."),
+    ] = None,
+    encoding: options.Encoding = "utf-8-sig",
+    as_json: options.Json = False,
+) -> None:
+    """Score extracted attributes: strictly, as IndustryBench-MIPU's paper does, and as its code does.
 
+    Example: reelvec eval attributes values.jsonl --gold gold.jsonl -o report
+    """
+    from reelvec.evals.attributes import Scoring, evaluate, tables
+
+    if "subtype" in (by or ()) and not subtypes:
+        raise InputError("--by subtype needs the labels: name them with --subtypes")
+    scoring = Scoring(
+        predictions=predictions,
+        gold=gold,
+        against=against,
+        only_predicted=only_predicted,
+        subtypes=subtypes,
+        judge=Model(judge or "", url, reader, api_key_env) if judge or url else None,
+        judge_cache=judge_cache,
+        official_results=official_results,
+        encoding=encoding,
+    )
+    report = evaluate(scoring, out, progress=True)
+    if as_json:
+        output.print_json(report)
+    else:
+        output.print_grid(tables.headline(report))
+        for name in by or ():
+            is_errors = name == "error"
+            output.print_grid(
+                tables.errors(report) if is_errors else tables.breakdown(report, name)
+            )
+    for remark in tables.remarks(report):
+        output.note(remark)
+    if out:
+        output.note(f"saved {out / 'scores.html'} and the files beside it")
+    raise typer.Exit(output.SOME_FAILED if report["judge"] and report["judge"]["failed"] else 0)
+
+
+def _print_tables(report: dict[str, Any]) -> None:
     from reelvec.evals.video.reports.table import remarks, sections
 
-    console = Console(markup=False, emoji=False, width=None if sys.stdout.isatty() else 250)
-    for title, (header, *rows) in sections(report).items():
-        table = Table(*header, title=title, title_justify="left", box=None, pad_edge=False)
-        for column in table.columns:
-            column.overflow = "fold"
-        for row in rows:
-            table.add_row(*map(output.printable, row))
-        console.print(table)
-        print()
+    for title, grid in sections(report).items():
+        output.print_grid(grid, title)
     for remark in remarks(report):
         output.say(remark)
 

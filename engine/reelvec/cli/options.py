@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from reelvec.engine import Engine
 from reelvec.engine import Preset as PresetName
@@ -43,6 +44,23 @@ ImageOnnx = Annotated[
     Option(metavar="FILE", help="For tensorrt: the model's image.onnx, quantised by you."),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON value on stdout.")]
+Encoding = Annotated[str, Option(help="Of the text files, such as gbk.")]
+_TAKE_SEVERAL = ("--task", "--model", "--frames", "--option", "--dataset")
+
+
+class SeveralValues(TyperCommand):
+    """Reads `--task a b` as `--task a --task b`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        words: list[str] = []
+        option = None
+        for word in args:
+            if word.startswith("-"):
+                option = word if word in _TAKE_SEVERAL else None
+            elif option and words[-1] != option:
+                words.append(option)
+            words.append(word)
+        return super().parse_args(ctx, words)
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,19 @@ def print_fields(fields: Mapping[str, object], as_json: bool) -> None:
     return None
 
 
+def print_grid(grid: Sequence[Sequence[str]], title: str | None = None) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(*grid[0], title=title, title_justify="left", box=None, pad_edge=False)
+    for column in table.columns:
+        column.overflow = "fold"
+    for row in grid[1:]:
+        table.add_row(*map(printable, row))
+    Console(markup=False, emoji=False, width=None if sys.stdout.isatty() else 250).print(table)
+    print()
+
+
 def print_hits(hits: Sequence[Hit]) -> None:
     for hit in hits:
         minutes, tenths = divmod(round(hit.seconds * 10), 600)

@@ -3,18 +3,18 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from reelvec.extract.values import same_value
-
 if TYPE_CHECKING:
     from reelvec.extract.inputs.products import read_products
     from reelvec.extract.run import Report, extract
     from reelvec.extract.settings import Model, Settings
+    from reelvec.extract.values import same_value
 
 __all__ = ["Model", "Report", "Settings", "extract", "read_products", "same_value"]
 _HOMES = {"read_products": "inputs.products", "Model": "settings", "Settings": "settings"}
+_HOMES |= {"same_value": "values", "extract": "run", "Report": "run"}
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'reelvec.extract' has no attribute {name!r}")
-    return getattr(import_module(f"reelvec.extract.{_HOMES.get(name, 'run')}"), name)
+    return getattr(import_module(f"reelvec.extract.{_HOMES[name]}"), name)

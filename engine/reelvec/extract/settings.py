@@ -59,7 +59,9 @@ class Settings:
     def __post_init__(self) -> None:
         for name, kind in (("strategy", Strategy), ("prompt", PromptName), ("check", CheckName)):
             if (value := getattr(self, name)) not in get_args(kind):
-                raise InputError(f"unknown {name} {value!r}: choose from {', '.join(get_args(kind))}")
+                raise InputError(
+                    f"unknown {name} {value!r}: choose from {', '.join(get_args(kind))}"
+                )
         ranges = {"max_side": (224, 8000), "max_images": (1, 1500), "max_tokens": (1, 10**6)}
         ranges |= {"follow_ups": (0, 10), "concurrency": (1, 1024), "retries": (0, 20)}
         ranges |= {"token_cap": (1, 10**15), "limit": (1, 10**9)}
@@ -67,9 +69,13 @@ class Settings:
             if (value := getattr(self, name)) is not None and not low <= value <= high:
                 raise InputError(f"{name.replace('_', ' ')} must be {low} to {high:,}, not {value}")
         if not 0 < self.timeout_seconds <= 86400:
-            raise InputError(f"the timeout must be above 0 and at most a day, not {self.timeout_seconds}")
+            raise InputError(
+                f"the timeout must be above 0 and at most a day, not {self.timeout_seconds}"
+            )
         if (self.identify or self.filter_images) and not any(map(is_chat, self.models)):
             raise InputError("identifying products and filtering images need a model: name one")
+        if self.auditor and not is_chat(self.auditor):
+            raise InputError("the auditor must be a chat model; OCR checks the values already")
 
 
 def is_chat(model: Model) -> bool:

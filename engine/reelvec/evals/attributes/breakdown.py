@@ -58,7 +58,9 @@ class Scores:
     def per_product(self) -> NDArray[np.float64]:
         """[products, 3]: gold, predicted and strictly right values."""
         size = len(self._tally.items)
-        return np.stack([np.bincount(self._products, self._cells[:, n], size) for n in (1, 2, 3)], 1)
+        return np.stack(
+            [np.bincount(self._products, self._cells[:, n], size) for n in (1, 2, 3)], 1
+        )
 
     def _of_groups(
         self, names: list[str], groups: NDArray[np.int64], way: str = "strict"
@@ -99,7 +101,9 @@ def difference(first: Scores, second: Scores) -> dict[str, dict[str, Any]]:
     """The first run's lead on each strict metric, with a paired bootstrap over products."""
     counts = np.concatenate([first.per_product(), second.per_product()], 1)
     random, size = np.random.default_rng(0), len(counts)
-    draws = (np.bincount(random.integers(size, size=size), minlength=size) for _ in range(_RESAMPLES))
+    draws = (
+        np.bincount(random.integers(size, size=size), minlength=size) for _ in range(_RESAMPLES)
+    )
     sums = np.array([counts.sum(0), *(draw @ counts for draw in draws)]).reshape(-1, 2, 3)
     wanted, said, right = sums.transpose(2, 0, 1)
     result = {}

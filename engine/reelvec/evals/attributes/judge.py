@@ -66,12 +66,16 @@ class ModelJudge:
 
                 async def ask(case: _Case) -> None:
                     fields = dict(zip(("property", "predicted", "gold"), case, strict=True))
-                    question = Question(_CRITERIA, json.dumps(fields, ensure_ascii=False), (), _FORMAT)
+                    question = Question(
+                        _CRITERIA, json.dumps(fields, ensure_ascii=False), (), _FORMAT
+                    )
                     self.verdicts[case] = None
                     try:
                         verdict = json_answer((await asker.ask(chat, question)).text)
                         if not isinstance(verdict, dict) or "matched_bench_values" not in verdict:
-                            raise Unanswered("the judge's answer is not the JSON that was asked for")
+                            raise Unanswered(
+                                "the judge's answer is not the JSON that was asked for"
+                            )
                         self.verdicts[case] = matched_values(verdict)
                     except Unanswered as error:
                         self.failures.append(str(error))

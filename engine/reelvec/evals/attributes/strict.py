@@ -11,11 +11,13 @@ from reelvec.extract.values.lists import split_values
 def pieces_of(name: str, value: Any, gold: Sequence[str]) -> list[str]:
     """Split a prediction into values. The gold settles whether "100,200" is one value or two."""
     if isinstance(value, list):
-        return [piece for item in value if item is not None for piece in pieces_of(name, item, gold)]
+        return [
+            piece for item in value if item is not None for piece in pieces_of(name, item, gold)
+        ]
     if (text := str(value).strip()) in gold:
         return [text]
     pieces = split_values(text)
-    if not gold or pieces == [text] and "," not in text:
+    if not gold or (pieces == [text] and "," not in text):
         return pieces
     joined = [known for known in gold if len(split_values(known)) > 1]
     if any(meaning(name, known) == meaning(name, text) for known in joined):

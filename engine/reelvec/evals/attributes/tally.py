@@ -51,7 +51,9 @@ def tally(gold: dict[str, Gold], rows: dict[str, Prediction], judge: Judge | Non
         row = rows.get(item)
         state = "not_predicted" if row is None else "failed" if row.failed else "predicted"
         result.products[state] += 1
-        values = {name: v if len(v) < 2 else list(dict.fromkeys(v)) for name, v in own.values.items()}
+        values = {
+            name: v if len(v) < 2 else list(dict.fromkeys(v)) for name, v in own.values.items()
+        }
         said, respelt = _pieces(row, own, values) if row and state == "predicted" else ({}, set())
         unnamed = unlisted = 0
         for name, wanted in values.items():

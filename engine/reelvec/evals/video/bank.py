@@ -13,13 +13,13 @@ from reelvec.captioning import write_captions
 from reelvec.errors import MediaError, ModelError
 from reelvec.evals.video.clock import Clock
 from reelvec.evals.video.encoder import Encoder
-from reelvec.memo import Memo
 from reelvec.evals.video.row import Row
 from reelvec.machine import usable_cores
 from reelvec.media.decoder import Decoder
 from reelvec.media.files import stamp_file
 from reelvec.media.order import Order
 from reelvec.media.sampling import Sampling, Window
+from reelvec.memo import Memo
 from reelvec.pipeline import Handover, Job, Pipeline
 from reelvec.progress import Advance
 

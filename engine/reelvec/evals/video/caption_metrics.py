@@ -18,9 +18,9 @@ from pycocoevalcap.meteor.meteor import Meteor
 from pycocoevalcap.tokenizer import ptbtokenizer
 
 from reelvec.errors import ReelvecError
-from reelvec.memo import Memo
 from reelvec.evals.video.metrics import Prediction, Scores
 from reelvec.evals.video.statistics import MIN_BOOTSTRAP_VIDEOS, bootstrap
+from reelvec.memo import Memo
 
 _BLEUS = ("bleu1", "bleu2", "bleu3", "bleu4", "b4")
 _NO_JAVA = "METEOR is missing, since it needs Java; BLEU and CIDEr use a simpler tokenizer"

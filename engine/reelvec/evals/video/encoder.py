@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.evals.video.clock import Clock
-from reelvec.memo import Memo
 from reelvec.media.sampling import DEFAULT_FRAMES
+from reelvec.memo import Memo
 from reelvec.models.model import Model
 from reelvec.models.names import digest_of
 from reelvec.progress import Advance, Progress

@@ -13,13 +13,13 @@ from reelvec.evals.video.budget import run_within_budget
 from reelvec.evals.video.clock import Clock
 from reelvec.evals.video.estimate import estimate
 from reelvec.evals.video.lineup import add_models, make_rows
-from reelvec.memo import Memo
 from reelvec.evals.video.reports.files import check_folder, write_reports
 from reelvec.evals.video.row import Row
 from reelvec.evals.video.runner import Runner
 from reelvec.evals.video.settings import Suite
 from reelvec.evals.video.summary import lines_of
 from reelvec.machine import cache_folder
+from reelvec.memo import Memo
 from reelvec.progress import Progress
 from reelvec.provenance import describe_machine
 from reelvec.store.database import store_errors

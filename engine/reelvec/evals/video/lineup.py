@@ -10,11 +10,11 @@ from reelvec.evals.video.clock import Clock
 from reelvec.evals.video.datasets.catalogue import Catalogue, Found
 from reelvec.evals.video.datasets.own import read_own
 from reelvec.evals.video.encoder import Encoder
-from reelvec.memo import Memo
 from reelvec.evals.video.options import OPTIONS, describe, read_descriptions
 from reelvec.evals.video.row import Row, sample_order
 from reelvec.evals.video.settings import Suite
 from reelvec.evals.video.tasks import TASKS
+from reelvec.memo import Memo
 from reelvec.models import names
 from reelvec.models.sources import find_configuration
 from reelvec.progress import Progress

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from reelvec.errors import InputError
 from reelvec.evals.video.datasets.folder import Place
-from reelvec.reading import reading
 from reelvec.evals.video.datasets.formats import item
 from reelvec.evals.video.tasks import Kind
+from reelvec.reading import reading
 from reelvec.tables import plain_name
 from reelvec_kernels import unit_length
 

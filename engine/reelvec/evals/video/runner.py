@@ -10,11 +10,11 @@ from reelvec.errors import ReelvecError, StoreError
 from reelvec.evals.video import metrics
 from reelvec.evals.video.bank import Bank
 from reelvec.evals.video.clock import Clock
-from reelvec.memo import Memo
 from reelvec.evals.video.metrics import Prediction, Scores
 from reelvec.evals.video.predict import Made, Predictor
 from reelvec.evals.video.row import Row, Setting
 from reelvec.evals.video.tasks import Item
+from reelvec.memo import Memo
 from reelvec.progress import Progress
 
 if TYPE_CHECKING:

@@ -60,7 +60,9 @@ def clean_values(given: Any, keep_dropped: bool = False) -> Values:
     values: Values = {}
     for name, listed in pairs:
         try:
-            texts = [value.strip() for value in listed if value != ""] if type(listed) is list else None
+            texts = (
+                [value.strip() for value in listed if value != ""] if type(listed) is list else None
+            )
         except AttributeError:  # not all are strings
             texts = None
         if texts is None:

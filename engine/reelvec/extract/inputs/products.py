@@ -129,7 +129,9 @@ def _completed(product: Product, schemas: Schemas) -> Product:
     return replace(product, schema=schema, problem=problem)
 
 
-def _from_lines(path: Path, folder: Path, encoding: str, failed: list[Failure]) -> Iterator[Product]:
+def _from_lines(
+    path: Path, folder: Path, encoding: str, failed: list[Failure]
+) -> Iterator[Product]:
     for number, line in numbered_lines(path, encoding):
         try:
             yield _from_record(json_object(line), folder)
@@ -148,7 +150,9 @@ def _from_record(row: dict[str, Any], folder: Path) -> Product:
         item if isinstance(item, dict) else {"image_path": item}
         for item in ([listed] if isinstance(listed, str) else listed)
     ]
-    records.sort(key=lambda r: (r.get("image_source") != "main_image", int(r.get("image_index") or 0)))
+    records.sort(
+        key=lambda r: (r.get("image_source") != "main_image", int(r.get("image_index") or 0))
+    )
     return Product(
         id=record_id(row),
         images=tuple(os.fspath(record["image_path"]) for record in records),
@@ -165,7 +169,9 @@ def _from_record(row: dict[str, Any], folder: Path) -> Product:
     )
 
 
-def _from_table(path: Path, folder: Path, encoding: str, failed: list[Failure]) -> Iterator[Product]:
+def _from_table(
+    path: Path, folder: Path, encoding: str, failed: list[Failure]
+) -> Iterator[Product]:
     """A product may have several rows. With no column of images, its id names its folder."""
     if not (table := find_table(read_sheets(path, encoding), _COLUMNS)):
         raise ValueError("it has no header with `item_id` or `sku`")

@@ -84,7 +84,9 @@ def _from_workbook(path: Path) -> list[list[list[str]]]:
     from openpyxl import load_workbook
 
     with zipfile.ZipFile(path) as archive:
-        unpacked = sum(part.file_size for part in archive.infolist() if "/media/" not in part.filename)
+        unpacked = sum(
+            part.file_size for part in archive.infolist() if "/media/" not in part.filename
+        )
     if unpacked > MAX_TABLE_BYTES:
         raise ValueError(f"unpacked, it is past the limit of {MAX_TABLE_BYTES >> 20} MiB")
     with warnings.catch_warnings(action="ignore"), path.open("rb") as file:

@@ -91,6 +91,17 @@ def is_bare(value: str) -> bool:
     return bool(_BARE.fullmatch(respell(tidy(value))))
 
 
+def is_code_name(name: str) -> bool:
+    """Say whether a property's values are codes, in which "316L" is no volume."""
+    return _about(name)[0]
+
+
+def is_quantity(name: str, value: str) -> bool:
+    """Say whether a value opens with a figure, which means nothing without its label."""
+    opening = respell(tidy(value)).lstrip("≤≥<>≈±φ-+. ")
+    return opening[:1].isdigit() and (not is_code_name(name) or is_bare(value))
+
+
 @lru_cache(1 << 14)
 def _about(name: str) -> tuple[bool, str]:
     return bool(_CODE_NAME.search(name)), unit_in_name(name)[1]
@@ -117,9 +128,9 @@ def _meaning(value: str, is_code: bool, unit: str) -> Meaning:
 
 
 def _is_measure(text: str) -> bool:
-    """As a code, "316L" is no volume; but "5mW" is still a power."""
+    """Even among codes, "5mW" is a power."""
     found = _MEASURE.fullmatch(text)
-    unit = (found and found["unit"] or "").strip()
+    unit = ((found and found["unit"]) or "").strip()
     return (len(unit) > 1 or not unit.isascii()) and bool(find_unit(unit))
 
 

@@ -1,21 +1,17 @@
 """Find a dataset's annotation files and videos by name, at any depth."""
 
-import csv
 import gzip
 import os
-import pickle
 import re
 import unicodedata
 import zipfile
-import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from reelvec.errors import InputError, first_line
+from reelvec.errors import InputError
 from reelvec.media.files import VIDEO_SUFFIXES, walk_files
 from reelvec.reading import DAMAGED_ARCHIVE, reading
 

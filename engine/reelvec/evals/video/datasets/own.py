@@ -7,11 +7,11 @@ from pathlib import Path
 from reelvec.errors import InputError
 from reelvec.evals.video.datasets.catalogue import Found
 from reelvec.evals.video.datasets.folder import Folder, Place, video_stem
-from reelvec.reading import reading
 from reelvec.evals.video.datasets.formats import grouped, item, most_frequent
 from reelvec.evals.video.tasks import CHOICE_PROMPT, Item, Kind, Split, Task
 from reelvec.media.files import list_media
 from reelvec.prompts import QA_PROMPT
+from reelvec.reading import reading
 from reelvec.tables import read_records
 
 _CLASS_PROMPT = "a video of {answer}"

@@ -1,0 +1,1 @@
+"""Benchmarks of attribute extraction, on invented products."""

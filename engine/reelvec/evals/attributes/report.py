@@ -1,0 +1,103 @@
+"""Write a score's report: our own files, a page with plots, and the released scorer's files."""
+
+import base64
+import io
+import warnings
+from collections.abc import Sequence
+from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment
+
+from reelvec.errors import InputError
+from reelvec.evals.attributes import tables
+from reelvec.evals.attributes.official import Result
+from reelvec.evals.attributes.official_files import result_row
+from reelvec.evals.attributes.tally import Mistake
+from reelvec.extract.output import encode_row, replace_file
+
+_OURS = "scores.json"
+_NAMES = (_OURS, "scores.html", "mistakes.jsonl", "eval_results.jsonl", "eval_report.json")
+_PLOTTED = ("image_count", "attribute_count", "category", "subtype")
+_SHOWN_ROWS = 200
+
+
+def check_folder(out: Path) -> None:
+    """An earlier report is replaced; anyone else's files, such as the scorer's own, are not."""
+    is_report = (out / _OURS).is_file() and b'"strict":' in (out / _OURS).read_bytes()[:100]
+    if not is_report and (taken := next((n for n in _NAMES if (out / n).exists()), None)):
+        raise InputError(f"{out / taken} is there, and is not our report: choose another folder")
+
+
+def write_report(
+    out: Path,
+    report: dict[str, Any],
+    wrong: Sequence[Mistake],
+    results: Sequence[Result],
+    by_group: dict[str, Any],
+) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    totals = dict(report["official"])
+    shared = {key: totals.pop(key) for key in ("method_stats", "error_breakdown")}
+    replace_file(out / _OURS, [encode_row(report)])
+    replace_file(out / "mistakes.jsonl", (encode_row(mistake._asdict()) for mistake in wrong))
+    replace_file(out / "eval_results.jsonl", (encode_row(result_row(r)) for r in results))
+    replace_file(out / "eval_report.json", [encode_row(shared | {"metrics": {"overall": totals}})])
+    for by, metrics in by_group.items():
+        replace_file(out / f"eval_report_by_{by}.json", [encode_row(shared | {"metrics": metrics})])
+    replace_file(out / "scores.html", [_page(report, wrong).encode(errors="replace")])
+
+
+def _page(report: dict[str, Any], wrong: Sequence[Mistake]) -> str:
+    source = files(__package__).joinpath("page.html").read_text("utf-8")
+    examples = [[*mistake[:4], ", ".join(mistake.gold)] for mistake in wrong]
+    grids = {f"By {by.replace('_', ' ')}": tables.breakdown(report, by) for by in report["by"]}
+    grids["Wrong values"] = [["product", "property", "error", "predicted", "gold"], *examples]
+    plotted = [by for by in _PLOTTED if by in report["by"]] if find_spec("matplotlib") else []
+    return (
+        Environment(autoescape=True)
+        .from_string(source)
+        .render(
+            headline=tables.headline(report),
+            remarks=tables.remarks(report),
+            errors=tables.errors(report),
+            plots={by.replace("_", " "): _plot(report, by) for by in plotted},
+            grids=grids,
+            shown=_SHOWN_ROWS,
+        )
+    )
+
+
+def _plot(report: dict[str, Any], by: str) -> str:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    names = [row[0] for row in tables.breakdown(report, by)[1:21]]
+    runs = {"": report, "other run's ": report.get("against")}
+    # Text stays text, for the browser's own fonts to draw the Chinese.
+    style = {"text.parse_math": False, "svg.fonttype": "none"}
+    with matplotlib.rc_context(style), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
+        figure = Figure((6, 1.4 + 0.38 * len(names)), layout="constrained")
+        axes = figure.add_subplot(
+            title=f"Strict, by {by.replace('_', ' ')}", xlim=(-2, 102), xlabel="%"
+        )
+        for row, (label, run) in enumerate((label, run) for label, run in runs.items() if run):
+            for column, metric in enumerate(("precision", "recall")):
+                groups = [run["by"][by][name] for name in names]
+                ys = [place + 0.14 * (2 * column + row) - 0.2 for place in range(len(names))]
+                lows, highs = (
+                    [100 * g["intervals"][metric][end] for g in groups] for end in (0, 1)
+                )
+                axes.hlines(ys, lows, highs, f"C{column}", alpha=0.4)
+                xs = [100 * group[metric] for group in groups]
+                axes.plot(xs, ys, "ox"[row], color=f"C{column}", label=label + metric)
+        axes.set_yticks(
+            range(len(names)), ["".join(filter(str.isprintable, n))[:24] for n in names]
+        )
+        axes.invert_yaxis()
+        axes.spines[["top", "right"]].set_visible(False)
+        figure.legend(loc="outside lower center", ncols=2, frameon=False)
+        figure.savefig(data := io.BytesIO(), format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(data.getvalue()).decode()

@@ -1,0 +1,112 @@
+"""Take values out of a model's answer, in any of the shapes that models use, whole or cut off."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from jiter import from_json
+
+from reelvec.extract.values.lists import split_values, with_shared_unit
+from reelvec.extract.values.meaning import MAX_VALUE_CHARS
+
+_LISTS = ("attributes", "cpv_results", "properties", "results")
+_NOTHING = re.compile(
+    r"[\W_]*|n/?a|null|unknown|not (shown|visible|specified|available|found|provided|mentioned)"
+    r"|未知|不详|暂无|未(提供|显示|标注|注明|提及|找到)",
+    re.I,
+)
+_STARTS = 20  # how many brackets in the prose before the JSON are tried
+# Numbers stay text, or 1.10 would come back as 1.1.
+_DECODER = json.JSONDecoder(
+    parse_float=str, parse_int=str, parse_constant=lambda _: None, strict=False
+)
+
+
+class Entry(NamedTuple):
+    name: str
+    value: str
+    printed: str = ""
+    variant: str = ""
+    image: int | None = None
+
+
+def json_answer(text: str) -> Any:
+    """Return the object or list of objects after any thoughts, prose or code fence, or None."""
+    text = _after_thoughts(text)
+    for start, _ in zip(re.finditer(r'\{\s*["}]|\[\s*[{\]]', text), range(_STARTS), strict=False):
+        try:
+            return _DECODER.raw_decode(text, start.start())[0]
+        except (ValueError, RecursionError):
+            if '"' in text[start.start() : start.end() + 3]:
+                break  # this was the JSON, and what lies inside it is only a part
+    return None
+
+
+def is_unfinished(text: str) -> bool:
+    """Some servers cut an answer off and still say that it stopped."""
+    return json_answer(text) is None and bool(salvage(text))
+
+
+def entries(answer: Any) -> list[Entry] | None:
+    """None if the answer has no shape that holds values."""
+    if isinstance(answer, dict):
+        answer = next((answer[key] for key in _LISTS if key in answer), answer)
+    if isinstance(answer, dict):
+        is_entry = {"name", "value"} <= answer.keys() or "property_name" in answer
+        answer = [answer] if is_entry else [{name: value} for name, value in answer.items()]
+    if not isinstance(answer, list) or not all(isinstance(item, dict) for item in answer):
+        return None
+    found = (entry for item in answer for entry in _from_object(item))
+    return [entry for entry in found if entry.name and not _NOTHING.fullmatch(entry.value)]
+
+
+def salvage(text: str) -> list[Entry]:
+    """Return what is certainly whole in an answer that was cut off: 12 may have been 125."""
+    text = _after_thoughts(text)
+    if not (start := re.search(r'\{\s*"|\[\s*\{', text)):
+        return []
+    text = text[start.start() :].rstrip("-+.0123456789eE")
+    try:
+        answer = from_json(text.encode(errors="replace"), partial_mode=True, float_mode="decimal")
+    except ValueError:
+        return []
+    listed = (
+        next((answer[k] for k in _LISTS if k in answer), None) if type(answer) is dict else answer
+    )
+    if isinstance(listed, list) and not text.rstrip(", \n]").endswith("}"):
+        del listed[-1:]
+    return entries(answer) or []
+
+
+def _after_thoughts(text: str) -> str:
+    _, ended, rest = text.partition("</think>")
+    return rest if ended else "" if text.lstrip().startswith("<think>") else text
+
+
+def _from_object(item: dict[str, Any]) -> Iterator[Entry]:
+    name = item.get("name") or item.get("property_name") or item.get("property")
+    key = next((key for key in ("value", "property_value", "values") if key in item), None)
+    if not (name and key):
+        for name, value in item.items():  # the benchmark's own shape, with values joined by commas
+            yield from _from_value(name, value, {}, joined=True)
+    else:
+        yield from _from_value(str(name), item[key], item, joined=key != "value")
+
+
+def _from_value(name: str, value: Any, item: dict[str, Any], joined: bool) -> Iterator[Entry]:
+    for one in value if isinstance(value, list) else [value]:
+        details = one if isinstance(one, dict) else item
+        one = details.get("value") if isinstance(one, dict) else one
+        if one is None or isinstance(one, list | dict):
+            continue
+        text = f"{one}{details.get('unit') or ''}".strip()[:MAX_VALUE_CHARS]
+        pieces = split_values(text)
+        is_list = joined or not text.isascii() or all(re.search(r"\d", piece) for piece in pieces)
+        image = str(details.get("image"))
+        printed, variant = (
+            str(details.get(key) or "").strip()[:MAX_VALUE_CHARS] for key in ("printed", "variant")
+        )
+        number = int(image) if image.isdecimal() and len(image) < 5 else None
+        for piece in with_shared_unit(pieces) if is_list else [text]:
+            yield Entry(name.strip()[:200], piece, printed, variant, number)

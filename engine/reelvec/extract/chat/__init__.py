@@ -1,0 +1,1 @@
+"""Multimodal chat models, in this process or on a server, behind one protocol."""

@@ -1,0 +1,182 @@
+"""Put questions to models: each once, a bounded number at a time, and within the token cap."""
+
+import asyncio
+import math
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TypeVar
+
+from anyio.from_thread import start_blocking_portal
+
+from reelvec.errors import MediaError
+from reelvec.extract.chat.base import Chat, Question, Refused, Reply, Stopped, Unanswered
+from reelvec.extract.pages import Page, Picture, Tile, encode, sent_size
+from reelvec.extract.settings import Settings
+from reelvec.extract.shelf import Once
+from reelvec.extract.tiling import Box
+from reelvec.memo import Memo
+from reelvec.models.names import digest_of
+
+T = TypeVar("T")
+_PATCH = 28  # pixels to a token's side for Claude; Qwen3.5 and GPT take 32, and so a little less
+_FAILURES_IN_A_ROW = 100
+_ENCODED_PAGES = 32
+
+
+@dataclass
+class Usage:
+    """`cached` counts questions that were answered earlier; their tokens are not counted."""
+
+    requests: int = 0
+    cached: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+def run_loop(work: Callable[[], Awaitable[T]]) -> T:
+    """Run on an event loop of its own, since a notebook's thread has one already."""
+    with start_blocking_portal() as portal:
+        return portal.call(work)
+
+
+def estimate_tokens(question: Question, max_side: int) -> int:
+    text = question.instructions + question.subject + question.closing
+    sizes = (sent_size(tile.box, max_side) for tile in question.tiles)
+    patches = sum(math.ceil(width / _PATCH) * math.ceil(height / _PATCH) for width, height in sizes)
+    return patches + len(text.encode(errors="replace")) // 3
+
+
+class Asker:
+    """With `dry_run` it only counts, and a question that has no cached reply gets an empty one."""
+
+    def __init__(self, memo: Memo, settings: Settings, dry_run: bool = False) -> None:
+        self._memo, self._settings, self._dry_run = memo, settings, dry_run
+        self.usage = Usage()
+        self.stopped = ""  # why no more is sent
+        self.capped = False
+        slots = settings.concurrency
+        self._slots: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(slots))
+        # Some requests wait with their images ready, so that a slot is refilled at once.
+        self._ready: dict[str, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(slots + slots // 2 + 1)
+        )
+        self._once = Once()
+        self._encoded = lru_cache(_ENCODED_PAGES)(self._encode)
+        self._settled: dict[str, Unanswered | None] = {}  # in this run
+        self._reserved = self._failures = 0
+        self._room = asyncio.Condition()
+
+    async def ask(
+        self, chat: Chat, question: Question, usable: Callable[[Reply], bool] = lambda _: True
+    ) -> Reply:
+        """With `retry_failed`, a cached reply that is not `usable` is asked for again."""
+        settings = self._settings
+        tiles = [(tile.page.pixels, tile.box, settings.max_side) for tile in question.tiles]
+        options = settings.max_tokens, settings.thinking, settings.constrain
+        key = digest_of([chat.identity, question._asdict() | {"tiles": tiles}, options])
+        if failure := self._settled.get(key):
+            raise type(failure)(*failure.args)
+        known = self._memo.get(key)
+        again = settings.retry_failed and key not in self._settled
+        if isinstance(known, str) and not again:
+            raise Refused(known)
+        if isinstance(known, list) and not (again and not usable(Reply(*known))):
+            self.usage.cached += 1
+            return Reply(*known)
+        if self._dry_run:
+            if key not in self._settled:
+                self._settled[key] = None
+                self._count(Reply("", False, estimate_tokens(question, settings.max_side)))
+            return Reply("{}")
+        reply: Reply = await self._once(key, lambda: self._send(chat, question, key))
+        return reply
+
+    async def _send(self, chat: Chat, question: Question, key: str) -> Reply:
+        try:
+            async with self._ready[chat.place]:
+                self._check_running()
+                parts = await self._parts(question)
+                async with self._slots[chat.place]:
+                    reply = await self._within_cap(chat, question, parts)
+                    # Before the slot is refilled: no crash may cost more than what is in flight.
+                    self._remember(key, reply)
+        except Unanswered as error:
+            if isinstance(error, Refused):
+                self._remember(key, str(error))
+            self._settled[key], self._failures = error.with_traceback(None), self._failures + 1
+            if isinstance(error, Stopped):
+                self.stopped = self.stopped or str(error)
+            elif self._failures >= _FAILURES_IN_A_ROW and not self.stopped:
+                self.stopped = f"{self._failures} requests in a row failed; the last: {error}"
+            raise
+        self._settled[key], self._failures = None, 0
+        return reply
+
+    async def _within_cap(
+        self, chat: Chat, question: Question, parts: list[str | Picture]
+    ) -> Reply:
+        """A request holds its largest possible cost until its real one is known."""
+        settings = self._settings
+        estimate, cap = estimate_tokens(question, settings.max_side), settings.token_cap or math.inf
+        most = estimate + settings.max_tokens
+
+        def left() -> float:
+            return cap - self.usage.input_tokens - self.usage.output_tokens
+
+        async with self._room:
+            await self._room.wait_for(lambda: not self._reserved or self._reserved + most <= left())
+            self._check_running()
+            if most > left():
+                self.capped = True
+                raise Stopped(
+                    f"the cap of {cap:,} tokens has no room for an answer of up to {most:,}"
+                )
+            self._reserved += most
+        try:
+            start = time.perf_counter()
+            reply = await chat.reply(parts, question.format if settings.constrain else None)
+            if not reply.input_tokens:  # the server does not say
+                reply = reply._replace(input_tokens=estimate, output_tokens=len(reply.text) // 2)
+            self._count(reply)
+            return reply._replace(seconds=round(time.perf_counter() - start, 3))
+        finally:
+            self._reserved -= most
+            async with self._room:
+                self._room.notify_all()
+
+    async def _parts(self, question: Question) -> list[str | Picture]:
+        parts: list[str | Picture] = [f"{question.instructions}\n\n{question.subject}\n"]
+        for number, tile in enumerate(question.tiles, 1):
+            parts += [f"Image {number}:"] if len(question.tiles) > 1 else []
+            parts.append(await self._picture(tile))
+        parts += [question.closing] if question.closing else []
+        # A lone surrogate, as in a file name that is not UTF-8, cannot be sent.
+        return [p.encode(errors="replace").decode() if isinstance(p, str) else p for p in parts]
+
+    async def _picture(self, tile: Tile) -> Picture:
+        boxes = tile.page.boxes if tile.box in tile.page.boxes else (tile.box,)
+        try:
+            return (await self._encoded(tile.page, boxes))[tile.box]
+        except MediaError as error:
+            raise Unanswered(error.reason) from None
+
+    def _encode(self, page: Page, boxes: tuple[Box, ...]) -> asyncio.Future[dict[Box, Picture]]:
+        """All tiles at once, or a banner would be decoded for each."""
+        loop = asyncio.get_running_loop()
+        return loop.run_in_executor(None, encode, page, boxes, self._settings.max_side)
+
+    def _check_running(self) -> None:
+        if self.stopped:
+            raise Stopped(self.stopped)
+
+    def _count(self, reply: Reply) -> None:
+        self.usage.requests += 1
+        self.usage.input_tokens += reply.input_tokens
+        self.usage.output_tokens += reply.output_tokens
+
+    def _remember(self, key: str, outcome: Reply | str) -> None:
+        self._memo.put(outcome, key)
+        self._memo.commit()

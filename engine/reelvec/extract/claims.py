@@ -1,0 +1,60 @@
+"""What readers return, and the protocol that they share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Protocol
+
+from reelvec.extract.inputs.products import Product
+from reelvec.extract.pages import Tile
+from reelvec.extract.tiling import Box
+
+# What OCR made of a claim. See `ocr.evidence`.
+Check = Literal["confirmed", "relabelled", "elsewhere", "other_row", "not_found", "unchecked"]
+
+
+@dataclass
+class Claim:
+    """One reader's word that an image shows a value. It is in one of `tiles`: the first, if known."""
+
+    name: str
+    value: str
+    printed: str = ""
+    variant: str = ""
+    tiles: Sequence[Tile] = ()
+    reader: str = ""
+    check: Check = "unchecked"
+    box: Box | None = None
+    held: str = ""  # why it is no fact
+    image_is_known: bool = False
+
+
+class Problem(NamedTuple):
+    """`kind` is request_failed, output_parse_failed, output_truncated, unreadable_image,
+    bad_input or not_read."""
+
+    kind: str
+    cause: str
+    raw_output: str = ""
+
+
+@dataclass
+class Findings:
+    """Readers add to one of these for each product."""
+
+    claims: list[Claim] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)  # images, and why
+    answered: int = 0  # how many reads gave anything usable, even an empty list
+    requests: int = 0
+    seconds: float = 0.0
+
+    def add_problem(self, kind: str, tiles: Sequence[Tile], cause: object, raw: str = "") -> None:
+        names = list(dict.fromkeys(tile.page.name for tile in tiles))
+        where = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+        self.problems.append(Problem(kind, f"{where}: {cause}", raw[:2000]))
+
+
+class Reader(Protocol):
+    name: str
+
+    async def read(self, product: Product, tiles: Sequence[Tile], findings: Findings) -> None: ...

@@ -1,0 +1,108 @@
+"""Merge claims into a product's values. Only the strict matcher decides that two are one."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import combinations
+
+from reelvec.extract.claims import Claim
+from reelvec.extract.inputs.gold import Gold
+from reelvec.extract.inputs.products import Product
+from reelvec.extract.inputs.schema import Property, name_key
+from reelvec.extract.values.meaning import Meaning, Measure, meaning, same_value
+from reelvec.extract.values.spelling import respell, tidy
+
+OTHER_VARIANT = "it belongs to another variant"
+
+
+@dataclass
+class Value:
+    """`catalogue` is new, confirmed, contradicted or unseen, when known values are given."""
+
+    name: str
+    text: str
+    claims: list[Claim] = field(default_factory=list)
+    held: str = ""
+    conflict: bool = False
+    catalogue: str = ""
+
+
+def merge(product: Product, claims: Sequence[Claim], known: Gold | None) -> list[Value]:
+    """Return the values in the schema's order. One claim that stands is enough to report one."""
+    details = {item.name: item for item in product.schema}
+    own_variants = _own_variants(product, claims, known)
+    by_name: dict[str, dict[Meaning, Value]] = {name: {} for name in details}
+    for claim in claims:
+        claim.held = claim.held or _breach(details.get(claim.name), claim.value)
+        if own_variants and claim.variant and claim.variant not in own_variants:
+            claim.held = OTHER_VARIANT
+        values, key = by_name.setdefault(claim.name, {}), meaning(claim.name, claim.value)
+        values.setdefault(key, Value(claim.name, claim.value)).claims.append(claim)
+    known_names = {name_key(name): name for name in (known.values if known else ())}
+    merged = []
+    for name, values in by_name.items():
+        for value in values.values():
+            value.claims.sort(key=lambda claim: (bool(claim.held), claim.check != "confirmed"))
+            value.text, value.held = value.claims[0].value, value.claims[0].held
+            value.catalogue = "new" if known and not value.held else ""
+        if known and (given := known_names.get(name_key(name))):
+            _override(name, values, known, given)
+        else:
+            _mark_conflicts([value for value in values.values() if not value.held])
+        merged += values.values()
+    return merged
+
+
+def _own_variants(product: Product, claims: Iterable[Claim], known: Gold | None) -> set[str]:
+    """A size table's row is the product's if its variant, its id or a known value heads it.
+
+    Only the first two count in a review's gold, which may list every row as right.
+    """
+    names = [product.variant, product.id]
+    if known and not known.reviewed_only:
+        names += [values[0] for values in known.values.values() if len(values) == 1]
+    printed = {claim.variant for claim in claims if claim.variant}
+    return {v for v in printed if any(name and same_value("model", name, v) for name in names)}
+
+
+def _breach(item: Property | None, value: str) -> str:
+    if item is None:
+        return ""
+    if item.values and not any(same_value(item.name, value, allowed) for allowed in item.values):
+        return "the schema does not allow this value"
+    if item.numeric and not any(map(str.isdigit, respell(tidy(value)))):
+        return "the schema asks for a number"
+    wanted = _kinds(f"1{item.unit}") if item.unit else set()
+    if wanted and (found := _kinds(value)) and not wanted & found:
+        return f"its unit cannot be converted to {item.unit}"
+    return ""
+
+
+def _kinds(value: str) -> set[str]:
+    return {token.unit for token in meaning("", value) if isinstance(token, Measure) and token.unit}
+
+
+def _mark_conflicts(values: list[Value]) -> None:
+    """Two sources conflict when they share no value for a variant. A longer list is no conflict."""
+    sources: dict[str, dict[tuple[str, str], set[int]]] = {}
+    for number, value in enumerate(values):
+        for claim in value.claims:
+            if not claim.held:
+                source = claim.tiles[0].page.name, claim.reader
+                sources.setdefault(claim.variant, {}).setdefault(source, set()).add(number)
+    for said in sources.values():
+        for first, second in combinations(set(map(frozenset, said.values())), 2):
+            for number in () if first & second else first | second:
+                values[number].conflict = True
+
+
+def _override(name: str, values: dict[Meaning, Value], known: Gold, given: str) -> None:
+    sure = {meaning(name, text): text for text in known.values[given]}
+    if not sure and not known.reviewed_only:
+        return
+    unjudged = {meaning(name, text) for text in known.unreviewed.get(given, ())}
+    for key, value in values.items():
+        if key in sure:
+            value.text, value.held, value.catalogue = sure[key], "", "confirmed"
+        elif key not in unjudged and not value.held:
+            value.held, value.catalogue = "it contradicts the known value", "contradicted"
+    values |= {k: Value(name, t, catalogue="unseen") for k, t in sure.items() if k not in values}

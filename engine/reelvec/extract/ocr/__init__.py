@@ -1,0 +1,1 @@
+"""Printed text: where it is, which property it belongs to, and whether it bears a claim out."""

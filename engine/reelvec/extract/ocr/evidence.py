@@ -1,0 +1,146 @@
+"""Check what a model claims against what OCR finds on the image.
+
+- confirmed: the value is in its property's row or column.
+- relabelled: the property's name is not printed, and it is under the label that the model quotes.
+- elsewhere: it is on the image, under no label.
+- other_row: it is only under another label or variant, or the property's own row says otherwise.
+- not_found: it is nowhere.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from reelvec.extract.claims import Check, Claim
+from reelvec.extract.inputs.schema import Schema
+from reelvec.extract.ocr.cells import Cell
+from reelvec.extract.ocr.layout import Layout, Pair
+from reelvec.extract.ocr.lines import Line
+from reelvec.extract.settings import CheckName
+from reelvec.extract.tiling import Box
+from reelvec.extract.values.lists import split_values, with_shared_unit
+from reelvec.extract.values.meaning import (
+    is_bare,
+    is_code_name,
+    is_quantity,
+    same_value,
+    unit_in_name,
+)
+from reelvec.extract.values.spelling import HAN, respell, tidy
+from reelvec.extract.values.units import UNIT
+from reelvec.tables import plain_name
+
+RANKS: tuple[Check, ...] = ("confirmed", "relabelled", "elsewhere", "other_row", "not_found")
+_ONE = rf"[-+]?\d[\d.]*(?:[万亿]|(?: ?{UNIT})(?!\d))?"
+# A figure with all that belongs to it, so that neither "-20" nor "20~60" bears out "20".
+_FIGURE = re.compile(
+    rf"(?<![A-Za-z\d.])(?<![A-Za-z\d][-/])[≤≥<>±]?φ?{_ONE}(?: ?[-~×±] ?φ?{_ONE})*(?![\d.A-Za-z]|[-/]\d)"
+)
+_CODE = re.compile(rf"[^\s,;、()（）{HAN}]+")
+_QUOTED_LABEL = re.compile(r"[^\d:：]+")
+
+
+class Evidence:
+    """What one image bears out."""
+
+    def __init__(self, lines: Sequence[Line], schema: Schema) -> None:
+        self._lines, self._schema = lines, schema
+        self._layout = Layout(lines, schema)
+        self._relabelled: dict[tuple[str, str], list[Pair]] = {}
+
+    def check(self, claim: Claim) -> tuple[Check, Box | None]:
+        pairs = self._layout.pairs
+        own = [pair for pair in pairs if pair.name == claim.name]
+        listed = own or self._under_quoted_label(claim)
+        hits = [pair for pair in listed if _bears_out(claim, pair.cell.text, pair.unit)]
+        same_row = [pair for pair in listed if _is_variant(pair.variant, claim.variant)]
+        if right := [pair for pair in hits if not same_row or pair in same_row]:
+            return "confirmed" if own else "relabelled", right[0].cell.box
+        if hits:
+            return "other_row", hits[0].cell.box
+        owned = {pair.cell for pair in pairs}
+        found = [cell for cell in self._layout.cells if _bears_out(claim, cell.text)]
+        if free := [cell for cell in found if cell not in owned and not self._is_spoken_for(cell)]:
+            # The property's own row says otherwise.
+            is_denied = own and is_quantity(claim.name, claim.value)
+            return "other_row" if is_denied else "elsewhere", free[0].box
+        return ("other_row", found[0].box) if found else ("not_found", None)
+
+    def _under_quoted_label(self, claim: Claim) -> list[Pair]:
+        """The image may call 净重 "N.W.". That this is the same thing is then the model's word."""
+        quoted = _QUOTED_LABEL.match(claim.printed.replace(claim.value, ":"))
+        if not quoted or len(plain_name(label := quoted[0].strip(" -+≤≥<>±("))) < 2:
+            return []
+        if (claim.name, label) not in self._relabelled:
+            schema = tuple(
+                replace(item, aliases=(*item.aliases, label)) if item.name == claim.name else item
+                for item in self._schema
+            )
+            taken = {pair.cell.box for pair in self._layout.pairs}
+            pairs = Layout(self._lines, schema).pairs
+            own = [p for p in pairs if p.name == claim.name and p.cell.box not in taken]
+            self._relabelled[claim.name, label] = own
+        return self._relabelled[claim.name, label]
+
+    def _is_spoken_for(self, cell: Cell) -> bool:
+        """It follows a label, though none of the schema's."""
+        row = [c for c in self._layout.cells if c.shares_row(cell) and c.left < cell.left]
+        return cell.has_digits and bool(row) and max(row, key=lambda c: c.left).is_label
+
+
+def reason_to_hold(claim: Claim, strictness: CheckName) -> str:
+    """Words are never held: a colour or a shape need not be printed.
+
+    A code such as DN25 or IP65 says itself what it is, so it may stand anywhere.
+    """
+    if claim.check in RANKS[:2] or not any(map(str.isdigit, tidy(claim.value))):
+        return ""
+    if claim.check == "elsewhere":
+        is_held = strictness == "strict" and is_quantity(claim.name, claim.value)
+        return "OCR finds this number, but not under the property's name" if is_held else ""
+    if claim.check == "other_row":
+        return "OCR finds this in another row or column"
+    return "OCR does not find this on the image" if claim.check == "not_found" else "OCR failed"
+
+
+def _is_variant(printed: str, claimed: str) -> bool:
+    return bool(printed and claimed) and same_value("model", printed, claimed)
+
+
+def _bears_out(claim: Claim, text: str, unit: str = "") -> bool:
+    """`unit` is that of the cell's row or column."""
+    name, value = claim.name, claim.value
+    if not any(map(str.isdigit, tidy(value))):
+        word = re.escape(plain_name(value))
+        found = word and re.search(f"(?<![不非无])(?<!non)(?<!not){word}", plain_name(text))
+        return bool(found) or same_value(name, value, text)
+    digits = _without_unit(value)
+    for part in _parts(text):
+        if same_value(name, value, part) or (unit and same_value(name, value, part + unit)):
+            return True
+        # A unit that only one side has contradicts nothing.
+        if not unit and is_bare(part) and not is_code_name(name) and same_value("", digits, part):
+            return True
+        is_unitless = is_bare(value) and not unit_in_name(name)[1] and not is_code_name(name)
+        if is_unitless and same_value("", value, _without_unit(part)):
+            return True
+    return False
+
+
+def _parts(text: str) -> Iterator[str]:
+    """A cell may hold a list, alternatives such as "220/380V", or a sentence."""
+    yield text
+    for piece in with_shared_unit(split_values(text)):
+        yield piece
+        plain = tidy(piece)
+        if "/" in plain and not re.search(r'\d/\d+ ?("|英寸|in)', plain):
+            options = re.split(r" ?/ ?(?=[-+]?\d|[A-Z]+\d)", plain)
+            yield from with_shared_unit(options) if len(options) > 1 else ()
+        spelt = respell(plain)
+        yield from _FIGURE.findall(spelt)
+        yield from (code for code in _CODE.findall(spelt) if code[0].isalpha())
+        yield from (word for word in spelt.split() if not is_quantity("", word))
+
+
+def _without_unit(value: str) -> str:
+    return re.sub(rf"(?<=\d) ?(?:{UNIT})(?=[-~×]|$)", "", respell(tidy(value)))

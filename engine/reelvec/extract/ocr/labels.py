@@ -1,0 +1,117 @@
+"""Recognise the labels on an image: the schema's names, and other words that head a value."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+from rapidfuzz import process
+from rapidfuzz.distance import Levenshtein
+
+from reelvec.extract.inputs.schema import Schema
+from reelvec.extract.values.meaning import unit_in_name
+from reelvec.extract.values.spelling import HAN
+from reelvec.tables import plain_name
+
+Span = tuple[int, int]
+_MAX_LABEL_CHARS = 60
+_NEUTRAL = re.compile("^(?:产品|商品|额定|标称|公称|product|item|rated|nominal)(?=..)")
+_HEADING = re.compile(
+    "(?:名称|型号|规格|品牌|材质|材料|颜色|尺寸|[净毛自总承载克]重|重量|产地|用途|范围|方式|形式|类型"
+    "|等级|标准|认证|工艺|包装|[货编批牌]号|日期|保质期|[质保][保修]期?|厂家|制造商|供应商|单位|备注|参数"
+    "|[电气水油耐]压|电[流阻容源]|[功频效]率|[转流风]速|[流容数含风排]量|压力|[扬行量]程|噪[音声]|寿命"
+    "|[长宽高厚深温湿密硬精纯强速角]度|[内外直口孔通管]径|[扭力]矩|[极相芯层系因]数|介质|接口|面积|体积"
+    r"|\b(?:name|model|type|brand|material|colou?r|size|dimensions?|weight|origin|range|class|grade"
+    "|rating|standard|certification|warranty|date|no|number|voltage|current|power|frequency|speed"
+    "|pressure|temperature|length|width|height|depth|thickness|diameter|capacity|flow|rate|torque"
+    "|finish|mounting|package|packing|quantity|unit|notes?|remarks?|factor|efficiency|noise))$"
+)
+_COLON = re.compile(r"(?<!\d)[:：](?!//)|[:：](?![\d/])")
+_GAP = re.compile(rf"[\s,，;；|]+|(?<=[\dA-Za-z%℃)）])(?=[{HAN}])")
+_BEFORE_VALUE = re.compile(rf"\s+|(?<=[{HAN})）])(?=[-+±≤≥<>φΦ\dA-Za-z])|(?<=[a-z]{{3}})(?=\d)")
+
+
+class Labels:
+    def __init__(self, schema: Schema) -> None:
+        self._exact: dict[str, str] = {}
+        for item in schema:
+            self._exact.setdefault(_key(item.name), item.name)
+        for item in schema:
+            self._exact |= {_key(a): item.name for a in item.aliases if _key(a) not in self._exact}
+        self._exact.pop("", None)
+        # "额定电压" may be printed as "电压", unless the schema has another such name.
+        shortened: dict[str, set[str]] = {}
+        for key, name in self._exact.items():
+            shortened.setdefault(_NEUTRAL.sub("", key), set()).add(name)
+        self._short = {key: names.pop() for key, names in shortened.items() if len(names) == 1}
+
+    def name_of(self, text: str) -> str | None:
+        """Return the property that a whole text names. It may add a unit, or a translation."""
+        if len(text) > _MAX_LABEL_CHARS + 20 or not (key := _key(text)):
+            return None
+        parts = re.fullmatch(rf"([{HAN}]{{2,}})([a-z]{{5,}})", key)
+        for part in (key, *(parts.groups() if parts else ())):
+            if name := self._exact.get(part) or self._short.get(_NEUTRAL.sub("", part)):
+                return name
+        if len(key) >= 9 and key.isascii():  # long enough that one wrong letter is OCR's
+            near = process.extract(
+                key, list(self._exact), scorer=Levenshtein.distance, score_cutoff=1
+            )
+            if len(near) == 1 and key[-1] == near[0][0][-1] and key.isalpha():
+                return self._exact[near[0][0]]
+        return None
+
+    def is_exact(self, text: str) -> bool:
+        return _key(text) in self._exact
+
+    def spans(self, text: str) -> list[Span]:
+        """Find the labels in a line such as "电压:220V 频率:50Hz". Values lie between them."""
+        if self.name_of(text):
+            return [(0, len(text))]
+        return list(self._with_colons(text) if _COLON.search(text) else self._without_colons(text))
+
+    def _with_colons(self, text: str) -> Iterator[Span]:
+        after = 0
+        for colon in _COLON.finditer(text):
+            end = len(text[: colon.start()].rstrip())
+            gaps = [gap.end() for gap in _GAP.finditer(text, after + 1, end)]
+            starts = [after, *gaps] if not after else gaps
+            named = [start for start in starts if self.name_of(text[start:end])]
+            # In "Max Power:" the label is not "Power"; in "5kW Power:" it is.
+            named = [s for s in named if after or not s or re.search(r"\d\S*\s*$", text[:s])]
+            if choice := named[:1] or (starts[-1:] if after else starts[:1]):
+                yield choice[0], colon.end()
+            after = colon.end()
+
+    def _without_colons(self, text: str) -> Iterator[Span]:
+        after = -1
+        ends = [gap.start() for gap in _BEFORE_VALUE.finditer(text)]
+        for start in (0, *(gap.end() for gap in _GAP.finditer(text))):
+            if (start <= after + 1 and start) or not _may_start_label(text, start):
+                continue
+            for end in reversed([end for end in ends if start < end <= start + _MAX_LABEL_CHARS]):
+                label, rest = text[start:end], text[end:].split()
+                is_label = self.name_of(label) or (after >= 0 and is_heading(label))
+                # "Power Factor 0.8" and "Power your home" do not give the power.
+                is_spaced = not label.isascii() and text[end].isspace()
+                if is_label and rest and (is_spaced or re.search(r"\d|^[A-Z]{2}", rest[0])):
+                    yield start, end
+                    after = end
+                    break
+
+
+def is_heading(text: str) -> bool:
+    """Say whether a text reads as some property's name, in the schema or not."""
+    short, unit = unit_in_name(text)
+    if re.search(r"\d", short) or len(short) > _MAX_LABEL_CHARS:
+        return False
+    return bool(unit or _HEADING.search(short.lower().rstrip(".")))
+
+
+def _may_start_label(text: str, start: int) -> bool:
+    before = text[:start].split()[-1:] if start else []
+    return not before or not before[0].isalpha() or not before[0].isascii()
+
+
+@lru_cache(1 << 14)
+def _key(text: str) -> str:
+    return plain_name(unit_in_name(text.rstrip(" :："))[0])

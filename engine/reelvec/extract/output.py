@@ -1,0 +1,110 @@
+"""The output file. At every moment it holds each product at most once, and loses no row."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from datetime import datetime
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock, Timeout
+
+from reelvec.errors import InputError, ReelvecError
+from reelvec.extract.rows import Row
+
+
+def encode_row(row: Row) -> bytes:
+    return json.dumps(row, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
+
+
+def replace_file(path: Path, chunks: Iterable[bytes]) -> None:
+    """The file is the old one or the new one, whenever the process dies."""
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.draft")
+    with draft.open("wb") as file:
+        file.writelines(chunks)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(target)
+
+
+def work_folder(path: Path) -> Path:
+    return path.with_name(path.name + ".cache")
+
+
+class Output:
+    """New products are appended as they end. Rows that change are put in place when it closes.
+
+    Rows of products that this run leaves out stay, unless they were made with another `recipe`:
+    then the whole file is moved to `moved_to`, so that no file mixes two set-ups.
+    """
+
+    def __init__(self, path: Path, order: Iterable[str]) -> None:
+        self._path, self._order = path, list(order)
+        self._lines: dict[str, bytes] = {}
+        self._recipes: list[object] = []
+        self._exits = ExitStack()
+        self.moved_to: Path | None = None
+
+    def __enter__(self) -> Self:
+        if self._path.exists() and not self._path.is_file():
+            raise InputError(f"cannot write {self._path}: it is not a regular file")
+        with ExitStack() as exits:
+            self._load()  # before anything is made beside a file that is not ours
+            work_folder(self._path).mkdir(parents=True, exist_ok=True)
+            try:
+                exits.enter_context(FileLock(work_folder(self._path) / "lock", timeout=0))
+            except Timeout:
+                raise ReelvecError(f"another run is writing {self._path}") from None
+            self._load()
+            self._exits = exits.pop_all()
+        return self
+
+    def start(self, recipe: object) -> None:
+        if any(other != recipe for other in self._recipes):
+            stamp = datetime.now().strftime("%Y%m%d-%H%M%S-%f")
+            self.moved_to = work_folder(self._path) / f"replaced-{stamp}.jsonl"
+            replace_file(self.moved_to, self._lines.values())
+            self._lines.clear()
+        self._rewrite()
+        self._exits.callback(self._rewrite)
+        self._file = self._exits.enter_context(self._path.open("ab"))
+
+    def __exit__(self, *_: object) -> None:
+        self._exits.close()
+
+    def __contains__(self, item: str) -> bool:
+        return item in self._lines
+
+    def put(self, row: Row) -> None:
+        line, is_new = encode_row(row), row["item_id"] not in self._lines
+        self._lines[row["item_id"]] = line
+        if is_new:
+            self._file.write(line)
+            self._file.flush()
+
+    def rows(self) -> Iterator[Row]:
+        return map(json.loads, self._in_order())
+
+    def _in_order(self) -> list[bytes]:
+        return [self._lines[i] for i in dict.fromkeys([*self._order, *self._lines]) if i in self]
+
+    def _rewrite(self) -> None:
+        replace_file(self._path, self._in_order())
+
+    def _load(self) -> None:
+        self._lines, self._recipes = {}, []
+        if not self._path.exists():
+            return
+        with self._path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                try:
+                    row = json.loads(line)
+                    self._lines[row["item_id"]], recipe = line.rstrip() + b"\n", row["recipe"]
+                    self._recipes += [recipe] if recipe not in self._recipes else []
+                except (ValueError, KeyError, TypeError):
+                    is_torn = not line.endswith(b"\n") and work_folder(self._path).exists()
+                    if line.strip() and not (is_torn and b'{"item_id": "'.startswith(line[:13])):
+                        cause = f"line {number} is not a row of `reelvec extract`"
+                        raise InputError(f"will not write over {self._path}: {cause}") from None

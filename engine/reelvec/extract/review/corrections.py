@@ -1,0 +1,104 @@
+"""Turn a reviewed sheet into gold. What nobody marked is no gold, or a run would grade itself."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from reelvec.errors import InputError
+from reelvec.extract.inputs.gold import Values, clean_values, record_id
+from reelvec.extract.inputs.sheets import ID_HEADINGS, NAME_HEADINGS, find_table, read_sheets
+from reelvec.extract.output import encode_row, replace_file
+from reelvec.extract.values.lists import split_values
+from reelvec.reading import json_lines, reading
+
+_COLUMNS = {"verdict": "verdict", "id": ID_HEADINGS, "name": NAME_HEADINGS, "value": "value"}
+_COLUMNS |= {name: name for name in ("correction", "state", "extracted")}
+_RIGHT = frozenset(
+    ["right", "ok", "yes", "y", "true", "correct", "✓", "✔", "√", "对", "正确", "是"]
+)
+_WRONG = frozenset(["wrong", "no", "n", "false", "incorrect", "✗", "✘", "×", "错", "错误", "否"])
+_REPORTED = ("conflict", "unconfirmed", "confirmed", "known")
+
+
+@dataclass
+class _Marks:
+    """Of one property of one product."""
+
+    right: list[str] = field(default_factory=list)
+    wrong: list[str] = field(default_factory=list)
+    unmarked: list[str] = field(default_factory=list)
+    is_reviewed: bool = False
+
+
+def import_review(
+    sheet: Path, out: Path, accept_unmarked: bool = False, encoding: str = "utf-8-sig"
+) -> dict[str, int]:
+    """Add a sheet's verdicts to the gold in `out`. Earlier ones stay, unless they are overruled."""
+    with reading(sheet):
+        marks = _read_marks(sheet, accept_unmarked, encoding)
+    if not marks:
+        advice = "fill in `verdict` or `correction`, or pass --accept-unmarked"
+        raise InputError(f"nothing in {sheet} is marked: {advice}")
+    rows = _earlier_gold(out)
+    for (item, name), own in marks.items():
+        row = rows.setdefault(item, {"item_id": item, "cpv_results": {}, "reviewed_only": True})
+        values: Values = row["cpv_results"]
+        kept = [value for value in values.get(name, ()) if value not in own.wrong]
+        values[name] = list(dict.fromkeys([*kept, *own.right]))
+        rejected = row.setdefault("rejected", {})
+        rejected[name] = sorted({*rejected.get(name, ()), *own.wrong} - {*values[name]})
+        judged = {*values[name], *rejected[name]}
+        row.setdefault("unreviewed", {})[name] = [v for v in own.unmarked if v not in judged]
+    for row in rows.values():
+        for key in ("rejected", "unreviewed"):
+            row[key] = {name: listed for name, listed in row.get(key, {}).items() if listed}
+    out.parent.mkdir(parents=True, exist_ok=True)
+    replace_file(out, map(encode_row, rows.values()))
+    return {
+        "products": len({item for item, _ in marks}),
+        "properties": len(marks),
+        "right": sum(len(own.right) for own in marks.values()),
+        "wrong": sum(len(own.wrong) for own in marks.values()),
+    }
+
+
+def _read_marks(sheet: Path, accept_unmarked: bool, encoding: str) -> dict[tuple[str, str], _Marks]:
+    table = find_table(read_sheets(sheet, encoding), _COLUMNS)
+    if not table or not {"id", "name", "value"} <= table.places.keys():
+        raise ValueError("it has no header with `item_id`, `property`, `value` and `verdict`")
+    marks: dict[tuple[str, str], _Marks] = {}
+    for line in table.records():
+        value, verdict, correction = line["value"], line["verdict"].lower(), line.get("correction")
+        where = f"{line['id']}, {line['name']}"
+        if not (line["id"] and line["name"]):
+            raise ValueError(f"the line with the value {value!r} lacks its item_id or property")
+        if verdict and verdict not in _RIGHT | _WRONG:
+            raise ValueError(f"the verdict {verdict!r} at {where} is neither right nor wrong")
+        own = marks.setdefault((line["id"], line["name"]), _Marks())
+        extracted = line.get("extracted", value)
+        if verdict in _RIGHT and correction and value and correction != value:
+            raise ValueError(f"{where} is marked right, and has a correction too")
+        if correction or value != extracted:
+            own.right += split_values(
+                correction or ("" if verdict in _WRONG and not extracted else value)
+            )
+            own.wrong += [extracted] if extracted and extracted not in own.right else []
+        elif verdict in _WRONG and not value:
+            continue  # something is shown, but the line does not say what
+        elif verdict or (accept_unmarked and line.get("state") in _REPORTED):
+            (own.wrong if verdict in _WRONG else own.right).extend(filter(None, [value]))
+        else:
+            own.unmarked += filter(None, [value])
+            continue
+        own.is_reviewed = True
+    return {key: own for key, own in marks.items() if own.is_reviewed}
+
+
+def _earlier_gold(out: Path) -> dict[str, dict[str, Any]]:
+    rows = {}
+    for number, row in json_lines(out) if out.exists() else ():
+        if not row.get("reviewed_only"):
+            raise InputError(f"will not write over {out}: line {number} is not from a review")
+        with reading(out):
+            rows[record_id(row)] = row | {"cpv_results": clean_values(row["cpv_results"])}
+    return rows

@@ -1,0 +1,48 @@
+"""The review page: each product's values beside its images, with the boxes drawn."""
+
+from collections.abc import Iterable
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment
+
+from reelvec.extract.review.doubts import STATES, image_link, items_of
+from reelvec.extract.rows import Row
+
+
+def write_page(path: Path, rows: Iterable[Row]) -> None:
+    """Images are linked and load as they scroll into view, so the page stays small."""
+    source = files(__package__).joinpath("page.html").read_text("utf-8")
+    template = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string(
+        source
+    )
+    products = (_product(number, row) for number, row in enumerate(rows))
+    with path.open("w", encoding="utf-8", errors="replace") as file:
+        file.writelines(template.generate(products=products))
+
+
+def _product(number: int, row: Row) -> dict[str, Any]:
+    items = sorted(items_of(row), key=lambda item: STATES.index(item.state))
+    images: dict[str, dict[str, Any]] = {}
+    lines = []
+    for place, item in enumerate(items, 1):
+        anchor = ""
+        for found in item.evidence:
+            if not found["image"]:
+                continue
+            blank = {
+                "link": image_link(row, found["image"]),
+                "size": found["image_size"],
+                "boxes": [],
+            }
+            image = images.setdefault(found["image"], blank)
+            if found["box"]:
+                (width, height), (left, top, right, bottom) = image["size"], found["box"]
+                shares = left / width, top / height, (right - left) / width, (bottom - top) / height
+                own = "" if anchor else f"v{number}-{place}"
+                edges = [round(100 * share, 2) for share in shares]
+                image["boxes"].append({"edges": edges, "item": item, "place": place, "anchor": own})
+                anchor = anchor or own
+        lines.append({"item": item, "place": place, "anchor": anchor})
+    return {"row": row, "lines": lines, "images": images}

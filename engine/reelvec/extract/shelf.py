@@ -1,0 +1,85 @@
+"""Image work on threads: surveys and OCR, each done once for any content, and remembered."""
+
+import asyncio
+import os
+import sys
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from reelvec.extract.ocr.lines import Line
+from reelvec.extract.pages import Page, hash_file, make_page, survey
+from reelvec.machine import installed_version, usable_cores
+from reelvec.memo import Memo
+
+_MAX_THREADS = 32
+_SURVEY, _OCR = "survey 1", "ocr 1"  # raise a number when its result would change
+
+
+class Once:
+    """Those who want one key at one time share one task."""
+
+    def __init__(self) -> None:
+        self._running: dict[object, asyncio.Future[Any]] = {}
+
+    async def __call__(self, key: object, work: Callable[[], Awaitable[Any]]) -> Any:
+        if key not in self._running:
+            self._running[key] = task = asyncio.ensure_future(work())
+            task.add_done_callback(lambda _: self._running.pop(key))
+        return await self._running[key]
+
+
+class Shelf:
+    """Its methods raise `MediaError`."""
+
+    def __init__(self, memo: Memo) -> None:
+        self._memo, self._once = memo, Once()
+        threads = min(usable_cores(), _MAX_THREADS)
+        self._decoders = ThreadPoolExecutor(threads)
+        self._ocr_lanes = ThreadPoolExecutor(threads, initializer=_step_back)
+        self._ocr_version = installed_version("rapidocr")
+
+    def close(self) -> None:
+        for pool in (self._ocr_lanes, self._decoders):
+            pool.shutdown(cancel_futures=True)
+
+    async def page(self, folder: Path, name: str) -> Page:
+        path = name if "://" in name else os.path.join(folder, name)
+        stamp, digest = await asyncio.wrap_future(self._decoders.submit(hash_file, path))
+        facts = await self._remembered(
+            self._decoders, partial(survey, path, stamp), _SURVEY, digest
+        )
+        return make_page(name, path, stamp, facts)
+
+    async def lines(self, page: Page) -> list[Line]:
+        key = _OCR, self._ocr_version, page.pixels
+        found = await self._remembered(self._ocr_lanes, partial(_read_lines, page), *key)
+        return [Line(text, tuple(corners), score) for text, corners, score in found]
+
+    async def _remembered(
+        self, pool: ThreadPoolExecutor, work: Callable[[], Any], *key: Any
+    ) -> Any:
+        async def compute() -> Any:
+            self._memo.put(value := await asyncio.wrap_future(pool.submit(work)), *key)
+            self._memo.commit()
+            return value
+
+        known = self._memo.get(*key)
+        return await self._once(key, compute) if known is None else known
+
+
+def _read_lines(page: Page) -> list[Line]:
+    from reelvec.extract.ocr._rapidocr import read_lines
+
+    return read_lines(page)
+
+
+def _step_back() -> None:
+    """OCR would take every core from the threads that keep the model's server fed."""
+    if sys.platform == "linux":  # where a thread has a priority of its own
+        with suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 10)

@@ -1,0 +1,104 @@
+"""One product's way: its images are listed and read, and then the claims are checked and merged."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from reelvec.errors import MediaError
+from reelvec.extract.annotation import Annotator
+from reelvec.extract.claims import Claim, Findings, Problem, Reader
+from reelvec.extract.inputs.gold import Gold
+from reelvec.extract.inputs.products import Product
+from reelvec.extract.merging import merge
+from reelvec.extract.ocr.evidence import RANKS, Evidence, reason_to_hold
+from reelvec.extract.pages import Page, Tile
+from reelvec.extract.rows import Row, make_row
+from reelvec.extract.settings import Settings
+from reelvec.extract.shelf import Shelf
+
+
+@dataclass(frozen=True)
+class Stages:
+    settings: Settings
+    shelf: Shelf
+    readers: Sequence[Reader]
+    annotator: Annotator | None
+    auditor: Annotator | None
+    known: dict[str, Gold] | None
+
+    async def read(self, product: Product) -> tuple[Product, Findings]:
+        """All that needs a model. Returns the product with the name that was found for it."""
+        findings = Findings()
+        if product.problem:
+            findings.problems.append(Problem("bad_input", product.problem))
+            return product, findings
+        tiles = await self._tiles(product, findings)
+        if tiles and self.annotator and self.settings.identify:
+            product = await self.annotator.identify(product, tiles, findings)
+        if self.annotator and self.settings.filter_images:
+            tiles = await self.annotator.filter(product, tiles, findings)
+        await asyncio.gather(*(reader.read(product, tiles, findings) for reader in self.readers))
+        order = [reader.name for reader in self.readers]
+        findings.claims.sort(key=lambda claim: order.index(claim.reader))
+        if self.auditor:
+            await self.auditor.audit(product, findings)
+        return product, findings
+
+    async def finish(self, product: Product, findings: Findings) -> Row:
+        if self.settings.check != "off":
+            await self._check(product, findings)
+        known = None if self.known is None else self.known.get(product.id, Gold({}))
+        return make_row(product, merge(product, findings.claims, known), findings)
+
+    async def _tiles(self, product: Product, findings: Findings) -> list[Tile]:
+        async def open_page(name: str) -> Page | None:
+            try:
+                return await self.shelf.page(product.folder, name)
+            except MediaError as error:
+                findings.problems.append(Problem("unreadable_image", f"{name}: {error.reason}"))
+                return None
+
+        tiles: list[Tile] = []
+        seen: dict[str, Page] = {}
+        for page in filter(
+            None, await asyncio.gather(*map(open_page, dict.fromkeys(product.images)))
+        ):
+            if (first := seen.setdefault(page.pixels, page)) is not page:
+                findings.skipped[page.name] = f"it repeats {first.name}"
+            elif not page.boxes:
+                findings.skipped[page.name] = "it is blank"
+            else:
+                tiles += [
+                    Tile(page, box) for box in (page.boxes if self.settings.tile else [page.whole])
+                ]
+        return tiles
+
+    async def _check(self, product: Product, findings: Findings) -> None:
+        async def read_page(page: Page) -> Evidence | None:
+            try:
+                return Evidence(await self.shelf.lines(page), product.schema)
+            except MediaError as error:
+                findings.problems.append(
+                    Problem("unreadable_image", f"{page.name}: {error.reason}")
+                )
+                return None
+
+        claims = [c for c in findings.claims if c.check == "unchecked" and not c.held]
+        pages = list(dict.fromkeys(tile.page for claim in claims for tile in claim.tiles))
+        found = dict(zip(pages, await asyncio.gather(*map(read_page, pages)), strict=True))
+
+        def check_all() -> None:
+            for claim in claims:
+                _check_claim(claim, found)
+                claim.held = reason_to_hold(claim, self.settings.check)
+
+        await asyncio.to_thread(check_all)
+
+
+def _check_claim(claim: Claim, found: dict[Page, Evidence | None]) -> None:
+    """A claim about several images goes to the one that bears it out best."""
+    pages = dict.fromkeys(tile.page for tile in claim.tiles)
+    verdicts = [(page, *evidence.check(claim)) for page in pages if (evidence := found[page])]
+    if verdicts:
+        best, claim.check, claim.box = min(verdicts, key=lambda verdict: RANKS.index(verdict[1]))
+        claim.tiles = sorted(claim.tiles, key=lambda tile: tile.page != best)
