@@ -10,34 +10,40 @@ from hypothesis import strategies as st
 import reelvec
 from reelvec.extract.values import meaning, same_figures, same_value
 from reelvec.extract.values.lists import split_values
+from reelvec.extract.values.meaning import meaning_by_rules
 
 PAIRS = Path(__file__).parents[1] / "attributes/golden/value_pairs.tsv"
 SAME = """
 x|3.30V|3.3v; x|.5mm|0.5 mm; x|2.5cm|25毫米; x|0.6MPa|600kPa; x|1.6Mpa|16bar; x|2h|120分钟
-x|10KΩ|10000欧姆; x|4.7uF|4700nF; x|2000MAH|2Ah; x|500ML|0.5升; x|10MM|1cm; x|5M|5米; x|2.4GHz|2400mhz
-x|1年|12个月; x|2 years|24 months; x|1in|25.4mm; x|3/4"|0.75英寸; x|1-1/2"|1½ inch; x|0℃|32℉
-x|-40℃|-40°F; x|负0.08MPa|-80kPa; x|零下10℃至50℃|-10~+50°C; x|-40℃--10℃|-40~-10℃; x|5 to 50 mm|5–50mm
-x|不小于95%|≥95%; x|95%以上|>=95%; x|55dB max|≤55分贝; x|小于3mm|<3mm; x|up to 5 kg|≤5000g
-x|不低于零下20℃|≥-20℃; x|正负2%|±2%; x|10±0.5mm|10mm+/-0.5mm; x|80目-100目|80~100目; x|1-2万次|10000~20000次
-x|2.5万小时|25,000h; x|1,000,000次|100万次; x|AC220V|220VAC; x|交流380伏|380V AC; x|DC 12V|12vdc
-x|AC100-240V|100~240VAC; x|220/380V|220V/380V; x|1m×2m|1000*2000mm; x|10 x 20 x 30 cm|100X200X300mm
-x|Φ20mm|Ø20 mm; x|M10×1.0|m10*1; x|1.2g/cm³|1200kg/m3; x|6m³/h|100L/min; x|1450转/分|1450 RPM
-x|50N·m|50Nm; x|2.5平方毫米|2.5mm²; x|三相|3相; x|五层|5层; x|1×10^6Ω|1MΩ; x|10³Pa|10^3Pa; x|Yes|是
-x|IP 65|ip65; x|DN-50|DN50; x|100Mbps|100Mb/s; x|Dark Blue|dark-blue; x|1斤|500克; x|220V 50Hz|220V,50HZ
-材质|不锈钢316L|316L不锈钢; material|Stainless steel 304|304 stainless steel; 型号|Q41F-16P|q41f 16p
-厚度(mm)|1.5|0.15cm; 绝缘等级|F级|F; 连接形式|法兰连接|法兰; 层数|五层|5; 外径|φ25mm|25mm; x|1.5 kW|1500 watts
+x|10KΩ|10000欧姆; x|4.7uF|4700nF; x|2000MAH|2Ah; x|500ML|0.5升; x|10MM|1cm; x|5M|5米
+x|2.4GHz|2400mhz; x|1年|12个月; x|2 years|24 months; x|1in|25.4mm; x|3/4"|0.75英寸
+x|1-1/2"|1½ inch; x|0℃|32℉; x|-40℃|-40°F; x|负0.08MPa|-80kPa; x|零下10℃至50℃|-10~+50°C
+x|-40℃--10℃|-40~-10℃; x|5 to 50 mm|5–50mm; x|不小于95%|≥95%; x|95%以上|>=95%
+x|55dB max|≤55分贝; x|小于3mm|<3mm; x|up to 5 kg|≤5000g; x|不低于零下20℃|≥-20℃; x|正负2%|±2%
+x|10±0.5mm|10mm+/-0.5mm; x|80目-100目|80~100目; x|1-2万次|10000~20000次; x|2.5万小时|25,000h
+x|1,000,000次|100万次; x|AC220V|220VAC; x|交流380伏|380V AC; x|DC 12V|12vdc
+x|AC100-240V|100~240VAC; x|220/380V|220V/380V; x|1m×2m|1000*2000mm
+x|10 x 20 x 30 cm|100X200X300mm; x|Φ20mm|Ø20 mm; x|M10×1.0|m10*1; x|1.2g/cm³|1200kg/m3
+x|6m³/h|100L/min; x|1450转/分|1450 RPM; x|50N·m|50Nm; x|2.5平方毫米|2.5mm²; x|三相|3相
+x|五层|5层; x|1×10^6Ω|1MΩ; x|10³Pa|10^3Pa; x|Yes|是; x|IP 65|ip65; x|DN-50|DN50
+x|100Mbps|100Mb/s; x|Dark Blue|dark-blue; x|1斤|500克; x|220V 50Hz|220V,50HZ
+材质|不锈钢316L|316L不锈钢; material|Stainless steel 304|304 stainless steel
+型号|Q41F-16P|q41f 16p; 厚度(mm)|1.5|0.15cm; 绝缘等级|F级|F; 连接形式|法兰连接|法兰; 层数|五层|5
+外径|φ25mm|25mm; x|1.5 kW|1500 watts
 """
 DIFFERENT = """
 x|1.05V|1.5V; x|220/380V|110/190V; x|1/2|2/4; x|0402|402; x|50%|0.5; x|1kVA|1kW; x|50Hz|3000rpm
-x|5nm|5Nm; x|1mJ|1MJ; x|2mWh|2MWh; x|8Gb|8GB; x|10Mbps|10MBps; x|10ms|10mS; x|10mm²|10mm; x|5m2|5m3
-x|10³|103; x|1½"|11/2"; x|1,5mm|15mm; x|1 5mm|15mm; x|1:10|110; x|1:10|1.10; x|1.2.3|1.23; x|3+1芯|31芯
-x|<5mm|≤5mm; x|≥5mm|5mm; x|不大于5mm|大于5mm; x|5mm以上|5mm以下; x|±5%|5%; x|±5V|-5V; x|1000+|1000
-x|低温-20℃|低温20℃; x|DC-12V|DC12V; x|min -20°C|min 20°C; x|-20~-10℃|-20~10℃; x|100×50mm|50×100mm
-x|10-20mm|10×20mm; x|10/20mm|10-20mm; x|AC220V|220V; x|AC/DC24V|DC24V; x|交流24V|直流24V; x|A+|A; x|A-|A
-x|Output 5mW|Output 5MW; x|10±5%|10%±5%; x|20|20mm; x|6901234567890|6901234567891; x|1万次|1千次
-x|waterproof|not waterproof; x|toxic|non-toxic; x|含税|不含税; x|1拖2|2拖1; x|10min|≥10; x|1.5|1.5kg
-材质|316L|316000mL; 版本|V1.10|V1.1; 型号|LC1-12|LC11-2; 型号|6204-2RS|6204-2Z; 型号|5mW|5MW; 封装|0603|603
-防水性能|不防水|防水; 厚度(mm)|1.5|1.5cm; 型号|A1 2|A12; x|+0.1/-0.2|-0.1/+0.2; x|/|-; x|5kg/袋|5kg/箱
+x|5nm|5Nm; x|1mJ|1MJ; x|2mWh|2MWh; x|8Gb|8GB; x|10Mbps|10MBps; x|10ms|10mS; x|10mm²|10mm
+x|5m2|5m3; x|10³|103; x|1½"|11/2"; x|1,5mm|15mm; x|1 5mm|15mm; x|1:10|110; x|1:10|1.10
+x|1.2.3|1.23; x|3+1芯|31芯; x|<5mm|≤5mm; x|≥5mm|5mm; x|不大于5mm|大于5mm; x|5mm以上|5mm以下
+x|±5%|5%; x|±5V|-5V; x|1000+|1000; x|低温-20℃|低温20℃; x|DC-12V|DC12V; x|min -20°C|min 20°C
+x|-20~-10℃|-20~10℃; x|100×50mm|50×100mm; x|10-20mm|10×20mm; x|10/20mm|10-20mm; x|AC220V|220V
+x|AC/DC24V|DC24V; x|交流24V|直流24V; x|A+|A; x|A-|A; x|Output 5mW|Output 5MW; x|10±5%|10%±5%
+x|20|20mm; x|6901234567890|6901234567891; x|1万次|1千次; x|waterproof|not waterproof
+x|toxic|non-toxic; x|含税|不含税; x|1拖2|2拖1; x|10min|≥10; x|1.5|1.5kg; 材质|316L|316000mL
+版本|V1.10|V1.1; 型号|LC1-12|LC11-2; 型号|6204-2RS|6204-2Z; 型号|5mW|5MW; 封装|0603|603
+防水性能|不防水|防水; 厚度(mm)|1.5|1.5cm; 型号|A1 2|A12; x|+0.1/-0.2|-0.1/+0.2; x|/|-
+x|5kg/袋|5kg/箱
 """
 
 
@@ -80,6 +86,13 @@ def test_a_conversion_is_the_same_and_any_other_number_is_not(number, other, uni
 def test_any_text_has_a_meaning_that_padding_does_not_change(name, text):
     assert meaning(name, text) == meaning(name, f" {text}\t")
     assert same_figures(name, text, text)
+
+
+@given(
+    st.from_regex(r"[0-9]{1,6}(\.[0-9]{1,4})?([kmMu]?[AVWgmsLx]|%|r/min|VAC|max)", fullmatch=True)
+)
+def test_the_short_way_for_plain_measures_agrees_with_the_rules(value):
+    assert meaning("x", value) == meaning_by_rules(value, False, "")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""A seeded catalogue in the benchmark's format. Each product's values are spread over its images."""
+"""A seeded catalogue in the benchmark's format, with each product's values spread over images."""
 
 import json
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ class Printed(NamedTuple):
 
 
 def write_catalogue(folder: Path, count: int, seed: int, language: Language = "both") -> Path:
-    """Return products.jsonl, which is input and gold. Each image's record lists all that it shows."""
+    """Return products.jsonl, which is input and gold. An image's record lists what it shows."""
     languages = ["zh", "en"] if language == "both" else [language]
     for own in languages:
         font_files(own)

@@ -141,7 +141,7 @@ def attributes(
     encoding: options.Encoding = "utf-8-sig",
     as_json: options.Json = False,
 ) -> None:
-    """Score extracted attributes: strictly, as IndustryBench-MIPU's paper does, and as its code does.
+    """Score attributes: strictly, as IndustryBench-MIPU's paper does, and as its code does.
 
     Example: reelvec eval attributes values.jsonl --gold gold.jsonl -o report
     """

@@ -122,7 +122,8 @@ def extract(
         tile=tile, identify=identify, filter_images=filter_images, known=known, limit=limit,
         token_cap=token_cap, concurrency=concurrency, max_tokens=max_tokens, max_images=max_images,
         max_side=max_side, follow_ups=follow_ups, timeout_seconds=timeout, retries=retries,
-        retry_failed=retry_failed, cache=cache, vllm_args=_json_object(vllm_args), encoding=encoding,
+        retry_failed=retry_failed, cache=cache, encoding=encoding,
+        vllm_args=_json_object(vllm_args),
     )  # fmt: skip
     if out is None and not dry_run:
         raise InputError("name the output with -o OUT.jsonl")
@@ -177,7 +178,7 @@ def _models(names: list[str], urls: list[str], keys: list[str], reader: ReaderNa
         raise InputError("give one --url for all models, or one for each")
     if keys and len(keys) != len(urls):  # or one server would get another's key
         raise InputError("give --api-key-env once for each --url; `none` stands for no key")
-    servers = [
+    servers: list[tuple[str | None, str | None]] = [
         (url, None if key == "none" else key)
         for url, key in zip(urls, keys or ["none"] * len(urls), strict=True)
     ]
@@ -210,7 +211,7 @@ def _print_report(report: dict[str, Any]) -> None:
     output.say(f"{report['products']} products in {report['seconds']:.1f} s: {outcomes}")
     output.say("{values} values, {conflicts} conflicts, {held} held for review".format(**report))
     if (usage := report["usage"])["requests"] or usage["cached"]:
-        line = "{requests} requests, {cached} from the cache; {input_tokens:,} tokens in, {output_tokens:,} out"
+        line = "{requests} requests, {cached} cached; {input_tokens:,} tokens in, {output_tokens:,} out"
         output.say(line.format(**usage))
     for kind, path in report["files"].items():
         output.say(f"{kind}: {path}")

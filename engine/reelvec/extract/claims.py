@@ -14,7 +14,7 @@ Check = Literal["confirmed", "relabelled", "elsewhere", "other_row", "not_found"
 
 @dataclass
 class Claim:
-    """One reader's word that an image shows a value. It is in one of `tiles`: the first, if known."""
+    """A reader's word that one of `tiles` shows a value: the first, if the image is known."""
 
     name: str
     value: str

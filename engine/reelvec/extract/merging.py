@@ -38,7 +38,7 @@ def merge(product: Product, claims: Sequence[Claim], known: Gold | None) -> list
         values, key = by_name.setdefault(claim.name, {}), meaning(claim.name, claim.value)
         values.setdefault(key, Value(claim.name, claim.value)).claims.append(claim)
     known_names = {name_key(name): name for name in (known.values if known else ())}
-    merged = []
+    merged: list[Value] = []
     for name, values in by_name.items():
         for value in values.values():
             value.claims.sort(key=lambda claim: (bool(claim.held), claim.check != "confirmed"))

@@ -38,7 +38,7 @@ _IN_RECIPE = ("strategy", "prompt", "check", "thinking", "tile", "identify", "fi
 
 @dataclass
 class Report:
-    """`failed` names each product that is not done, with its cause, and inputs that are no product."""
+    """`failed` has each problem of a product, by its id, and each input that is no product."""
 
     products: int = 0
     outcomes: dict[str, int] = field(default_factory=lambda: {"done": 0, "partial": 0, "failed": 0})
@@ -146,9 +146,9 @@ class _Run:
     async def extract(self, products: Sequence[Product], output: Output, path: Path) -> None:
         async with AsyncExitStack() as exits:
             stages, asker = await self._open(exits, dry_run=False)
-            recipe = {"models": self.report.readers}
+            recipe: dict[str, Any] = {"models": self.report.readers}
             recipe |= {name: getattr(self.settings, name) for name in _IN_RECIPE}
-            recipe |= {"auditor": self.settings.auditor and self.settings.auditor.name}  # type: ignore[dict-item]
+            recipe |= {"auditor": self.settings.auditor and self.settings.auditor.name}
             output.start(recipe)
 
             def write(product: Product, row: Row, keep_earlier: bool = False) -> None:
@@ -158,7 +158,7 @@ class _Run:
                 self.report.count(row)
                 self.advance(1)
 
-            # Checks wait in a queue of their own. OCR may be the slower, and must not hold the model up.
+            # Checks have a queue of their own: OCR may be the slower, and must not stall the model.
             send, waiting = anyio.create_memory_object_stream[tuple[Product, Findings]](
                 len(products)
             )

@@ -12,7 +12,8 @@ from reelvec.errors import InputError
 from reelvec.evals.attributes import official, official_files
 from reelvec.evals.attributes.breakdown import Scores, difference, read_subtypes
 from reelvec.evals.attributes.predictions import Prediction, read_predictions
-from reelvec.evals.attributes.tally import Tally, latest_rows, tally
+from reelvec.evals.attributes.report import check_folder, write_report
+from reelvec.evals.attributes.tally import latest_rows, tally
 from reelvec.extract.inputs.gold import Gold, read_gold
 from reelvec.extract.settings import Model
 from reelvec.machine import cache_folder
@@ -40,22 +41,12 @@ class Scoring:
 def evaluate(scoring: Scoring, out: Path | None = None, progress: bool = False) -> dict[str, Any]:
     """Return `strict`, `paper`, `official` and the breakdowns. `out` gets the report's files."""
     if out:
-        from reelvec.evals.attributes.report import check_folder
-
         check_folder(out)
     with _without_collector():
-        report, counted, results, gold, scope = _evaluate(scoring, Progress(progress))
-    if out:
-        from reelvec.evals.attributes.report import write_report
-
-        by_group = {by: official.aggregate(results, gold, scope, by) for by in official.GROUPINGS}
-        write_report(out, report, counted.wrong, results, by_group)
-    return report
+        return _evaluate(scoring, out, Progress(progress))
 
 
-def _evaluate(
-    scoring: Scoring, progress: Progress
-) -> tuple[dict[str, Any], Tally, list[official.Result], dict[str, Gold], list[str]]:
+def _evaluate(scoring: Scoring, out: Path | None, progress: Progress) -> dict[str, Any]:
     all_gold = gold = read_gold(Path(scoring.gold), scoring.encoding)
     rows = _read(Path(scoring.predictions), gold, scoring)
     rival_rows = _read(Path(scoring.against), gold, scoring) if scoring.against else None
@@ -97,7 +88,10 @@ def _evaluate(
             "lead": difference(scores, rival_scores),
             "by": rival_scores.breakdowns(gold, subtypes),
         }
-    return report, counted, results, all_gold, scope
+    if out:
+        groups = {by: official.aggregate(results, all_gold, scope, by) for by in official.GROUPINGS}
+        write_report(out, report, counted.wrong, results, groups)
+    return report
 
 
 def _read(path: Path, gold: dict[str, Gold], scoring: Scoring) -> list[Prediction]:

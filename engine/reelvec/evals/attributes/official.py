@@ -64,14 +64,17 @@ def match_rows(
             continue
         filed = gold[row.id].values if row.id in gold else {}
         values = filed if not row.gold or row.gold == filed else clean_values(row.gold, True)
-        allowed = {_norm(name) for name in row.schema if name}
         for name, value in row.pairs:
-            text = str(value).strip()
-            pieces = [piece for piece in map(str.strip, text.split(",")) if piece] or [text]
+            pieces = [text := str(value).strip()]
+            if "," in text:
+                pieces = [piece for piece in map(str.strip, text.split(",")) if piece] or pieces
             normed = _norm(name)
             own = values.get(name) or next((v for n, v in values.items() if _norm(n) == normed), [])
+            is_allowed = name in row.schema or any(
+                _norm(str(listed)) == normed and str(listed).strip() for listed in row.schema
+            )
             for piece in pieces:
-                if normed not in allowed:
+                if not is_allowed:
                     method, matched, other = "no_schema", list[str](), ""
                 elif matched := _match(piece, own):
                     method, other = "rule", ""
@@ -88,8 +91,13 @@ def _later_stages(
     if own and cache and (key := (name, piece, tuple(sorted(own)))) in cache:
         return "cache", cache[key], ""
     normed = _norm(name)
+    has_rule, first = normed in _WILD or normed in _GROUP_OF, normed[:1]
     for other, theirs in values.items():
-        if _related(normed, _norm(other)) and (matched := _match(piece, theirs)):
+        theirs_normed = _norm(other)
+        # With no rule, the shorter of two related names starts with a character of the longer.
+        is_near = has_rule or first in theirs_normed or theirs_normed[:1] in normed
+        is_related = (is_near or theirs_normed in _WILD) and _related(normed, theirs_normed)
+        if is_related and (matched := _match(piece, theirs)):
             return "cross_name_rule", matched, other
     if not own:
         return "no_bench", [], ""
@@ -100,6 +108,8 @@ def _later_stages(
 def _match(piece: str, values: list[str]) -> list[str]:
     if not (normed := _norm(piece)):
         return []
+    if values == [piece]:
+        return values
     exact, loose = [], []
     for value in values:
         if (other := _norm(value)) == normed:
@@ -115,7 +125,7 @@ def _loose(short: str, long: str) -> bool:
     if len(short) < 3 or short[0] not in long or short.isdigit() or long.isdigit():
         return False
     at = 0
-    for character in short:
+    for character in short:  # noqa: SIM110  a generator takes twice as long
         if not (at := long.find(character, at) + 1):
             return False
     return True
@@ -154,10 +164,11 @@ def aggregate(
             groups = {"item_id": item, "cate1_name": own.top_category, "cate_name": own.category}
             group, names = groups.get(by or "", "overall"), covered[item]
             for name, values in own.values.items():
-                if distinct := set(values):
+                if distinct := set(values) if len(values) > 1 else values:
                     count = counts[name if by == "property_name" else group]
-                    count[2] += len(distinct.intersection(names.get(_name_key(name), ())))
                     count[3] += len(distinct)
+                    if found := names.get(_name_key(name)):
+                        count[2] += len(set(found).intersection(distinct))
     return {group: _metrics(*counts[group]) for group in (sorted(counts) if by else ["overall"])}
 
 

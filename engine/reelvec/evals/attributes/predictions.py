@@ -55,7 +55,7 @@ def _prediction(row: dict[str, Any]) -> Prediction:
         record_id(row),
         row.get("status"),
         pairs,
-        [name.strip() for name in (schema.split(",") if isinstance(schema, str) else schema)],
+        schema.split(",") if isinstance(schema, str) else list(schema),
         row.get("benchmark_cpv_results"),
         str(row.get("cate1_name") or ""),
         str(row.get("cate_name") or ""),

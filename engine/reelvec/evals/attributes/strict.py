@@ -5,7 +5,7 @@ from typing import Any
 
 from reelvec.evals.attributes.official import Judge
 from reelvec.extract.values import meaning, same_figures
-from reelvec.extract.values.lists import split_values
+from reelvec.extract.values.lists import SEPARATOR, split_values
 
 
 def pieces_of(name: str, value: Any, gold: Sequence[str]) -> list[str]:
@@ -17,21 +17,21 @@ def pieces_of(name: str, value: Any, gold: Sequence[str]) -> list[str]:
     if (text := str(value).strip()) in gold:
         return [text]
     pieces = split_values(text)
-    if not gold or (pieces == [text] and "," not in text):
+    if not gold or (len(pieces) < 2 and "," not in text):
         return pieces
-    joined = [known for known in gold if len(split_values(known)) > 1]
-    if any(meaning(name, known) == meaning(name, text) for known in joined):
-        return [text]
-    settled = []
-    for piece in pieces:
-        parts = [piece]
-        if "," in piece and piece not in gold:
-            known = {meaning(name, value) for value in gold}
-            if meaning(name, piece) not in known:
-                if all(meaning(name, part) in known for part in piece.split(",")):
-                    parts = piece.split(",")
-        settled += parts
-    return settled
+    if SEPARATOR.search("".join(gold)):
+        joined = (known for known in gold if len(split_values(known)) > 1)
+        if any(meaning(name, known) == meaning(name, text) for known in joined):
+            return [text]
+    return [part for piece in pieces for part in _thousands_or_list(name, piece, gold)]
+
+
+def _thousands_or_list(name: str, piece: str, gold: Sequence[str]) -> list[str]:
+    if "," not in piece or piece in gold:
+        return [piece]
+    known, parts = {meaning(name, value) for value in gold}, piece.split(",")
+    is_list = meaning(name, piece) not in known and all(meaning(name, p) in known for p in parts)
+    return parts if is_list else [piece]
 
 
 def strict_matches(
@@ -55,10 +55,10 @@ def strict_matches(
     for piece in list(wrong) if judge else ():
         # The judge is not even asked about values whose figures differ.
         open_values = [value for value in missed if same_figures(name, piece, value)]
-        if judge and open_values:
-            if hits := [v for v in judge(name, piece, values) or () if v in open_values]:
-                missed.remove(hits[0])
-                wrong.remove(piece)
+        verdict = judge(name, piece, values) if judge and open_values else None
+        if hits := [value for value in verdict or () if value in open_values]:
+            missed.remove(hits[0])
+            wrong.remove(piece)
     return wrong, missed
 
 

@@ -92,7 +92,8 @@ def _pieces(row: Prediction, own: Gold, values: Values) -> tuple[Values, set[str
                 respelt.add(name)
             if own.reviewed_only and name not in values:
                 continue
-        pieces = pieces_of(name, value, values.get(name, ()))
+        wanted = values.get(name, ())
+        pieces = [value] if value in wanted else pieces_of(name, value, wanted)
         if unjudged := own.unreviewed.get(name):
             pieces = [p for p in pieces if not any(same_value(name, p, v) for v in unjudged)]
         if pieces:

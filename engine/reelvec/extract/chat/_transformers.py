@@ -1,4 +1,4 @@
-"""transformers in this process, for machines where vLLM cannot run. Its output is not constrained."""
+"""transformers in this process, for machines where vLLM cannot run. It constrains no output."""
 
 import io
 import os

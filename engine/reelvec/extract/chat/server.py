@@ -20,8 +20,8 @@ from reelvec.extract.settings import Model, Settings
 OPENAI_HOST, ANTHROPIC_HOST = "api.openai.com", "api.anthropic.com"
 T = TypeVar("T")
 _VENDOR_KEYS = {OPENAI_HOST: "OPENAI_API_KEY", ANTHROPIC_HOST: "ANTHROPIC_API_KEY"}
-_PLAIN_HEADERS = ("host", "accept", "accept-encoding", "content-type", "content-length")
-_PLAIN_HEADERS += ("connection", "user-agent", "anthropic-version")  # type: ignore[assignment]
+_PLAIN_HEADERS = {"host", "accept", "accept-encoding", "content-type", "content-length"}
+_PLAIN_HEADERS |= {"connection", "user-agent", "anthropic-version"}
 _NO_CREDIT = re.compile("insufficient_quota|billing_not_active|credit balance")
 _LONGEST_PAUSE_SECONDS = 120
 

@@ -1,5 +1,6 @@
 """Values that are known to be right: a benchmark's gold, a catalogue, or reviewed corrections."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -47,27 +48,19 @@ def record_id(row: dict[str, Any]) -> str:
 
 
 def clean_values(given: Any, keep_dropped: bool = False) -> Values:
-    """Read `{name: values}`, or a list of `property_name` and `property_value`, as the scorer does."""
-    if isinstance(given, dict):
-        pairs = given.items()
-    elif isinstance(given, list):
+    """Read `{name: values}`, or a list of `property_name` and `property_value`."""
+    pairs: Iterable[tuple[str | None, Any]]
+    if isinstance(given, list):
         kept = (entry for entry in given if keep_dropped or not entry.get("dropped"))
-        pairs = [(entry.get("property_name"), [entry.get("property_value")]) for entry in kept]  # type: ignore[assignment]
-    elif given is None:
-        return {}
+        pairs = [(entry.get("property_name"), [entry.get("property_value")]) for entry in kept]
+    elif isinstance(given, dict | None):
+        pairs = (given or {}).items()
     else:
         raise ValueError("its values must be an object or a list")
     values: Values = {}
     for name, listed in pairs:
-        try:
-            texts = (
-                [value.strip() for value in listed if value != ""] if type(listed) is list else None
-            )
-        except AttributeError:  # not all are strings
-            texts = None
-        if texts is None:
-            listed = listed if isinstance(listed, list) else [listed]
-            texts = [str(value).strip() for value in listed if value not in (None, "", [])]
+        listed = listed if type(listed) is list else [listed]
+        texts = [str(value).strip() for value in listed if value or value not in (None, "", [])]
         if name := (name or "").strip():
             values[name] = values[name] + texts if name in values else texts
     return values

@@ -12,6 +12,7 @@ from typing import Any
 from reelvec.extract.inputs.sheets import MAX_TABLE_BYTES, NAME_HEADINGS, find_table, read_sheets
 from reelvec.labels import read_labels
 from reelvec.reading import check_size, reading
+from reelvec.tables import plain_name
 
 MAX_PROPERTIES = 1000
 MAX_NAME_CHARS = 200
@@ -100,18 +101,15 @@ def _entries(path: Path, encoding: str) -> list[tuple[str, Any]]:
     if path.suffix.lower() == ".json":
         check_size(path, MAX_TABLE_BYTES)
         return _from_json(json.loads(path.read_text(encoding).removeprefix("\ufeff")))
-    is_list = path.suffix.lower() == ".txt"
     sheets = read_sheets(path, encoding)
     table = find_table(sheets, _COLUMNS)
-    if table and (len(table.places) > 1 or table.header == sheets[0][0]):
-        if not (is_list and len(table.places) == 1 and table.header[0].lower() == "name"):
-            return [(record.get("category", ""), record) for record in table.records()]
-    rows = [[cell for cell in row if cell] for sheet in sheets[:1] for row in sheet]
-    if is_list and not table:
+    # In a plain list "Name" is a property, and "Property" a heading.
+    if table and (len(table.header) > 1 or plain_name(table.header[0]) in NAME_HEADINGS.split()):
+        return [(record.get("category", ""), record) for record in table.records()]
+    if path.suffix.lower() == ".txt":
         names = read_labels(path, encoding)
         return [("", name) for name in (split_list(names[0]) if len(names) == 1 else names)]
-    if table:
-        return [("", record) for record in table.records()]
+    rows = [[cell for cell in row if cell] for sheet in sheets[:1] for row in sheet]
     if len(rows) > 1 and any(len(row) > 1 for row in rows):
         raise ValueError("it has several columns; head the one with the names `property`")
     return [("", name) for row in rows for name in row]

@@ -17,7 +17,7 @@ _OPTIONS = {
     "Global.log_level": "critical",
     "Global.use_cls": False,  # it would turn a lone 6 into a 9
     "EngineConfig.onnxruntime.intra_op_num_threads": 1,  # there is a lane for each core
-    "EngineConfig.onnxruntime.enable_cpu_mem_arena": False,
+    "EngineConfig.onnxruntime.enable_cpu_mem_arena": True,
 }
 _lane = threading.local()
 
@@ -50,4 +50,5 @@ def _read(page: Page, tile: Image.Image) -> list[tuple[str, Any, float]]:
     if not getattr(found, "txts", None):
         return []
     boxes = np.asarray(found.boxes, np.float64) / scale
-    return list(zip(found.txts, boxes, map(float, found.scores), strict=True))
+    texts = [text.replace("°℃", "℃") for text in found.txts]  # it may read the ring twice
+    return list(zip(texts, boxes, map(float, found.scores), strict=True))

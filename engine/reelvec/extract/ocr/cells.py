@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from statistics import median
 
 from reelvec.extract.ocr.labels import Labels, is_heading
@@ -45,7 +45,7 @@ def make_cells(lines: Sequence[Line], labels: Labels) -> list[Cell]:
         spans = labels.spans(line.text)
         edges = sorted({0, len(line.text), *(edge for span in spans for edge in span)})
         label = None
-        for start, end in zip(edges, edges[1:], strict=False):
+        for start, end in pairwise(edges):
             text = line.text[start:end].strip(" ,，;；|")
             if (start, end) in spans:
                 label = cell = _cell(line, start, end, text.rstrip(" :："), angle)

@@ -34,7 +34,8 @@ RANKS: tuple[Check, ...] = ("confirmed", "relabelled", "elsewhere", "other_row",
 _ONE = rf"[-+]?\d[\d.]*(?:[万亿]|(?: ?{UNIT})(?!\d))?"
 # A figure with all that belongs to it, so that neither "-20" nor "20~60" bears out "20".
 _FIGURE = re.compile(
-    rf"(?<![A-Za-z\d.])(?<![A-Za-z\d][-/])[≤≥<>±]?φ?{_ONE}(?: ?[-~×±] ?φ?{_ONE})*(?![\d.A-Za-z]|[-/]\d)"
+    rf"(?<![A-Za-z\d.])(?<![A-Za-z\d][-/])[≤≥<>±]?φ?{_ONE}"
+    rf"(?: ?[-~×±] ?φ?{_ONE})*(?![\d.A-Za-z]|[-/]\d)"
 )
 _CODE = re.compile(rf"[^\s,;、()（）{HAN}]+")
 _QUOTED_LABEL = re.compile(r"[^\d:：]+")
@@ -61,9 +62,7 @@ class Evidence:
         owned = {pair.cell for pair in pairs}
         found = [cell for cell in self._layout.cells if _bears_out(claim, cell.text)]
         if free := [cell for cell in found if cell not in owned and not self._is_spoken_for(cell)]:
-            # The property's own row says otherwise.
-            is_denied = own and is_quantity(claim.name, claim.value)
-            return "other_row" if is_denied else "elsewhere", free[0].box
+            return "other_row" if own else "elsewhere", free[0].box
         return ("other_row", found[0].box) if found else ("not_found", None)
 
     def _under_quoted_label(self, claim: Claim) -> list[Pair]:

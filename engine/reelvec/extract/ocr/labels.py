@@ -17,11 +17,14 @@ _MAX_LABEL_CHARS = 60
 _NEUTRAL = re.compile("^(?:产品|商品|额定|标称|公称|product|item|rated|nominal)(?=..)")
 _HEADING = re.compile(
     "(?:名称|型号|规格|品牌|材质|材料|颜色|尺寸|[净毛自总承载克]重|重量|产地|用途|范围|方式|形式|类型"
-    "|等级|标准|认证|工艺|包装|[货编批牌]号|日期|保质期|[质保][保修]期?|厂家|制造商|供应商|单位|备注|参数"
+    "|等级|标准|认证|工艺|包装|[货编批牌]号|日期|保质期"
+    "|[质保][保修]期?|厂家|制造商|供应商|单位|备注|参数"
     "|[电气水油耐]压|电[流阻容源]|[功频效]率|[转流风]速|[流容数含风排]量|压力|[扬行量]程|噪[音声]|寿命"
-    "|[长宽高厚深温湿密硬精纯强速角]度|[内外直口孔通管]径|[扭力]矩|[极相芯层系因]数|介质|接口|面积|体积"
+    "|[长宽高厚深温湿密硬精纯强速角]度"
+    "|[内外直口孔通管]径|[扭力]矩|[极相芯层系因]数|介质|接口|面积|体积"
     r"|\b(?:name|model|type|brand|material|colou?r|size|dimensions?|weight|origin|range|class|grade"
-    "|rating|standard|certification|warranty|date|no|number|voltage|current|power|frequency|speed"
+    "|rating|standard|certification|warranty|date|(?<=[a-z] )no"
+    "|number|voltage|current|power|frequency|speed"
     "|pressure|temperature|length|width|height|depth|thickness|diameter|capacity|flow|rate|torque"
     "|finish|mounting|package|packing|quantity|unit|notes?|remarks?|factor|efficiency|noise))$"
 )

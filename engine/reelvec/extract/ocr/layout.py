@@ -65,13 +65,13 @@ class Layout:
         """Return the cells below or above, nearest first, as far as they look like one table."""
         found, last, pitch = [], cell, 0.0
         for other in self.cells if down else reversed(self.cells):
-            if (other.y > last.y) == down and not other.shares_row(last):
-                if other.shares_column(cell):
-                    gap = abs(other.y - last.y)
-                    if gap > max(_FIRST_GAP * cell.height, _LATER_GAP * pitch):
-                        break
-                    found.append(last := other)
-                    pitch = gap
+            is_further = (other.y > last.y) == down
+            if is_further and other.shares_column(cell) and not other.shares_row(last):
+                gap = abs(other.y - last.y)
+                if gap > max(_FIRST_GAP * cell.height, _LATER_GAP * pitch):
+                    break
+                found.append(last := other)
+                pitch = gap
         return found
 
     def _heads_a_column(self, label: Cell) -> bool:
@@ -79,19 +79,17 @@ class Layout:
         right, under = self._right(label), self._column(label)
         if not under or under[0].is_label:
             return False
-        if (
-            not right
-            or right[0].is_label
-            or (is_unit(under[0].text.strip("()（）")[:9]) and len(right) > 1)
-        ):
-            return not right or right[0].is_label or not right[0].has_digits
-        across = [cell for cell in self._row(label) if cell is not label]
-        if any(cell.has_digits for cell in across):
-            return False
-        if under[0].has_digits:
+        if not right or right[0].is_label:
             return True
+        row, below = self._row(label), self._row(under[0])
+        across = [cell for cell in row if cell is not label]
+        if len(below) == 1 or any(cell.has_digits for cell in across):  # one cell is a footnote
+            return False
+        if under[0].has_digits or _is_unit_cell(under, 0):
+            return True
+        if [cell.is_label for cell in row] == [True, False, True, False]:
+            return False
         along = [*under[:3], *self._column(label, down=False)[:2]]
-        below = self._row(under[0])
         has_figures_below = len(across) > 1 and any(cell.has_digits for cell in below)
         return _labelness(across) + 0.1 * has_figures_below > _labelness(along) + 0.01
 

@@ -12,7 +12,7 @@ from reelvec.memo import Memo
 
 
 def save_beside(out: Path, suffix: str, write: Callable[[Path], None]) -> Path:
-    """Take the first of OUT.review, OUT.review-2, ... that is free, or is as an earlier run left it."""
+    """Take the first of OUT.review, OUT.review-2, ... that is free, or is as a run left it."""
     draft = work_folder(out) / f"draft{suffix}"
     write(draft)
     with closing(Memo(work_folder(out))) as memo:

@@ -4,7 +4,7 @@ import re
 
 from reelvec.extract.values.meaning import is_bare, is_unit
 
-_ANY_SEPARATOR = re.compile("[,，、;；\n]")
+SEPARATOR = re.compile("[,，、;；\n]")
 _NUMBER_AND_UNIT = re.compile(r"[-+]?[\d.]+( ?([^\d\s.].*))")
 _PIECE = re.compile(
     r"""(?:
@@ -19,7 +19,7 @@ _PIECE = re.compile(
 
 def split_values(text: str) -> list[str]:
     """Split at commas and their kin, but not inside a number, brackets or a company's name."""
-    if not _ANY_SEPARATOR.search(text):
+    if not SEPARATOR.search(text):
         return [text] if (text := text.strip()) else []
     return [piece for piece in map(str.strip, _PIECE.findall(text)) if piece]
 

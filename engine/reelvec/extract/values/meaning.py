@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from reelvec.extract.values.spelling import HAN, respell, tidy
-from reelvec.extract.values.units import CHINESE_UNIT, UNIT, find_unit
+from reelvec.extract.values.units import CHINESE_UNIT, UNIT, Unit, find_unit
 
 MAX_VALUE_CHARS = 2000  # a longer value is compared as plain text
 
@@ -41,6 +41,7 @@ _IDLE = frozenset("-,;:.。、'()[]【】·_!")  # between words; between number
 _LEADING_WORDS = re.compile(rf"([{HAN}]{{2,}}|(?:[A-Za-z]{{4,}} )+) ?([^{HAN} ]*\d[^{HAN} ]*)")
 _CODE_GAP = re.compile(r"(?<=[a-z])[-_ ]+(?=\w)|(?<=\d)[-_ ]+(?=[a-z])|(?<!\d) | (?!\d)")
 _BARE = re.compile(r"[-+±≤≥<>≈~×/\d. ]*\d")
+_PLAIN = re.compile(r"([0-9]+(?:\.[0-9]+)?)([A-Za-z]+(?:/[A-Za-z]+)?|%)")
 _SAYINGS = {"yes": "是", "true": "是", "no": "否", "false": "否"}
 _CHINESE = re.compile(rf"[{HAN}]+")
 
@@ -61,13 +62,13 @@ def same_figures(name: str, first: str, second: str) -> bool:
 
 def meaning(name: str, value: str) -> Meaning:
     """Return a key that is equal for equal values of one property."""
-    is_code, unit = _about(name)
+    is_code, unit, is_diameter = _about(name)
     value = value.strip()
     if len(value) > MAX_VALUE_CHARS:
         return (value,)
     if len(value) > 1 and value[-1] > "\u3400" and value[-1] in name:
         value = _without_echo(name, value)
-    if "径" in name or "diameter" in name.lower():
+    if is_diameter and not value.isascii():
         value = tidy(value).removeprefix("φ")
     return _meaning(value, is_code, unit)
 
@@ -103,8 +104,9 @@ def is_quantity(name: str, value: str) -> bool:
 
 
 @lru_cache(1 << 14)
-def _about(name: str) -> tuple[bool, str]:
-    return bool(_CODE_NAME.search(name)), unit_in_name(name)[1]
+def _about(name: str) -> tuple[bool, str, bool]:
+    is_diameter = "径" in name or "diameter" in name.lower()
+    return bool(_CODE_NAME.search(name)), unit_in_name(name)[1], is_diameter
 
 
 def _without_echo(name: str, value: str) -> str:
@@ -117,6 +119,14 @@ def _without_echo(name: str, value: str) -> str:
 
 @lru_cache(1 << 17)
 def _meaning(value: str, is_code: bool, unit: str) -> Meaning:
+    """Most values are one number and a unit, which need none of the rules."""
+    plain = None if is_code else _PLAIN.fullmatch(value)
+    if plain and (known := find_unit(plain[2])):
+        return (_converted(float(plain[1]), known),)
+    return meaning_by_rules(value, is_code, unit)
+
+
+def meaning_by_rules(value: str, is_code: bool, unit: str) -> Meaning:
     text = tidy(value)
     if parts := _LEADING_WORDS.fullmatch(spelt := respell(text)):  # "不锈钢304" is "304不锈钢"
         text = spelt = f"{parts[2]};{parts[1]}"
@@ -164,7 +174,7 @@ def _tokens(text: str) -> Iterator[str | Measure]:
 
 
 def _run(text: str, first: re.Match[str]) -> tuple[list[str | Measure], int]:
-    """Read numbers that share a unit, as in "-20~60°C" and "30×40mm". Return where they end."""
+    """Read numbers that share a unit, as in "-20~60°C" and "30x40mm". Return where they end."""
     found, marks = [first], []
     while (joint := _JOINT.match(text, found[-1].end())) and (
         following := _MEASURE.match(text, joint.end())
@@ -193,13 +203,17 @@ def _measure(found: re.Match[str], unit: str, many: str) -> list[str | Measure]:
     number *= _MANY[many] if many and (found["many"] or number < 1000) else 1
     number *= -1 if (found["sign"] or "").startswith("-") and number else 1
     if unit and (known := find_unit(unit)):
-        return [Measure(f"{float(number) * known.scale + known.offset:.11g}", known.base)]
+        return [_converted(float(number), known)]
     is_code = digits and (len(digits) > 20 or (digits[0] == "0" and digits[1:2].isdigit()))
     exact = f"{found['sign'] or ''}{digits}" if is_code else f"{number.normalize():f}"
     unit = "dB" if unit == "分贝" else unit
     # In a unit that is not known, the first letter may still tell milli from mega.
     word = unit[0] + unit[1:].casefold() if len(unit) > 1 and unit[0] in "mM" else unit.casefold()
     return [Measure(exact, ""), *(word if word.isascii() else [word])]
+
+
+def _converted(number: float, unit: Unit) -> Measure:
+    return Measure(f"{number * unit.scale + unit.offset:.11g}", unit.base)
 
 
 def _figures(value: str, unit: str) -> Meaning:

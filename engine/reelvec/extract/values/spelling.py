@@ -57,7 +57,8 @@ def respell(text: str) -> str:
     text = _COUNT.sub(_count, text) if not text.isascii() else text
     if not any(map(str.isdigit, text)):
         return text
-    text = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), text)
+    if "," in text:
+        text = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), text)
     for _ in range(2):  # a bound may stand before a sign
         text, found = _PREFIX.subn(lambda word: list(_BEFORE)[(word.lastindex or 1) - 1], text)
         if not found:
