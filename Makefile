@@ -6,7 +6,7 @@ OUT ?= gpu-check
 GPU_WHEELS ?= 'av>=18,<19' platformdirs
 GPU_PYTHON ?= 3.12
 
-.PHONY: install demo test lint install-check kernel-check gpu-check gpu-rehearsal gpu-wheels
+.PHONY: install demo test lint install-check vllm-check kernel-check gpu-check gpu-rehearsal gpu-wheels
 
 install: $(VENV)/.dev
 
@@ -34,6 +34,11 @@ lint: install
 
 install-check: install
 	$(BIN)/python tests/install_check.py
+
+# vLLM's wheel is only read: its source says what the calls to it must look like.
+vllm-check: install
+	$(BIN)/python -m pip download --quiet --no-deps --dest build/vllm 'vllm>=0.36,<0.37'
+	REELVEC_VLLM_WHEEL=$$(ls build/vllm/vllm-*.whl | tail -1) $(BIN)/pytest tests/extract/test_vllm.py
 
 kernel-check:
 	cmake -S . -B build

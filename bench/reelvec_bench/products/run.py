@@ -56,12 +56,12 @@ class _Bench:
         runs = {}
         with serving.transformers_server(self.folder / "server.log") as url:
             settings = Settings(models=[Model(name, url)], limit=_SERVER_PRODUCTS, concurrency=1)
-            settings = replace(settings, max_tokens=200, follow_ups=1)
+            settings = replace(settings, max_tokens=256, follow_ups=0)
             for strategy in ("per-image", "joint"):
                 for check in ("off", "strict"):
                     own = replace(settings, strategy=strategy, check=check)
                     runs[f"{strategy}, check {check}"] = self._scored(f"{strategy}-{check}", own)
-        return {"model": serving.SMALL_MODEL, "max_tokens": 200, "follow_ups": 1, "runs": runs}
+        return {"model": serving.SMALL_MODEL, "max_tokens": 256, "follow_ups": 0, "runs": runs}
 
     def _scored(self, name: str, settings: Settings) -> dict[str, Any]:
         out, settings = (

@@ -94,7 +94,7 @@ def extract(
         int, _option(_RUN, "Of an image as it is sent, in pixels.")
     ] = _DEFAULT.max_side,
     follow_ups: Annotated[
-        int, _option(_RUN, "How often a cut-off question is halved.")
+        int, _option(_RUN, "How often a cut-off question is halved, and then continued.")
     ] = _DEFAULT.follow_ups,
     timeout: Annotated[float, _option(_RUN, "Of one try, in seconds.")] = _DEFAULT.timeout_seconds,
     retries: Annotated[int, _option(_RUN, "After a 429, a 5xx or a stall.")] = _DEFAULT.retries,
@@ -211,7 +211,7 @@ def _print_report(report: dict[str, Any]) -> None:
     output.say(f"{report['products']} products in {report['seconds']:.1f} s: {outcomes}")
     output.say("{values} values, {conflicts} conflicts, {held} held for review".format(**report))
     if (usage := report["usage"])["requests"] or usage["cached"]:
-        line = "{requests} requests, {cached} cached; {input_tokens:,} tokens in, {output_tokens:,} out"
+        line = "{requests} requests, {cached} cached; {input_tokens} tokens in, {output_tokens} out"
         output.say(line.format(**usage))
     for kind, path in report["files"].items():
         output.say(f"{kind}: {path}")

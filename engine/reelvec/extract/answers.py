@@ -52,12 +52,15 @@ def entries(answer: Any) -> list[Entry] | None:
     """None if the answer has no shape that holds values."""
     if isinstance(answer, dict):
         answer = next((answer[key] for key in _LISTS if key in answer), answer)
-    if isinstance(answer, dict):
-        is_entry = {"name", "value"} <= answer.keys() or "property_name" in answer
-        answer = [answer] if is_entry else [{name: value} for name, value in answer.items()]
-    if not isinstance(answer, list) or not all(isinstance(item, dict) for item in answer):
-        return None
-    found = (entry for item in answer for entry in _from_object(item))
+    if isinstance(answer, dict) and not (
+        {"name", "value"} <= answer.keys() or "property_name" in answer
+    ):
+        found = _from_names(answer)
+    else:
+        listed = [answer] if isinstance(answer, dict) else answer
+        if not isinstance(listed, list) or not all(isinstance(item, dict) for item in listed):
+            return None
+        found = (entry for item in listed for entry in _from_object(item))
     return [entry for entry in found if entry.name and not _NOTHING.fullmatch(entry.value)]
 
 
@@ -87,11 +90,16 @@ def _after_thoughts(text: str) -> str:
 def _from_object(item: dict[str, Any]) -> Iterator[Entry]:
     name = item.get("name") or item.get("property_name") or item.get("property")
     key = next((key for key in ("value", "property_value", "values") if key in item), None)
-    if not (name and key):
-        for name, value in item.items():  # the benchmark's own shape, with values joined by commas
-            yield from _from_value(name, value, {}, joined=True)
-    else:
+    if name and key:
         yield from _from_value(str(name), item[key], item, joined=key != "value")
+    elif not (name or key):
+        yield from _from_names(item)
+
+
+def _from_names(answer: dict[str, Any]) -> Iterator[Entry]:
+    """The benchmark's own shape: each name has its values, joined by commas."""
+    for name, value in answer.items():
+        yield from _from_value(name, value, {}, joined=True)
 
 
 def _from_value(name: str, value: Any, item: dict[str, Any], joined: bool) -> Iterator[Entry]:

@@ -15,7 +15,6 @@ from reelvec.extract.prompts import AGAIN, read_question
 from reelvec.extract.settings import Settings
 from reelvec.extract.values.meaning import is_bare, unit_in_name
 
-_MAX_CONTINUATIONS = 16  # of one property
 _LOOP = 5  # an answer that gives one value this often is stuck
 
 
@@ -90,7 +89,7 @@ class ChatReader:
                 own = [claim for claim in have if claim.name in names]
                 tasks.append(replace(task, only=half, have=own, halvings=task.halvings + 1))
             return tasks
-        if new and self._settings.follow_ups and task.continuations < _MAX_CONTINUATIONS:
+        if new and task.continuations < self._settings.follow_ups:
             return [replace(task, have=have, continuations=task.continuations + 1)]
         return []
 

@@ -45,7 +45,7 @@ class Settings:
     max_side: int = 2000  # pixels; Anthropic's limit in a request of over 20 images
     max_images: int = 32  # in one request
     max_tokens: int = 8192  # of one answer
-    follow_ups: int = 4  # how often a cut-off question is halved
+    follow_ups: int = 4  # how often a cut-off question is halved, and then continued
     concurrency: int = 64
     timeout_seconds: float = 600
     retries: int = 4

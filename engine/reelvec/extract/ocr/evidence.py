@@ -113,6 +113,11 @@ def _bears_out(claim: Claim, text: str, unit: str = "") -> bool:
         word = re.escape(plain_name(value))
         found = word and re.search(f"(?<![不非无])(?<!non)(?<!not){word}", plain_name(text))
         return bool(found) or same_value(name, value, text)
+    if not is_quantity(name, value):  # "316L不锈钢" is in "优质316L不锈钢", but "X1" not in "X1-2"
+        code = re.escape(tidy(value).casefold())
+        alone = rf"(?<![a-z\d.不非无])(?<![a-z\d]-){code}(?![a-z\d]|[-./×*][a-z\d])"
+        if re.search(alone, tidy(text).casefold()):
+            return True
     digits = _without_unit(value)
     for part in _parts(text):
         if same_value(name, value, part) or (unit and same_value(name, value, part + unit)):
@@ -131,14 +136,13 @@ def _parts(text: str) -> Iterator[str]:
     yield text
     for piece in with_shared_unit(split_values(text)):
         yield piece
-        plain = tidy(piece)
-        if "/" in plain and not re.search(r'\d/\d+ ?("|英寸|in)', plain):
-            options = re.split(r" ?/ ?(?=[-+]?\d|[A-Z]+\d)", plain)
-            yield from with_shared_unit(options) if len(options) > 1 else ()
-        spelt = respell(plain)
+        spelt = respell(tidy(piece))
+        figures, _, current = spelt.partition(";")  # ac or dc
+        if "/" in figures and not re.search(r'\d/\d+ ?("|英寸|in)', figures):
+            for option in with_shared_unit(re.split(r" ?/ ?(?=[-+]?\d|[A-Z]+\d)", figures)):
+                yield from (option, f"{option} {current}")
         yield from _FIGURE.findall(spelt)
         yield from (code for code in _CODE.findall(spelt) if code[0].isalpha())
-        yield from (word for word in spelt.split() if not is_quantity("", word))
 
 
 def _without_unit(value: str) -> str:

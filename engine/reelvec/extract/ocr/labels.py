@@ -105,7 +105,7 @@ class Labels:
 def is_heading(text: str) -> bool:
     """Say whether a text reads as some property's name, in the schema or not."""
     short, unit = unit_in_name(text)
-    if re.search(r"\d", short) or len(short) > _MAX_LABEL_CHARS:
+    if not short or re.search(r"\d", short) or len(short) > _MAX_LABEL_CHARS:
         return False
     return bool(unit or _HEADING.search(short.lower().rstrip(".")))
 

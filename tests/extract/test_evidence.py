@@ -1,0 +1,133 @@
+"""Layouts and the evidence check, on made-up OCR lines and on drawn images."""
+
+import json
+import math
+
+import pytest
+
+from reelvec import ReelvecError
+from reelvec.evals.attributes import Scoring, evaluate
+from reelvec.extract.claims import Claim
+from reelvec.extract.inputs.schema import make_schema
+from reelvec.extract.ocr.evidence import Evidence, reason_to_hold
+from reelvec.extract.ocr.layout import Layout
+from reelvec.extract.ocr.reader import values_in
+from reelvec_bench.products.catalogue import write_catalogue
+from reelvec_bench.products.drawing import font_files
+from reelvec_bench.products.planted import check_planted
+from support.products import lines_of, needs_program, rows_of
+from support.stores import cli
+
+SCHEMA = make_schema("型号,额定电压,功率,净重,颜色,工作温度,材质,Power,Speed")
+LAYOUTS = {
+    "功率|1.5kW\n功率因数|0.8\n最大功率|3kW\n颜色|红色": "功率=1.5kW 颜色=红色",
+    "颜色|红色|款式|立式\n功率|2kW|保修|1年": "颜色=红色 功率=2kW",
+    "功率|货号|净重(kg)\n2kW|A77|3.5": "功率=2kW 净重=3.5kg",
+    "型号|功率(kW)\nA-1|1.5\nA-2|2.2\n注:误差5%": (
+        "型号=A-1@A-1 型号=A-2@A-2 功率=1.5kW@A-1 功率=2.2kW@A-2"
+    ),
+    "型号|A-1|A-2\n功率|1kW|2kW": "型号=A-1@A-1 型号=A-2@A-2 功率=1kW@A-1 功率=2kW@A-2",
+    "项目|单位|数值|测试条件\n功率|kW|1.5|25℃\n净重|kg|3|/": "功率=1.5kW 净重=3kg",
+    "功率|净重\n(kW)|(kg)\n1.5|3": "功率=1.5kW 净重=3kg",
+    "电压：220V 功率:2kW，毛重:9kg": "额定电压=220V 功率=2kW",
+    "额定电压220V，功率3kW 保修 1年": "额定电压=220V 功率=3kW",
+    "功率强劲 材质放心\nPower your home\nMax Power 5kW\nPower Factor 0.8\nTop Speed: 9": "",
+    "功率 Power|6, 10, 16W\n颜色|/\n材质|": "功率=6W 功率=10W 功率=16W",
+    "功率|2kW\n随机配件\n功率|5W": "功率=2kW",
+    "电压|12V\n额定电压|24V": "额定电压=24V",
+}
+
+
+@pytest.mark.parametrize("degrees", [0, 5])
+@pytest.mark.parametrize("grid", LAYOUTS)
+def test_labels_pair_with_their_values(grid, degrees):
+    turn = complex(math.cos(math.radians(degrees)), math.sin(math.radians(degrees)))
+
+    def turned(corners):
+        points = [complex(*corners[at : at + 2]) * turn for at in range(0, 8, 2)]
+        return tuple(part for point in points for part in (point.real, point.imag))
+
+    lines = [line._replace(corners=turned(line.corners)) for line in lines_of(grid)]
+    found = [
+        f"{pair.name}={value}" + (pair.variant and f"@{pair.variant}")
+        for pair in Layout(lines, SCHEMA).pairs
+        for value in values_in(pair)
+    ]
+    assert sorted(found) == sorted(LAYOUTS[grid].split())
+
+
+SHEET = """
+YE3-90L 销量10000台
+额定电压|AC220/380V
+功率(kW)|1.5
+工作温度|-20~60℃
+N.W.|12.5kg
+毛重|14kg
+材质|优质316L不锈钢
+1450r/min
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "printed", "check", "is_held"),
+    [
+        ("功率", "1500W", "", "confirmed", False),
+        ("功率", "1.5", "", "confirmed", False),
+        ("功率", "15kW", "功率 15kW", "not_found", True),
+        ("功率", "1.5W", "", "other_row", True),
+        ("功率", "14kg", "毛重 14kg", "other_row", True),
+        ("额定电压", "380V", "", "confirmed", False),
+        ("额定电压", "AC220V", "", "confirmed", False),
+        ("额定电压", "DC220V", "", "not_found", True),
+        ("工作温度", "-20℃至60℃", "", "confirmed", False),
+        ("工作温度", "20~60℃", "", "not_found", True),
+        ("工作温度", "60℃", "", "not_found", True),
+        ("净重", "12.5kg", "N.W.: 12.5kg", "relabelled", False),
+        ("净重", "14kg", "净重 14kg", "other_row", True),
+        ("净重", "1.5kg", "功率(kW) 1.5", "other_row", True),
+        ("Speed", "1450rpm", "", "elsewhere", True),
+        ("型号", "YE3-90L", "", "elsewhere", False),
+        ("型号", "YE3-90", "", "not_found", True),
+        ("材质", "316L不锈钢", "", "confirmed", False),
+        ("材质", "316不锈钢", "", "not_found", True),
+        ("颜色", "蓝色", "", "not_found", False),
+    ],
+)
+def test_a_number_must_be_in_its_own_row(name, value, printed, check, is_held):
+    claim = Claim(name, value, printed)
+    claim.check, box = Evidence(lines_of(SHEET), SCHEMA).check(claim)
+    assert (claim.check, bool(reason_to_hold(claim, "strict"))) == (check, is_held)
+    assert (box is None) == (check == "not_found")
+    assert bool(reason_to_hold(claim, "loose")) == (is_held and check != "elsewhere")
+
+
+def test_another_variants_number_is_held():
+    evidence = Evidence(lines_of("型号|功率\nA-1|1kW\nA-2|2kW"), SCHEMA)
+    checks = [evidence.check(Claim("功率", "2kW", variant=v))[0] for v in ("a2", "A-1", "")]
+    assert checks == ["confirmed", "other_row", "confirmed"]
+
+
+def test_a_drawn_catalogue_through_real_ocr(tmp_path):
+    try:
+        font_files("zh")
+    except ReelvecError as error:
+        needs_program(False, str(error))
+    listing, out = write_catalogue(tmp_path / "catalogue", 4, seed=5), tmp_path / "out.jsonl"
+    again = write_catalogue(tmp_path / "again", 1, seed=5)
+    assert again.read_bytes() == listing.read_bytes().splitlines(keepends=True)[0]
+    assert "it cannot see" in cli("extract", listing, "-o", out).stderr
+    scores = evaluate(Scoring(predictions=out, gold=listing))["strict"]
+    assert scores["recall"] >= 0.85
+    assert scores["precision"] >= 0.97
+    found = [
+        e
+        for row in rows_of(out).values()
+        for v in row["prediction_cpv_results"]
+        for e in v["evidence"]
+    ]
+    assert all(0 <= e["box"][1] < e["box"][3] <= e["image_size"][1] for e in found)
+    assert max(e["box"][1] for e in found) > 1200  # past a banner's first tile
+    assert (tmp_path / "out.review.html").read_text("utf-8").count('class="box ') == len(found)
+    planted = check_planted(listing, tmp_path / "p.jsonl", tmp_path / "out.jsonl.cache", 0)
+    assert planted["wrong_removed"] >= 0.9, json.dumps(planted["errors"])
+    assert planted["right_kept"] >= 0.95

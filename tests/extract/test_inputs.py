@@ -1,0 +1,141 @@
+import json
+
+import pytest
+from openpyxl import Workbook
+
+from reelvec import InputError
+from reelvec.extract import read_products
+from reelvec.extract.inputs.gold import read_gold
+from reelvec.extract.inputs.schema import Schemas
+from support.products import write_image
+
+NAMES = ["功率", "Net weight"]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for number, name in enumerate(["0402/10.png", "0402/2.png", "0402/main.png", "B/a, b.png"]):
+        write_image(tmp_path / "in" / name, number)
+    (tmp_path / "in/schema.txt").write_text("\n".join(NAMES), "utf-8")
+    return tmp_path / "in"
+
+
+def listed(path, **options):
+    catalogue = read_products(path, **options)
+    assert catalogue.failed == []
+    return [(p.id, list(p.images), [item.name for item in p.schema]) for p in catalogue.products]
+
+
+EXPECTED = [
+    ("0402", ["0402/main.png", "0402/2.png", "0402/10.png"], NAMES),
+    ("B", ["B/a, b.png"], NAMES),
+]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sku\n0402\nB",
+        '\ufeffProducts\r\n\r\nItem ID;Folder\r\n0402;0402\r\n;\r\nB;"B/a, b.png"\r\n',
+        "商品ID\t主图\t详情图1\n0402\t0402\\main.png\t0402/2.png|0402/10.png\nB\tB",
+        "id,image\n0402,0402/main.png\nB,B\n0402,0402/2.png\n0402,0402/10.png",
+    ],
+)
+def test_tables_list_what_the_folders_do(folder, text):
+    (folder / "list.csv").write_text(text, "utf-8", newline="")
+    assert listed(folder / "list.csv", schema=folder / "schema.txt") == listed(folder) == EXPECTED
+
+
+def test_a_workbook_is_read_as_it_is_shown(folder):
+    book = Workbook()
+    for row in (
+        ["Our products"],
+        [],
+        ["SKU", "Properties"],
+        [402, "功率、Net weight"],
+        ["B", '["功率", "Net weight"]'],
+    ):
+        book.active.append(row)
+    book.active["A4"].number_format = "0000"
+    book.save(folder / "list.xlsx")
+    assert listed(folder / "list.xlsx") == EXPECTED
+
+
+def test_both_of_the_benchmarks_files_and_a_bad_line(folder):
+    images = [
+        {"image_source": source, "image_index": index, "image_path": path}
+        for source, index, path in [("detail", 10, "c"), ("detail", 2, "b"), ("main_image", 5, "a")]
+    ]
+    rows = [
+        {"item_id": 7, "cpv_schema": "功率, Net weight", "images": images},
+        {"record_id": "8#main", "item_id": "8", "cpv_schema": NAMES, "image_path": "d"},
+        {"item_id": 7, "cpv_schema": NAMES, "images": []},
+    ]
+    (path := folder / "items.jsonl").write_text("\n\n".join(["{oops", *map(json.dumps, rows)]))
+    catalogue = read_products(path)
+    assert [(p.id, p.images) for p in catalogue.products] == [
+        ("7", ("a", "b", "c")),
+        ("8#main", ("d",)),
+    ]
+    assert catalogue.products[1].single["original_item_id"] == "8"
+    assert ["line 1" in catalogue.failed[0].reason, "twice" in catalogue.failed[1].reason] == [
+        True
+    ] * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("s.txt", "功率, Net weight"),
+        ("s.txt", "Property\n\n功率\nNet weight\n"),
+        ("s.csv", "功率,Net weight"),
+        ("s.csv", "My schema\n属性名;单位\n功率;kW\nNet weight;"),
+        ("s.json", '["功率", {"name": "Net weight", "unit": "kg"}]'),
+        ("s.json", '{"功率": {"type": "number"}, "Net weight": {}}'),
+    ],
+)
+def test_schemas_as_people_write_them(tmp_path, name, text):
+    (tmp_path / name).write_text(text, "utf-8")
+    assert [item.name for item in Schemas(tmp_path / name).of()] == NAMES
+
+
+def test_a_schema_for_each_category(tmp_path):
+    for number, name in enumerate(["Pumps/A/1.png", "valves/B/1.png", "C/1.png", "loose.png"]):
+        write_image(tmp_path / name, number)
+    (tmp_path / "schema.json").write_text('{"pumps": ["Head"], "valves": ["Port"]}')
+    catalogue = read_products(tmp_path)
+    found = {p.id: [item.name for item in p.schema] or p.problem[:18] for p in catalogue.products}
+    assert found == {"A": ["Head"], "B": ["Port"], "C": "there is no schema"}
+    assert [failure.path for failure in catalogue.failed] == [str(tmp_path / "loose.png")]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "cause"),
+    [
+        ("p.csv", "编号,属性\n甲,功率".encode("gbk"), "--encoding"),
+        ("p.csv", b"name,images\na,b", "no header with `item_id`"),
+        ("p.csv", b"sku,images\na,b", "--schema"),
+        ("p.csv", b"sku,title\na,b,c", "more cells than the header"),
+        ("p.xlsx", b"not a workbook", "not a zip file"),
+        ("p.jsonl", b"[" * 100_000, "no products"),
+        ("p.pdf", b"%PDF", "give a folder"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_input_names_the_file_and_the_cause(tmp_path, name, data, cause):
+    (tmp_path / name).write_bytes(data)
+    with pytest.raises(InputError, match=f"{name}.*{cause}"):
+        read_products(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("g.csv", "item_id,property,value\nA,Power,1kW\nA,Power,2kW"),
+        ("g.csv", 'SKU,title,Power,Speed\nA,a pump,"1kW, 2kW",'),
+        ("g.jsonl", '{"item_id": "A", "cpv_results": {" Power": ["1kW", null, "2kW "]}}'),
+    ],
+)
+def test_gold_as_a_table_or_as_lines(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    assert read_gold(tmp_path / name)["A"].values == {"Power": ["1kW", "2kW"]}

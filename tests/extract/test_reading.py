@@ -1,0 +1,212 @@
+"""Strategies, cut-off answers, images, and the annotation pipeline."""
+
+import io
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from reelvec.extract import Model
+from reelvec.extract.answers import entries, json_answer, salvage
+from reelvec.extract.tiling import cut_rows, tile_height
+from reelvec_bench.products.mock_server import Response
+from support.products import (
+    gives_its_number,
+    number_of,
+    run,
+    says,
+    values_of,
+    write_image,
+    write_products,
+)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"attributes": [{"name": "A", "value": "1.10"}, {"name": "A", "value": "2"}]}',
+        '<think>{"A": "9"}</think>```json\n{"A": "1.10,2", "B": null, "C": "N/A"}\n```',
+        'Here [it] is: {"A": [1.10, 2]}. Done {really}.',
+        '{"cpv_results": [{"property_name": "A", "property_value": "1.10, 2"}]}',
+        '[{"name": "A", "value": 1.10}, {"name": "B"}, {"A": {"value": 2}}]',
+    ],
+)
+def test_answers_in_the_shapes_that_models_use(text):
+    assert [entry[:2] for entry in entries(json_answer(text))] == [("A", "1.10"), ("A", "2")]
+
+
+@pytest.mark.parametrize("flat", [False, True])
+def test_a_cut_at_any_place_invents_no_value(flat):
+    pairs = {"A": 125, "B": "-1.50mm", "C": "304L"}
+    listed = [{"name": name, "value": value, "variant": "X1"} for name, value in pairs.items()]
+    text = json.dumps(pairs if flat else {"attributes": listed})
+    whole = entries(json_answer(text))
+    for end in range(len(text)):
+        saved = salvage(text[:end])
+        assert json_answer(text[:end]) is None
+        assert saved == whole[: len(saved)]
+    assert salvage(text[:-1]) == whole
+
+
+def test_a_dense_table_is_read_to_its_end(tmp_path, server):
+    table = [
+        (name, f"{n}{unit}") for name, unit in [("Power", "W"), ("Speed", "rpm")] for n in range(9)
+    ]
+
+    def four_at_most(request):
+        closing = request.parts[-1]["text"]
+        only = re.search(r"only these properties: (\[.*?\])", closing)
+        left = [p for p in table if (not only or p[0] in only[1]) and json.dumps(p) not in closing]
+        text = json.dumps({"attributes": [{"name": n, "value": v} for n, v in left[:5]]})
+        return Response(text[:-5], cut_off=True) if len(left) > 4 else Response(text)
+
+    server.answer = four_at_most
+    folder = write_products(tmp_path / "products", 1, images=1)
+    row = run(folder, server)[1]["P0"]
+    assert (row["outcome"], values_of(row)) == ("done", table)
+    assert len({json.dumps(request.parts[:2]) for request in server.requests}) == 1
+    row = run(folder, server, follow_ups=0)[1]["P0"]
+    assert (row["outcome"], values_of(row)) == ("partial", table[:4])
+    assert row["not_read"] == ["Speed", "Voltage", "Weight"]
+
+
+def test_a_model_that_loops_is_not_asked_on(products, server):
+    loop = '{"attributes": [' + '{"name": "Power", "value": "5W"},' * 20
+    server.answer = lambda _: Response(loop, cut_off=True)
+    assert run(products, server)[0].outcomes["partial"] == 3
+    assert len(server.requests) == 6
+
+
+def test_joint_sends_a_product_at_once_and_halves_what_is_refused(tmp_path, server):
+    folder = write_products(tmp_path / "products", 1, images=4)
+    assert len(values_of(run(folder, server, strategy="joint")[1]["P0"])) == 4
+    assert [list(map(number_of, r.images)) for r in server.requests] == [[0, 1, 2, 3]]
+
+    def refuses_one(request):
+        is_bad = 3 in map(number_of, request.images)
+        return Response("bad image", 400) if is_bad else gives_its_number(request)
+
+    server.answer = refuses_one
+    row = run(folder, server, tmp_path / "b.jsonl", strategy="joint")[1]["P0"]
+    assert (row["outcome"], len(values_of(row))) == ("partial", 3)
+    assert row["problems"][0]["cause"].startswith("P0/3.png: ")
+
+
+def test_single_makes_a_row_of_each_image(products, server):
+    row = run(products, server, strategy="single")[1]["P1#1"]
+    assert values_of(row) == [("Power", "3W")]
+    assert (row["record_id"], row["original_item_id"], row["image_path"]) == (
+        "P1#1",
+        "P1",
+        "P1/3.png",
+    )
+
+
+def test_repeated_blank_and_broken_images(products, server):
+    Image.open(products / "P0/0.png").save(products / "P0/again.bmp")
+    shutil.copy(products / "P0/0.png", products / "P2/banner.png")
+    Image.new("RGB", (80, 80), "white").save(products / "P0/white.png")
+    (products / "P1/cut.png").write_bytes((products / "P1/2.png").read_bytes()[:500])
+    (products / "P3").mkdir()
+    report, rows = run(products, server)
+    assert len(server.requests) == 6
+    assert rows["P0"]["skipped_images"] == {
+        "P0/again.bmp": "it repeats P0/0.png",
+        "P0/white.png": "it is blank",
+    }
+    assert ("Power", "0W") in values_of(rows["P2"])
+    assert [row["outcome"] for row in rows.values()] == ["done", "partial", "done", "failed"]
+    assert [failure.reason.split(":")[0] for failure in report.failed] == [
+        "P1/cut.png",
+        "it has no images",
+    ]
+
+
+def test_images_arrive_upright_tiled_and_without_metadata(tmp_path, server):
+    folder = write_products(tmp_path / "products", 0)
+    exif = Image.Exif()
+    exif.update({0x0112: 6, 0x010F: "a camera's maker"})
+    Image.open(write_image(folder / "A/a.png", 1, (90, 60))).save(folder / "A/a.png", exif=exif)
+    write_image(folder / "B/tall.png", 2, (100, 3000))
+    write_image(folder / "C/wide.png", 3, (4000, 20))
+    server.answer = lambda _: says()
+    run(folder, server)
+    sent = [request.images[0] for request in server.requests]
+    sizes = sorted(Image.open(io.BytesIO(data)).size for data in sent)
+    assert (sizes[0], sizes[-1]) == ((60, 90), (2000, 32))
+    assert sum(height for _, height in sizes[1:-1]) > 3000 + 200 * (len(sizes) - 3)
+    assert b"maker" not in b"".join(sent)
+
+
+@given(st.integers(1, 1500), st.integers(1, 12000), st.integers(0, 99))
+def test_tiles_cover_an_image_and_overlap(width, height, seed):
+    tiles = cut_rows(width, np.random.default_rng(seed).integers(3, size=height))
+    size = tile_height(width)
+    assert (tiles[0][0], tiles[-1][1]) == (0, height)
+    assert all(0 < bottom - top <= 1.4 * size for top, bottom in tiles)
+    for upper, lower in zip(tiles, tiles[1:], strict=False):  # noqa: RUF007
+        assert upper[0] < lower[0] <= upper[1] - size // 5
+
+
+def test_the_annotation_pipeline(tmp_path, server):
+    def answer(request):
+        number, model = number_of(request.images[0]), request.body["model"]
+        if '"product"' in request.text:
+            return Response('{"product": "a pump"}')
+        if '"useful"' in request.text:
+            return Response(json.dumps({"useful": number != 2}))
+        assert 'Product: "a pump"' in request.text
+        if model == "auditor":
+            right = re.findall(r'(\d)\. \["(?:Power|Speed)', request.text)
+            return Response(json.dumps({"right": list(map(int, right))}))
+        if model == "a":
+            return says(Power="1.5kW", Voltage="9V", Colour="red")
+        return says(power="1500 W", Speed=f"{number}rpm")
+
+    server.answer = answer
+    folder = write_products(tmp_path / "products", 1, images=3)
+    models = [Model(name, server.url) for name in ("a", "b", "auditor")]
+    options = {"models": models[:2], "auditor": models[2], "identify": True, "filter_images": True}
+    row = run(folder, server, **options)[1]["P0"]
+    power, *speeds = row["prediction_cpv_results"]
+    assert (row["outcome"], row["main_entity"]) == ("done", "a pump")
+    assert list(row["skipped_images"]) == ["P0/2.png"]
+    assert values_of(row) == [("Power", "1.5kW"), ("Speed", "0rpm"), ("Speed", "1rpm")]
+    assert ({e["reader"] for e in power["evidence"]}, "conflict" in power) == ({"a", "b"}, False)
+    assert all(speed["conflict"] for speed in speeds)
+    assert [(value["property_name"], value["reason"]) for value in row["held"]] == [
+        ("Voltage", "the auditor rejects it"),
+        ("Colour", "the property is not in the schema"),
+    ]
+    (known := tmp_path / "known.csv").write_text("sku,Speed,Weight\nP0,1 r/min,3kg\n")
+    row = run(folder, server, known=known, **options)[1]["P0"]
+    states = [(v["property_value"], v["catalogue"]) for v in row["prediction_cpv_results"]]
+    assert states == [("1.5kW", "new"), ("1 r/min", "confirmed"), ("3kg", "unseen")]
+    assert row["held"][0]["catalogue"] == "contradicted"
+
+
+def test_the_simple_prompt_allows_other_names(products, server):
+    server.answer = lambda _: says(Colour="red")
+    assert values_of(run(products, server, prompt="simple")[1]["P0"]) == [("Colour", "red")]
+    assert "enum" not in json.dumps(server.requests[0].body["response_format"])
+
+
+def test_a_products_own_row_of_a_size_table_and_the_schemas_limits(tmp_path, server):
+    listed = [("Power", "1kW", "X-1"), ("Power", "2kW", "X-2"), ("Colour", "mauve", "")]
+    listed += [("Weight", "3m", ""), ("Speed", "high", "")]
+    answer = [dict(zip(("name", "value", "variant"), entry, strict=True)) for entry in listed]
+    server.answer = lambda _: Response(json.dumps({"attributes": answer}))
+    for name in ("x2", "family"):
+        write_image(tmp_path / "products" / name / "a.png", 1)
+    schema = "property,type,unit,values\nPower\nColour,,,red|blue\nWeight,,kg\nSpeed,number"
+    (tmp_path / "products/schema.csv").write_text(schema)
+    rows = run(tmp_path / "products", server)[1]
+    assert values_of(rows["x2"]) == [("Power", "2kW")]
+    assert values_of(rows["family"]) == [("Power", "1kW"), ("Power", "2kW")]
+    assert "conflict" not in rows["family"]["prediction_cpv_results"][0]
+    assert len(rows["family"]["held"]) == 3

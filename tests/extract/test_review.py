@@ -1,0 +1,77 @@
+import json
+
+import pytest
+from openpyxl import load_workbook
+
+from reelvec_bench.products.mock_server import Response
+from support.products import number_of, rows_of, values_of, write_image
+from support.stores import cli, cli_json
+
+AWKWARD = {"Package": "0402", "Port": "1/2", "Note": "=A1", "Maker": "<script>x</script>\x07"}
+
+
+@pytest.fixture
+def extracted(tmp_path, server):
+    """Returns the command. Two images disagree about the power."""
+    for number in (1, 2):
+        write_image(tmp_path / "in/007" / f"a #{number}.png", number)
+    (tmp_path / "in/schema.txt").write_text("\n".join([*AWKWARD, "Power", "Speed"]))
+    server.answer = lambda r: Response(
+        json.dumps(AWKWARD | {"Power": f"{number_of(r.images[0])}W"})
+    )
+    words = ["extract", tmp_path / "in", "-o", tmp_path / "out.jsonl", "--url", server.url]
+    words += ["--check", "off"]
+    cli(*words)
+    return words
+
+
+def edit(path, changes):
+    book = load_workbook(path)
+    header = [cell.value for cell in book["values"][1]]
+    for row in book["values"].iter_rows(min_row=2):
+        for column, text in changes.get((row[1].value, row[2].value), {}).items():
+            row[header.index(column)].value = text
+    book.save(path)
+
+
+def test_cells_stay_text_and_doubts_come_first(extracted, tmp_path):
+    rows = list(load_workbook(tmp_path / "out.review.xlsx")["values"].iter_rows(min_row=2))
+    assert [row[2].value for row in rows[:5]] == ["1W", "2W", "0402", "1/2", "=A1"]
+    assert [row[5].value for row in (rows[0], rows[2], rows[-1])] == [
+        "conflict",
+        "unconfirmed",
+        "not shown",
+    ]
+    assert {(c.data_type, c.number_format) for row in rows for c in row if c.value} == {("s", "@")}
+    assert [row[9].hyperlink.target for row in rows[:2]] == [
+        f"in/007/a%20%23{n}.png" for n in (1, 2)
+    ]
+    assert "<script" not in (tmp_path / "out.review.html").read_text("utf-8")
+
+
+def test_corrections_become_gold_and_survive_a_rerun(extracted, tmp_path):
+    sheet, gold, out = (tmp_path / n for n in ("out.review.xlsx", "gold.jsonl", "out.jsonl"))
+    assert "nothing in" in cli("review", sheet, "-o", gold, status=2).stderr
+    changes = {("Power", "1W"): {"verdict": "Right"}, ("Note", "=A1"): {"verdict": "wrong"}}
+    changes |= {("Package", "0402"): {"value": "0603"}, ("Speed", None): {"correction": "9rpm"}}
+    edit(sheet, changes)
+    assert cli_json("review", sheet, "-o", gold)["properties"] == 4
+    expected = {"Power": ["1W"], "Package": ["0603"], "Note": [], "Speed": ["9rpm"]}
+    assert rows_of(gold)["007"]["cpv_results"] == expected
+    scores = cli_json("eval", "attributes", out, "--gold", gold)["strict"]
+    assert (scores["correct"], scores["predicted"], scores["gold"]) == (1, 3, 3)  # 2W is unjudged
+
+    edited = sheet.read_bytes()
+    second = cli_json(*extracted, "--known", gold)["files"]["sheet"]
+    assert (sheet.read_bytes(), second) == (edited, str(tmp_path / "out.review-2.xlsx"))
+    assert cli_json(*extracted, "--known", gold)["files"]["sheet"] == second
+    row = rows_of(out)["007"]
+    assert values_of(row, "held") == [("Package", "0402"), ("Note", "=A1")]
+    assert {("Package", "0603"), ("Speed", "9rpm"), ("Power", "2W")} < set(values_of(row))
+
+    edit(second, {("Port", "1/2"): {"verdict": "ok"}})
+    cli("review", second, "-o", gold)
+    assert rows_of(gold)["007"]["cpv_results"] == expected | {"Port": ["1/2"]}
+    assert "will not write over" in cli("review", second, "-o", out, status=2).stderr
+    edit(second, {("Port", "1/2"): {"verdict": "maybe"}})
+    assert "'maybe' at 007, Port" in cli("review", second, "-o", gold, status=2).stderr
