@@ -96,7 +96,7 @@ def _plot(report: dict[str, Any], by: str) -> str:
         axes.set_yticks(
             range(len(names)), ["".join(filter(str.isprintable, n))[:24] for n in names]
         )
-        axes.invert_yaxis()
+        axes.set_ylim(len(names) - 0.5, -0.5)
         axes.spines[["top", "right"]].set_visible(False)
         figure.legend(loc="outside lower center", ncols=2, frameon=False)
         figure.savefig(data := io.BytesIO(), format="svg", metadata={"Date": None})

@@ -71,8 +71,8 @@ def read_gold(path: Path, encoding: str = "utf-8-sig") -> dict[str, Gold]:
     with reading(path):
         is_table = path.suffix.lower() in TABLE_SUFFIXES
         gold = _from_table(path, encoding) if is_table else _from_lines(path, encoding)
-        if not gold:
-            raise ValueError("it lists no products")
+        if not any(own.values for own in gold.values()):
+            raise ValueError("it holds no values" if gold else "it lists no products")
     return gold
 
 
@@ -82,12 +82,13 @@ def _from_lines(path: Path, encoding: str) -> dict[str, Gold]:
         try:
             if "cpv_results" not in row:
                 raise ValueError("it has no `cpv_results`")
-            count = row.get("image_count") or len(row.get("images") or ()) or None
+            stated = str(row.get("image_count")).removesuffix(".0")
+            count = int(stated) if stated.isdecimal() else len(row.get("images") or ()) or None
             gold[record_id(row)] = Gold(
                 clean_values(row["cpv_results"]),
                 str(row.get("cate1_name") or ""),
                 str(row.get("cate_name") or ""),
-                1 if "image_path" in row else count and int(count),
+                1 if "image_path" in row else count,
                 bool(row.get("reviewed_only")),
                 clean_values(row.get("unreviewed")),
             )
@@ -109,6 +110,8 @@ def _from_table(path: Path, encoding: str) -> dict[str, Gold]:
             raise ValueError(f"the row {row} has no id")
         own = gold.setdefault(record["id"], Gold({}, record.get("top", ""), record.get("leaf", "")))
         cells = [(table.header[at], row[at]) for at in wide]
+        if is_long and record["value"] and not record["name"]:
+            raise ValueError(f"the row {row} has no property")
         for name, cell in [(record["name"], record["value"])] if is_long else cells:
             if name and cell:
                 own.values.setdefault(name, []).extend([cell] if is_long else split_values(cell))
