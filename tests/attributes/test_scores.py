@@ -61,6 +61,8 @@ def test_the_three_scores_side_by_side(tmp_path):
 @pytest.mark.parametrize(
     ("gold", "said", "right", "pieces"),
     [(["100", "200"], "100,200", 2, 2), (["100200"], "100,200", 1, 1), (["200kg"], "1,200kg", 0, 1),
+     (["100", "200", "300"], "100,200,400", 2, 3), (["6A", "10A", "16A"], "6,10,16A", 3, 3),
+     (["6A", "10A"], "6,10A", 2, 2), (["5kg"], "1,5kg", 0, 1),
      (["a, b"], "A,B", 1, 1), (["1P", "2P"], ["1P，2P"], 2, 2), (["0"], 0, 1, 1)],
 )  # fmt: skip
 def test_commas(tmp_path, gold, said, right, pieces):

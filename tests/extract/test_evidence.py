@@ -8,10 +8,14 @@ import pytest
 from reelvec import ReelvecError
 from reelvec.evals.attributes import Scoring, evaluate
 from reelvec.extract.claims import Claim
+from reelvec.extract.inputs.products import Product
 from reelvec.extract.inputs.schema import make_schema
+from reelvec.extract.merging import merge
 from reelvec.extract.ocr.evidence import Evidence, reason_to_hold
 from reelvec.extract.ocr.layout import Layout
 from reelvec.extract.ocr.reader import values_in
+from reelvec.extract.pages import Page, Tile
+from reelvec.extract.stages import _checked
 from reelvec_bench.products.catalogue import write_catalogue
 from reelvec_bench.products.drawing import font_files
 from reelvec_bench.products.planted import check_planted
@@ -34,6 +38,11 @@ LAYOUTS = {
     "功率强劲 材质放心\nPower your home\nMax Power 5kW\nPower Factor 0.8\nTop Speed: 9": "",
     "功率 Power|6, 10, 16W\n颜色|/\n材质|": "功率=6W 功率=10W 功率=16W",
     "功率|2kW\n随机配件\n功率|5W": "功率=2kW",
+    "功率|2kW\n包装信息\n功率|5W\n净重|3kg": "功率=2kW 净重=3kg",
+    "项目|本产品|普通产品\n功率|2kW|1kW": "功率=2kW",
+    "净重/毛重|3.2/4.1kg\n功率|1,5kW": "净重=3.2kg 功率=1,5kW",
+    "序号|型号\n1|A-1\n2|A-2": "型号=A-1@A-1 型号=A-2@A-2",
+    "Item|Symbol|Min|Max|Unit\nPower|Pd|2|5|W": "Power=2W@Min Power=5W@Max",
     "电压|12V\n额定电压|24V": "额定电压=24V",
 }
 
@@ -90,14 +99,16 @@ N.W.|12.5kg
         ("型号", "YE3-90", "", "not_found", True),
         ("材质", "316L不锈钢", "", "confirmed", False),
         ("材质", "316不锈钢", "", "not_found", True),
+        ("净重", "两百公斤", "", "not_found", True),
+        ("Speed", "10000", "", "not_found", True),
         ("颜色", "蓝色", "", "not_found", False),
     ],
 )
 def test_a_number_must_be_in_its_own_row(name, value, printed, check, is_held):
     claim = Claim(name, value, printed)
-    claim.check, box = Evidence(lines_of(SHEET), SCHEMA).check(claim)
+    claim.check, places = Evidence(lines_of(SHEET), SCHEMA).check(claim)
     assert (claim.check, bool(reason_to_hold(claim, "strict"))) == (check, is_held)
-    assert (box is None) == (check == "not_found")
+    assert (not places) == (check == "not_found")
     assert bool(reason_to_hold(claim, "loose")) == (is_held and check != "elsewhere")
 
 
@@ -105,6 +116,17 @@ def test_another_variants_number_is_held():
     evidence = Evidence(lines_of("型号|功率\nA-1|1kW\nA-2|2kW"), SCHEMA)
     checks = [evidence.check(Claim("功率", "2kW", variant=v))[0] for v in ("a2", "A-1", "")]
     assert checks == ["confirmed", "other_row", "confirmed"]
+
+
+def test_ocr_says_whose_row_a_value_is_in_when_the_model_does_not():
+    page = Page("a.png", "", None, "", (9, 9), (), "")
+    evidence = Evidence(lines_of("型号|功率|净重\nA-1|1kW|5kg\nA-2|2kW|5kg"), SCHEMA)
+    claims = [
+        Claim(*pair, tiles=[Tile(page, page.whole)]) for pair in (("功率", "2kW"), ("净重", "5kg"))
+    ]
+    checked = [own for claim in claims for own in _checked(claim, {page: evidence}, "strict")]
+    values = merge(Product("sku", (), SCHEMA, variant="A1"), checked, None)
+    assert [(value.text, bool(value.held)) for value in values] == [("2kW", True), ("5kg", False)]
 
 
 def test_a_drawn_catalogue_through_real_ocr(tmp_path):

@@ -100,7 +100,7 @@ def test_schemas_as_people_write_them(tmp_path, name, text):
 
 
 def test_a_schema_for_each_category(tmp_path):
-    for number, name in enumerate(["Pumps/A/1.png", "valves/B/1.png", "C/1.png", "loose.png"]):
+    for number, name in enumerate(["Pumps/A/1.png", "valves/B/1.png", "fans/C/1.png", "loose.png"]):
         write_image(tmp_path / name, number)
     (tmp_path / "schema.json").write_text('{"pumps": ["Head"], "valves": ["Port"]}')
     catalogue = read_products(tmp_path)

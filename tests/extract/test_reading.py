@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from reelvec.extract import Model
-from reelvec.extract.answers import entries, json_answer, salvage
+from reelvec.extract.answers import salvage, whole_entries
 from reelvec.extract.tiling import cut_rows, tile_height
 from reelvec_bench.products.mock_server import Response
 from support.products import (
@@ -31,13 +31,14 @@ from support.products import (
     [
         '{"attributes": [{"name": "A", "value": "1.10"}, {"name": "A", "value": "2"}]}',
         '<think>{"A": "9"}</think>```json\n{"A": "1.10,2", "B": null, "C": "N/A"}\n```',
+        'Not {"attributes": []} but {"data": {"A": "1.10"}}\n{"name": "A", "value": 2}',
         'Here [it] is: {"A": [1.10, 2]}. Done {really}.',
         '{"cpv_results": [{"property_name": "A", "property_value": "1.10, 2"}]}',
         '[{"name": "A", "value": 1.10}, {"name": "B"}, {"A": {"value": 2}}]',
     ],
 )
 def test_answers_in_the_shapes_that_models_use(text):
-    assert [entry[:2] for entry in entries(json_answer(text))] == [("A", "1.10"), ("A", "2")]
+    assert [entry[:2] for entry in whole_entries(text)] == [("A", "1.10"), ("A", "2")]
 
 
 @pytest.mark.parametrize("flat", [False, True])
@@ -45,10 +46,10 @@ def test_a_cut_at_any_place_invents_no_value(flat):
     pairs = {"A": 125, "B": "-1.50mm", "C": "304L"}
     listed = [{"name": name, "value": value, "variant": "X1"} for name, value in pairs.items()]
     text = json.dumps(pairs if flat else {"attributes": listed})
-    whole = entries(json_answer(text))
+    whole = whole_entries(text)
     for end in range(len(text)):
         saved = salvage(text[:end])
-        assert json_answer(text[:end]) is None
+        assert whole_entries(text[:end]) is None
         assert saved == whole[: len(saved)]
     assert salvage(text[:-1]) == whole
 
@@ -73,6 +74,26 @@ def test_a_dense_table_is_read_to_its_end(tmp_path, server):
     row = run(folder, server, follow_ups=0)[1]["P0"]
     assert (row["outcome"], values_of(row)) == ("partial", table[:4])
     assert row["not_read"] == ["Speed", "Voltage", "Weight"]
+
+
+@pytest.mark.parametrize(
+    ("response", "tries"),
+    [(Response("<think>Hmm", cut_off=True), 1), (Response('{"error": "blind"}'), 2)],
+)
+def test_an_answer_with_nothing_to_go_on_fails_and_can_be_retried(
+    products, server, response, tries
+):
+    server.answer = lambda _: response
+    assert (run(products, server)[0].outcomes["failed"], len(server.requests)) == (3, 6 * tries)
+    server.answer = gives_its_number
+    assert run(products, server, retry_failed=True)[0].outcomes["done"] == 3
+
+
+def test_a_failing_rerun_keeps_earlier_rows(products, server):
+    before = run(products, server)[1]
+    server.answer = lambda _: Response(status=401)
+    report, after = run(products, server, max_tokens=99)
+    assert (report.outcomes["failed"], after) == (3, before)
 
 
 def test_a_model_that_loops_is_not_asked_on(products, server):

@@ -61,6 +61,11 @@ def test_corrections_become_gold_and_survive_a_rerun(extracted, tmp_path):
     scores = cli_json("eval", "attributes", out, "--gold", gold)["strict"]
     assert (scores["correct"], scores["predicted"], scores["gold"]) == (1, 3, 3)  # 2W is unjudged
 
+    for typed in ("10rpm", "9rpm"):
+        edit(sheet, {("Speed", None): {"correction": typed}})
+        cli("review", sheet, "-o", gold)
+        assert rows_of(gold)["007"]["cpv_results"] == expected | {"Speed": [typed]}
+
     edited = sheet.read_bytes()
     second = cli_json(*extracted, "--known", gold)["files"]["sheet"]
     assert (sheet.read_bytes(), second) == (edited, str(tmp_path / "out.review-2.xlsx"))

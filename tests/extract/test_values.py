@@ -14,6 +14,11 @@ from reelvec.extract.values.meaning import meaning_by_rules
 
 PAIRS = Path(__file__).parents[1] / "attributes/golden/value_pairs.tsv"
 SAME = """
+x|100 MOhm|100MΩ; 扭矩|50NM|50N·m; 材料厚度(mm)|2|2mm; No load current|2.0A|2A; x|1,5 L|1500mL
+x|(0~1.6)MPa|0-16bar; x|100x200(mm)|10×20cm; x|50 kg maximum|≤50kg; x|99%min|≥99%; x|1 200 mm|1.2m
+x|100VAC-240VAC|AC100-240V; x|3AC380V|3AC 380V; x|10%RH~90%RH|10-90%; x|-20℃——60℃|-20~60℃
+x|1/2"-3/4"|1/2-3/4"; 温度|60度|60 deg C; x|1450转每分钟|1450rpm; x|1百万次|100万次
+x|ABS塑料|塑料ABS
 x|3.30V|3.3v; x|.5mm|0.5 mm; x|2.5cm|25毫米; x|0.6MPa|600kPa; x|1.6Mpa|16bar; x|2h|120分钟
 x|10KΩ|10000欧姆; x|4.7uF|4700nF; x|2000MAH|2Ah; x|500ML|0.5升; x|10MM|1cm; x|5M|5米
 x|2.4GHz|2400mhz; x|1年|12个月; x|2 years|24 months; x|1in|25.4mm; x|3/4"|0.75英寸
@@ -32,6 +37,9 @@ x|100Mbps|100Mb/s; x|Dark Blue|dark-blue; x|1斤|500克; x|220V 50Hz|220V,50HZ
 外径|φ25mm|25mm; x|1.5 kW|1500 watts
 """
 DIFFERENT = """
+触点(常开/常闭)|1常开|1常闭; 公/母头|M12公|M12母; x|10 MOhm|10 mOhm; x|5Mw|5mw; x|100Kbps|100KBps
+公差|Φ20H7|Φ20h7; 螺纹|M8x1-6H|M8x1-6h; x|+0.1 -0.2|+0.1~0.2; x|Ta-20°C|Ta 20°C; x|3AC380V|3380VAC
+x|AC220V/24V|220V/AC24V; x|1.2.10|1.2.1; x|V1.10|V1.1; 生产日期|2023.10|2023.1; x|6'|6
 x|1.05V|1.5V; x|220/380V|110/190V; x|1/2|2/4; x|0402|402; x|50%|0.5; x|1kVA|1kW; x|50Hz|3000rpm
 x|5nm|5Nm; x|1mJ|1MJ; x|2mWh|2MWh; x|8Gb|8GB; x|10Mbps|10MBps; x|10ms|10mS; x|10mm²|10mm
 x|5m2|5m3; x|10³|103; x|1½"|11/2"; x|1,5mm|15mm; x|1 5mm|15mm; x|1:10|110; x|1:10|1.10
@@ -105,6 +113,15 @@ def test_the_short_way_for_plain_measures_agrees_with_the_rules(value):
         ("1.5mm厚", "15mm", False),
         ("单相电", "三相电", False),
         ("220V", "市电", False),
+        ("十万次", "五万次", False),
+        ("1年半", "1年", False),
+        ("1 million cycles", "1 billion cycles", False),
+        ("不足1MPa", "1MPa", False),
+        ("2寸", "2分", False),
+        ("5 gallons", "5 quarts", False),
+        ("ABCD-100", "WXYZ-100", False),
+        ("AC", "DC", False),
+        ("一体式", "整体式", True),
         ("5 meters", "5 inches", False),
     ],
 )

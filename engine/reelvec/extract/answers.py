@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from jiter import from_json
 
 from reelvec.extract.values.lists import split_values, with_shared_unit
-from reelvec.extract.values.meaning import MAX_VALUE_CHARS
+from reelvec.extract.values.meaning import MAX_VALUE_CHARS, is_bare
 
 _LISTS = ("attributes", "cpv_results", "properties", "results")
 _NOTHING = re.compile(
@@ -16,7 +16,7 @@ _NOTHING = re.compile(
     r"|未知|不详|暂无|未(提供|显示|标注|注明|提及|找到)",
     re.I,
 )
-_STARTS = 20  # how many brackets in the prose before the JSON are tried
+_OPENING = re.compile(r'\{\s*["}]|\[\s*(?:\]|\{\s*["}]|\{\s*$)')
 # Numbers stay text, or 1.10 would come back as 1.1.
 _DECODER = json.JSONDecoder(
     parse_float=str, parse_int=str, parse_constant=lambda _: None, strict=False
@@ -32,26 +32,45 @@ class Entry(NamedTuple):
 
 
 def json_answer(text: str) -> Any:
-    """Return the object or list of objects after any thoughts, prose or code fence, or None."""
-    text = _after_thoughts(text)
-    for start, _ in zip(re.finditer(r'\{\s*["}]|\[\s*[{\]]', text), range(_STARTS), strict=False):
+    """Return the last object or list of objects, past any thoughts, prose or code fence."""
+    return next(reversed(_json_values(text)), None)
+
+
+def whole_entries(text: str) -> list[Entry] | None:
+    """None unless the text holds finished JSON with values in it, or with none on purpose."""
+    try:
+        found = [own for own in map(entries, _json_values(text)) if own is not None]
+    except RecursionError:
+        return None
+    return [entry for own in found for entry in own] if found else None
+
+
+def _json_values(text: str) -> list[Any]:
+    text, values, at = _after_thoughts(text), [], 0
+    while start := _OPENING.search(text, at):
         try:
-            return _DECODER.raw_decode(text, start.start())[0]
+            value, at = _DECODER.raw_decode(text, start.start())
         except (ValueError, RecursionError):
-            if '"' in text[start.start() : start.end() + 3]:
-                break  # this was the JSON, and what lies inside it is only a part
-    return None
+            return []  # what lies inside or before an unfinished answer is only a part
+        values.append(value)
+    return values
+
+
+def has_begun(text: str) -> bool:
+    return "{" in _after_thoughts(text)
 
 
 def is_unfinished(text: str) -> bool:
     """Some servers cut an answer off and still say that it stopped."""
-    return json_answer(text) is None and bool(salvage(text))
+    return not _json_values(text) and bool(salvage(text))
 
 
 def entries(answer: Any) -> list[Entry] | None:
     """None if the answer has no shape that holds values."""
     if isinstance(answer, dict):
         answer = next((answer[key] for key in _LISTS if key in answer), answer)
+    if isinstance(answer, dict) and answer and answer.keys() <= {"error", "message", "code"}:
+        return None
     if isinstance(answer, dict) and not (
         {"name", "value"} <= answer.keys() or "property_name" in answer
     ):
@@ -99,7 +118,13 @@ def _from_object(item: dict[str, Any]) -> Iterator[Entry]:
 def _from_names(answer: dict[str, Any]) -> Iterator[Entry]:
     """The benchmark's own shape: each name has its values, joined by commas."""
     for name, value in answer.items():
-        yield from _from_value(name, value, {}, joined=True)
+        inner = [
+            own for own in (value if isinstance(value, list) else [value]) if isinstance(own, dict)
+        ]
+        if any("value" not in own or "name" in own for own in inner):  # a wrapper, such as "data"
+            yield from entries(value) or ()
+        else:
+            yield from _from_value(name, value, {}, joined=True)
 
 
 def _from_value(name: str, value: Any, item: dict[str, Any], joined: bool) -> Iterator[Entry]:
@@ -108,7 +133,8 @@ def _from_value(name: str, value: Any, item: dict[str, Any], joined: bool) -> It
         one = details.get("value") if isinstance(one, dict) else one
         if one is None or isinstance(one, list | dict):
             continue
-        text = f"{one}{details.get('unit') or ''}".strip()[:MAX_VALUE_CHARS]
+        text = str(one).strip()[:MAX_VALUE_CHARS]
+        text += str(details.get("unit") or "")[:20] if is_bare(text) else ""
         pieces = split_values(text)
         is_list = joined or not text.isascii() or all(re.search(r"\d", piece) for piece in pieces)
         image = str(details.get("image"))

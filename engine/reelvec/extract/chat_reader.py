@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from reelvec.extract.answers import Entry, entries, is_unfinished, json_answer, salvage
+from reelvec.extract.answers import Entry, has_begun, is_unfinished, salvage, whole_entries
 from reelvec.extract.chat.asker import Asker
 from reelvec.extract.chat.base import Chat, Question, Refused, Reply, Unanswered
 from reelvec.extract.claims import Claim, Findings
@@ -48,7 +48,7 @@ class ChatReader:
         question = read_question(task.product, tiles, self._settings.prompt, task.only, task.have)
         try:
             reply = await self._ask(question, findings)
-            if not _usable(reply):
+            if not _usable(reply) and not reply.cut_off:
                 again = question._replace(closing=f"{question.closing} {AGAIN}")
                 reply = await self._ask(again, findings)
         except Unanswered as error:
@@ -57,9 +57,13 @@ class ChatReader:
                 return await self._all([replace(task, tiles=half) for half in halves])
             findings.add_problem("request_failed", tiles, error)
             return []
-        if (whole := entries(json_answer(reply.text))) is not None:
+        if (whole := whole_entries(reply.text)) is not None:
             findings.answered += 1
             return self._claims(task, whole)
+        if reply.cut_off and not _usable(reply):
+            cause = "the tokens ran out before any JSON: raise --max-tokens, or try --no-thinking"
+            findings.add_problem("output_truncated", tiles, cause, reply.text)
+            return []
         if not _usable(reply):
             findings.add_problem("output_parse_failed", tiles, "the answer is not JSON", reply.text)
             return []
@@ -118,5 +122,5 @@ class ChatReader:
 
 
 def _usable(reply: Reply) -> bool:
-    is_whole = entries(json_answer(reply.text)) is not None
-    return is_whole or reply.cut_off or is_unfinished(reply.text)
+    is_whole = whole_entries(reply.text) is not None
+    return is_whole or (reply.cut_off and has_begun(reply.text)) or is_unfinished(reply.text)

@@ -7,9 +7,24 @@ from typing import Literal, NamedTuple, Protocol
 from reelvec.extract.inputs.products import Product
 from reelvec.extract.pages import Tile
 from reelvec.extract.tiling import Box
+from reelvec.extract.values import same_value
 
 # What OCR made of a claim. See `ocr.evidence`.
 Check = Literal["confirmed", "relabelled", "elsewhere", "other_row", "not_found", "unchecked"]
+
+
+class Place(NamedTuple):
+    """Where OCR finds a value. `table` has all the variants that are printed under its label."""
+
+    box: Box
+    label: Box | None = None
+    variant: str = ""
+    table: tuple[str, ...] = ()
+
+
+def is_variant(first: str, second: str) -> bool:
+    first, second = (name.removesuffix("型").strip() for name in (first, second))
+    return bool(first and second) and same_value("model", first, second)
 
 
 @dataclass
@@ -23,7 +38,7 @@ class Claim:
     tiles: Sequence[Tile] = ()
     reader: str = ""
     check: Check = "unchecked"
-    box: Box | None = None
+    place: Place | None = None
     held: str = ""  # why it is no fact
     image_is_known: bool = False
 

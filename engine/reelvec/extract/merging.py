@@ -1,13 +1,14 @@
 """Merge claims into a product's values. Only the strict matcher decides that two are one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from reelvec.extract.claims import Claim
+from reelvec.extract.claims import Claim, is_variant
 from reelvec.extract.inputs.gold import Gold
 from reelvec.extract.inputs.products import Product
 from reelvec.extract.inputs.schema import Property, name_key
+from reelvec.extract.pages import Page
 from reelvec.extract.values.meaning import Meaning, Measure, meaning, same_value
 from reelvec.extract.values.spelling import respell, tidy
 
@@ -29,12 +30,10 @@ class Value:
 def merge(product: Product, claims: Sequence[Claim], known: Gold | None) -> list[Value]:
     """Return the values in the schema's order. One claim that stands is enough to report one."""
     details = {item.name: item for item in product.schema}
-    own_variants = _own_variants(product, claims, known)
+    _hold_other_variants(product, claims, known)
     by_name: dict[str, dict[Meaning, Value]] = {name: {} for name in details}
     for claim in claims:
         claim.held = claim.held or _breach(details.get(claim.name), claim.value)
-        if own_variants and claim.variant and claim.variant not in own_variants:
-            claim.held = OTHER_VARIANT
         values, key = by_name.setdefault(claim.name, {}), meaning(claim.name, claim.value)
         values.setdefault(key, Value(claim.name, claim.value)).claims.append(claim)
     known_names = {name_key(name): name for name in (known.values if known else ())}
@@ -52,16 +51,27 @@ def merge(product: Product, claims: Sequence[Claim], known: Gold | None) -> list
     return merged
 
 
-def _own_variants(product: Product, claims: Iterable[Claim], known: Gold | None) -> set[str]:
-    """A size table's row is the product's if its variant, its id or a known value heads it.
+def _hold_other_variants(product: Product, claims: Sequence[Claim], known: Gold | None) -> None:
+    """A row of a size table is the product's if its variant, its id or a known value heads it.
 
     Only the first two count in a review's gold, which may list every row as right.
     """
-    names = [product.variant, product.id]
+    is_serial = product.id.isdigit() and len(product.id) < 4
+    names = [product.variant, "" if is_serial else product.id]
     if known and not known.reviewed_only:
         names += [values[0] for values in known.values.values() if len(values) == 1]
-    printed = {claim.variant for claim in claims if claim.variant}
-    return {v for v in printed if any(name and same_value("model", name, v) for name in names)}
+    tables: dict[Page, set[str]] = {}
+    for claim in claims:
+        printed = claim.place.table if claim.place else ()
+        tables.setdefault(claim.tiles[0].page, set()).update(printed, [claim.variant])
+    own = {
+        page: {v for v in rows for n in names if is_variant(n, v)} for page, rows in tables.items()
+    }
+    for claim in claims:
+        rows = own[claim.tiles[0].page]
+        is_other_table = claim.place and claim.place.table and not rows & {*claim.place.table}
+        if rows and claim.variant and claim.variant not in rows and not is_other_table:
+            claim.held = claim.held or OTHER_VARIANT
 
 
 def _breach(item: Property | None, value: str) -> str:
@@ -82,12 +92,14 @@ def _kinds(value: str) -> set[str]:
 
 
 def _mark_conflicts(values: list[Value]) -> None:
-    """Two sources conflict when they share no value for a variant. A longer list is no conflict."""
-    sources: dict[str, dict[tuple[str, str], set[int]]] = {}
+    """Two images, readers or labels conflict when they share no value for a variant."""
+    sources: dict[str, dict[object, set[int]]] = {}
     for number, value in enumerate(values):
         for claim in value.claims:
             if not claim.held:
-                source = claim.tiles[0].page.name, claim.reader
+                is_figure = claim.place and any(map(str.isdigit, claim.value))
+                label = claim.place.label if claim.place and is_figure else None
+                source = claim.tiles[0].page.name, claim.reader, label
                 sources.setdefault(claim.variant, {}).setdefault(source, set()).add(number)
     for said in sources.values():
         for first, second in combinations(set(map(frozenset, said.values())), 2):

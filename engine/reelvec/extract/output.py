@@ -29,6 +29,10 @@ def replace_file(path: Path, chunks: Iterable[bytes]) -> None:
     draft.replace(target)
 
 
+def _is_read(line: bytes) -> bool:
+    return bool(json.loads(line).get("outcome") != "failed")
+
+
 def work_folder(path: Path) -> Path:
     return path.with_name(path.name + ".cache")
 
@@ -79,6 +83,8 @@ class Output:
 
     def put(self, row: Row) -> None:
         line, is_new = encode_row(row), row["item_id"] not in self._lines
+        if not is_new and row["outcome"] == "failed" and _is_read(self._lines[row["item_id"]]):
+            return  # a mistyped folder or a server that is down costs no earlier result
         self._lines[row["item_id"]] = line
         if is_new:
             self._file.write(line)

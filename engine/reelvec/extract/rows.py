@@ -65,12 +65,12 @@ def _value(value: Value) -> Row:
 
 def _evidence(claim: Claim) -> Row:
     page = claim.tiles[0].page
-    is_sure = claim.box or claim.image_is_known or all(t.page == page for t in claim.tiles)
+    is_sure = claim.place or claim.image_is_known or all(t.page == page for t in claim.tiles)
     return {
         "image": page.name if is_sure else None,
         "image_size": list(page.size) if is_sure else None,
         "printed": claim.printed,
-        "box": claim.box and list(claim.box),
+        "box": claim.place and list(claim.place.box),
         "check": claim.check,
         "variant": claim.variant,
         "reader": claim.reader,

@@ -111,10 +111,15 @@ def estimate(
     ):
         folder = Path(settings.cache or (work_folder(out) if out else scratch))
         run = _Run(settings, folder if folder.is_dir() else Path(scratch), report, advance)
-        run_loop(lambda: run.estimate(products))
+        cached_seconds = run_loop(lambda: run.estimate(products))
     usage, properties = report.usage, sum(len(product.schema) for product in products)
     share = usage.requests / (usage.requests + usage.cached or 1)
     answers = share * properties * sum(map(is_chat, settings.models)) * _TOKENS_A_VALUE
+    if settings.auditor:  # it sees each image again, unless no value was read there
+        readers = max(1, sum(map(is_chat, settings.models)))
+        usage.requests += usage.requests // readers
+        usage.input_tokens += usage.input_tokens // readers
+    rounds = -(-usage.requests // settings.concurrency)
     most = usage.requests * settings.max_tokens
     return {
         "products": len(products),
@@ -124,6 +129,7 @@ def estimate(
         "input_tokens": usage.input_tokens,
         "output_tokens": min(most, round(answers) + 10 * usage.requests),
         "most_output_tokens": most,
+        "seconds": round(rounds * cached_seconds / usage.cached) if usage.cached else None,
         "failed": sorted(report.failed),
     }
 
@@ -151,10 +157,9 @@ class _Run:
             recipe |= {"auditor": self.settings.auditor and self.settings.auditor.name}
             output.start(recipe)
 
-            def write(product: Product, row: Row, keep_earlier: bool = False) -> None:
+            def write(product: Product, row: Row) -> None:
                 folder = os.path.relpath(product.folder.resolve(), path.parent.resolve())
-                if not (keep_earlier and product.id in output):
-                    output.put(row | {"image_folder": folder, "recipe": recipe})
+                output.put(row | {"image_folder": folder, "recipe": recipe})
                 self.report.count(row)
                 self.advance(1)
 
@@ -171,7 +176,7 @@ class _Run:
                 for product in remaining:
                     if asker.stopped:
                         findings = Findings(problems=[Problem("not_read", asker.stopped)])
-                        write(product, make_row(product, [], findings), keep_earlier=True)
+                        write(product, make_row(product, [], findings))
                     else:
                         send.send_nowait(await stages.read(product))
 
@@ -183,9 +188,10 @@ class _Run:
                 await _together([read_all, *[check] * _CHECKERS])
             self.report.stopped, self.report.capped = asker.stopped or None, asker.capped
 
-    async def estimate(self, products: Sequence[Product]) -> None:
+    async def estimate(self, products: Sequence[Product]) -> float:
+        """Return how long the cached replies took."""
         async with AsyncExitStack() as exits:
-            stages, _ = await self._open(exits, dry_run=True)
+            stages, asker = await self._open(exits, dry_run=True)
 
             async def count(remaining: Iterator[Product]) -> None:
                 for product in remaining:
@@ -195,6 +201,7 @@ class _Run:
                     self.advance(1)
 
             await self._workers(count, products)
+        return asker.cached_seconds
 
     async def _workers(self, work: Callable[..., Any], products: Sequence[Product]) -> None:
         """Enough products are open to fill every slot, though each has only one image."""

@@ -2,18 +2,18 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reelvec.errors import MediaError
 from reelvec.extract.annotation import Annotator
-from reelvec.extract.claims import Claim, Findings, Problem, Reader
+from reelvec.extract.claims import Claim, Findings, Place, Problem, Reader
 from reelvec.extract.inputs.gold import Gold
 from reelvec.extract.inputs.products import Product
 from reelvec.extract.merging import merge
 from reelvec.extract.ocr.evidence import RANKS, Evidence, reason_to_hold
 from reelvec.extract.pages import Page, Tile
 from reelvec.extract.rows import Row, make_row
-from reelvec.extract.settings import Settings
+from reelvec.extract.settings import CheckName, Settings
 from reelvec.extract.shelf import Shelf
 
 
@@ -83,22 +83,33 @@ class Stages:
                 )
                 return None
 
-        claims = [c for c in findings.claims if c.check == "unchecked" and not c.held]
+        claims = filter(_is_due, findings.claims)
         pages = list(dict.fromkeys(tile.page for claim in claims for tile in claim.tiles))
         found = dict(zip(pages, await asyncio.gather(*map(read_page, pages)), strict=True))
 
-        def check_all() -> None:
-            for claim in claims:
-                _check_claim(claim, found)
-                claim.held = reason_to_hold(claim, self.settings.check)
+        def check_all() -> list[Claim]:
+            strictness = self.settings.check
+            return [own for claim in findings.claims for own in _checked(claim, found, strictness)]
 
-        await asyncio.to_thread(check_all)
+        findings.claims = await asyncio.to_thread(check_all)
 
 
-def _check_claim(claim: Claim, found: dict[Page, Evidence | None]) -> None:
-    """A claim about several images goes to the one that bears it out best."""
+def _is_due(claim: Claim) -> bool:
+    return claim.check == "unchecked" and not claim.held
+
+
+def _checked(
+    claim: Claim, found: dict[Page, Evidence | None], strictness: CheckName
+) -> list[Claim]:
+    """A claim goes to the image that bears it out best, and to the rows that OCR finds it in."""
+    if not _is_due(claim):
+        return [claim]
     pages = dict.fromkeys(tile.page for tile in claim.tiles)
-    verdicts = [(page, *evidence.check(claim)) for page in pages if (evidence := found[page])]
+    verdicts = {page: evidence.check(claim) for page in pages if (evidence := found[page])}
+    places: list[Place] = []
     if verdicts:
-        best, claim.check, claim.box = min(verdicts, key=lambda verdict: RANKS.index(verdict[1]))
+        best = min(verdicts, key=lambda page: RANKS.index(verdicts[page].check))
+        claim.check, places = verdicts[best]
         claim.tiles = sorted(claim.tiles, key=lambda tile: tile.page != best)
+    claim.held = reason_to_hold(claim, strictness)
+    return [replace(claim, place=p, variant=p.variant or claim.variant) for p in places] or [claim]

@@ -63,13 +63,15 @@ def match_rows(
         if row.status != "success":
             continue
         filed = gold[row.id].values if row.id in gold else {}
-        values = filed if not row.gold or row.gold == filed else clean_values(row.gold, True)
+        values = filed if row.gold is None or row.gold == filed else clean_values(row.gold, True)
         for name, value in row.pairs:
             pieces = [text := str(value).strip()]
             if "," in text:
                 pieces = [piece for piece in map(str.strip, text.split(",")) if piece] or pieces
             normed = _norm(name)
-            own = values.get(name) or next((v for n, v in values.items() if _norm(n) == normed), [])
+            own = values.get(name) or next(
+                (v for n, v in values.items() if v and _norm(n) == normed), []
+            )
             is_allowed = name in row.schema or any(
                 _norm(str(listed)) == normed and str(listed).strip() for listed in row.schema
             )

@@ -51,12 +51,14 @@ def _prediction(row: dict[str, Any]) -> Prediction:
         and (value := entry.get("property_value")) not in (None, "", [])
     ]
     schema = row.get("cpv_schema") or ()
+    gold = row.get("benchmark_cpv_results")
+    gold = None if "recipe" in row and not gold else gold  # `extract` had none to copy
     return Prediction(
         record_id(row),
         row.get("status"),
         pairs,
         schema.split(",") if isinstance(schema, str) else list(schema),
-        row.get("benchmark_cpv_results"),
+        gold,
         str(row.get("cate1_name") or ""),
         str(row.get("cate_name") or ""),
     )

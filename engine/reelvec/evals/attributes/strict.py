@@ -5,7 +5,7 @@ from typing import Any
 
 from reelvec.evals.attributes.official import Judge
 from reelvec.extract.values import meaning, same_figures
-from reelvec.extract.values.lists import SEPARATOR, split_values
+from reelvec.extract.values.lists import SEPARATOR, split_values, with_shared_unit
 
 
 def pieces_of(name: str, value: Any, gold: Sequence[str]) -> list[str]:
@@ -23,14 +23,18 @@ def pieces_of(name: str, value: Any, gold: Sequence[str]) -> list[str]:
         joined = (known for known in gold if len(split_values(known)) > 1)
         if any(meaning(name, known) == meaning(name, text) for known in joined):
             return [text]
-    return [part for piece in pieces for part in _thousands_or_list(name, piece, gold)]
+    parts = [part for piece in pieces for part in _thousands_or_list(name, piece, gold)]
+    return parts if parts[:1] and parts[0] in gold else with_shared_unit(parts)
 
 
 def _thousands_or_list(name: str, piece: str, gold: Sequence[str]) -> list[str]:
     if "," not in piece or piece in gold:
         return [piece]
     known, parts = {meaning(name, value) for value in gold}, piece.split(",")
-    is_list = meaning(name, piece) not in known and all(meaning(name, p) in known for p in parts)
+    parts = parts if parts[0] in gold else with_shared_unit(parts)
+    is_list = (
+        meaning(name, piece) not in known and sum(meaning(name, p) in known for p in parts) > 1
+    )
     return parts if is_list else [piece]
 
 

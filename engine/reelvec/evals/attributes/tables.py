@@ -37,8 +37,10 @@ def remarks(report: dict[str, Any]) -> list[str]:
         lines.append(
             f"{products['not_in_gold']} rows are not in the gold; only official counts them"
         )
+    if report["strict"]["correct"] and not report["official"]["correct"]:
+        lines.append("official counts only rows with a `cpv_schema` and the `status` success")
     if not judge:
-        lines.append("with no judge, synonyms count as wrong, so each score is a lower bound")
+        lines.append("with no --judge, synonyms count as wrong")
     elif judge["failed"]:
         count, cause = len(judge["failed"]), judge["failed"][0]
         lines.append(

@@ -57,6 +57,7 @@ class Asker:
         self.usage = Usage()
         self.stopped = ""  # why no more is sent
         self.capped = False
+        self.cached_seconds = 0.0  # what the cached replies took
         slots = settings.concurrency
         self._slots: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(slots))
         # Some requests wait with their images ready, so that a slot is refilled at once.
@@ -82,9 +83,10 @@ class Asker:
         known = self._memo.get(key)
         again = settings.retry_failed and key not in self._settled
         if isinstance(known, str) and not again:
-            raise Refused(known)
+            raise Refused(f"{known} (in an earlier run; --retry-failed sends it again)")
         if isinstance(known, list) and not (again and not usable(Reply(*known))):
             self.usage.cached += 1
+            self.cached_seconds += Reply(*known).seconds
             return Reply(*known)
         if self._dry_run:
             if key not in self._settled:

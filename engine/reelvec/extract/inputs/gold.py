@@ -13,14 +13,14 @@ from reelvec.extract.inputs.sheets import (
     find_table,
     read_sheets,
 )
-from reelvec.extract.values.lists import split_values
+from reelvec.extract.values.lists import split_values, with_shared_unit
 from reelvec.reading import json_lines, reading
 
 Values = dict[str, list[str]]  # by property
 _COLUMNS = {
     "id": ID_HEADINGS,
     "name": NAME_HEADINGS,
-    "value": "propertyvalue value values attributevalue 属性值 参数值 值",
+    "value": "propertyvalue value values attributevalue 属性值 参数值 取值 值",
     "leaf": CATEGORY_HEADINGS,
     "top": "cate1name topcategory 一级类目",
     "title": "title 标题",
@@ -103,7 +103,10 @@ def _from_table(path: Path, encoding: str) -> dict[str, Gold]:
     if "verdict" in table.header:
         raise ValueError("it is a review sheet; make gold of it with `reelvec review`")
     is_long = "name" in table.places and "value" in table.places
-    wide = [at for at, name in enumerate(table.header) if name and at not in table.places.values()]
+    if not is_long and "name" in table.places:
+        raise ValueError("it has a column of properties, and none headed `value`")
+    others = {at for column, at in table.places.items() if column != "value"}
+    wide = [at for at, name in enumerate(table.header) if name and at not in others]
     gold: dict[str, Gold] = {}
     for record, row in zip(table.records(), table.rows, strict=True):
         if not record["id"]:
@@ -113,6 +116,6 @@ def _from_table(path: Path, encoding: str) -> dict[str, Gold]:
         if is_long and record["value"] and not record["name"]:
             raise ValueError(f"the row {row} has no property")
         for name, cell in [(record["name"], record["value"])] if is_long else cells:
-            if name and cell:
-                own.values.setdefault(name, []).extend([cell] if is_long else split_values(cell))
+            if name and cell.upper() not in ("", "-", "/", "—", "N/A", "#N/A"):
+                own.values.setdefault(name, []).extend(with_shared_unit(split_values(cell)))
     return gold

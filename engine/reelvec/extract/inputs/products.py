@@ -1,5 +1,6 @@
 """List products from the benchmark's JSON Lines, from a table, or from a folder for each."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -182,7 +183,13 @@ def _from_table(
         if not (name := record["id"]):
             failed.append(Failure(str(path), f"the row {row} has no id"))
             continue
-        fields[name] = {key: text for key, text in record.items() if text} | fields.get(name, {})
+        own = fields.setdefault(name, {})
+        for key, text in record.items():
+            if key == "schema" and text:
+                own[key] = json.dumps([*split_list(own.get(key, "")), *split_list(text)] or [""])
+            elif text and own.setdefault(key, text) != text and key in ("variant", "category"):
+                cause = f"the rows of {name!r} differ in their {key}; {own[key]!r} is taken"
+                failed.append(Failure(str(path), cause))
         for cell in filter(None, (row[at] for at in columns)):
             whole = os.path.exists(folder / cell)  # its name may hold a comma
             named.setdefault(name, []).extend([cell] if whole else split_list(cell))
@@ -203,17 +210,28 @@ def _expand(folder: Path, place: str, failed: list[Failure]) -> list[str]:
 
 
 def _from_folders(root: Path, schemas: Schemas, failed: list[Failure]) -> Iterator[Product]:
-    """A folder that is named for one of the schema's categories holds that category's products."""
+    """A folder named for one of the schema's categories holds products, as its neighbours do."""
     loose, folders = _children(root)
     if not folders and loose:
         yield Product(root.resolve().name, tuple(loose), (), root)
         return
+    by_category = any(map(schemas.has, folders))
     for name in folders:
-        stray, inner = _children(root / name) if schemas.has(name) else ([], [])
+        try:
+            stray, inner = _children(root / name)
+        except OSError as error:
+            yield Product(
+                name, (), (), root, problem=f"its folder cannot be read: {error.strerror}"
+            )
+            continue
+        is_category = schemas.has(name) or (by_category and bool(inner) and not stray)
+        if not (stray or inner) and any((root / name).glob("*.jsonl.cache")):
+            continue  # an earlier run's output
+        inner = inner if is_category else []
         loose += [f"{name}/{image}" for image in stray if inner]
         for place in [f"{name}/{own}" for own in inner] or [name]:
             images = tuple(_expand(root, place, failed))
-            category = name if schemas.has(name) else ""
+            category = name if is_category else ""
             yield Product(os.path.basename(place), images, (), root, category=category)
     failed += [Failure(str(root / image), "it is in no product's folder") for image in loose]
 

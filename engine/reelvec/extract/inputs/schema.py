@@ -45,8 +45,9 @@ Schema = tuple[Property, ...]
 
 @lru_cache(1 << 16)
 def name_key(name: str) -> str:
-    """Names that differ only in width, letter case or spacing are one name."""
-    return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", "").split())
+    """Names that differ only in width, case or spacing are one, save d and D, or (mW) and (MW)."""
+    name = "".join(unicodedata.normalize("NFKC", name).replace("_", "").split())
+    return name if len(name) == 1 else re.sub(r"\(M(?=[WΩ])", "(mega", name).casefold()
 
 
 def split_list(text: str) -> list[str]:

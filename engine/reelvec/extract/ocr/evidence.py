@@ -10,14 +10,16 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from reelvec.extract.claims import Check, Claim
+from reelvec.extract.claims import Check, Claim, Place, is_variant
 from reelvec.extract.inputs.schema import Schema
 from reelvec.extract.ocr.cells import Cell
-from reelvec.extract.ocr.layout import Layout, Pair
+from reelvec.extract.ocr.grid import joined
+from reelvec.extract.ocr.layout import Layout, Pair, place_of
 from reelvec.extract.ocr.lines import Line
 from reelvec.extract.settings import CheckName
-from reelvec.extract.tiling import Box
+from reelvec.extract.values.figures import has_number
 from reelvec.extract.values.lists import split_values, with_shared_unit
 from reelvec.extract.values.meaning import (
     is_bare,
@@ -41,6 +43,11 @@ _CODE = re.compile(rf"[^\s,;、()（）{HAN}]+")
 _QUOTED_LABEL = re.compile(r"[^\d:：]+")
 
 
+class Verdict(NamedTuple):
+    check: Check
+    places: list[Place]  # several, if rows of a size table share the value
+
+
 class Evidence:
     """What one image bears out."""
 
@@ -49,21 +56,24 @@ class Evidence:
         self._layout = Layout(lines, schema)
         self._relabelled: dict[tuple[str, str], list[Pair]] = {}
 
-    def check(self, claim: Claim) -> tuple[Check, Box | None]:
+    def check(self, claim: Claim) -> Verdict:
         pairs = self._layout.pairs
         own = [pair for pair in pairs if pair.name == claim.name]
         listed = own or self._under_quoted_label(claim)
         hits = [pair for pair in listed if _bears_out(claim, pair.cell.text, pair.unit)]
-        same_row = [pair for pair in listed if _is_variant(pair.variant, claim.variant)]
+        same_row = [pair for pair in listed if is_variant(pair.variant, claim.variant)]
         if right := [pair for pair in hits if not same_row or pair in same_row]:
-            return "confirmed" if own else "relabelled", right[0].cell.box
+            places = [place_of(pair, listed) for pair in right]
+            return Verdict("confirmed" if own else "relabelled", places)
         if hits:
-            return "other_row", hits[0].cell.box
-        owned = {pair.cell for pair in pairs}
-        found = [cell for cell in self._layout.cells if _bears_out(claim, cell.text)]
-        if free := [cell for cell in found if cell not in owned and not self._is_spoken_for(cell)]:
-            return "other_row" if own else "elsewhere", free[0].box
-        return ("other_row", found[0].box) if found else ("not_found", None)
+            return Verdict("other_row", [Place(hits[0].cell.box)])
+        if span := _from_least_to_most(claim, listed):
+            return Verdict("confirmed" if own else "relabelled", [span])
+        owned = {pair.cell.box for pair in pairs}
+        found = [cell for cell in self._layout.grid.cells if _bears_out(claim, cell.text)]
+        if free := [c for c in found if c.box not in owned and not self._is_spoken_for(c)]:
+            return Verdict("other_row" if own else "elsewhere", [Place(free[0].box)])
+        return Verdict("other_row" if found else "not_found", [Place(c.box) for c in found[:1]])
 
     def _under_quoted_label(self, claim: Claim) -> list[Pair]:
         """The image may call 净重 "N.W.". That this is the same thing is then the model's word."""
@@ -83,8 +93,8 @@ class Evidence:
 
     def _is_spoken_for(self, cell: Cell) -> bool:
         """It follows a label, though none of the schema's."""
-        row = [c for c in self._layout.cells if c.shares_row(cell) and c.left < cell.left]
-        return cell.has_digits and bool(row) and max(row, key=lambda c: c.left).is_label
+        row = [other for other in self._layout.grid.row(cell) if other.left < cell.left]
+        return cell.has_digits and bool(row) and row[-1].is_label
 
 
 def reason_to_hold(claim: Claim, strictness: CheckName) -> str:
@@ -92,7 +102,7 @@ def reason_to_hold(claim: Claim, strictness: CheckName) -> str:
 
     A code such as DN25 or IP65 says itself what it is, so it may stand anywhere.
     """
-    if claim.check in RANKS[:2] or not any(map(str.isdigit, tidy(claim.value))):
+    if claim.check in RANKS[:2] or not has_number(claim.value):
         return ""
     if claim.check == "elsewhere":
         is_held = strictness == "strict" and is_quantity(claim.name, claim.value)
@@ -102,8 +112,15 @@ def reason_to_hold(claim: Claim, strictness: CheckName) -> str:
     return "OCR does not find this on the image" if claim.check == "not_found" else "OCR failed"
 
 
-def _is_variant(printed: str, claimed: str) -> bool:
-    return bool(printed and claimed) and same_value("model", printed, claimed)
+def _from_least_to_most(claim: Claim, pairs: Sequence[Pair]) -> Place | None:
+    """A data sheet gives a range as its columns Min and Max."""
+    least, most = (
+        next((pair for pair in pairs if pair.variant.lower().startswith(words)), None)
+        for words in (("min", "最小"), ("max", "最大"))
+    )
+    if least and most and _bears_out(claim, f"{least.cell.text}~{most.cell.text}", most.unit):
+        return Place(joined([least.cell, most.cell]).box)
+    return None
 
 
 def _bears_out(claim: Claim, text: str, unit: str = "") -> bool:
@@ -118,31 +135,34 @@ def _bears_out(claim: Claim, text: str, unit: str = "") -> bool:
         alone = rf"(?<![a-z\d.不非无])(?<![a-z\d]-){code}(?![a-z\d]|[-./×*][a-z\d])"
         if re.search(alone, tidy(text).casefold()):
             return True
-    digits = _without_unit(value)
-    for part in _parts(text):
-        if same_value(name, value, part) or (unit and same_value(name, value, part + unit)):
-            return True
-        # A unit that only one side has contradicts nothing.
-        if not unit and is_bare(part) and not is_code_name(name) and same_value("", digits, part):
-            return True
-        is_unitless = is_bare(value) and not unit_in_name(name)[1] and not is_code_name(name)
-        if is_unitless and same_value("", value, _without_unit(part)):
-            return True
-    return False
+    parts, scraps = list(_parts(text)), _scraps(text)
+    if any(same_value(name, value, part) for part in (*parts, *scraps)):
+        return True
+    if unit or is_code_name(name):
+        return any(same_value(name, value, part + unit) for part in parts)
+    # A unit that only one side has contradicts nothing.
+    if is_bare(value) and not unit_in_name(name)[1]:
+        return any(same_value("", value, _without_unit(part)) for part in parts)
+    return any(is_bare(part) and same_value("", _without_unit(value), part) for part in parts)
 
 
 def _parts(text: str) -> Iterator[str]:
-    """A cell may hold a list, alternatives such as "220/380V", or a sentence."""
+    """A cell may hold a list, or alternatives such as "220/380V"."""
     yield text
     for piece in with_shared_unit(split_values(text)):
         yield piece
-        spelt = respell(tidy(piece))
-        figures, _, current = spelt.partition(";")  # ac or dc
+        figures, _, current = respell(tidy(piece)).partition(";")  # ac or dc
+        yield figures
         if "/" in figures and not re.search(r'\d/\d+ ?("|英寸|in)', figures):
             for option in with_shared_unit(re.split(r" ?/ ?(?=[-+]?\d|[A-Z]+\d)", figures)):
                 yield from (option, f"{option} {current}")
-        yield from _FIGURE.findall(spelt)
-        yield from (code for code in _CODE.findall(spelt) if code[0].isalpha())
+
+
+def _scraps(text: str) -> list[str]:
+    """Figures and codes in a sentence. The 8 of "8叶刀头" has no unit, so it bears nothing out."""
+    spelt = ",".join(respell(tidy(piece)) for piece in split_values(text))
+    figures = [figure for figure in _FIGURE.findall(spelt) if not is_bare(figure)]
+    return figures + [code for code in _CODE.findall(spelt) if code[0].isalpha()]
 
 
 def _without_unit(value: str) -> str:

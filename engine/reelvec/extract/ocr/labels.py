@@ -63,12 +63,21 @@ class Labels:
                 return self._exact[near[0][0]]
         return None
 
+    def names_in(self, text: str) -> list[str | None]:
+        """Return the property of each part of a label such as "净重/毛重", or nothing."""
+        parts = unit_in_name(text)[0].split("/")
+        names = [self.name_of(part) for part in parts]
+        are_labels = all(
+            name or is_heading(part.strip()) for name, part in zip(names, parts, strict=True)
+        )
+        return names if len(parts) > 1 and are_labels else []
+
     def is_exact(self, text: str) -> bool:
         return _key(text) in self._exact
 
     def spans(self, text: str) -> list[Span]:
         """Find the labels in a line such as "电压:220V 频率:50Hz". Values lie between them."""
-        if self.name_of(text):
+        if self.name_of(text) or self.names_in(text):
             return [(0, len(text))]
         return list(self._with_colons(text) if _COLON.search(text) else self._without_colons(text))
 
@@ -93,7 +102,8 @@ class Labels:
                 continue
             for end in reversed([end for end in ends if start < end <= start + _MAX_LABEL_CHARS]):
                 label, rest = text[start:end], text[end:].split()
-                is_label = self.name_of(label) or (after >= 0 and is_heading(label))
+                is_named = self.name_of(label) or any(self.names_in(label))
+                is_label = is_named or (after >= 0 and is_heading(label))
                 # "Power Factor 0.8" and "Power your home" do not give the power.
                 is_spaced = not label.isascii() and text[end].isspace()
                 if is_label and rest and (is_spaced or re.search(r"\d|^[A-Z]{2}", rest[0])):
@@ -117,4 +127,5 @@ def _may_start_label(text: str, start: int) -> bool:
 
 @lru_cache(1 << 14)
 def _key(text: str) -> str:
-    return plain_name(unit_in_name(text.rstrip(" :："))[0])
+    name = unit_in_name(text.rstrip(" :："))[0]
+    return name if len(name) == 1 else plain_name(name)  # a bearing's d is not its D

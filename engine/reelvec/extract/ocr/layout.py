@@ -1,5 +1,6 @@
 """Pair each label with the values printed beside it or under it."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -7,20 +8,30 @@ from functools import cached_property
 from statistics import mean
 from typing import NamedTuple
 
+from reelvec.extract.claims import Place
 from reelvec.extract.inputs.schema import Schema
 from reelvec.extract.ocr.cells import Cell, make_cells
+from reelvec.extract.ocr.grid import Grid, joined
 from reelvec.extract.ocr.labels import Labels
 from reelvec.extract.ocr.lines import Line
+from reelvec.extract.values.lists import with_shared_unit
 from reelvec.extract.values.meaning import Measure, is_bare, is_unit, meaning, unit_in_name
 from reelvec.extract.values.spelling import tidy
 
 _EXTRAS = re.compile(r".{0,4}(配件|附件|赠品).{0,4}|(\w+ )?accessor(y|ies)( \w+)?", re.I)
+_PACKING = re.compile(r"包装|[外装纸]箱|毛重|pack(ing|ag)|carton|shipping|gross", re.I)
 _SECTION = re.compile(
-    r".{0,4}(参数|规格|信息).{0,2}|(\w+ )?(specifications?|data|parameters)", re.I
+    r".{0,4}(参数|规格|信息).{0,2}|(\w+ )?(specifications?|data|parameters|info\w*|details)", re.I
 )
-_REMARKS = re.compile(r"备注|说明|.*(条件|方法|标准)|notes?|remarks?|.*(conditions?|method)", re.I)
+_REMARKS = re.compile(
+    r"备注|说明|符号|.*(条件|方法|标准)|notes?|remarks?|symbol|.*(conditions?|method)", re.I
+)
 _UNITS = re.compile(r"单位|units?", re.I)
-_FIRST_GAP, _LATER_GAP = 4.5, 1.7  # in heights of the label, and in pitches of the rows
+_RIVALS = re.compile(
+    r"(普通|其他|其它|传统|别家|同行|市面).{0,4}|(others?|ordinary|competitor)\b.*", re.I
+)
+_SERIAL = re.compile(r"序号|no\.?|#|item", re.I)
+_MODEL = re.compile(r"型号|规格|货号|代号|尺码|model|part|sku|type|size", re.I)
 
 
 class Pair(NamedTuple):
@@ -33,55 +44,64 @@ class Pair(NamedTuple):
     variant: str
 
 
+def place_of(pair: Pair, pairs: Sequence[Pair]) -> Place:
+    table = tuple(other.variant for other in pairs if other.label is pair.label and other.variant)
+    return Place(pair.cell.box, pair.label.box, pair.variant, table)
+
+
 class Layout:
     def __init__(self, lines: Sequence[Line], schema: Schema) -> None:
-        self.cells = make_cells(lines, Labels(schema))
+        self._labels = Labels(schema)
+        self.grid = Grid(make_cells(lines, self._labels))
 
     @cached_property
     def pairs(self) -> list[Pair]:
-        return [pair for label in self.cells if label.name for pair in self._pairs_of(label)]
+        return [
+            pair for label in self.grid.cells if label.is_label for pair in self._pairs_of(label)
+        ]
 
     def _pairs_of(self, label: Cell) -> Iterator[Pair]:
-        assert label.name
-        if self._is_of_accessory(label):
+        names = [label.name] if label.name else self._labels.names_in(label.text)
+        if not any(names):
             return
-        unit = unit_in_name(label.text)[1]
-        if label.inline:
-            yield Pair(label.name, label, label.inline, unit, "")
-            return
+        for cell, unit, variant in self._values_of(label):
+            texts = [cell.text]
+            if len(names) > 1:  # "净重/毛重" over "3.2/4.1kg"
+                texts = with_shared_unit([part.strip() for part in cell.text.split("/")])
+            for name, text in zip(names, texts, strict=True) if len(texts) == len(names) else ():
+                if name and not self._is_of_something_else(label, name):
+                    own = cell if len(names) == 1 else replace(cell, text=text)
+                    yield Pair(name, label, own, unit_in_name(label.text)[1] or unit, variant)
+
+    def _values_of(self, label: Cell) -> list[tuple[Cell, str, str]]:
+        """Return each value's cell, unit and variant."""
+        if cell := label.inline or self._figure_over(label):
+            return [(cell, "", "")]
         is_header = self._heads_a_column(label)
-        own_unit, cells = self._under(label) if is_header else self._beside(label)
-        for cell in cells:
-            variant = self._variant(cell, label, is_header) if len(cells) > 1 else ""
-            yield Pair(label.name, label, cell, unit or own_unit, variant)
+        unit, cells = self._under(label) if is_header else self._beside(label)
+        found = [(cell, self._variant(cell, label, is_header)) for cell in cells]
+        found = [(cell, variant) for cell, variant in found if not _RIVALS.fullmatch(variant)]
+        return [(cell, unit, variant if len(found) > 1 else "") for cell, variant in found]
 
-    def _row(self, cell: Cell) -> list[Cell]:
-        return sorted((c for c in self.cells if c.shares_row(cell)), key=lambda c: c.left)
-
-    def _right(self, cell: Cell) -> list[Cell]:
-        return [other for other in self._row(cell) if other.left > cell.left]
-
-    def _column(self, cell: Cell, down: bool = True) -> list[Cell]:
-        """Return the cells below or above, nearest first, as far as they look like one table."""
-        found, last, pitch = [], cell, 0.0
-        for other in self.cells if down else reversed(self.cells):
-            is_further = (other.y > last.y) == down
-            if is_further and other.shares_column(cell) and not other.shares_row(last):
-                gap = abs(other.y - last.y)
-                if gap > max(_FIRST_GAP * cell.height, _LATER_GAP * pitch):
-                    break
-                found.append(last := other)
-                pitch = gap
-        return found
+    def _figure_over(self, label: Cell) -> Cell | None:
+        """Adverts print a figure large, with its label as a caption."""
+        over, under = self.grid.column(label, down=False)[:1], self.grid.column(label)[:1]
+        if not over or not over[0].has_digits or over[0].is_inline:
+            return None
+        if any(cell.has_digits for cell in self.grid.row(label)):
+            return None
+        room = (under[0].y - under[0].height / 2 - label.y) if under else math.inf
+        is_caption = label.y - over[0].y - over[0].height / 2 < min(0.6 * room, 2 * label.height)
+        return over[0] if is_caption and over[0].height > 1.15 * label.height else None
 
     def _heads_a_column(self, label: Cell) -> bool:
         """Labels line up one way, and their values lie the other way."""
-        right, under = self._right(label), self._column(label)
+        right, under = self.grid.right(label), self.grid.column(label)
         if not under or under[0].is_label:
             return False
         if not right or right[0].is_label:
             return True
-        row, below = self._row(label), self._row(under[0])
+        row, below = self.grid.row(label), self.grid.row(under[0])
         across = [cell for cell in row if cell is not label]
         if len(below) == 1 or any(cell.has_digits for cell in across):  # one cell is a footnote
             return False
@@ -89,61 +109,45 @@ class Layout:
             return True
         if [cell.is_label for cell in row] == [True, False, True, False]:
             return False
-        along = [*under[:3], *self._column(label, down=False)[:2]]
+        along = [*under[:3], *self.grid.column(label, down=False)[:2]]
         has_figures_below = len(across) > 1 and any(cell.has_digits for cell in below)
         return _labelness(across) + 0.1 * has_figures_below > _labelness(along) + 0.01
 
     def _beside(self, label: Cell) -> tuple[str, list[Cell]]:
-        row, unit = self._right(label) or self._wrapped(label, None)[:1], ""
+        row, unit = self.grid.right(label) or self.grid.wrapped(label, None)[:1], ""
         cells: list[Cell] = []
         for place, cell in enumerate(row):
             if cell.is_label or cell.is_inline:
                 break
-            above = self._column(cell, down=False)
+            above = self.grid.column(cell, down=False)
             if any(_UNITS.fullmatch(other.text) for other in above) or _is_unit_cell(row, place):
                 unit = tidy(cell.text).strip("()-/")
-            elif not cells:
-                cells.append(cell)
-            elif any(_REMARKS.fullmatch(other.text) for other in above):
+            elif len(row) > 1 and above and _REMARKS.fullmatch(self._heading(cell).text):
                 continue
-            elif self._continues_row(cells[0], cell, above):
+            elif not cells or self._continues_row(cells[0], cell, above):
                 cells.append(cell)
             elif any(map(str.isalnum, cell.text)):
                 break
-        if len(cells) == 1 and len(parts := self._wrapped(label, cells[0])) > 1:
-            cells = [_joined(parts)]
+        if len(cells) == 1 and len(parts := self.grid.wrapped(label, cells[0])) > 1:
+            cells = [joined(parts)]
         return unit, cells
 
     def _continues_row(self, first: Cell, cell: Cell, above: list[Cell]) -> bool:
         """Tell a further variant's value from the label of a table's second half."""
         if first.has_digits or cell.has_digits:
             return _alike(first, cell) or not any(map(str.isalnum, first.text))
-        column = [*above, *self._column(cell)]
+        column = [*above, *self.grid.column(cell)]
         return any(c.has_digits for c in column) and not any(c.is_label for c in column[1:])
 
-    def _wrapped(self, label: Cell, first: Cell | None) -> list[Cell]:
-        """Return the lines of a value that has more than one. No other label is nearer to them."""
-        peers = [cell for cell in self.cells if cell is not label and cell.shares_column(label)]
-        found = []
-        for cell in self.cells:
-            distance = abs(cell.y - label.y)
-            if cell is first:
-                found.append(cell)
-            elif distance < 1.45 * label.height and cell.left > label.right and not cell.is_label:
-                is_aligned = first is None or (cell.shares_column(first) and not cell.is_inline)
-                if is_aligned and all(abs(cell.y - peer.y) > distance for peer in peers):
-                    found += [cell] if self._row(cell)[0] in (cell, label) else []
-        return found
-
     def _under(self, label: Cell) -> tuple[str, list[Cell]]:
-        header, unit = self._row(label), ""
-        column = self._column(label)
+        header, unit = self.grid.row(label), ""
+        column = self.grid.column(label)
         cells: list[Cell] = []
         for place, cell in enumerate(column):
             if not place and _is_unit_cell(column, 0):
                 unit = tidy(cell.text).strip("()")
                 continue
-            row = self._row(cell)
+            row = self.grid.row(cell)
             spans_columns = sum(map(cell.shares_column, header)) > 1
             if cell.is_label or cell.is_inline or (spans_columns and len(row) < len(header)):
                 break
@@ -157,25 +161,42 @@ class Layout:
         return unit, cells
 
     def _variant(self, cell: Cell, label: Cell, is_header: bool) -> str:
-        if is_header:
-            return self._row(cell)[0].text
-        above = [other for other in self._column(cell, down=False) if len(self._row(other)) > 2]
-        top = above[-1] if above else cell
-        return top.text if top is not cell or not self._has_row_above(label) else ""
+        if not is_header:
+            top = self._heading(cell)
+            rows_above = (
+                len(self.grid.row(c)) > 1 for c in self.grid.column(label, down=False)[:1]
+            )
+            return "" if top is cell and any(rows_above) else top.text
+        header = [own for own in self.grid.row(label) if not _SERIAL.fullmatch(own.text)]
+        key = next((own for own in header if _MODEL.search(own.text)), (header or [label])[0])
+        return next((own.text for own in self.grid.row(cell) if own.shares_column(key)), "")
 
-    def _has_row_above(self, label: Cell) -> bool:
-        return any(len(self._row(cell)) > 1 for cell in self._column(label, down=False)[:1])
+    def _heading(self, cell: Cell) -> Cell:
+        """Return the top cell of its column, in a table of three columns or more."""
+        above = [c for c in self.grid.column(cell, down=False) if len(self.grid.row(c)) > 2]
+        return above[-1] if above else cell
 
-    def _is_of_accessory(self, label: Cell) -> bool:
+    def _is_of_something_else(self, label: Cell, name: str) -> bool:
+        """Under a heading for accessories or packing, 重量 is not the product's."""
         for title in reversed(self._titles):
             if title.y < label.y and not title.shares_row(label):
-                return bool(_EXTRAS.fullmatch(title.text))
+                is_packing = _PACKING.search(title.text) and not _PACKING.search(name)
+                is_own = name.startswith("净") or name.lower().startswith("net")
+                return bool(_EXTRAS.fullmatch(title.text) or (is_packing and not is_own))
         return False
 
     @cached_property
     def _titles(self) -> list[Cell]:
-        named = (c for c in self.cells if _EXTRAS.fullmatch(c.text) or _SECTION.fullmatch(c.text))
-        return [cell for cell in named if not cell.name and len(self._row(cell)) == 1]
+        def is_title(text: str) -> bool:
+            is_short = len(text) < (20 if text.isascii() else 6) and not re.search(r"\d", text)
+            return bool(
+                _EXTRAS.fullmatch(text)
+                or _SECTION.fullmatch(text)
+                or (is_short and _PACKING.match(text))
+            )
+
+        named = (cell for cell in self.grid.cells if not cell.name and is_title(cell.text))
+        return [cell for cell in named if len(self.grid.row(cell)) == 1]
 
 
 def _labelness(cells: Sequence[Cell]) -> float:
@@ -196,13 +217,3 @@ def _alike(first: Cell, second: Cell) -> bool:
         tokens = meaning("", cell.text.lstrip("≤≥<>±"))
         kinds.append(tokens[0].unit if tokens and isinstance(tokens[0], Measure) else "")
     return first.has_digits == second.has_digits and (kinds[0] == kinds[1] or not all(kinds))
-
-
-def _joined(parts: Sequence[Cell]) -> Cell:
-    text = parts[0].text
-    for part in parts[1:]:
-        are_two = re.search(r"\d", text) and part.has_digits and text[-1] not in "-~×x*/"
-        text += ("\n" if are_two else " " if text.isascii() else "") + part.text
-    lefts, tops, rights, bottoms = zip(*(part.box for part in parts), strict=True)
-    box = min(lefts), min(tops), max(rights), max(bottoms)
-    return replace(parts[0], text=text, box=box, score=min(part.score for part in parts))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from reelvec.errors import MediaError
 from reelvec.extract.claims import Claim, Findings
 from reelvec.extract.inputs.products import Product
-from reelvec.extract.ocr.layout import Layout, Pair
+from reelvec.extract.ocr.layout import Layout, Pair, place_of
 from reelvec.extract.pages import Page, Tile
 from reelvec.extract.settings import OCR
 from reelvec.extract.shelf import Shelf
@@ -40,21 +40,12 @@ class OcrReader:
             return []
         findings.answered += 1
         claims = []
-        for pair in await asyncio.to_thread(lambda: Layout(lines, product.schema).pairs):
-            printed = f"{pair.label.text}: {pair.cell.text}"
+        pairs = await asyncio.to_thread(lambda: Layout(lines, product.schema).pairs)
+        for pair in pairs:
+            printed, place = f"{pair.label.text}: {pair.cell.text}", place_of(pair, pairs)
             held = "" if pair.cell.score >= _SURE else "OCR is unsure of it"
             claims += [
-                Claim(
-                    pair.name,
-                    value,
-                    printed,
-                    pair.variant,
-                    tiles,
-                    OCR,
-                    "confirmed",
-                    pair.cell.box,
-                    held,
-                )
+                Claim(pair.name, value, printed, pair.variant, tiles, OCR, "confirmed", place, held)
                 for value in values_in(pair)
             ]
         return claims

@@ -8,6 +8,7 @@ from reelvec.errors import InputError
 from reelvec.extract.inputs.gold import Values, clean_values, record_id
 from reelvec.extract.inputs.sheets import ID_HEADINGS, NAME_HEADINGS, find_table, read_sheets
 from reelvec.extract.output import encode_row, replace_file
+from reelvec.extract.values import meaning
 from reelvec.extract.values.lists import split_values
 from reelvec.reading import json_lines, reading
 
@@ -27,6 +28,7 @@ class _Marks:
     right: list[str] = field(default_factory=list)
     wrong: list[str] = field(default_factory=list)
     unmarked: list[str] = field(default_factory=list)
+    corrected: Values = field(default_factory=dict)  # by the value that was extracted
     is_reviewed: bool = False
 
 
@@ -42,15 +44,9 @@ def import_review(
     rows = _earlier_gold(out)
     for (item, name), own in marks.items():
         row = rows.setdefault(item, {"item_id": item, "cpv_results": {}, "reviewed_only": True})
-        values: Values = row["cpv_results"]
-        kept = [value for value in values.get(name, ()) if value not in own.wrong]
-        values[name] = list(dict.fromkeys([*kept, *own.right]))
-        rejected = row.setdefault("rejected", {})
-        rejected[name] = sorted({*rejected.get(name, ()), *own.wrong} - {*values[name]})
-        judged = {*values[name], *rejected[name]}
-        row.setdefault("unreviewed", {})[name] = [v for v in own.unmarked if v not in judged]
+        _apply(row, name, own)
     for row in rows.values():
-        for key in ("rejected", "unreviewed"):
+        for key in ("rejected", "unreviewed", "corrected"):
             row[key] = {name: listed for name, listed in row.get(key, {}).items() if listed}
     out.parent.mkdir(parents=True, exist_ok=True)
     replace_file(out, map(encode_row, rows.values()))
@@ -60,6 +56,23 @@ def import_review(
         "right": sum(len(own.right) for own in marks.values()),
         "wrong": sum(len(own.wrong) for own in marks.values()),
     }
+
+
+def _apply(row: dict[str, Any], name: str, own: _Marks) -> None:
+    """A line that is corrected anew, or is now right, takes back its earlier correction."""
+    earlier: Values = row.setdefault("corrected", {}).setdefault(name, {})
+    withdrawn = [old for line in (*own.corrected, *own.right) for old in earlier.pop(line, ())]
+    earlier |= own.corrected
+    dropped = {*own.wrong, *withdrawn} - {*own.unmarked}
+    kept = [value for value in row["cpv_results"].get(name, ()) if value not in dropped]
+    distinct = {meaning(name, value): value for value in reversed([*kept, *own.right])}
+    row["cpv_results"][name] = values = [
+        v for v in dict.fromkeys([*kept, *own.right]) if v in distinct.values()
+    ]
+    rejected = row.setdefault("rejected", {})
+    rejected[name] = sorted({*rejected.get(name, ()), *own.wrong} - {*values})
+    judged = {*values, *rejected[name]}
+    row.setdefault("unreviewed", {})[name] = [v for v in own.unmarked if v not in judged]
 
 
 def _read_marks(sheet: Path, accept_unmarked: bool, encoding: str) -> dict[tuple[str, str], _Marks]:
@@ -79,9 +92,11 @@ def _read_marks(sheet: Path, accept_unmarked: bool, encoding: str) -> dict[tuple
         if verdict in _RIGHT and correction and value and correction != value:
             raise ValueError(f"{where} is marked right, and has a correction too")
         if correction or value != extracted:
-            own.right += split_values(
+            typed = split_values(
                 correction or ("" if verdict in _WRONG and not extracted else value)
             )
+            own.right += typed
+            own.corrected.setdefault(extracted, []).extend(typed)
             own.wrong += [extracted] if extracted and extracted not in own.right else []
         elif verdict in _WRONG and not value:
             continue  # something is shown, but the line does not say what

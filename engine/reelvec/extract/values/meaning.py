@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from reelvec.extract.values.spelling import HAN, respell, tidy
-from reelvec.extract.values.units import CHINESE_UNIT, UNIT, Unit, find_unit
+from reelvec.extract.values.units import UNIT, Unit, find_unit
 
 MAX_VALUE_CHARS = 2000  # a longer value is compared as plain text
 
@@ -22,28 +22,42 @@ class Measure(NamedTuple):
 
 Meaning = tuple[str | Measure, ...]
 
+# By its last word: 材料厚度 and "No load current" are no codes.
 _CODE_NAME = re.compile(
-    "型号|牌号|货号|编号|编码|代码|批号|料号|条码|版本|标准|封装|系列|材质|材料|cas|"
-    r"\b(?:model|part|sku|code|grade|version|standard|package|series|material|no)\b",
+    "(?:[型牌货编批料]号|[编代条]码|版本|固件|标准|封装|系列|材[质料]|日期|cas号?|\\b(?:model|part|sku|code"
+    r"|grade|version|revision|firmware|standard|package|series|material|date|no|number))\W*$",
     re.I,
+)
+_DOTTED = re.compile(r"\d\.\d+\.\d|^[Vv]\d+\.\d")
+_FIT_NAME = re.compile(r"公差|配合|螺纹|tolerance|\bfit\b|thread", re.I)
+_FIT = re.compile(r"(?<![A-Za-z])[F-HKPf-hkp](?=\d\d?(?![\d.]|/\d))|(?<=\d)[GHgh](?![A-Za-z])")
+_ECHOES = ("连接", "安装", "驱动", *"级色型式层芯极目针楞")
+# What a name of this kind allows to be rewritten in a value.
+_BY_NAME = (
+    (re.compile("径|diameter", re.I), re.compile("^[φΦØø∅⌀]"), ""),
+    (re.compile("[扭力转]矩|扭力|torque", re.I), re.compile("n[ .-]?m$", re.I), "Nm"),
+    (re.compile("温|temperature", re.I), re.compile(r"(?<=\d)度"), "°C"),
 )
 _NAME_UNIT = re.compile(rf"(?:[(\[]\s*(?:单位:?)?({UNIT})\s*[)\]]|(?<=[{HAN}])/([^{HAN}]+))$")
 _NUMBER = r"(?:\d+(?:\.\d+)?|(?<![A-Za-z])\.\d+)(?:[eE][-+]\d{1,2}(?!\d)|×10\^-?\d{1,2}(?!\d))?"
-_INCHES = r'(?:(\d+)[- ])?(\d+)/(2|4|8|16|32|64)(?= ?(?:"|英寸|(?i:in(?:ch(?:es)?)?|hp)\b))'
+_INCHES = (
+    r'(?:(\d+)[- ])?(\d+)/(2|4|8|16|32|64)(?=(?:[-~]\d+/\d+)? ?(?:"|英寸|(?i:in|inch|inches|hp)\b))'
+)
 _MEASURE = re.compile(
     rf"(?P<sign>[-+] ?)?(?:{_INCHES}|(?P<number>{_NUMBER}))"
-    rf"(?:(?P<unit> ?{UNIT})|(?P<many>万|亿|千)(?P<large>{UNIT})?)?"
+    rf"(?:(?P<unit> ?{UNIT})|(?P<many>[百千]万|[万亿千])(?P<large>{UNIT})?)?"
 )
-_JOINT = re.compile(rf"(?P<count>[{HAN}])? ?(?P<mark>[-~×±/]) ?(?=[-+]?\.?\d)")
+_JOINT = re.compile(rf"(?P<count>[{HAN}])?(?! -\d) ?(?P<mark>[-~×±/]) ?(?=[-+]?\.?\d)")
 _WORD = re.compile(rf"[{HAN}]+|[^\W\d_{HAN}]+|[^\w\s]|\d")
-_MANY = {"千": 10**3, "万": 10**4, "亿": 10**8}
-_IDLE = frozenset("-,;:.。、'()[]【】·_!")  # between words; between numbers a mark always counts
-_LEADING_WORDS = re.compile(rf"([{HAN}]{{2,}}|(?:[A-Za-z]{{4,}} )+) ?([^{HAN} ]*\d[^{HAN} ]*)")
+_MANY = {"千": 10**3, "万": 10**4, "百万": 10**6, "千万": 10**7, "亿": 10**8}
+_IDLE = frozenset("-,;:.。、()[]【】·_!")  # between words; between numbers a mark always counts
+_LEADING_WORDS = re.compile(
+    rf"([{HAN}]{{2,}}|(?:[A-Za-z]{{4,}} )+) ?([^{HAN} ]*\d[^{HAN} ]*|(?<! )[A-Z]+)"
+)
 _CODE_GAP = re.compile(r"(?<=[a-z])[-_ ]+(?=\w)|(?<=\d)[-_ ]+(?=[a-z])|(?<!\d) | (?!\d)")
 _BARE = re.compile(r"[-+±≤≥<>≈~×/\d. ]*\d")
 _PLAIN = re.compile(r"([0-9]+(?:\.[0-9]+)?)([A-Za-z]+(?:/[A-Za-z]+)?|%)")
 _SAYINGS = {"yes": "是", "true": "是", "no": "否", "false": "否"}
-_CHINESE = re.compile(rf"[{HAN}]+")
 
 
 def same_value(name: str, first: str, second: str) -> bool:
@@ -55,22 +69,17 @@ def same_value(name: str, first: str, second: str) -> bool:
     return first == second or meaning(name, first) == meaning(name, second)
 
 
-def same_figures(name: str, first: str, second: str) -> bool:
-    """Say whether two values differ at most in their wording, and in no number, sign or unit."""
-    return _figures(first, _about(name)[1]) == _figures(second, _about(name)[1])
-
-
 def meaning(name: str, value: str) -> Meaning:
     """Return a key that is equal for equal values of one property."""
-    is_code, unit, is_diameter = _about(name)
-    value = value.strip()
+    about, value = _about(name), value.strip()
     if len(value) > MAX_VALUE_CHARS:
         return (value,)
-    if len(value) > 1 and value[-1] > "\u3400" and value[-1] in name:
-        value = _without_echo(name, value)
-    if is_diameter and not value.isascii():
-        value = tidy(value).removeprefix("φ")
-    return _meaning(value, is_code, unit)
+    for pattern, replacement in about.rewrites:
+        value = pattern.sub(replacement, value)
+    if value.endswith(about.echoes):  # under 绝缘等级, "F级" is "F"
+        value = respell(value).removesuffix(next(filter(value.endswith, about.echoes))) or value
+    found = _meaning(value, about.is_code, about.unit)
+    return (*found, *_FIT.findall(value)) if about.is_fit else found  # H7 is a hole, h7 a shaft
 
 
 def unit_in_name(name: str) -> tuple[str, str]:
@@ -94,7 +103,7 @@ def is_bare(value: str) -> bool:
 
 def is_code_name(name: str) -> bool:
     """Say whether a property's values are codes, in which "316L" is no volume."""
-    return _about(name)[0]
+    return _about(name).is_code
 
 
 def is_quantity(name: str, value: str) -> bool:
@@ -103,18 +112,24 @@ def is_quantity(name: str, value: str) -> bool:
     return opening[:1].isdigit() and (not is_code_name(name) or is_bare(value))
 
 
+class _About(NamedTuple):
+    is_code: bool
+    unit: str
+    is_fit: bool
+    echoes: tuple[str, ...]
+    rewrites: tuple[tuple[re.Pattern[str], str], ...]
+
+
 @lru_cache(1 << 14)
-def _about(name: str) -> tuple[bool, str, bool]:
-    is_diameter = "径" in name or "diameter" in name.lower()
-    return bool(_CODE_NAME.search(name)), unit_in_name(name)[1], is_diameter
-
-
-def _without_echo(name: str, value: str) -> str:
-    """Under 绝缘等级, "F级" is "F"; under 连接形式, "法兰连接" is "法兰"."""
-    if (unit := CHINESE_UNIT.search(value)) and unit.end() == len(value):
-        return value
-    short = value[: -2 if value[-2:] in name else -1]
-    return respell(value)[: len(short) - len(value)] if short else value
+def _about(name: str) -> _About:
+    unit = unit_in_name(name)[1]
+    return _About(
+        bool(_CODE_NAME.search(name)),
+        unit,
+        bool(_FIT_NAME.search(name)),
+        tuple(echo for echo in _ECHOES if echo in name),
+        tuple((pattern, text) for kind, pattern, text in _BY_NAME if kind.search(name)),
+    )
 
 
 @lru_cache(1 << 17)
@@ -130,7 +145,7 @@ def meaning_by_rules(value: str, is_code: bool, unit: str) -> Meaning:
     text = tidy(value)
     if parts := _LEADING_WORDS.fullmatch(spelt := respell(text)):  # "不锈钢304" is "304不锈钢"
         text = spelt = f"{parts[2]};{parts[1]}"
-    if is_code and not _is_measure(spelt):
+    if (is_code and not _is_measure(spelt)) or _DOTTED.search(spelt):
         return (_code(text),)
     if unit and _BARE.fullmatch(spelt):
         spelt += unit
@@ -155,6 +170,7 @@ def _tokens(text: str) -> Iterator[str | Measure]:
     while at < len(text):
         # A hyphen that hangs on a letter, as in "RY-12", is no sign.
         hangs = text[at] == "-" and at > 0 and text[at - 1].isascii() and text[at - 1].isalpha()
+        hangs = hangs and not re.match(r"-[\d.]+ ?°", text[at : at + 20])
         if not hangs and (first := _MEASURE.match(text, at)):
             if after_number:
                 yield "+" if text[at] == "+" else held if held in (".", ":") else ","
@@ -214,16 +230,3 @@ def _measure(found: re.Match[str], unit: str, many: str) -> list[str | Measure]:
 
 def _converted(number: float, unit: Unit) -> Measure:
     return Measure(f"{number * unit.scale + unit.offset:.11g}", unit.base)
-
-
-def _figures(value: str, unit: str) -> Meaning:
-    text = respell(tidy(value))[:MAX_VALUE_CHARS]
-    if not any(map(str.isdigit, text)):
-        return ()
-    text += unit if _BARE.fullmatch(text) else ""
-    text = re.sub(r"(?<![\dA-Za-z])[A-Za-z]{4,}(?![\dA-Za-z])", _unless_unit, text)
-    return tuple(t for t in _tokens(text) if not (isinstance(t, str) and _CHINESE.fullmatch(t)))
-
-
-def _unless_unit(word: re.Match[str]) -> str:
-    return word[0] if find_unit(word[0]) else ";"

@@ -5,6 +5,8 @@ import unicodedata
 
 HAN = "\u3400-\u9fff"
 _THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?![\d,]*\d)")
+_DECIMAL_COMMA = re.compile(r"^([-+±≤≥<>]?\d+),(?=\d{1,2} ?[A-Za-z%°][^,]*$)")
+_SPACED = re.compile(r"^[-+±≤≥<>]?[1-9]\d{0,2}(?: \d{3})+(?= [A-Za-z])")  # "1 200 mm"
 _MARKS = str.maketrans(
     dict.fromkeys("−–—‐‑﹣", "-") | dict.fromkeys("〜∼", "~") | dict.fromkeys("ΦØø∅⌀ϕФф", "φ")
     | dict.fromkeys("≦⩽", "≤") | dict.fromkeys("≧⩾", "≥") | dict.fromkeys("✕✖╳", "×")
@@ -25,8 +27,9 @@ _BEFORE = {
     "-": "零下|负|minus",
 }
 _AFTER = {
-    "≤": "[及或]?以下|以内| max\\.?| or (?:less|below)",
-    "≥": "[及或]?以上| or (?:more|above)|(?<=[^\\d/]) min\\.?",
+    "≤": "[及或]?以下|以内| ?\\(?max(?:imum)?\\.?\\)?| or (?:less|below)",
+    "≥": "[及或]?以上| or (?:more|above)"
+    "|(?:(?<=[^\\d/]) ?\\(|(?<=[^\\d/]) |(?<=%))min\\.?\\)?| minimum",
     "≈": "左右",
 }
 _PREFIX = re.compile(
@@ -37,6 +40,9 @@ _RANGE = re.compile(r" ?(?:至|到|\bto\b|\.\.\.?|~+) ?(?=[-+]?\.?\d)", re.I)
 _TIMES = re.compile(rf'(?<=[\d"mMn{HAN}])(?: ?[xX*×乘] ?)(?=[φ.]?\d)|(?<=[A-Za-z]) ?\* ?(?=\d)')
 _CURRENT = re.compile(r"(?:(?<![A-Za-z])|(?<=[\d ][Vv]))\(?(AC|DC)\)?(?![A-Za-z])|([交直]流)", re.I)
 _VOLTS_OR_AMPS = re.compile(r"\d ?[km]?(?:[VA](?:[AD]C)?(?![A-Z])|千?伏|毫?安)", re.I)
+_FILLER = re.compile(r"^(?:from|从) ?(?=[-+\d])|之间$|(?<=%) ?RH|(?<=V)([AD]C)(?=[-~]\d+V\1$)")
+_BRACKETED = re.compile(r"^\(([-+±\d.~× ]+)\)(?=[^\d(])|(?<=[\d/])\(([A-Za-z°%μΩ·/]{1,6})\)$")
+_LOOSE_UNIT = re.compile(r"(?<=[转米升克])每|(?:° |\bdeg\.? )(?=[CF]\b)")
 _DIGITS = dict(zip("一二三四五六七八九单两双", "123456789122", strict=True))
 _COUNT = re.compile(
     "(?<![一二三四五六七八九十百千万\\d])([二三四五六七八九]?十)?([一二三四五六七八九单两双])?"
@@ -47,7 +53,7 @@ _COUNT = re.compile(
 def tidy(text: str) -> str:
     """Undo full-width forms, look-alike marks and spacing. The meaning is left alone."""
     if not text.isascii():
-        text = _HALF.sub(" ", _POWER.sub("^", text)).translate(_MARKS)
+        text = _HALF.sub(" ", _POWER.sub("^", text.replace("——", "~"))).translate(_MARKS)
         text = unicodedata.normalize("NFKC", text).translate(_MARKS)
     return " ".join(text.replace("''", '"').split())
 
@@ -59,6 +65,11 @@ def respell(text: str) -> str:
         return text
     if "," in text:
         text = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), text)
+        text = _DECIMAL_COMMA.sub(r"\1.", text)
+    if " " in text:
+        text = _SPACED.sub(lambda number: number[0].replace(" ", ""), text)
+    text = _FILLER.sub("", _BRACKETED.sub(lambda match: match[1] or match[2], text))
+    text = _LOOSE_UNIT.sub(lambda match: "/" if match[0] == "每" else "°", text)
     for _ in range(2):  # a bound may stand before a sign
         text, found = _PREFIX.subn(lambda word: list(_BEFORE)[(word.lastindex or 1) - 1], text)
         if not found:
@@ -69,6 +80,8 @@ def respell(text: str) -> str:
     currents = list(_CURRENT.finditer(text))
     if len(currents) == 1 and _VOLTS_OR_AMPS.search(text):  # "AC220V", "220VAC", "交流220V"
         [found_at] = currents
+        if text[: found_at.start()].strip("≤≥±") and found_at.end() < len(text):
+            return text  # in the middle it may belong to one side only
         kind = "ac" if found_at[0].strip("()").upper() in ("AC", "交流") else "dc"
         text = f"{text[: found_at.start()]}{text[found_at.end() :]}".strip() + f";{kind}"
     return text

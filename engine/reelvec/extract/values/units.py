@@ -23,6 +23,7 @@ _PLAIN = {
     "lb": "pound", "oz": "ounce", "psi": "psi", "kgf": "kilogram_force", "hp": "horsepower",
     "°C": "degC", "°F": "degF", "K": "kelvin", "°": "degree", "r": "lap", "rpm": "lap / minute",
     "%": "share", "‰": "0.1 * share", "ppm": "0.0001 * share", "lm": "lumen", "lx": "lux",
+    "lpm": "liter / minute",
     "cc": "milliliter", "Nm": "newton * meter", "mH": "millihenry", "μH": "microhenry",
     "nH": "nanohenry", "mS": "millisiemens", "μS": "microsiemens", "Kb": "kilobit",
     "year": "year", "month": "month", "week": "week", "斤": "500 * gram",
@@ -35,8 +36,8 @@ _SPELLINGS = {
     "oz": "盎司 ounce", "L": "升 公升 liter litre", "mL": "毫升 milliliter millilitre",
     "V": "伏 伏特 volt", "kV": "千伏 kilovolt", "mV": "毫伏", "A": "安 安培 amp ampere",
     "mA": "毫安 milliamp", "kA": "千安", "μA": "微安", "W": "瓦 瓦特 watt", "kW": "千瓦 kilowatt",
-    "mW": "毫瓦", "MW": "兆瓦", "Ω": "欧 欧姆 ohm", "kΩ": "千欧 千欧姆 kohm", "mΩ": "毫欧 mohm",
-    "MΩ": "兆欧 兆欧姆 Mohm megohm", "Hz": "赫 赫兹 hertz", "kHz": "千赫 千赫兹",
+    "mW": "毫瓦", "MW": "兆瓦", "Ω": "欧 欧姆 ohm", "kΩ": "千欧 千欧姆", "mΩ": "毫欧",
+    "MΩ": "兆欧 兆欧姆 megohm", "Hz": "赫 赫兹 hertz", "kHz": "千赫 千赫兹",
     "MHz": "兆赫 兆赫兹", "Pa": "帕 帕斯卡", "kPa": "千帕", "MPa": "兆帕", "bar": "巴",
     "N": "牛 牛顿 newton", "kN": "千牛", "Nm": "牛米", "μF": "微法", "pF": "皮法", "nF": "纳法",
     "Ah": "安时", "mAh": "毫安时", "kWh": "千瓦时", "kVA": "千伏安", "VA": "伏安", "J": "焦 焦耳",
@@ -68,6 +69,11 @@ def symbol_of(chinese: str) -> str:
     return _SYMBOL_OF[chinese]
 
 
+def names_a_unit(word: str) -> bool:
+    """Also for units that are not converted here, such as "gallons"."""
+    return word.isascii() and bool(find_unit(word) or word.lower() in _registry())
+
+
 @lru_cache(4096)
 def find_unit(text: str) -> Unit | None:
     """Look up what `UNIT` matched. None for counts such as "pcs", and for what is no unit."""
@@ -88,13 +94,17 @@ def find_unit(text: str) -> Unit | None:
 
 def _pint_name(atom: str) -> str | None:
     exact, folded = _symbols()
+    if ohms := re.fullmatch("([kKmM])(?i:ohms?)", atom):
+        atom = ohms[1] + "Ω"
     word = atom if atom in _SYMBOL_OF else atom.lower()
     if atom not in exact:
         atom = _SYMBOL_OF.get(word) or (len(word) > 3 and _SYMBOL_OF.get(word[:-1])) or atom
     if atom[-1] in "23" and (length := _pint_name(atom[:-1].rstrip("^"))):
         return f"({length}) ** {atom[-1]}"
     atom = re.sub("^[uU](?=.)", "μ", atom)
-    return exact.get(atom) or folded.get(atom.lower())
+    # "KBps" keeps its bytes, and "Mw" its mega.
+    near = "k" + atom[1:] if atom[0] == "K" else atom.upper() if atom in ("Mw", "Mv", "Mj") else ""
+    return exact.get(atom) or exact.get(near) or folded.get(atom.lower())
 
 
 @cache
