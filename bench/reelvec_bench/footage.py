@@ -42,6 +42,14 @@ def short_clips(paths: Sequence[str], count: int, folder: Path) -> list[str]:
     return chosen
 
 
+def write_clips(folder: Path, count: int) -> list[Path]:
+    """Draw tiny clips that all differ."""
+    folder.mkdir()
+    for seed in range(count):
+        write_video(folder / f"{seed}.mp4", panning(seed, 8, (64, 48)), 8)
+    return [folder / f"{seed}.mp4" for seed in range(count)]
+
+
 def long_gop_720p(clips: Sequence[str], path: Path) -> Path:
     """Join the clips into a minute of H.264 with x264's default GOP length and B-frames."""
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from tempfile import TemporaryFile
 from typing import Generic, TypeVar
 
+import numpy as np
 import psutil
 
 from reelvec.errors import ReelvecError
@@ -44,6 +45,14 @@ def race(
             results[name] = rivals[name]()
             seconds[name].append(clock() - start)
     return {name: Timing(seconds[name], results[name]) for name in rivals}
+
+
+def percentiles_ms(seconds: Sequence[float]) -> dict[str, float]:
+    figures = [np.mean(seconds), *np.percentile(seconds, [50, 95, 99])]
+    return {
+        n: round(1000 * float(s), 2)
+        for n, s in zip(("mean", "p50", "p95", "p99"), figures, strict=True)
+    }
 
 
 def run_command(command: Sequence[str]) -> str:

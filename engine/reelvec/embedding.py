@@ -10,12 +10,11 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from reelvec.media.decoder import Decoder
-from reelvec.media.files import list_media, stored_path
+from reelvec.media.files import Listing, stored_path
 from reelvec.media.order import Order
 from reelvec.media.preprocess import Preprocess
 from reelvec.media.sampling import Sampling
-from reelvec.pipeline import Job, Pipeline
+from reelvec.pipeline import Hash, Job, Runner
 from reelvec.progress import Progress
 from reelvec.results import Failure
 from reelvec.store.reader import Reader
@@ -36,23 +35,22 @@ class Answers(Generic[T]):
 
 
 def reduce_files(
-    paths: Iterable[str],
+    listing: Listing,
     reduce: Reduce[T],
     *,
     preprocess: Preprocess,
     recipe: str,
     frames: int,
-    pipeline: Pipeline,
+    pipeline: Runner,
     store: Reader | None,
     progress: Progress,
 ) -> Answers[T]:
-    """Answers follow the order of `paths`. The store, if any, is only read."""
-    listing = list_media(paths)
+    """Answers follow the listing's order. The store, if any, is only read."""
     store_lock = threading.Lock()
     encoded: dict[Job, dict[int, NDArray[np.float32]]] = defaultdict(dict)
     answers: dict[str, T] = {}
 
-    def admit(job: Job, _: Decoder) -> list[Order]:
+    def admit(job: Job, _: Hash) -> list[Order]:
         known: set[int] = set()
         with store_lock:
             item = store.item(stored_path(job.path)) if store else None

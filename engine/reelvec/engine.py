@@ -1,27 +1,34 @@
 """The public `Engine`: a model, its backends and, if wanted, a store."""
 
+import copy
+import math
 import os
 import threading
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, get_args
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from reelvec.captioners.captioner import Captioner
 from reelvec.captioning import caption_files
+from reelvec.cluster import Cluster
 from reelvec.embedding import Answers, Reduce, reduce_files
 from reelvec.errors import InputError, MediaError
 from reelvec.indexing import IndexRun
+from reelvec.media.files import list_media
 from reelvec.media.limits import check_frame_count
 from reelvec.media.sampling import DEFAULT_FRAMES
+from reelvec.media.shards import Shard
+from reelvec.metadata import Metadata
+from reelvec.models.card import ModelCard
 from reelvec.models.model import Model
 from reelvec.models.names import DEFAULT_CAPTIONER, DEFAULT_MODEL, canonical_name
-from reelvec.pipeline import Pipeline
+from reelvec.pipeline import Pipeline, Runner
 from reelvec.progress import Progress
 from reelvec.prompts import DEFAULT_TEMPLATE, QA_PROMPT, check_text, label_prompts
 from reelvec.results import (
@@ -38,7 +45,9 @@ from reelvec.runtimes.plan import Plan, cpu_plan
 from reelvec.runtimes.pool import RuntimePool
 from reelvec.runtimes.recipe import recipe_of
 from reelvec.runtimes.request import DecoderName, Request, RuntimeName, check_option
-from reelvec.search.searcher import Searcher
+from reelvec.search.searcher import Query, Searcher
+from reelvec.search.upkeep import is_far_behind, update_index
+from reelvec.store.filters import Filter
 from reelvec.store.reader import Reader, Settings, snapshot, snapshot_if_any
 from reelvec.store.writer import open_writer
 from reelvec.texts import PADDED_BATCH, TextEncoder
@@ -56,7 +65,7 @@ _PACKED_ANSWERS = 100  # from here on, sharing the question pays for loading tor
 class _Encoder:
     model: Model
     runtimes: RuntimePool
-    pipeline: Pipeline
+    pipeline: Runner
 
 
 class Engine:
@@ -64,7 +73,8 @@ class Engine:
 
     `model` and `frames`, when left out, come from the store, or else are the defaults. Nothing is
     loaded until it is needed. Threads may share an engine; its runs over files take turns.
-    `one_query` makes a text search start sooner, and each one slower.
+    `one_query` makes a text search start sooner, and each one slower. With `ray`, the address of
+    a Ray cluster or "local", files are decoded and encoded there.
     """
 
     def __init__(
@@ -80,6 +90,7 @@ class Engine:
         image_onnx: PathLike | None = None,
         progress: bool = False,
         one_query: bool = False,
+        ray: str | None = None,
     ) -> None:
         if frames is not None:
             check_frame_count(frames)
@@ -90,7 +101,8 @@ class Engine:
         self._named_model = None if model is None else canonical_name(model)
         self._named_frames = None if frames is None else int(frames)
         self._progress = Progress(progress)
-        self._searcher: Searcher | None = None
+        self._ray = ray
+        self._searchers: dict[bool, Searcher] = {}  # by whether they are exact
         self._encoder: _Encoder | None = None
         self._captioners: dict[tuple[str, str | None], Captioner] = {}
         self._files_lock, self._search_lock, self._load_lock = (threading.Lock() for _ in range(3))
@@ -99,6 +111,24 @@ class Engine:
     def plan(self) -> Plan:
         """The backends and their reasons. On a GPU, a model's first use has to try them."""
         return self._current().runtimes.plan
+
+    @property
+    def card(self) -> ModelCard:
+        """The model's name, its vectors' width, and what decides them."""
+        return self._current().model.card
+
+    def twin(self) -> "Engine":
+        """Return an engine that shares this one's loaded model, and takes no turns with it."""
+        twin, encoder = copy.copy(self), self._current()
+        twin._encoder = replace(encoder, pipeline=self._runner(encoder.model, encoder.runtimes))
+        twin._files_lock, twin._searchers, twin._captioners = threading.Lock(), {}, {}
+        return twin
+
+    def count_tokens(self, texts: Iterable[str]) -> list[int]:
+        """Return how many tokens of each text the model reads."""
+        model = self._current().model
+        ids = model.tokenize(_strings(texts))
+        return np.maximum((ids != model.card.text.pad_id).sum(axis=1), 1).tolist()  # type: ignore[no-any-return]
 
     def __enter__(self) -> Self:
         return self
@@ -113,15 +143,25 @@ class Engine:
                 self._encoder.pipeline.close()
             self._encoder, self._captioners = None, {}
         with self._search_lock:
-            self._searcher = None
+            self._searchers = {}
 
-    def index(self, paths: PathLike | Iterable[PathLike], *, prune: bool = False) -> IndexReport:
+    def index(
+        self,
+        paths: PathLike | Iterable[PathLike],
+        *,
+        prune: bool = False,
+        shard: str | None = None,
+        metadata: Metadata | Mapping[str, Mapping[str, Any]] | None = None,
+    ) -> IndexReport:
         """Add new and changed files to the store, and drop those gone from the given folders.
 
         Bad files are listed in the report. Work is saved as it is done. With `prune`, every file
-        that is gone leaves the results, wherever it was.
+        that is gone leaves the results, wherever it was. `shard`, such as "3/8", takes one share
+        of the files. `metadata`, by path, replaces what those files had.
         """
-        folder = self._need_store("index")
+        folder, names = self._need_store("index"), _names(paths)
+        share = Shard.parse(shard) if shard else None
+        facts = Metadata.of(metadata) if isinstance(metadata, Mapping) else metadata
         with self._files_lock:
             with snapshot_if_any(folder) as reader:
                 if reader is None:
@@ -130,8 +170,19 @@ class Engine:
                 settings = writer.settings()
                 encoder, resample = self._load(settings), self._named_frames is not None
                 card, frames = encoder.model.card, self._frames(settings)
-                run = IndexRun(writer, card, self._recipe(encoder), frames, resample)
-                return run.run(_names(paths), encoder.pipeline, self._progress, prune)
+                update = partial(update_index, writer, self.embed_texts, self._progress)
+
+                def keep_up() -> None:
+                    if is_far_behind(writer):
+                        update()
+
+                run = IndexRun(writer, card, self._recipe(encoder), frames, resample, keep_up)
+                report = run.run(names, encoder.pipeline, self._progress, prune, share, facts)
+                try:
+                    update()
+                except KeyboardInterrupt:
+                    raise Interrupted(report) from None
+                return report
 
     def search(
         self,
@@ -139,38 +190,56 @@ class Engine:
         k: int = 10,
         *,
         like: PathLike | None = None,
+        vector: ArrayLike | None = None,
         moments: bool = False,
+        prefix: str | None = None,
+        where: Mapping[str, Any] | None = None,
+        min_score: float | None = None,
+        offset: int = 0,
+        exact: bool = False,
     ) -> list[Hit]:
-        """Return the `k` files that best match a text, or the video or image `like`, best first.
+        """Return the `k` files that best match a text, the file `like`, or a vector, best first.
 
         Each file appears once, at its best window. With `moments`, every window may be a hit.
+        Hits have a path that starts with `prefix`, and for each key of `where` its value or one
+        of its list. A large store is searched approximately, unless `exact`.
         """
-        folder = self._need_store("search")
-        k = _checked_k(k)
-        if (text is None) == (like is None):
+        folder, k, only = self._need_store("search"), _checked_k(k), Filter.make(prefix, where)
+        if sum(given is not None for given in (text, like, vector)) != 1:
             raise InputError("give either a text to search for or a file to be like")
+        if offset < 0 or (min_score is not None and math.isnan(min_score)):
+            raise InputError("the offset must be at least 0, and the least score a number")
         if text is not None:
-            check_text(text, "the query", blank=False)
-        with snapshot(folder) as reader:
-            encoder = self._load(reader.settings())
-        if text is not None:
-            if np.array_equal(*encoder.model.tokenize([text, ""])):
-                raise InputError(f"the query {text[:40]!r} is empty to this model: use words")
-            query = TextEncoder(encoder.model, encoder.runtimes).embed_query(text)
-        else:
-            query = self._embed_example(os.fspath(like or ""))
+            vector = self._embed_query(folder, text)
+        elif like is not None:
+            with snapshot(folder):
+                vector = self._embed_example(os.fspath(like))
         with self._search_lock, snapshot(folder) as reader:
-            self._load(reader.settings())
-            if self._searcher is None:
+            encoder = self._load(reader.settings())
+            if exact not in self._searchers:
                 backend = cpu_plan(self._request, "").search.name
-                self._searcher = Searcher(backend, partial(_search_gpu, encoder.runtimes))
-            return self._searcher.search(reader, query, k, moments)
+                find_gpu = partial(_search_gpu, encoder.runtimes)
+                self._searchers[exact] = Searcher(backend, find_gpu, exact)
+            unit = _checked_vector(vector, encoder.model.card.dimension)
+            query = Query(
+                unit, k + offset, moments, only, -math.inf if min_score is None else min_score
+            )
+            return self._searchers[exact].search(reader, query)[offset:]
 
-    def embed(self, paths: PathLike | Iterable[PathLike]) -> Embeddings:
+    def embed(
+        self, paths: PathLike | Iterable[PathLike], *, shard: str | None = None
+    ) -> Embeddings:
         """Return a unit vector for each file, however long. Folders are searched for media."""
-        files, width = self._reduce(paths, pool_videos), self._current().model.card.dimension
+        files, width = self._reduce(paths, pool_videos, shard), self.card.dimension
         vectors = np.array(files.values, np.float32).reshape(len(files.paths), width)
         return _if_whole(files, Embeddings(files.paths, vectors, files.failed))
+
+    def check_query(self, text: str) -> None:
+        """Raise `InputError` for a text that cannot be searched for."""
+        check_text(text, "the query", blank=False)
+        model = self._encoder.model if self._encoder else self._current().model
+        if np.array_equal(*model.tokenize([text, ""])):
+            raise InputError(f"the query {text[:40]!r} is empty to this model: use words")
 
     def embed_texts(self, texts: str | Iterable[str]) -> NDArray[np.float32]:
         """Return unit vectors, float32 [N, D]. Text past the model's context is cut off."""
@@ -240,12 +309,23 @@ class Engine:
             frames = self._named_frames or DEFAULT_FRAMES
             return caption_files(_names(paths), self._captioners[key], frames, self._progress)
 
-    def _reduce(self, paths: PathLike | Iterable[PathLike], reduce: Reduce[T]) -> Answers[T]:
+    def _embed_query(self, folder: Path, text: str) -> NDArray[np.float32]:
+        check_text(text, "the query", blank=False)
+        with snapshot(folder) as reader:
+            encoder = self._load(reader.settings())
+        self.check_query(text)
+        return TextEncoder(encoder.model, encoder.runtimes).embed_query(text)
+
+    def _reduce(
+        self, paths: PathLike | Iterable[PathLike], reduce: Reduce[T], shard: str | None = None
+    ) -> Answers[T]:
+        share = Shard.parse(shard) if shard else None
         with self._files_lock, snapshot_if_any(self.store) as reader:
             settings = _settings(reader)
             encoder = self._load(settings)
+            listing = list_media(_names(paths))
             return reduce_files(
-                _names(paths),
+                share.of(listing) if share else listing,
                 reduce,
                 preprocess=encoder.model.card.preprocess,
                 recipe=self._recipe(encoder),
@@ -276,11 +356,16 @@ class Engine:
                 name = self._named_model or (known.name if known else DEFAULT_MODEL)
                 model = Model(name, self._progress, known)
                 runtimes = RuntimePool(self._request, model, self._progress)
-                self._encoder = _Encoder(model, runtimes, Pipeline([runtimes]))
+                self._encoder = _Encoder(model, runtimes, self._runner(model, runtimes))
             encoder = self._encoder
         if settings and self.store:
             settings.check_space(encoder.model.card, self.store)
         return encoder
+
+    def _runner(self, model: Model, runtimes: RuntimePool) -> Runner:
+        return (
+            Cluster(self._ray, [model.card], self._request) if self._ray else Pipeline([runtimes])
+        )
 
     def _recipe(self, encoder: _Encoder) -> str:
         return recipe_of(encoder.model.card, self._request.image_onnx, self._request.decoder)
@@ -318,6 +403,13 @@ def _names(paths: PathLike | Iterable[PathLike]) -> list[str]:
 
 def _strings(texts: str | Iterable[str]) -> list[str]:
     return [texts] if isinstance(texts, str) else list(texts)
+
+
+def _checked_vector(given: ArrayLike | None, width: int) -> NDArray[np.float32]:
+    vector = np.asarray(given, np.float32)
+    if vector.shape != (width,) or not 0 < np.linalg.norm(vector) < math.inf:
+        raise InputError(f"the query must be {width} finite numbers, and not all zero")
+    return unit_length(vector[None])[0]  # type: ignore[no-any-return]
 
 
 def _checked_k(k: int) -> int:

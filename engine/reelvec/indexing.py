@@ -1,19 +1,22 @@
 """Bring a store up to date with some files and folders, doing no work twice."""
 
+import json
 import os
 import stat
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from importlib.metadata import version
 
 from reelvec import __version__
-from reelvec.media.decoder import Decoder
-from reelvec.media.files import Listing, list_media, stored_path
+from reelvec.media import remote
+from reelvec.media.files import Listing, is_url, list_media, stored_path
 from reelvec.media.order import Order
 from reelvec.media.sampling import WINDOW_US, Sampling
+from reelvec.media.shards import Shard
+from reelvec.metadata import Metadata
 from reelvec.models.card import ModelCard
-from reelvec.pipeline import Handover, Job, Pipeline
+from reelvec.pipeline import Handover, Hash, Job, Runner
 from reelvec.progress import Progress
 from reelvec.results import Failure, IndexReport, Interrupted
 from reelvec.store.database import connect
@@ -25,9 +28,15 @@ class IndexRun:
     """One call of `Engine.index`. `resample` redoes files that were sampled another way."""
 
     def __init__(
-        self, store: Writer, card: ModelCard, recipe: str, frames: int, resample: bool
+        self,
+        store: Writer,
+        card: ModelCard,
+        recipe: str,
+        frames: int,
+        resample: bool,
+        after_commit: Callable[[], None] = lambda: None,
     ) -> None:
-        self._store, self._card = store, card
+        self._store, self._card, self._after_commit = store, card, after_commit
         self._recipe, self._frames, self._resample = recipe, frames, resample
         # A failure is remembered only as long as nothing that could mend it has changed.
         self._attempt = f"reelvec {__version__}, av {version('av')}, {frames} frames"
@@ -35,17 +44,27 @@ class IndexRun:
         self._lookup_lock = threading.Lock()
         self._claimed: set[bytes] | None = set()
         self._copies: list[Job] = []
+        self._orphaned: dict[bytes | None, str] = {}  # the metadata of files that may have moved
 
     def run(
-        self, paths: Iterable[str], pipeline: Pipeline, progress: Progress, prune: bool
+        self,
+        paths: Sequence[str],
+        pipeline: Runner,
+        progress: Progress,
+        prune: bool = False,
+        shard: Shard | None = None,
+        metadata: Metadata | None = None,
     ) -> IndexReport:
         try:
             listing = list_media(map(stored_path, paths))
             if listing.files or self._store.settings() is None:
                 with self._store.transaction():
                     self._store.adopt(self._card, self._frames)
+            self._remove_missing(listing, [os.sep, *listing.mounted] if prune else listing.mounted)
+            if metadata:
+                self._attach(metadata, listing, shard)
+            listing = shard.of(listing) if shard else listing
             self._report.failed += listing.failed
-            self._remove_missing(listing, [os.sep] if prune else listing.mounted)
             if jobs := self._outdated(listing):
                 self._encode(jobs, pipeline, progress)
         except KeyboardInterrupt:
@@ -56,11 +75,29 @@ class IndexRun:
     def _remove_missing(self, listing: Listing, roots: list[str]) -> None:
         known = {path for root in roots for path in self._store.paths_under(root)}
         gone = [path for path in known if path not in listing.files and _is_gone(path)]
+        items = filter(None, map(self._store.item, gone))
+        self._orphaned = {item.digest: item.metadata for item in items if item.metadata != "{}"}
         with self._store.transaction():
             hidden = sum(map(self._store.hide, gone))
             for path in listing.empty:
                 self._store.hide(path)
         self._report.removed = hidden
+
+    def _attach(self, metadata: Metadata, listing: Listing, shard: Shard | None) -> None:
+        """Before the encoding, so that no file is ever found without its metadata."""
+
+        def is_known(path: str) -> bool:
+            return path in listing.files or self._store.item(path) is not None
+
+        with self._store.transaction():
+            for name, values in metadata.rows.items():
+                if not (
+                    path := next(filter(is_known, metadata.places(name, listing.mounted)), None)
+                ):
+                    cause = f"its row for {name!r} names no file that is indexed"
+                    self._report.failed.append(Failure(metadata.source, cause))
+                elif not shard or path in shard:
+                    self._store.put_metadata(path, values)
 
     def _outdated(self, listing: Listing) -> list[Job]:
         """Count what is up to date, from sizes and times alone, and return the rest."""
@@ -79,7 +116,7 @@ class IndexRun:
                 jobs.append(Job(path, stamp, item.digest))
         return jobs
 
-    def _encode(self, jobs: list[Job], pipeline: Pipeline, progress: Progress) -> None:
+    def _encode(self, jobs: list[Job], pipeline: Runner, progress: Progress) -> None:
         connection = connect(self._store.folder)
         assert connection
         self._lookup = Reader(connection, self._store.folder)  # for the decoders' threads
@@ -88,11 +125,12 @@ class IndexRun:
                 with closing(pipeline.run(jobs, self._admit)) as run:
                     for handover in run:
                         advance(self._write(handover))
+                        self._after_commit()
                 # Copies of a file that was under way find its vectors on a second pass.
                 jobs, self._copies, self._claimed = self._copies, [], None
 
-    def _admit(self, job: Job, decoder: Decoder) -> list[Order] | None:
-        digest = job.digest = job.digest or decoder.digest(job.path, job.stamp)
+    def _admit(self, job: Job, hash_file: Hash) -> list[Order] | None:
+        digest = job.digest = job.digest or hash_file()
         with self._lookup_lock:
             if self._find_sampling(self._lookup, digest):
                 return None
@@ -141,11 +179,15 @@ class IndexRun:
             self._copies.append(Job(job.path, job.stamp, job.digest))
             return "copy"
         store.put_item(job.path, job.stamp, job.digest, sampling)
+        if job.digest in self._orphaned and not (before and before.metadata != "{}"):
+            store.put_metadata(job.path, json.loads(self._orphaned[job.digest]))
         return "unchanged" if before and before.sampling == sampling else "added"
 
 
 def _is_gone(path: str) -> bool:
     """A file in a folder that cannot be read is not known to be gone."""
+    if is_url(path):
+        return remote.is_gone(path)
     try:
         return stat.S_ISDIR(os.lstat(path).st_mode)
     except (FileNotFoundError, NotADirectoryError):

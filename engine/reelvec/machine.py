@@ -3,15 +3,21 @@
 import math
 import os
 import sys
+import threading
+from contextlib import suppress
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
 
 def usable_cores() -> int:
-    """Count the cores left to this process by its affinity mask and its cgroup's CPU quota."""
+    """Count the cores left to this process by its affinity mask and its cgroup's CPU quota.
+
+    `REELVEC_CORES` takes the mask's place, for a process that shares its machine.
+    """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min([cores or 1, *cgroup_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))])
+    cores = int(os.environ.get("REELVEC_CORES") or cores or 1)
+    return min([max(cores, 1), *cgroup_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))])
 
 
 def cgroup_quotas(membership: Path, root: Path) -> list[int]:
@@ -33,6 +39,13 @@ def _words(path: Path) -> list[str]:
         return path.read_text().split()
     except OSError:
         return []
+
+
+def step_back() -> None:
+    """Lower the priority of this thread, and of the threads and processes that it starts."""
+    if sys.platform == "linux":  # where a thread has a priority of its own
+        with suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 15)
 
 
 def cache_folder() -> Path:

@@ -1,6 +1,7 @@
 """What `Engine` returns."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +33,8 @@ class Hit:
     path: str
     score: float
     seconds: float
+    id: int = field(default=0, compare=False)  # the item's, in this store
+    metadata: dict[str, Any] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)

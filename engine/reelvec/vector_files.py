@@ -1,6 +1,8 @@
 """Write embeddings as NumPy or Parquet files that appear whole or not at all."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
@@ -25,12 +27,18 @@ def check_destination(path: Path) -> None:
 
 
 def write_vectors(path: Path, embeddings: Embeddings) -> None:
+    with whole_file(path) as file:
+        _WRITERS[path.suffix.lower()](file, embeddings)
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[BinaryIO]:
     target = path.resolve()
     try:
         with TemporaryDirectory(dir=target.parent, prefix=".reelvec-") as folder:
             draft = Path(folder, target.name)
             with draft.open("wb") as file:
-                _WRITERS[path.suffix.lower()](file, embeddings)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(target)

@@ -19,7 +19,8 @@ from reelvec.extract.stages import _checked
 from reelvec_bench.products.catalogue import write_catalogue
 from reelvec_bench.products.drawing import font_files
 from reelvec_bench.products.planted import check_planted
-from support.products import lines_of, needs_program, rows_of
+from support.products import lines_of, rows_of
+from support.programs import needs_program
 from support.stores import cli
 
 SCHEMA = make_schema("型号,额定电压,功率,净重,颜色,工作温度,材质,Power,Speed")

@@ -14,7 +14,7 @@ from reelvec.media.preprocess import Preprocess
 from reelvec.media.sampling import Window
 from reelvec.media.writing import write_video
 from reelvec.models.card import ModelCard, TextFormat
-from reelvec.search.searcher import Searcher
+from reelvec.search.searcher import Query, Searcher
 from reelvec.store.reader import snapshot
 from reelvec.store.verify import find_problems
 from reelvec.store.writer import open_writer
@@ -72,7 +72,7 @@ def test_search_equals_brute_force_through_any_history(backend, changes, k, mome
                     put(writer, path, content)
                     files[path] = content
             with snapshot(Path(folder)) as reader:
-                hits = searcher.search(reader, QUERY, k, moments)
+                hits = searcher.search(reader, Query(QUERY, k, moments))
             want = brute_force(files, k, moments)
             assert [(hit.path, round(hit.seconds * 1e6)) for hit in hits] == [w[1:] for w in want]
             assert [hit.score for hit in hits] == pytest.approx([-w[0] for w in want], abs=1e-6)

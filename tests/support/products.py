@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 
 import numpy as np
 from PIL import Image
@@ -75,11 +74,3 @@ def lines_of(text):
             corners = (left, top, right, top, right, top + 26, left, top + 26)
             lines += [Line(cell, corners)] if cell else []
     return lines
-
-
-def needs_program(found, reason):
-    """Skip, unless CI has promised that all is installed."""
-    import pytest
-
-    if not found:
-        (pytest.fail if os.environ.get("REELVEC_TEST_ALL") else pytest.skip)(reason)

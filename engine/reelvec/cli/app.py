@@ -15,6 +15,7 @@ from reelvec.cli import (
     library,
     options,
     products,
+    stores,
     vectors,
     words,
 )
@@ -26,6 +27,7 @@ for _command in (
     demo.demo,
     library.index,
     library.search,
+    library.serve,
     vectors.classify,
     vectors.embed,
     words.ask,
@@ -35,7 +37,7 @@ for _command in (
 app.command(cls=options.SeveralValues)(products.extract)
 for _other in (products.review, export.export, doctor.doctor):
     app.command()(_other)
-app.add_typer(library.store, name="store")
+app.add_typer(stores.store, name="store")
 app.add_typer(evals.evals, name="eval")
 app.add_typer(bench.bench, name="bench")
 

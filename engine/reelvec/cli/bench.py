@@ -125,6 +125,49 @@ def extract(
     _show(report, summary(report), out, as_json)
 
 
+@bench.command()
+def search(
+    out: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="Where the JSON is saved.")
+    ] = Path("bench-search.json"),
+    rows: Annotated[
+        list[int] | None,
+        typer.Option(
+            min=2000, help="A store's size; repeat it.", show_default="100000 and 1000000"
+        ),
+    ] = None,
+    width: Annotated[int, typer.Option(min=8, help="Of the vectors.")] = 768,
+    as_json: options.Json = False,
+) -> None:
+    """Time search in a large store against exact search. A million rows need 8 GB of disk."""
+    from reelvec_bench.serving.search import run_search, summary
+
+    out.parent.mkdir(parents=True, exist_ok=True)
+    report = run_search(rows or [100_000, 1_000_000], width)
+    _show(report, summary(report), out, as_json)
+
+
+@bench.command()
+def serve(
+    out: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="Where the JSON is saved.")
+    ] = Path("bench-serve.json"),
+    only: Annotated[
+        list[str] | None,
+        typer.Option(help="Run just this one of: throughput, latency, overload, changes."),
+    ] = None,
+    model: Annotated[str, typer.Option(help="A hub id or a folder.")] = DEFAULT_MODEL,
+    seconds: Annotated[float, typer.Option(min=1, help="How long the overload lasts.")] = 300,
+    as_json: options.Json = False,
+) -> None:
+    """Measure the server against the bare encoder, overloaded, and while its store changes."""
+    from reelvec_bench.serving.load import run_serve, summary
+
+    out.parent.mkdir(parents=True, exist_ok=True)
+    report = run_serve(model, only or [], seconds)
+    _show(report, summary(report), out, as_json)
+
+
 def _show(report: object, lines: Iterable[str], out: Path, as_json: bool) -> None:
     out.write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
     if as_json:

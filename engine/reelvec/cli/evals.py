@@ -70,6 +70,7 @@ def video(
     encoding: Annotated[str, typer.Option(help="Of the annotation files.")] = "utf-8-sig",
     device: options.Device = "auto",
     runtime: options.Runtime = "auto",
+    ray: options.Ray = None,
     as_json: options.Json = False,
 ) -> None:
     """Run the zero-shot video suite: recognition, retrieval, QA, multiple choice and captions."""
@@ -93,11 +94,13 @@ def video(
         store=store,
         device=device,
         runtime=runtime,
+        ray=ray,
         encoding=encoding,
     )
     if out is None and not dry_run:
         out = Path("reelvec-eval", datetime.now().strftime("%Y%m%d-%H%M%S"))
-    report = evaluate(suite, out, progress=True)
+    with output.results_only():
+        report = evaluate(suite, out, progress=True)
     (output.print_json if as_json else _print_tables)(report)
     if out and report["saved"]:
         output.note(f"saved {out / 'report.html'} and the files beside it")

@@ -1,33 +1,53 @@
-"""Commands that work on a store: index, search, and store info and verify."""
+"""The index, search and serve commands."""
 
+import os
+from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from reelvec.cli import options, output
-from reelvec.errors import StoreError
-from reelvec.store.database import store_errors
-from reelvec.store.reader import snapshot
-from reelvec.store.verify import find_problems
+from reelvec.metadata import read_metadata
+from reelvec.serve.settings import ServerSettings
+from reelvec.store.filters import parse_where
 
-store = typer.Typer(no_args_is_help=True, help="Look into a store.")
+_SERVER = ServerSettings()
 
 
 @options.with_engine_options
 def index(
     asked: options.EngineOptions,
-    paths: options.Paths,
     store: options.Store,
+    paths: options.SomePaths = None,
+    list_file: options.ListFile = None,
+    metadata: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="CSV, xlsx or JSON Lines: `path`, and facts to filter on."
+        ),
+    ] = None,
     prune: Annotated[
         bool, typer.Option("--prune", help="Drop every file that is gone, wherever it was.")
     ] = False,
+    shard: options.Shard = None,
+    ray: options.Ray = None,
+    encoding: options.Encoding = "utf-8-sig",
     as_json: options.Json = False,
 ) -> None:
     """Add new and changed files to a store, and drop those that are gone."""
-    with asked.open(store) as engine:
-        report, whole = output.until_interrupted(lambda: engine.index(paths, prune=prune))
+    facts = read_metadata(metadata, encoding) if metadata else None
+    names = options.all_paths(paths, list_file, encoding) if paths or list_file or not facts else []
+    with output.results_only(), asked.open(store, ray=ray) as engine:
+        report, whole = output.until_interrupted(
+            lambda: engine.index(names, prune=prune, shard=shard, metadata=facts)
+        )
     (output.print_json if as_json else output.print_report)(report)
-    if whole and not (report.added or report.unchanged or report.removed or report.failed):
+    if (
+        names
+        and whole
+        and not (report.added or report.unchanged or report.removed or report.failed)
+    ):
         output.note("no videos or images were found")
     output.finish(report.failed, whole)
 
@@ -44,33 +64,77 @@ def search(
     moments: Annotated[
         bool, typer.Option("--moments", help="Allow several hits in one long video.")
     ] = False,
+    prefix: Annotated[
+        str | None, typer.Option(help="Only under this folder, or with a path that starts so.")
+    ] = None,
+    where: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Only with this metadata.")
+    ] = None,
+    min_score: Annotated[float | None, typer.Option(help="Only from this cosine up.")] = None,
+    offset: Annotated[int, typer.Option(help="Skip this many hits.")] = 0,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Compare with every vector, in a large store too.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Find the files, and the moments in them, that best match a text or an example."""
+    if prefix and os.path.isdir(prefix):
+        prefix = os.path.join(os.path.realpath(prefix), "")
     with asked.open(store, one_query=True) as engine:
-        hits = engine.search(text, k, like=like, moments=moments)
-    (output.print_json if as_json else output.print_hits)(hits)
-
-
-@store.command()
-def info(store: options.Store, as_json: options.Json = False) -> None:
-    """Show a store's model, settings and size."""
-    with snapshot(store.expanduser().absolute()) as reader:
-        output.print_fields(reader.info(), as_json)
-
-
-@store.command()
-def verify(store: options.Store, as_json: options.Json = False) -> None:
-    """Check the database and every vector. Exits with 1 if anything is damaged."""
-    with snapshot(store.expanduser().absolute()) as reader:
-        try:
-            with store_errors(reader.folder):
-                problems = find_problems(reader)
-        except StoreError as error:
-            problems = [str(error)]
+        hits = engine.search(
+            text, k, like=like, moments=moments, prefix=prefix, where=parse_where(where or ()),
+            min_score=min_score, offset=offset, exact=exact,
+        )  # fmt: skip
     if as_json:
-        output.print_json({"ok": not problems, "problems": problems})
+        shown = [asdict(hit) for hit in hits]
+        output.print_json(
+            [{n: v for n, v in own.items() if n != "id" and v != {}} for own in shown]
+        )
     else:
-        for line in problems or ["the store is sound"]:
-            output.say(line)
-    raise typer.Exit(output.FAILED if problems else 0)
+        output.print_hits(hits)
+
+
+@options.with_engine_options
+def serve(
+    asked: options.EngineOptions,
+    store: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Without one, it only embeds and classifies.")
+    ] = None,
+    host: Annotated[str, typer.Option(help="Any but loopback needs an API key.")] = _SERVER.host,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = _SERVER.port,
+    api_key_env: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The key's variable.", show_default="REELVEC_API_KEY"),
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A further name in the Host header.")
+    ] = None,
+    max_body_mb: Annotated[int, typer.Option(min=1, help="Of a request.")] = _SERVER.max_body_mb,
+    text_queue: Annotated[
+        int, typer.Option(min=1, help="Texts that may wait; past that comes a 429.")
+    ] = _SERVER.text_queue,
+    file_queue: Annotated[
+        int, typer.Option(min=1, help="The same for files.")
+    ] = _SERVER.file_queue,
+    as_json: options.Json = False,
+) -> None:
+    """Serve embeddings, search, classification and a search page over HTTP."""
+    from reelvec.serve.server import run_server
+
+    settings = ServerSettings(
+        host=host,
+        port=port,
+        api_key=ServerSettings.key_from(api_key_env),
+        allowed_hosts=tuple(allow_host or ()),
+        max_body_mb=max_body_mb,
+        text_queue=text_queue,
+        file_queue=file_queue,
+    )
+
+    def announce(url: str) -> None:
+        output.note(f"serving on {url}")
+        if as_json:
+            output.print_json({"url": url})
+
+    with asked.open(store, progress=False) as engine:
+        run_server(engine, settings, announce)

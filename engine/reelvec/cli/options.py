@@ -1,5 +1,6 @@
 """The options that commands share."""
 
+import os
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import wraps
@@ -12,8 +13,10 @@ from typer.core import TyperCommand
 
 from reelvec.engine import Engine
 from reelvec.engine import Preset as PresetName
+from reelvec.errors import InputError
 from reelvec.media.limits import MAX_FRAMES
 from reelvec.models.names import DEFAULT_MODEL
+from reelvec.reading import numbered_lines, reading
 from reelvec.runtimes.request import DecoderName, RuntimeName
 
 Paths = Annotated[list[str], Argument(metavar="PATH...", help="Videos, images or folders of them.")]
@@ -42,6 +45,20 @@ Decoder = Annotated[DecoderName, Option(help="What decodes video. dali is not ex
 ImageOnnx = Annotated[
     Path | None,
     Option(metavar="FILE", help="For tensorrt: the model's image.onnx, quantised by you."),
+]
+Ray = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="Decode and encode on Ray: HOST:PORT, auto, or local."),
+]
+Shard = Annotated[
+    str | None, Option(metavar="I/N", help="Take one of N shares of the files, such as 3/8.")
+]
+SomePaths = Annotated[
+    list[str] | None,
+    Argument(metavar="[PATH]...", help="Videos, images, folders, or URLs such as s3://bucket/dir."),
+]
+ListFile = Annotated[
+    Path | None, Option("--list", metavar="FILE", help="Further paths or URLs, one on each line.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON value on stdout.")]
 Encoding = Annotated[str, Option(help="Of the text files, such as gbk.")]
@@ -73,8 +90,23 @@ class EngineOptions:
     decoder: Decoder = "auto"
     image_onnx: ImageOnnx = None
 
-    def open(self, store: Path | None, one_query: bool = False) -> Engine:
-        return Engine(store, progress=True, one_query=one_query, **asdict(self))
+    def open(self, store: Path | None, **more: Any) -> Engine:
+        return Engine(store, **{"progress": True, **asdict(self), **more})
+
+
+def all_paths(paths: list[str] | None, list_file: Path | None, encoding: str) -> list[str]:
+    """A path in the list starts at the list's own folder, or else at the working one."""
+    names = list(paths or ())
+    if list_file:
+        with reading(list_file):
+            for _, line in numbered_lines(list_file, encoding):
+                name = line[1:-1] if line[0] == line[-1] == '"' else line
+                beside = os.path.join(list_file.parent, name)
+                if not name.startswith("# "):
+                    names.append(beside if os.path.lexists(beside) else name)
+    if not names:
+        raise InputError(f"{list_file} lists no files" if list_file else "name a PATH, or a --list")
+    return names
 
 
 def with_engine_options(command: Callable[..., None]) -> Callable[..., None]:

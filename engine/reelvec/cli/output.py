@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, redirect_stdout
 from dataclasses import asdict
 from typing import TypeVar, cast
 
@@ -33,7 +34,7 @@ def fail(message: str) -> None:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, default=asdict, allow_nan=False))
+    print(json.dumps(value, default=asdict, allow_nan=False), flush=True)
 
 
 def print_fields(fields: Mapping[str, object], as_json: bool) -> None:
@@ -70,6 +71,11 @@ def print_report(report: IndexReport) -> None:
         f"{report.added} added, {report.unchanged} unchanged, {report.removed} removed, "
         f"{len(report.failed)} failed; {report.frames_encoded} frames encoded"
     )
+
+
+def results_only() -> AbstractContextManager[object]:
+    """Within it, what a library prints goes to stderr. Ray announces a node's death on stdout."""
+    return redirect_stdout(sys.stderr)
 
 
 def until_interrupted(run: Callable[[], T]) -> tuple[T, bool]:

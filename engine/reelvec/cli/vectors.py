@@ -54,18 +54,23 @@ def classify(
 @options.with_engine_options
 def embed(
     asked: options.EngineOptions,
-    paths: options.Paths,
     out: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="A .npz or .parquet file.")
     ],
+    paths: options.SomePaths = None,
+    list_file: options.ListFile = None,
+    shard: options.Shard = None,
+    ray: options.Ray = None,
+    encoding: options.Encoding = "utf-8-sig",
     store: options.SourceStore = None,
     as_json: options.Json = False,
 ) -> None:
     """Write one unit vector per file."""
     check_destination(out)
-    with asked.open(_existing(store)) as engine:
-        result, whole = output.until_interrupted(lambda: engine.embed(paths))
-    if whole and not result.paths and not result.failed:
+    names = options.all_paths(paths, list_file, encoding)
+    with output.results_only(), asked.open(_existing(store), ray=ray) as engine:
+        result, whole = output.until_interrupted(lambda: engine.embed(names, shard=shard))
+    if whole and not result.paths and not result.failed and not shard:
         raise InputError(_NOTHING_FOUND)
     if not whole:  # part of a run must not pass for all of it, nor replace an earlier whole
         out = out.with_suffix(f".partial{out.suffix}")

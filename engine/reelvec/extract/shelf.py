@@ -2,18 +2,15 @@
 
 import asyncio
 import os
-import sys
-import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from reelvec.extract.ocr.lines import Line
 from reelvec.extract.pages import Page, hash_file, make_page, survey
-from reelvec.machine import installed_version, usable_cores
+from reelvec.machine import installed_version, step_back, usable_cores
 from reelvec.memo import Memo
 
 _MAX_THREADS = 32
@@ -40,7 +37,8 @@ class Shelf:
         self._memo, self._once = memo, Once()
         threads = min(usable_cores(), _MAX_THREADS)
         self._decoders = ThreadPoolExecutor(threads)
-        self._ocr_lanes = ThreadPoolExecutor(threads, initializer=_step_back)
+        # OCR would take every core from the threads that keep the model's server fed.
+        self._ocr_lanes = ThreadPoolExecutor(threads, initializer=step_back)
         self._ocr_version = installed_version("rapidocr")
 
     def close(self) -> None:
@@ -76,10 +74,3 @@ def _read_lines(page: Page) -> list[Line]:
     from reelvec.extract.ocr._rapidocr import read_lines
 
     return read_lines(page)
-
-
-def _step_back() -> None:
-    """OCR would take every core from the threads that keep the model's server fed."""
-    if sys.platform == "linux":  # where a thread has a priority of its own
-        with suppress(OSError):
-            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 10)

@@ -15,6 +15,7 @@ from reelvec.machine import child_environment
 from reelvec.media.files import Stamp
 from reelvec.media.order import Chunk, Order
 from reelvec.media.sampling import Window
+from reelvec.media.views import View
 
 STALL_SECONDS = 60.0
 _WATCH_STEPS = 20
@@ -47,6 +48,11 @@ class Decoder:
         """Return each order's windows, and the frames that are due."""
         replies = self._ask("decode", path, stamp, orders, self._bulk)
         return next(replies), replies
+
+    def render(self, path: str, stamp: Stamp, view: View) -> bytes:
+        """Return a JPEG of a moment, or an MP4 that starts there."""
+        [data] = self._ask("render", path, stamp, view)
+        return bytes(data)
 
     def abort(self) -> None:
         """End the request in progress, if any. Safe from any thread."""

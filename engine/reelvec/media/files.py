@@ -1,6 +1,7 @@
 """Find media files under the paths that a user names, without reading them."""
 
 import os
+import re
 import stat
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -15,6 +16,7 @@ _MORE_VIDEO = "rmvb ts vob webm wmv y4m"
 _IMAGE = "apng avif bmp heic heif jfif jpe jpeg jpg pgm png ppm tif tiff webp"
 VIDEO_SUFFIXES = frozenset(f".{suffix}" for suffix in f"{_VIDEO} {_MORE_VIDEO}".split())
 SUFFIXES = VIDEO_SUFFIXES | {f".{suffix}" for suffix in _IMAGE.split()}
+_URL = re.compile(r"[a-z][a-z0-9+]+://")
 
 
 class Stamp(NamedTuple):
@@ -40,7 +42,7 @@ def stamp_file(path: str) -> Stamp:
     try:
         status = os.stat(path)
     except FileNotFoundError:
-        hint = " (only local files are read)" if "://" in path else ""
+        hint = " (only local files are read here)" if "://" in path else ""
         raise MediaError(path, f"no such file or folder{hint}", lasting=False) from None
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
@@ -57,10 +59,16 @@ def check_unchanged(path: str, stamp: Stamp) -> None:
         raise MediaError(path, "the file changed while it was being read", lasting=False)
 
 
+def is_url(path: str) -> bool:
+    return bool(_URL.match(path)) and not os.path.lexists(path)
+
+
 def stored_path(path: str) -> str:
     """Spell a path as stores do: folders are resolved, and a link to a file keeps its own name."""
-    if "://" in path and not os.path.lexists(path):
-        return path  # will be reported as it was typed
+    if path.startswith("file://"):
+        path = path.removeprefix("file://")
+    if is_url(path):
+        return path
     if os.path.isdir(path):
         return os.path.realpath(path)
     folder, name = os.path.split(path)
@@ -71,6 +79,12 @@ def list_media(paths: Iterable[str]) -> Listing:
     """List files that are named, whatever their suffix, and media files inside named folders."""
     listing = Listing()
     for path in paths:
+        path = path.removeprefix("file://")
+        if is_url(path):
+            from reelvec.media.remote import list_url
+
+            list_url(path, listing)
+            continue
         if os.path.isdir(path):
             found, occupied = _walk(path, listing.failed)
             listing.mounted += [path] if occupied else []

@@ -19,6 +19,7 @@ from reelvec.media.files import Stamp, check_unchanged
 from reelvec.media.order import Order
 from reelvec.media.reader import Media, open_media
 from reelvec.media.route import Abilities
+from reelvec.media.views import View, render
 
 _BEAT_SECONDS = 0.2
 
@@ -60,6 +61,11 @@ class Worker:
                 # later version of the file.
                 check_unchanged(path, stamp)
                 self._send("item", chunk)
+
+    def render(self, path: str, stamp: Stamp, view: View) -> None:
+        with self._opened(path, stamp) as media:
+            data = render(media, view)
+        self._send("item", data)
 
     def probe(self, path: str, stamp: Stamp, order: Order, able: Abilities) -> None:
         with self._opened(path, stamp) as media:

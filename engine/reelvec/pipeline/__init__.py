@@ -19,12 +19,12 @@ from reelvec.machine import usable_cores
 from reelvec.media.decoder import Decoder
 from reelvec.pipeline.decoding import Work, decoding
 from reelvec.pipeline.encoding import Batcher
-from reelvec.pipeline.jobs import Admit, Handover, Job
+from reelvec.pipeline.jobs import Admit, Handover, Hash, Job, Runner
 from reelvec.runtimes.base import Runtime
 from reelvec.runtimes.gpus import Gpu
 from reelvec.runtimes.pool import RuntimePool
 
-__all__ = ["Handover", "Job", "Pipeline"]
+__all__ = ["Handover", "Hash", "Job", "Pipeline", "Runner"]
 
 HANDOVER_SECONDS = 0.25  # the caller commits each handover, so this bounds what a kill loses
 _MAX_DECODERS = 32

@@ -10,6 +10,7 @@ from queue import Full, Queue
 
 from reelvec.errors import MediaError
 from reelvec.media.decoder import Decoder
+from reelvec.media.remote import local_copy
 from reelvec.pipeline.jobs import Admit, Job, Message
 
 _STOP_SECONDS = 30  # a thread that is stuck inside DALI cannot be ended, and is left behind
@@ -43,8 +44,8 @@ def decoding(work: Work, decoders: Sequence[Decoder], encoders: int) -> Iterator
         raise _Stopped
 
     def decode(job: Job, decoder: Decoder) -> None:
-        if orders := work.admit(job, decoder):
-            job.windows, chunks = decoder.decode(job.path, job.stamp, orders)
+        if orders := work.admit(job, lambda: decoder.digest(*job.local)):
+            job.windows, chunks = decoder.decode(*job.local, orders)
             pairs = zip(orders, job.windows, strict=True)
             job.frames_due = sum(len(order.due(own)) for order, own in pairs if order.preprocess)
             for chunk in chunks:
@@ -57,7 +58,8 @@ def decoding(work: Work, decoders: Sequence[Decoder], encoders: int) -> Iterator
         with suppress(_Stopped, IndexError):  # the latter when no job is waiting
             while job := work.waiting.popleft():
                 try:
-                    decode(job, decoder)
+                    with local_copy(job.path, job.stamp) as job.copy:
+                        decode(job, decoder)
                 except MediaError as error:
                     job.error = error.with_traceback(None)
                 except Exception as error:  # noqa: BLE001 (raised again by the caller's thread)

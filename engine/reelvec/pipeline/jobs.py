@@ -1,14 +1,13 @@
 """What moves through the pipeline."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.errors import MediaError
-from reelvec.media.decoder import Decoder
 from reelvec.media.files import Stamp
 from reelvec.media.order import Chunk, Order
 from reelvec.media.sampling import Window
@@ -21,12 +20,17 @@ class Job:
     path: str
     stamp: Stamp
     digest: bytes | None = None
+    copy: tuple[str, Stamp] | None = None  # of a URL's content, while it is being read
     windows: list[list[Window]] | None = None  # by order; stays None if the job was not decoded
     pictures: dict[int, NDArray[np.uint8]] = field(default_factory=dict)  # whole ones, by time
     error: MediaError | None = None
     frames_due: int = 0
     frames_done: int = 0
     ends_due: int = 0  # one from each encoder
+
+    @property
+    def local(self) -> tuple[str, Stamp]:
+        return self.copy or (self.path, self.stamp)
 
 
 class Frame(NamedTuple):
@@ -47,6 +51,15 @@ class Handover:
 
 
 # It runs in a decoder's thread, and returns an order for each encoder and perhaps one more for
-# whole pictures; or None, to skip the decode.
-Admit = Callable[[Job, Decoder], Sequence[Order] | None]
+# whole pictures; or None, to skip the decode. It may call its second argument for the file's hash.
+Hash = Callable[[], bytes]
+Admit = Callable[[Job, Hash], Sequence[Order] | None]
 Message = tuple[Job, Chunk | None]  # a job's last message has no chunk
+
+
+class Runner(Protocol):
+    """A `Pipeline`, or a cluster of them."""
+
+    def run(self, jobs: Sequence[Job], admit: Admit) -> Generator[Handover, None, None]: ...
+
+    def close(self) -> None: ...

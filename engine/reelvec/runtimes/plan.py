@@ -95,7 +95,7 @@ def cpu_plan(request: Request, reason: str) -> Plan:
     decoder = Choice("pyav", "PyAV for video and Pillow for images, in child processes")
     if request.decoder == "dali":
         decoder = Choice("dali", "asked for; PyAV takes the files that it cannot read")
-    search = Choice("faiss", "exact inner-product search")
+    search = Choice("faiss", "exact in a small store, and rescored in a large one")
     if missing_module("faiss"):
         search = Choice("numpy", "exact search; FAISS comes with the cpu extra")
     scorer = Choice("numpy", "the plain fp32 reference")

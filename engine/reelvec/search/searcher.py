@@ -1,7 +1,12 @@
-"""A query vector to hits: the index proposes windows, and the store has the last word."""
+"""A query vector to hits: indexes propose windows, and the store has the last word."""
 
+import json
+import math
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,53 +14,148 @@ from numpy.typing import NDArray
 from reelvec.media.sampling import MICROSECONDS
 from reelvec.results import Hit
 from reelvec.search.index import VectorIndex, open_index
+from reelvec.search.upkeep import RESCORED
+from reelvec.store.compaction import COMPACTED_SETTING
+from reelvec.store.filters import ALL, Filter
+from reelvec.store.index_record import IndexRecord
 from reelvec.store.reader import Reader, StoredWindow
 from reelvec_kernels import unit_length
 
+if TYPE_CHECKING:
+    from reelvec.search._ivf import IvfIndex
+
+_FEW = 1000  # windows that pass a filter and are simply all scored
+_MANY = 5000  # from this many on, the index is first asked with no regard to the filter
+_BLIND_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Query:
+    vector: NDArray[np.float32]
+    k: int
+    moments: bool = False
+    only: Filter = ALL
+    min_score: float = -math.inf
+
 
 class Searcher:
-    """Keeps an index between queries, and adds what was written since. One caller at a time."""
+    """Keeps its indexes between queries, and adds what was written since. One caller at a time.
 
-    def __init__(self, backend: str, find_gpu: Callable[[], int | None] = lambda: None) -> None:
+    The store's approximate index, if it has one, covers the older windows; the rest are in memory.
+    """
+
+    def __init__(
+        self, backend: str, find_gpu: Callable[[], int | None] = lambda: None, exact: bool = False
+    ) -> None:
         self._backend, self._find_gpu = backend, find_gpu
-        self._index: VectorIndex | None = None
-        self._store_id = ""
-        self._ids = array("q")  # window id by index row
+        self._exact = exact or backend != "faiss"
+        self._version: object = None
+        self._base: tuple[IvfIndex, IndexRecord] | None = None
+        self._tail: VectorIndex
+        self._ids = array("q")  # window id by row of the tail
+        self._newest = 0
 
-    def search(self, store: Reader, query: NDArray[np.float32], k: int, moments: bool) -> list[Hit]:
+    def search(self, store: Reader, query: Query) -> list[Hit]:
         """Return the `k` best files or, with `moments`, windows. Ties go by path, then time."""
-        index = self._catch_up(store)
         ranked: list[tuple[float, StoredWindow]] = []
-        count = 0
-        # Windows of deleted files, and further windows of one file, use up proposals.
-        while len(ranked) < k and count < len(self._ids):
-            count = min(max(4 * count, 2 * k), len(self._ids))
-            windows = store.active_windows([self._ids[row] for row in index.nearest(query, count)])
-            ranked = [(float(window.vector @ query), window) for window in windows]
+        for ids, bound in self._proposals(store, query):
+            windows = store.active_windows(ids, query.only)
+            ranked = [(float(window.vector @ query.vector), window) for window in windows]
             ranked.sort(key=lambda pair: (-pair[0], pair[1].path, pair[1].start_us))
-            if not moments:
-                best: dict[str, tuple[float, StoredWindow]] = {}
-                for pair in ranked:
-                    best.setdefault(pair[1].path, pair)
-                ranked = list(best.values())
+            if not query.moments:
+                ranked = list({pair[1].item: pair for pair in reversed(ranked)}.values())
+                ranked.sort(key=lambda pair: (-pair[0], pair[1].path))
+            is_full = len(ranked) >= query.k and ranked[query.k - 1][0] >= bound
+            if is_full or bound < query.min_score:
+                break
         return [
-            Hit(window.path, score, _best_moment(store, window, query))
-            for score, window in ranked[:k]
+            Hit(w.path, score, _best_moment(store, w, query.vector), w.item, json.loads(w.metadata))
+            for score, w in ranked[: query.k]
+            if score >= query.min_score
         ]
 
-    def _catch_up(self, store: Reader) -> VectorIndex:
-        settings = store.settings()
+    def _proposals(self, store: Reader, query: Query) -> Iterator[tuple[list[int], float]]:
+        """Yield ever more windows, and about the best score that any other could have.
+
+        Windows of deleted files, further windows of one file, and a filter use proposals up.
+        """
+        passing = None if query.only == ALL else store.matching_windows(query.only, _MANY)
+        among = list(set(passing)) if passing is not None and len(passing) < _MANY else None
+        if among is not None and len(among) < _FEW:
+            yield among, -math.inf
+            return
+        self._catch_up(store)
+        count, rounds = RESCORED * query.k, 0
+        while True:
+            if passing and not among and rounds == _BLIND_ROUNDS:
+                among, count = store.matching_windows(query.only), RESCORED * query.k
+            ids, lasts = self._nearest(query, count, among)
+            yield ids, max((_score(store, last, query) for last in lasts), default=-math.inf)
+            if not lasts:
+                return
+            count, rounds = 4 * count, rounds + 1
+
+    def _nearest(
+        self, query: Query, count: int, among: list[int] | None
+    ) -> tuple[list[int], list[int | None]]:
+        """Return proposals, and the last from each index that has more; None if that is unknown."""
+        ids: list[int] = []
+        lasts: list[int | None] = []
+        if self._ids:
+            rows = self._tail.nearest(
+                query.vector, len(self._ids) if among else min(count, len(self._ids))
+            )
+            found = np.frombuffer(self._ids, np.int64)[rows]
+            ids += (found[np.isin(found, among)] if among else found)[:count].tolist()
+            lasts += ids[-1:] if len(ids) == count else []
+        if self._base:
+            index, record = self._base
+            vector, wanted = query.vector[None], min(count, index.rows)
+            for kind in ("example", "text"):
+                # More hits lie in more lists. Those that pass a filter may lie in any.
+                probes = round(record.probes[kind] * max(1, count / RESCORED / 10) ** 0.75)
+                probes = index.lists if among or count >= index.rows else probes
+                [scores], [own] = index.nearest(vector, wanted, probes, among)
+                if probes >= index.lists or scores[min(9, wanted - 1)] >= record.near_score:
+                    break
+            ids += own[own >= 0].tolist()
+            if own[-1] >= 0 and count < index.rows:
+                lasts.append(int(own[-1]))
+            elif probes < index.lists:
+                lasts.append(None)
+        return ids, lasts
+
+    def _catch_up(self, store: Reader) -> None:
+        settings, newest = store.settings(), store.newest_window()
         assert settings
-        newest = self._ids[-1] if self._ids else 0
-        index, self._index = self._index, None  # an interrupted update is not used again
-        if index is None or settings.store_id != self._store_id or store.newest_window() < newest:
-            index = open_index(self._backend, settings.card.dimension, self._find_gpu)
-            self._store_id, self._ids, newest = settings.store_id, array("q"), 0
-        for ids, vectors in store.windows_after(newest):
-            index.add(vectors)
-            self._ids.extend(ids)
-        self._index = index
-        return index
+        record = None if self._exact else store.index_record()
+        version = settings.store_id, store.setting(COMPACTED_SETTING), record
+        # An interrupted update is not used again.
+        is_current, self._version = self._version == version and newest >= self._newest, None
+        if not is_current:
+            self._base, self._ids = _open_base(store, record) if record else None, array("q")
+            self._tail = open_index(self._backend, settings.card.dimension, self._find_gpu)
+            self._newest = self._base[1].covers if self._base else 0
+        if newest > self._newest:
+            for ids, vectors in store.windows_after(self._newest):
+                self._tail.add(vectors)
+                self._ids.extend(ids)
+        self._version, self._newest = version, newest
+
+
+def _open_base(store: Reader, record: IndexRecord) -> "tuple[IvfIndex, IndexRecord] | None":
+    """Without it a search is exact: slower, and still right."""
+    from reelvec.search._ivf import IvfIndex
+
+    with suppress(OSError, RuntimeError, MemoryError):
+        if record.is_whole(store.folder):
+            return IvfIndex.open(record.path(store.folder)), record
+    return None
+
+
+def _score(store: Reader, window: int | None, query: Query) -> float:
+    row = store.connection.execute("SELECT vector FROM windows WHERE id = ?", (window,)).fetchone()
+    return float(np.frombuffer(row[0], "<f4") @ query.vector) if row else math.inf
 
 
 def _best_moment(store: Reader, window: StoredWindow, query: NDArray[np.float32]) -> float:

@@ -9,9 +9,10 @@ from pathlib import Path
 from reelvec.errors import StoreError
 
 FILE_NAME = "reelvec.sqlite"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"rvec")
 _BUSY_SECONDS = 30
+_STEPS = ("schema.sql", "tags.sql")  # to format 1, and from there to 2
 
 
 @contextmanager
@@ -49,16 +50,19 @@ def connect(folder: Path, *, create: bool = False) -> sqlite3.Connection | None:
         check_same_thread=False,
     )
     try:
-        if _is_made(connection, folder):
-            return connection
-        if create:
+        version = _version(connection, folder)
+        if create and not version:
             connection.execute("PRAGMA page_size = 16384")  # several vectors to a page
             connection.execute("PRAGMA journal_mode = WAL")
+        if create and version < FORMAT_VERSION:
+            steps = [Path(__file__).with_name(name).read_text("utf-8") for name in _STEPS[version:]]
             connection.executescript(
-                f"BEGIN; {Path(__file__).with_name('schema.sql').read_text(encoding='utf-8')}"
-                f"PRAGMA application_id = {_APPLICATION_ID};"
+                f"BEGIN IMMEDIATE; {''.join(steps)} PRAGMA application_id = {_APPLICATION_ID};"
                 f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
             )
+        elif version == 1:  # it has no metadata, and a reader may not write
+            connection.execute("CREATE TEMP TABLE tags (key, value, item)")
+        if create or version:
             return connection
     except BaseException:
         connection.close()
@@ -67,7 +71,7 @@ def connect(folder: Path, *, create: bool = False) -> sqlite3.Connection | None:
     return None
 
 
-def _is_made(connection: sqlite3.Connection, folder: Path) -> bool:
+def _version(connection: sqlite3.Connection, folder: Path) -> int:
     owner, version, tables = connection.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master)"
         " FROM pragma_application_id, pragma_user_version"
@@ -79,4 +83,4 @@ def _is_made(connection: sqlite3.Connection, folder: Path) -> bool:
             f"the store {folder} has format {version}, and this reelvec reads up to "
             f"{FORMAT_VERSION}: upgrade reelvec"
         )
-    return bool(tables)
+    return int(version) if tables else 0

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,11 +15,14 @@ from numpy.typing import NDArray
 from reelvec.errors import StoreError
 from reelvec.media.files import Stamp
 from reelvec.models.card import ModelCard
-from reelvec.store.database import FILE_NAME, FORMAT_VERSION, connect, store_errors
+from reelvec.store.database import FILE_NAME, connect, store_errors
+from reelvec.store.filters import ALL, Filter, past_prefix
+from reelvec.store.index_record import INDEX_SETTING, IndexRecord
 
 FRAME_DTYPE, WINDOW_DTYPE = np.dtype("<f2"), np.dtype("<f4")
 Backends = list[str] | None  # whose vectors may be taken; None for any
 _ROWS_PER_READ = 4096
+_ACTIVE = "windows.id, items.id, items.path, start_us, end_us, metadata, vector"
 _FRAMES = """FROM frames JOIN contents ON contents.id = content JOIN recipes ON recipes.id = recipe
     WHERE sha256 = :digest AND description = :recipe AND (:backends IS NULL OR backend IN (
         SELECT id FROM backends WHERE name IN (SELECT value FROM json_each(:backends))))"""
@@ -53,15 +56,18 @@ class Item:
     frames: int | None
     failure: str | None
     failed_with: str | None
+    metadata: str  # JSON
 
 
-@dataclass(frozen=True)
-class StoredWindow:
-    """A window of one file that is in the results."""
+class StoredWindow(NamedTuple):
+    """A window of one item that is in the results."""
 
     id: int
+    item: int
     path: str
     start_us: int
+    end_us: int
+    metadata: str  # JSON
     vector: NDArray[np.float32]
 
 
@@ -80,9 +86,18 @@ class Reader:
         except (KeyError, TypeError, ValueError) as error:
             raise StoreError(f"the store {self.folder} has damaged settings: {error!r}") from error
 
+    def setting(self, key: str) -> str | None:
+        row = self.connection.execute("SELECT value FROM settings WHERE key = ?", (key,)).fetchone()
+        return row[0] if row else None
+
+    def index_record(self) -> IndexRecord | None:
+        text = self.setting(INDEX_SETTING)
+        return IndexRecord.from_json(text) if text else None
+
     def item(self, path: str) -> Item | None:
         row = self.connection.execute(
-            """SELECT size, mtime_ns, sha256, sampling, description, frames, failure, failed_with
+            """SELECT size, mtime_ns, sha256, sampling, description, frames, failure, failed_with,
+            metadata
             FROM items LEFT JOIN contents ON contents.id = items.content
             LEFT JOIN samplings ON samplings.id = sampling LEFT JOIN recipes ON recipes.id = recipe
             WHERE path = ?""",
@@ -95,8 +110,8 @@ class Reader:
         prefix = os.fsencode(os.path.join(folder, ""))
         rows = self.connection.execute(
             """SELECT path FROM items WHERE path >= ? AND path < ?
-            AND (sampling IS NOT NULL OR failure IS NOT NULL)""",
-            (prefix, prefix[:-1] + bytes([prefix[-1] + 1])),
+            AND size IS NOT NULL AND (sampling IS NOT NULL OR failure IS NOT NULL)""",
+            (prefix, past_prefix(prefix)),
         )
         return [os.fsdecode(path) for (path,) in rows]
 
@@ -147,19 +162,51 @@ class Reader:
             yield [row[0] for row in rows], self._matrix([row[1] for row in rows], WINDOW_DTYPE)
 
     def newest_window(self) -> int:
-        return self.connection.execute("SELECT max(id) FROM windows").fetchone()[0] or 0
+        """Return the last id that was given out, though its window may be gone."""
+        query = "SELECT max(seq) FROM sqlite_sequence WHERE name = 'windows'"
+        return self.connection.execute(query).fetchone()[0] or 0
 
-    def active_windows(self, ids: list[int]) -> list[StoredWindow]:
-        """Return these windows, once for each file that they now stand for."""
+    def window_vectors(self, ids: list[int]) -> NDArray[np.float32]:
+        query = "SELECT vector FROM json_each(?) AS wanted JOIN windows ON windows.id = value"
+        rows = self.connection.execute(f"{query} ORDER BY wanted.key", (json.dumps(ids),))
+        return self._matrix([vector for (vector,) in rows], WINDOW_DTYPE)
+
+    def active_windows(self, ids: list[int], only: Filter = ALL) -> list[StoredWindow]:
+        """Return these windows, once for each item that they now stand for and that passes."""
+        condition, values = only.test()
         rows = self.connection.execute(
-            """SELECT windows.id, path, start_us, vector FROM windows JOIN items USING (sampling)
-            WHERE windows.id IN (SELECT value FROM json_each(?))""",
-            (json.dumps(ids),),
+            f"""SELECT {_ACTIVE} FROM json_each(?) AS wanted
+            CROSS JOIN windows ON windows.id = wanted.value
+            CROSS JOIN items ON items.sampling = windows.sampling WHERE {condition}""",
+            (json.dumps(ids), *values),
         )
-        return [
-            StoredWindow(window, os.fsdecode(path), start, np.frombuffer(vector, WINDOW_DTYPE))
-            for window, path, start, vector in rows
-        ]
+        return list(map(_stored, rows))
+
+    def item_windows(self, item: int | None = None) -> Iterator[StoredWindow]:
+        """Yield the windows of one item in the results, or of all, by item and time."""
+        return map(
+            _stored,
+            self.connection.execute(
+                f"""SELECT {_ACTIVE} FROM items CROSS JOIN windows USING (sampling)
+                WHERE items.id BETWEEN ? AND ? ORDER BY items.id, windows.id""",
+                (0, 2**63 - 1) if item is None else (item, item),
+            ),
+        )
+
+    def matching_windows(self, only: Filter, limit: int = -1) -> list[int]:
+        """Return the ids of the active windows whose items pass, in no order and with repeats."""
+        source, values = only.scan()
+        rows = self.connection.execute(
+            f"SELECT windows.id FROM ({source}) CROSS JOIN windows USING (sampling) LIMIT ?",
+            (*values, limit),
+        )
+        return [window for (window,) in rows]
+
+    def file_of(self, item: int) -> tuple[str, Stamp] | None:
+        """Return the path of an item in the results, unless it was imported and has no file."""
+        query = "SELECT path, size, mtime_ns FROM items WHERE id = ? AND sampling AND size"
+        row = self.connection.execute(query, (item,)).fetchone()
+        return (os.fsdecode(row[0]), Stamp(*row[1:])) if row else None
 
     def info(self) -> dict[str, Any]:
         settings = self.settings()
@@ -172,7 +219,7 @@ class Reader:
         }
         return {
             "store": str(self.folder),
-            "format": FORMAT_VERSION,
+            "format": self.connection.execute("PRAGMA user_version").fetchone()[0],
             "model": settings.card.name,
             "space": settings.card.space,
             "dimension": settings.card.dimension,
@@ -183,13 +230,21 @@ class Reader:
                 for name, rows in counts.items()
             },
             "backends": [row[0] for row in self.connection.execute("SELECT name FROM backends")],
-            "bytes": sum(file.stat().st_size for file in self.folder.glob(f"{FILE_NAME}*")),
+            "search": ((index := self.index_record()) and index.describe()) or "exact",
+            "bytes": sum(file.stat().st_size for file in self.folder.glob(f"{FILE_NAME}*"))
+            + (index.size if index else 0),
         }
 
     def _matrix(self, blobs: list[bytes], dtype: np.dtype[Any]) -> NDArray[Any]:
         if all(blobs) and len({len(blob) for blob in blobs}) == 1:
             return np.frombuffer(b"".join(blobs), dtype).reshape(len(blobs), -1)
         raise StoreError(f"the store {self.folder} is damaged: a vector is missing or cut short")
+
+
+def _stored(row: tuple[Any, ...]) -> StoredWindow:
+    window, item, path, start_us, end_us, metadata, blob = row
+    vector = np.frombuffer(blob, WINDOW_DTYPE)
+    return StoredWindow(window, item, os.fsdecode(path), start_us, end_us, metadata, vector)
 
 
 @contextmanager

@@ -38,8 +38,8 @@ CREATE INDEX windows_by_sampling ON windows (sampling);
 
 CREATE TABLE items (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
-    path BLOB UNIQUE,  -- absolute, in the file system's own bytes
-    size INTEGER,
+    path BLOB UNIQUE,  -- absolute, in the file system's own bytes; a URL; or an imported id
+    size INTEGER,  -- NULL if the item is no file
     mtime_ns INTEGER,
     content INTEGER REFERENCES contents,  -- of the file at that size and time
     sampling INTEGER REFERENCES samplings,  -- the active one; NULL keeps the item out of results

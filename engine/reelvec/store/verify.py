@@ -26,6 +26,8 @@ def _problems(reader: Reader) -> Iterator[str]:
     width = settings.card.dimension
     for table, row, parent, _ in run("PRAGMA foreign_key_check"):
         yield f"row {row} of {table} refers to a missing row of {parent}"
+    if (index := reader.index_record()) and not index.is_whole(reader.folder, by_hash=True):
+        yield f"the search index {index.file} is missing or damaged; `store compact` rebuilds it"
     for (sampling,) in run("SELECT id FROM samplings EXCEPT SELECT sampling FROM windows"):
         yield f"{_owner(reader, sampling)} has no windows"
     for frame, blob in run("SELECT id, vector FROM frames"):

@@ -3,9 +3,10 @@
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -16,6 +17,7 @@ from reelvec.media.files import Stamp
 from reelvec.media.sampling import Window
 from reelvec.models.card import ModelCard
 from reelvec.store.database import connect, store_errors
+from reelvec.store.filters import tags_of
 from reelvec.store.reader import FRAME_DTYPE, WINDOW_DTYPE, Reader
 from reelvec_kernels import pool
 
@@ -98,6 +100,36 @@ class Writer(Reader):
             | {"content": content, "sampling": sampling}
             | {"failure": failure[0], "failed_with": failure[1]},
         )
+
+    def put_vectors(
+        self, name: str, recipe: str, windows: Iterable[tuple[int, int, bytes]]
+    ) -> None:
+        """Make an item that is no file. Each window is its start, its end and its unit vector."""
+        run = self.connection.execute
+        recipe_id = self._id("recipes", "description", recipe)
+        sampling = run("INSERT INTO samplings VALUES (NULL, NULL, ?, NULL)", (recipe_id,)).lastrowid
+        rows = ((sampling, *window) for window in windows)
+        self.connection.executemany("INSERT INTO windows VALUES (NULL, ?, ?, ?, '[]', ?)", rows)
+        run(
+            """INSERT INTO items (path, sampling) VALUES (?1, ?2) ON CONFLICT (path) DO UPDATE
+            SET sampling = ?2, size = NULL, mtime_ns = NULL, content = NULL, failure = NULL""",
+            (os.fsencode(name), sampling),
+        )
+
+    def put_metadata(self, path: str, metadata: Mapping[str, Any]) -> None:
+        """Replace an item's metadata. A file that is not indexed yet has it once it is."""
+        run, text = self.connection.execute, json.dumps(metadata, sort_keys=True, allow_nan=False)
+        query = """INSERT INTO items (path, metadata) VALUES (?1, ?2)
+            ON CONFLICT (path) DO UPDATE SET metadata = ?2 WHERE metadata != ?2 RETURNING id"""
+        for (item,) in run(query, (os.fsencode(path), text)).fetchall():
+            run("DELETE FROM tags WHERE item = ?", (item,))
+            tags = [(*tag, item) for tag in tags_of(metadata)]
+            self.connection.executemany("INSERT OR IGNORE INTO tags VALUES (?, ?, ?)", tags)
+
+    def put_setting(self, key: str, value: str | None) -> None:
+        self.connection.execute("DELETE FROM settings WHERE key = ?", (key,))
+        if value is not None:
+            self.connection.execute("INSERT INTO settings VALUES (?, ?)", (key, value))
 
     def hide(self, path: str) -> bool:
         """Take a file out of the results, and say whether it was in. Its vectors stay."""

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from reelvec.evals.attributes.tally import Tally
 from reelvec.extract.inputs.gold import Gold
+from reelvec.extract.inputs.headings import ID_HEADINGS, NAME_HEADINGS
 from reelvec.extract.inputs.schema import name_key
-from reelvec.extract.inputs.sheets import ID_HEADINGS, NAME_HEADINGS, find_table, read_sheets
 from reelvec.reading import reading
+from reelvec.sheets import find_table, read_sheets
 
 Subtypes = dict[tuple[str, str], str]  # by product, or "" for any, and by property
 METRICS = ("precision", "recall", "f1")

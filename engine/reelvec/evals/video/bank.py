@@ -15,25 +15,28 @@ from reelvec.evals.video.clock import Clock
 from reelvec.evals.video.encoder import Encoder
 from reelvec.evals.video.row import Row
 from reelvec.machine import usable_cores
-from reelvec.media.decoder import Decoder
 from reelvec.media.files import stamp_file
 from reelvec.media.order import Order
 from reelvec.media.sampling import Sampling, Window
 from reelvec.memo import Memo
-from reelvec.pipeline import Handover, Job, Pipeline
+from reelvec.pipeline import Handover, Hash, Job, Pipeline, Runner
 from reelvec.progress import Advance
 
 _MAX_HELD_VIDEOS = 32  # captioners take whole pictures, so only so many are decoded ahead
 
 
 class Bank:
-    def __init__(self, encoders: Sequence[Encoder], memo: Memo, clock: Clock) -> None:
+    def __init__(
+        self, encoders: Sequence[Encoder], memo: Memo, clock: Clock, cluster: Runner | None = None
+    ) -> None:
+        """A `cluster` encodes the frames. Captioners take whole pictures, and so run here."""
         self.failed: dict[str, str] = {}  # reasons by path
         self.captioning_seconds = 0.0  # charged to the caption rows, whichever row is running
         self.broken: dict[Captioner, str] = {}
         self.videos_decoded = self.frames_encoded = self.captions_written = 0
         self._encoders, self._memo, self._clock = encoders, memo, clock
         self._pipeline = Pipeline([encoder.runtimes for encoder in encoders])
+        self._cluster = cluster
         self._digests: dict[str, bytes] = {}
         self._orders: dict[Job, list[Order]] = {}
         self._lock = threading.Lock()  # of the databases, which the decoders' threads read
@@ -75,31 +78,42 @@ class Bank:
     def fill(self, wants: Mapping[str, Sequence[Row]], advance: Advance) -> None:
         """Read these videos, which are due, for the rows that want each."""
         rows = {row for listed in wants.values() for row in listed}
-        for encoder in {encoder for row in rows for encoder in row.encoders.values()}:
+        encoders = {encoder for row in rows for encoder in row.encoders.values()}
+        if self._cluster and encoders:
+            self._read(self._cluster, list(wants), wants, advance)
+            wants = {path: own for path, own in wants.items() if self.is_due(path, own)}
+            advance, encoders = lambda _: None, set()
+        for encoder in encoders:
             encoder.load_image_tower()
         captioners = {captioner for row in rows for captioner in row.captioners.values()}
         for captioner in captioners - self.broken.keys():
             with self._clock.loading(), self._ruling_out(captioner):
                 _ = captioner.write
-
-        def admit(job: Job, decoder: Decoder) -> list[Order] | None:
-            digest = self._digests.get(job.path) or decoder.digest(job.path, job.stamp)
-            with self._lock:
-                job.digest = self._digests[job.path] = digest
-                self._memo.put(digest, "file", os.path.abspath(job.path), job.stamp)
-                orders = self._orders[job] = self._make_orders(job.path, wants[job.path])
-            return orders if any(order.samplings for order in orders) else None
-
         paths = list(wants)
         step = min(2 * usable_cores(), _MAX_HELD_VIDEOS) if captioners else len(paths)
         for start in range(0, len(paths), max(step, 1)):
-            jobs = [job for path in paths[start : start + step] if (job := self._job(path))]
-            with closing(self._pipeline.run(jobs, admit)) as run:
-                for handover in run:
-                    self._keep(handover)
-                    advance(handover.files_done)
-                    self._clock.check()
+            jobs = self._read(self._pipeline, paths[start : start + step], wants, advance)
             self._write_captions([job for job in jobs if not job.error], wants.__getitem__)
+
+    def _read(
+        self, runner: Runner, paths: list[str], wants: Mapping[str, Sequence[Row]], advance: Advance
+    ) -> list[Job]:
+        def admit(job: Job, hash_file: Hash) -> list[Order] | None:
+            digest = self._digests.get(job.path) or hash_file()
+            with self._lock:
+                job.digest = self._digests[job.path] = digest
+                self._memo.put(digest, "file", os.path.abspath(job.path), job.stamp)
+                orders = self._make_orders(job.path, wants[job.path])
+                orders = self._orders[job] = orders[:-1] if runner is self._cluster else orders
+            return orders if any(order.samplings for order in orders) else None
+
+        jobs = [job for path in paths if (job := self._job(path))]
+        with closing(runner.run(jobs, admit)) as run:
+            for handover in run:
+                self._keep(handover)
+                advance(handover.files_done)
+                self._clock.check()
+        return jobs
 
     @contextmanager
     def _ruling_out(self, captioner: Captioner) -> Iterator[None]:

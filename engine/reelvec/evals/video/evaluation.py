@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from reelvec.cluster import Cluster
 from reelvec.errors import StoreError
 from reelvec.evals.video.bank import Bank
 from reelvec.evals.video.budget import run_within_budget
@@ -22,6 +23,7 @@ from reelvec.machine import cache_folder
 from reelvec.memo import Memo
 from reelvec.progress import Progress
 from reelvec.provenance import describe_machine
+from reelvec.runtimes.request import Request
 from reelvec.store.database import store_errors
 
 __all__ = ["Suite", "evaluate"]
@@ -44,7 +46,12 @@ def evaluate(suite: Suite, out: Path | None = None, progress: bool = False) -> d
             raise StoreError(f"cannot write to the store {folder}: {error.strerror}") from error
         memo = stack.enter_context(closing(Memo(folder)))
         encoders = add_models(suite, rows, folder, memo, clock, bars, stack)
-        bank = stack.enter_context(closing(Bank(encoders, memo, clock)))
+        cluster = None
+        if suite.ray and not suite.dry_run:
+            request = Request(suite.device, suite.runtime, decoder="pyav")
+            cards = [encoder.card for encoder in encoders]
+            cluster = stack.enter_context(closing(Cluster(suite.ray, cards, request)))
+        bank = stack.enter_context(closing(Bank(encoders, memo, clock, cluster)))
         try:
             _run(
                 suite, Runner(bank, clock, memo, bars, stack), [row for row in rows if row.can_run]

@@ -38,6 +38,7 @@ class Suite:
     device: str = "auto"
     runtime: RuntimeName = "auto"
     encoding: str = "utf-8-sig"
+    ray: str | None = None
 
     def __post_init__(self) -> None:
         if self.data is None and (self.tasks or not self.datasets):
@@ -54,6 +55,8 @@ class Suite:
         for name, value in (("limit", self.limit), ("answers", self.answers)):
             if value is not None and value < 1:
                 raise InputError(f"--{name} must be at least 1, not {value}")
+        if self.ray and math.isfinite(self.budget_seconds):
+            raise InputError("a budget is planned from one machine's rates: use --limit with --ray")
         if not self.budget_seconds > 0:
             raise InputError("the budget must be more than nothing")
 

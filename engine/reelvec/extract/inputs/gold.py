@@ -5,16 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from reelvec.extract.inputs.headings import ID_HEADINGS, NAME_HEADINGS
 from reelvec.extract.inputs.schema import CATEGORY_HEADINGS
-from reelvec.extract.inputs.sheets import (
-    ID_HEADINGS,
-    NAME_HEADINGS,
-    TABLE_SUFFIXES,
-    find_table,
-    read_sheets,
-)
 from reelvec.extract.values.lists import split_values, with_shared_unit
 from reelvec.reading import json_lines, reading
+from reelvec.sheets import TABLE_SUFFIXES, find_table, read_sheets
 
 Values = dict[str, list[str]]  # by property
 _COLUMNS = {

@@ -10,6 +10,7 @@ from typing import Any
 
 from reelvec.errors import InputError
 from reelvec.extract.inputs.gold import record_id
+from reelvec.extract.inputs.headings import ID_HEADINGS
 from reelvec.extract.inputs.schema import (
     CATEGORY_HEADINGS,
     Schema,
@@ -17,10 +18,10 @@ from reelvec.extract.inputs.schema import (
     make_schema,
     split_list,
 )
-from reelvec.extract.inputs.sheets import ID_HEADINGS, TABLE_SUFFIXES, find_table, read_sheets
 from reelvec.media.files import SUFFIXES, VIDEO_SUFFIXES, walk_files
 from reelvec.reading import json_object, numbered_lines, reading
 from reelvec.results import Failure
+from reelvec.sheets import TABLE_SUFFIXES, find_table, read_sheets
 from reelvec.tables import plain_name
 
 MAX_IMAGES = 1000

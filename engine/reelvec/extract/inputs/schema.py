@@ -9,9 +9,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from reelvec.extract.inputs.sheets import MAX_TABLE_BYTES, NAME_HEADINGS, find_table, read_sheets
+from reelvec.extract.inputs.headings import NAME_HEADINGS
 from reelvec.labels import read_labels
 from reelvec.reading import check_size, reading
+from reelvec.sheets import MAX_TABLE_BYTES, find_table, read_sheets
 from reelvec.tables import plain_name
 
 MAX_PROPERTIES = 1000

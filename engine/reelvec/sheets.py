@@ -14,14 +14,6 @@ from reelvec.tables import TITLE_ROWS, plain_name, split_rows
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
 MAX_TABLE_BYTES = 512 << 20  # unpacked
-ID_HEADINGS = (
-    "itemid recordid productid sku skuid id 商品id 产品id 商品编号 产品编号 商品编码 产品编码 "
-    "物料编码 货号 编号 productcode itemno item product"
-)
-NAME_HEADINGS = (
-    "propertyname property attributename attribute properties attributes 属性名 属性名称 属性 "
-    "参数名 参数名称 参数"
-)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Benchmarks of large stores and of the server."""

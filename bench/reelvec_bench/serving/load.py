@@ -1,0 +1,191 @@
+"""The server's rate and latency against the bare encoder's, and its conduct past its capacity."""
+
+import asyncio
+import itertools
+import statistics
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import psutil
+
+from reelvec import Engine, maintenance
+from reelvec.models.model import Model
+from reelvec.progress import Progress
+from reelvec.provenance import describe_machine
+from reelvec.runtimes.pool import RuntimePool
+from reelvec.runtimes.request import Request, check_option
+from reelvec_bench.measure import percentiles_ms
+from reelvec_bench.serving.churn import search_during_changes
+from reelvec_bench.serving.client import Connection
+from reelvec_bench.serving.process import served
+from reelvec_bench.serving.vectors import Topics, write_parquet
+from reelvec_bench.tiny import quieten_transformers, save_tiny_clip
+
+SCENARIOS = ("throughput", "latency", "overload", "changes")
+_CLIENTS, _LAPS = 32, 3
+
+
+@dataclass
+class _Bench:
+    model: str
+    folder: Path
+    seconds: float
+    count: int  # texts in a lap
+    rows: int
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return [f"{n} people walk a dog in the park" for n in range(self.count)]
+
+    @cached_property
+    def bare(self) -> Any:
+        """The tokenizer and the tower, and nothing else."""
+        model = Model(self.model, Progress())
+        runtime = RuntimePool(Request(), model, Progress()).for_texts()
+        return lambda texts: runtime.encode_tokens(model.tokenize(texts))
+
+    def throughput(self) -> dict[str, Any]:
+        """The bare encoder counts at its best batch size."""
+        rates: dict[str, list[float]] = {}
+        seconds: list[float] = []
+        with served("--model", self.model) as server:
+            self.bare(self.texts[:32])
+            for _ in range(_LAPS):
+                for size in (8, 32):
+                    start = time.perf_counter()
+                    for at in range(0, self.count, size):
+                        self.bare(self.texts[at : at + size])
+                    rates.setdefault(f"bare {size}", []).append(
+                        self.count / (time.perf_counter() - start)
+                    )
+                start = time.perf_counter()
+                seconds += asyncio.run(_closed_loop(server.url, self.texts, _CLIENTS))
+                rates.setdefault("server", []).append(self.count / (time.perf_counter() - start))
+        medians = {name: statistics.median(own) for name, own in rates.items()}
+        share = medians["server"] / max(medians["bare 8"], medians["bare 32"])
+        laps = {name: np.round(own, 1).tolist() for name, own in rates.items()}
+        return {
+            "texts_per_second": laps,
+            "share": round(share, 3),
+            "latency_ms": percentiles_ms(seconds),
+        }
+
+    def latency(self) -> dict[str, Any]:
+        bare, ours = list[float](), list[float]()
+        with served("--model", self.model) as server:
+            self.bare(self.texts[:1])
+            for _ in range(_LAPS):
+                for text in (texts := self.texts[:100]):
+                    start = time.perf_counter()
+                    self.bare([text])
+                    bare.append(time.perf_counter() - start)
+                ours += asyncio.run(_closed_loop(server.url, texts, 1))
+        return {"bare_ms": percentiles_ms(bare), "server_ms": percentiles_ms(ours)}
+
+    def overload(self) -> dict[str, Any]:
+        """Requests arrive on a clock, whatever becomes of the earlier ones."""
+        expected = Engine(model=self.model).embed_texts(self.texts)
+        with served("--model", self.model) as server:
+            start = time.perf_counter()
+            asyncio.run(_closed_loop(server.url, self.texts, _CLIENTS))
+            rate = 3 * self.count / (time.perf_counter() - start)
+            flood = _flood(server.url, self.texts, expected, rate, self.seconds, server.process.pid)
+            return {"offered_per_second": round(rate, 1), "seconds": self.seconds} | asyncio.run(
+                flood
+            )
+
+    def changes(self) -> dict[str, Any]:
+        model, store = save_tiny_clip(self.folder / "tiny"), self.folder / "store"
+        blocks = Topics(Engine(model=model).card.dimension).blocks(self.rows)
+        maintenance.import_vectors(store, write_parquet(self.folder / "v.parquet", blocks), model)
+        return {"rows": self.rows} | search_during_changes(self.folder, store, rounds=6)
+
+
+async def _closed_loop(url: str, texts: Sequence[str], clients: int) -> list[float]:
+    remaining, seconds = iter(texts), []
+
+    async def client() -> None:
+        async with Connection(url) as connection:
+            for text in remaining:
+                start = time.perf_counter()
+                answer = await connection.embed(text)
+                assert answer.status == 200, answer
+                seconds.append(time.perf_counter() - start)
+
+    await asyncio.gather(*(client() for _ in range(clients)))
+    return seconds
+
+
+async def _flood(
+    url: str, texts: Sequence[str], expected: Any, rate: float, seconds: float, pid: int
+) -> dict[str, Any]:
+    counts, memory, waits = Counter(right=0, refused=0, other=0), list[float](), list[float]()
+
+    async def one(number: int) -> None:
+        start = time.perf_counter()
+        try:
+            async with Connection(url) as connection:
+                answer = await connection.embed(texts[number])
+        except (OSError, EOFError):
+            counts["other"] += 1
+            return
+        is_right = answer.status == 200 and answer.vector @ expected[number] > 0.99999
+        is_refused = answer.status == 429 and "retry-after" in answer.headers
+        counts["right" if is_right else "refused" if is_refused else "other"] += 1
+        waits.extend([time.perf_counter() - start] if is_right else [])
+
+    start, server = time.perf_counter(), psutil.Process(pid)
+    async with asyncio.TaskGroup() as group:
+        for sent in itertools.takewhile(lambda n: n < rate * seconds, itertools.count()):
+            await asyncio.sleep(start + sent / rate - time.perf_counter())
+            group.create_task(one(sent % len(texts)))
+            if sent >= len(memory) * rate * seconds / 50:
+                memory.append(server.memory_info().rss / 1e6)
+    fifths = [round(max(own), 1) for own in np.array_split(memory, 5)]
+    return {**counts, "latency_ms": percentiles_ms(waits), "memory_mb_by_fifth": fifths}
+
+
+def run_serve(
+    model: str, names: Sequence[str], seconds: float, texts: int = 320, rows: int = 100_000
+) -> dict[str, Any]:
+    """With no `names`, run every scenario. `seconds` is how long the overload lasts."""
+    for name in names:
+        check_option("scenario", name, SCENARIOS)
+    quieten_transformers()
+    report = describe_machine() | {"model": Path(model).name if Path(model).is_dir() else model}
+    with (
+        TemporaryDirectory(prefix="reelvec-bench-") as scratch,
+        Progress(visible=True).stage("Measuring", len(names or SCENARIOS), "scenarios") as advance,
+    ):
+        bench = _Bench(model, Path(scratch), seconds, texts, rows)
+        for name in names or SCENARIOS:
+            report[name] = getattr(bench, name)()
+            advance(1)
+    return report
+
+
+def summary(report: dict[str, Any]) -> Iterator[str]:
+    def spread(ms: dict[str, float]) -> str:
+        return "p50 {p50}, p95 {p95}, p99 {p99} ms".format(**ms)
+
+    if own := report.get("throughput"):
+        yield f"32 clients: {own['share']:.1%} of the bare encoder; {spread(own['latency_ms'])}"
+    if own := report.get("latency"):
+        yield f"one client: {spread(own['server_ms'])}; the bare call: {spread(own['bare_ms'])}"
+    if own := report.get("overload"):
+        yield (
+            "at three times its capacity: {right} right, {refused} refused, {other} other; "
+            "memory {memory_mb_by_fifth} MB"
+        ).format(**own)
+    if own := report.get("changes"):
+        yield (
+            "during indexing and compaction: {searches} searches, {failed} failed, "
+            "{deleted_files_returned} deleted files, {files_missed} missed"
+        ).format(**own)

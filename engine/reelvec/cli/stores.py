@@ -1,0 +1,90 @@
+"""The store commands."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reelvec import maintenance
+from reelvec.cli import options, output
+from reelvec.errors import StoreError
+from reelvec.results import IndexReport
+from reelvec.store.database import store_errors
+from reelvec.store.reader import snapshot
+from reelvec.store.verify import find_problems
+
+store = typer.Typer(no_args_is_help=True, help="Look into a store, and move vectors in and out.")
+
+
+@store.command()
+def info(store: options.Store, as_json: options.Json = False) -> None:
+    """Show a store's model, settings and size."""
+    with snapshot(store.expanduser().absolute()) as reader:
+        output.print_fields(reader.info(), as_json)
+
+
+@store.command()
+def verify(store: options.Store, as_json: options.Json = False) -> None:
+    """Check the database and every vector. Exits with 1 if anything is damaged."""
+    with snapshot(store.expanduser().absolute()) as reader:
+        try:
+            with store_errors(reader.folder):
+                problems = find_problems(reader)
+        except StoreError as error:
+            problems = [str(error)]
+    if as_json:
+        output.print_json({"ok": not problems, "problems": problems})
+    else:
+        for line in problems or ["the store is sound"]:
+            output.say(line)
+    raise typer.Exit(output.FAILED if problems else 0)
+
+
+@store.command()
+def compact(store: options.Store, as_json: options.Json = False) -> None:
+    """Drop the vectors of files that are gone, and give the space back. Searches can go on."""
+    output.print_fields(maintenance.compact(store, progress=True), as_json)
+
+
+@store.command()
+def merge(
+    sources: Annotated[
+        list[Path], typer.Argument(metavar="SOURCE...", help="Stores to copy from.")
+    ],
+    store: options.Store,
+    as_json: options.Json = False,
+) -> None:
+    """Copy other stores into one, such as those of `index --shard`."""
+    _finish(maintenance.merge(store, sources, progress=True), as_json)
+
+
+@store.command("export")
+def export_vectors(
+    store: options.Store,
+    out: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .parquet file.")],
+    as_json: options.Json = False,
+) -> None:
+    """Write every window's id and vector as Parquet."""
+    output.print_fields(
+        {"output": str(out), "rows": maintenance.export_vectors(store, out)}, as_json
+    )
+
+
+@store.command("import")
+def import_vectors(
+    file: Annotated[Path, typer.Argument(help="Parquet with the columns id and vector.")],
+    store: options.Store,
+    model: options.Model = None,
+    as_json: options.Json = False,
+) -> None:
+    """Add vectors that were made elsewhere, by the store's model."""
+    report = maintenance.import_vectors(store, file, model, progress=True)
+    with snapshot(store.expanduser().absolute()) as reader:
+        if not model and (settings := reader.settings()):
+            output.note(f"the vectors are taken to be those of {settings.card.name}")
+    _finish(report, as_json)
+
+
+def _finish(report: IndexReport, as_json: bool) -> None:
+    (output.print_json if as_json else output.print_report)(report)
+    output.finish(report.failed)

@@ -1,0 +1,104 @@
+"""Whole-store jobs: compact, merge, export and import. Searches go on while they run."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from reelvec.engine import Engine, PathLike
+from reelvec.errors import InputError
+from reelvec.media.sampling import DEFAULT_FRAMES
+from reelvec.progress import Progress
+from reelvec.results import IndexReport
+from reelvec.search.upkeep import update_index
+from reelvec.store.compaction import drop_unused, shrink
+from reelvec.store.merging import merge_store
+from reelvec.store.reader import Settings, snapshot, snapshot_if_any
+from reelvec.store.writer import Writer, open_writer
+from reelvec.vector_files import check_destination, whole_file
+
+
+def compact(store: PathLike, progress: bool = False) -> dict[str, int]:
+    """Return how many items, windows and frames were dropped, and the bytes before and after."""
+    _settings(folder := _folder(store))
+    with open_writer(folder) as writer:
+        before, dropped = writer.info()["bytes"], drop_unused(writer)
+        _update_index(writer, progress, compacted=True)
+        shrink(writer)
+        sizes = {"bytes_before": before, "bytes": writer.info()["bytes"]}
+    return {f"{name}_dropped": count for name, count in dropped.items()} | sizes
+
+
+def merge(store: PathLike, sources: Iterable[PathLike], progress: bool = False) -> IndexReport:
+    """The sources are only read. All are checked to be of one model before any is copied."""
+    folder = _folder(store)
+    settings = {source: _settings(source) for source in map(_folder, sources)}
+    if not settings or any(source.resolve() == folder.resolve() for source in settings):
+        raise InputError("name one or more other stores to merge into this one")
+    first_folder, first = next(iter(settings.items()))
+    for own in settings.values():
+        first.check_space(own.card, first_folder)
+    counts = Counter[str]()
+    with open_writer(folder) as writer:
+        if existing := writer.settings():
+            existing.check_space(first.card, folder)
+        else:
+            with writer.transaction():
+                writer.adopt(first.card, first.frames)
+        for source in settings:
+            with snapshot(source) as reader:
+                [total] = reader.connection.execute("SELECT count(*) FROM items").fetchone()
+                with Progress(progress).stage(source.name, total, "items") as advance:
+                    counts += merge_store(reader, writer, advance)
+        _update_index(writer, progress)
+    return IndexReport(counts["added"], counts["unchanged"], counts["removed"])
+
+
+def export_vectors(store: PathLike, out: PathLike) -> int:
+    """Return the number of rows. The file appears whole or not at all."""
+    from reelvec.store import parquet
+
+    if (path := Path(out)).suffix.lower() != ".parquet":
+        raise InputError(f"cannot write {path}: its name must end in .parquet")
+    with snapshot(_folder(store)) as reader:
+        check_destination(path)
+        with whole_file(path) as file:
+            return parquet.export_vectors(reader, file)
+
+
+def import_vectors(
+    store: PathLike, file: PathLike, model: PathLike | None = None, progress: bool = False
+) -> IndexReport:
+    """A new store takes `model`, or that of an exported file, or the default one."""
+    from reelvec.store.parquet import VectorFile
+
+    folder, source = _folder(store), VectorFile(Path(file))
+    with snapshot_if_any(folder) as reader:
+        existing = reader.settings() if reader else None
+    card = existing.card if existing else source.card
+    if model or not card:
+        card = Engine(folder, model=model, progress=progress).card
+    source.check_model(card)
+    with open_writer(folder) as writer:
+        with writer.transaction():
+            writer.adopt(card, existing.frames if existing else DEFAULT_FRAMES)
+        with Progress(progress).stage("Importing", source.rows, "rows") as advance:
+            report = source.import_into(writer, card, advance)
+        _update_index(writer, progress)
+    return report
+
+
+def _update_index(writer: Writer, progress: bool, compacted: bool = False) -> None:
+    with Engine(writer.folder, progress=progress) as engine:
+        update_index(writer, engine.embed_texts, Progress(progress), compacted)
+
+
+def _settings(folder: Path) -> Settings:
+    with snapshot(folder) as reader:
+        settings = reader.settings()
+    assert settings
+    return settings
+
+
+def _folder(store: PathLike) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(store)))

@@ -1,0 +1,105 @@
+"""Files at URLs that the user names, through fsspec. Each is copied here while it is read."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from tempfile import TemporaryDirectory
+from typing import Any
+from urllib.parse import urlsplit
+
+from reelvec.errors import MediaError, first_line
+from reelvec.media.files import SUFFIXES, Listing, Stamp, is_url, stamp_file
+from reelvec.results import Failure
+
+_TIMES = ("LastModified", "last_modified", "updated", "mtime")
+_TAGS = ("ETag", "etag", "Last-Modified", "Content-MD5")
+_WEB = ("http://", "https://")
+
+
+def list_url(url: str, listing: Listing) -> None:
+    """Add one file, or the media files below a prefix. A web page's links are not followed."""
+    try:
+        with _reaching(url) as (system, inner):
+            about = system.info(inner)
+            found = {url: about}
+            if about["type"] == "directory" and not url.startswith(_WEB):
+                below, root = system.find(inner, detail=True), url.rstrip("/")
+                names = {name.removeprefix(inner.rstrip("/")): own for name, own in below.items()}
+                found = {root + name: own for name, own in sorted(names.items()) if _is_media(name)}
+                listing.mounted += [root] if below else []
+    except MediaError as error:
+        listing.failed.append(Failure(error.path, error.reason))
+        return
+    for name, own in found.items():
+        if own.get("size") == 0:
+            listing.failed.append(Failure(name, "the file is empty"))
+            listing.empty.append(name)
+        else:
+            listing.files[name] = _stamp(own)
+            listing.order.append(name)
+
+
+def is_gone(url: str) -> bool:
+    try:
+        with _reaching(url) as (system, inner):
+            system.info(inner)
+    except MediaError as error:
+        return isinstance(error.__cause__, FileNotFoundError)
+    return False
+
+
+@contextmanager
+def local_copy(path: str, stamp: Stamp) -> Iterator[tuple[str, Stamp] | None]:
+    """Yield a temporary copy's path and stamp, or None for a file that is local already."""
+    if not is_url(path):
+        yield None
+        return
+    with TemporaryDirectory(prefix="reelvec-") as folder:
+        copy = os.path.join(folder, "copy")
+        with _reaching(path) as (system, inner), open(copy, "wb") as target:
+            streamed = {"block_size": 0} if path.startswith(_WEB) else {}
+            with system.open(inner, "rb", **streamed) as source:
+                shutil.copyfileobj(source, target, 8 << 20)
+            if _stamp(system.info(inner)) != stamp:
+                raise MediaError(path, "the file changed while it was being read", lasting=False)
+        yield copy, stamp_file(copy)
+
+
+@contextmanager
+def _reaching(url: str) -> Iterator[tuple[Any, str]]:
+    from fsspec.core import url_to_fs
+
+    try:
+        parts = urlsplit(url)
+        # The URL is the item's name, in the store and in every search result.
+        if parts.password or (url.startswith(_WEB) and (parts.query or parts.username)):
+            shown = f"{parts.scheme}://{parts.hostname}{parts.path}"
+            raise MediaError(shown, "a URL may hold no password and no query", lasting=False)
+        if "::" in parts.path:
+            raise MediaError(url, "fsspec would read the :: in it as a chain", lasting=False)
+        yield url_to_fs(url, use_listings_cache=False)
+    except MediaError:
+        raise
+    except Exception as error:  # each file system has errors of its own
+        is_missing = isinstance(error, FileNotFoundError)
+        cause = "no such file or folder" if is_missing else f"cannot be read: {first_line(error)}"
+        raise MediaError(url, cause, lasting=False) from error
+
+
+def _is_media(name: str) -> bool:
+    is_hidden = "/." in os.path.dirname(name) or os.path.basename(name).startswith("._")
+    return os.path.splitext(name)[1].lower() in SUFFIXES and not is_hidden
+
+
+def _stamp(about: dict[str, Any]) -> Stamp:
+    """Stores give times to the second or better, and not the same way in a listing and for one
+    file. So the time is in whole seconds, and a hash of the ETag stands for its fraction."""
+    time = next((about[key] for key in _TIMES if about.get(key)), 0)
+    time = datetime.fromisoformat(time) if isinstance(time, str) else time
+    seconds = int(time.timestamp() if isinstance(time, datetime) else time)
+    tag = next((str(about[key]).strip('"') for key in _TAGS if about.get(key)), "")
+    fraction = int.from_bytes(hashlib.sha256(tag.encode()).digest()[:8]) % 10**9
+    return Stamp(about.get("size") or 1, seconds * 10**9 + fraction)

@@ -1,0 +1,1 @@
+"""The HTTP server: embeddings, search, classification and a search page."""

@@ -1,0 +1,103 @@
+"""The application: its routes, and how each kind of error is answered."""
+
+import logging
+from importlib.resources import files
+from typing import Any, Literal
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import ValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from reelvec import __version__
+from reelvec.errors import InputError, MediaError, ReelvecError
+from reelvec.serve.errors import Refusal
+from reelvec.serve.files import file_routes
+from reelvec.serve.guard import COOKIE, Guard, session_token
+from reelvec.serve.metrics import Measured, Metrics
+from reelvec.serve.searching import search_routes
+from reelvec.serve.service import Service
+from reelvec.serve.settings import ServerSettings
+from reelvec.serve.vectors import vector_routes
+from reelvec.store.reader import snapshot
+
+_PAGE = files(__package__) / "page"
+_ASSETS = {"app.js": "text/javascript", "style.css": "text/css"}
+_ERRORS = (Refusal, ReelvecError, OSError, HTTPException, ClientDisconnect)
+
+
+def make_app(service: Service, settings: ServerSettings, metrics: Metrics) -> FastAPI:
+    app = FastAPI(
+        title="reelvec",
+        version=__version__,
+        docs_url=None,  # FastAPI's own pages load their scripts from a CDN
+        redoc_url=None,
+        redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    for routes in (vector_routes, search_routes, file_routes):
+        app.include_router(routes(service))
+    app.add_middleware(Guard, settings=settings)
+    app.add_middleware(Measured, metrics=metrics)
+    for kind in (*_ERRORS, RequestValidationError, ValidationError):
+        app.add_exception_handler(kind, _answer_error)
+
+    @app.get("/healthz")
+    def health() -> dict[str, str]:
+        """200 while the store can be read. It needs no key."""
+        if service.engine.store:
+            with snapshot(service.engine.store):
+                pass
+        return {"status": "ok"}
+
+    @app.get("/metrics", response_class=Response)
+    async def prometheus() -> Response:
+        """Requests, latencies, queue depths and batch sizes."""
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> HTMLResponse:
+        return HTMLResponse((_PAGE / "index.html").read_bytes())
+
+    @app.get("/page/{name}", include_in_schema=False)
+    async def asset(name: Literal["app.js", "style.css"]) -> Response:
+        return Response((_PAGE / name).read_bytes(), media_type=_ASSETS[name])
+
+    @app.post("/session", include_in_schema=False, status_code=204)
+    async def session(request: Request, response: Response) -> None:
+        """The guard has checked the key."""
+        if settings.api_key:
+            is_secure = request.url.scheme == "https"
+            token = session_token(settings.api_key)
+            response.set_cookie(COOKIE, token, httponly=True, samesite="strict", secure=is_secure)
+
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> HTMLResponse:
+        template = Environment(autoescape=True).from_string(
+            (_PAGE / "docs.html").read_text("utf-8")
+        )
+        return HTMLResponse(template.render(api=app.openapi()))
+
+    return app
+
+
+async def _answer_error(request: Request, error: Any) -> Response:
+    if isinstance(error, RequestValidationError | ValidationError):
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))[:200]
+        error = Refusal(400, f"{where}: {first['msg']}" if where else first["msg"])
+    elif isinstance(error, HTTPException):
+        error = Refusal(error.status_code, error.detail, error.headers)
+    elif isinstance(error, InputError | MediaError | ClientDisconnect):
+        error = Refusal(400, str(error))
+    elif not isinstance(error, Refusal):  # the store, the model or the disk
+        logging.getLogger("uvicorn.error").error("%s", error)
+        error = Refusal(
+            503, "the server cannot do this now; its log has the cause", {"Retry-After": "5"}
+        )
+    response: Response = error.response()
+    return response

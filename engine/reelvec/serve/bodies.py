@@ -1,0 +1,127 @@
+"""A request's body, as JSON or as a form with uploads. No URL in it is ever fetched."""
+
+import base64
+import re
+import shutil
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, BinaryIO, Generic, TypeVar, get_origin
+
+from pydantic import BaseModel
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import UploadFile
+from starlette.requests import Request
+
+from reelvec.serve.errors import Refusal
+from reelvec.serve.service import Upload
+from reelvec.serve.settings import MAX_FILES, MAX_TEXTS
+
+M = TypeVar("M", bound=BaseModel)
+_DATA_URL = re.compile(r"data:(?:(?:image|video)/[^,]{0,200}|application/octet-stream);base64,")
+_MAX_JSON_MARKS = 100_000  # commas and brackets. Parsed, each takes many times its size
+
+
+@dataclass
+class Body(Generic[M]):
+    """`uploads` are a form's files. All files go when the request ends."""
+
+    fields: M
+    uploads: list[Upload] = field(default_factory=list)
+    _folder: TemporaryDirectory[str] | None = None
+    _count: int = 0
+
+    async def save(self, content: str | BinaryIO, label: str) -> Upload:
+        """`content` is a data URL, or an upload."""
+        self._count += 1
+        if self._count > MAX_FILES:
+            raise Refusal(400, f"a request may have {MAX_FILES} images or videos")
+        if isinstance(content, str) and not is_data_url(content):
+            raise Refusal(400, f"{label} is not a base64 data URL; other URLs are never fetched")
+        self._folder = self._folder or TemporaryDirectory(prefix="reelvec-")
+        path = Path(self._folder.name, str(self._count))
+        try:
+            await run_in_threadpool(_write, content, path)
+        except ValueError:
+            raise Refusal(400, f"{label} is not valid base64") from None
+        return Upload(str(path), label)
+
+    def close(self) -> None:
+        if self._folder:
+            self._folder.cleanup()
+
+
+def is_data_url(text: str) -> bool:
+    return bool(_DATA_URL.match(text))
+
+
+def has_uploads(request: Request) -> bool:
+    return request.headers.get("content-type", "").lower().startswith("multipart/form-data")
+
+
+@asynccontextmanager
+async def read_body(request: Request, model: type[M]) -> AsyncIterator[Body[M]]:
+    body = None
+    try:
+        if has_uploads(request):
+            async with request.form(max_files=MAX_FILES, max_fields=MAX_TEXTS) as form:
+                parts = form.multi_items()
+                texts = [(name, part) for name, part in parts if isinstance(part, str)]
+                body = Body(model.model_validate(_form_fields(model, texts)))
+                for _, part in parts:
+                    if isinstance(part, UploadFile):
+                        label = f"the file {(part.filename or '')[:200]!r}"
+                        body.uploads.append(await body.save(part.file, label))
+        else:
+            data = b"".join([chunk async for chunk in request.stream()])
+            if len(data) > 1 << 20 and sum(map(data.count, (b",", b"[", b"{"))) > _MAX_JSON_MARKS:
+                raise Refusal(413, "the body has too many parts")
+            body = Body(model.model_validate_json(data))
+            del data
+        yield body
+    finally:
+        if body:
+            body.close()
+
+
+def openapi_body(model: type[BaseModel]) -> dict[str, Any]:
+    """Describe both forms. FastAPI would parse only one."""
+    schema = model.model_json_schema()
+    inner = schema.pop("$defs", {})
+
+    def inlined(node: Any) -> Any:
+        if isinstance(node, dict):
+            named = (
+                node.get("$ref", "").rpartition("/")[2] if isinstance(node.get("$ref"), str) else ""
+            )
+            return (
+                inlined(inner[named]) if named else {key: inlined(own) for key, own in node.items()}
+            )
+        return list(map(inlined, node)) if isinstance(node, list) else node
+
+    schema = inlined(schema)
+    file = {"type": "string", "format": "binary", "description": "An image or a video"}
+    form = schema | {"properties": schema["properties"] | {"file": file}}
+    content = {"application/json": {"schema": schema}, "multipart/form-data": {"schema": form}}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+def _form_fields(model: type[BaseModel], texts: list[tuple[str, str]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, text in texts:
+        about = model.model_fields.get(name)
+        if about and (get_origin(about.annotation) is list or name in ("input", "where")):
+            fields.setdefault(name, []).append(text)
+        else:
+            fields[name] = text
+    return fields
+
+
+def _write(content: str | BinaryIO, path: Path) -> None:
+    with path.open("wb") as file:
+        if isinstance(content, str):
+            file.write(base64.b64decode("".join(content.partition(",")[2].split()), validate=True))
+        else:
+            shutil.copyfileobj(content, file)

@@ -1,0 +1,110 @@
+"""What a request must pass before any route sees it."""
+
+import asyncio
+import hmac
+import re
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import HTTPConnection
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from reelvec.serve.errors import Refusal, too_busy
+from reelvec.serve.settings import ServerSettings, is_loopback
+
+COOKIE = "reelvec_session"
+_OPEN = re.compile(r"/(healthz|page/[\w.]+)?")  # they hold nothing of the store
+_HOST = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+)(:\d{1,5})?")
+_BODIES_AT_ONCE = 4  # of the largest size
+_STALL_SECONDS = 30
+_SMALL_BODY = 64 << 10
+_SAFETY = {
+    "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self' blob:; media-src 'self' blob:; connect-src 'self'; frame-ancestors 'none'",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+}
+
+
+def session_token(key: str) -> str:
+    """A page's images and videos cannot send a header, so they have a cookie. It is not the key."""
+    return hmac.new(key.encode(), b"session", "sha256").hexdigest()
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, settings: ServerSettings) -> None:
+        self._app, self._settings = app, settings
+        self._max_body = settings.max_body_mb << 20
+        self._held_bytes = 0  # of the requests in progress
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        received = held = 0
+        has_body = True
+
+        def hold(size: int) -> None:
+            nonlocal held
+            if size > self._max_body:
+                raise Refusal(
+                    413, f"the body is past the limit of {self._settings.max_body_mb} MiB"
+                )
+            if size > max(held, _SMALL_BODY):
+                if self._held_bytes + size - held > _BODIES_AT_ONCE * self._max_body:
+                    raise too_busy("uploads", 2)
+                self._held_bytes, held = self._held_bytes + size - held, size
+
+        async def receive_within_limits() -> Message:
+            nonlocal received, has_body
+            try:
+                async with asyncio.timeout(_STALL_SECONDS if has_body else None):
+                    message = await receive()
+            except TimeoutError:
+                raise Refusal(408, "the body stopped coming") from None
+            has_body = message.get("more_body", False)
+            hold(received := received + len(message.get("body", b"")))
+            return message
+
+        async def send_safely(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers.raw.extend(
+                    (n.encode(), v.encode()) for n, v in _SAFETY.items() if n not in headers
+                )
+            await send(message)
+
+        try:
+            headers = Headers(scope=scope)
+            self._admit(scope, headers)
+            hold(int(headers.get("content-length", 0)))
+        except Refusal as refusal:
+            return await refusal.response()(scope, receive, send_safely)
+        try:
+            await self._app(scope, receive_within_limits, send_safely)
+        finally:
+            self._held_bytes -= held
+
+    def _admit(self, scope: Scope, headers: Headers) -> None:
+        settings, host = self._settings, headers.get("host", "")
+        name = found[1].lower() if (found := _HOST.fullmatch(host)) else ""
+        # A web page can point its own name at 127.0.0.1. It cannot know the key.
+        is_any = not is_loopback(settings.host) and not settings.allowed_hosts
+        if not (is_any or is_loopback(name) or name in map(str.lower, settings.allowed_hosts)):
+            raise Refusal(400, "this Host is not allowed: name it with --allow-host")
+        is_open = _OPEN.fullmatch(scope["path"]) and scope["method"] in ("GET", "HEAD")
+        is_foreign = headers.get("origin", f"//{host}").partition("//")[2].lower() != host.lower()
+        if not is_open and (
+            is_foreign or headers.get("sec-fetch-site") in ("cross-site", "same-site")
+        ):
+            raise Refusal(403, "other sites' pages may not call this server")
+        if settings.api_key and not is_open:
+            scheme, _, given = headers.get("authorization", "").partition(" ")
+            cookie = HTTPConnection(scope).cookies.get(COOKIE, "")
+            has_key = scheme.lower() == "bearer" and _same(given.strip(), settings.api_key)
+            if not (has_key or _same(cookie, session_token(settings.api_key))):
+                challenge = {"WWW-Authenticate": "Bearer"}
+                raise Refusal(401, "send the API key as `Authorization: Bearer KEY`", challenge)
+
+
+def _same(given: str, secret: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), secret.encode())

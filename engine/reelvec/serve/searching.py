@@ -1,0 +1,110 @@
+"""/search: by text, by a stored item, or by an upload."""
+
+import os
+from collections.abc import Sequence
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel, Field
+
+from reelvec.media.sampling import MICROSECONDS
+from reelvec.serve.bodies import openapi_body, read_body
+from reelvec.serve.errors import Refusal
+from reelvec.serve.service import Service, Upload, Vector
+from reelvec.serve.settings import MAX_K, MAX_TEXT_CHARACTERS
+from reelvec.store.filters import MAX_VALUES, parse_where
+from reelvec.store.reader import snapshot
+
+
+class Search(BaseModel, extra="forbid"):  # or a mistyped filter would return everything
+    q: str | None = Field(None, max_length=MAX_TEXT_CHARACTERS, description="Words to look for")
+    like: int | None = Field(None, ge=0, lt=2**63, description="Or the id of an earlier hit")
+    seconds: float = Field(0, ge=0, le=1e9, description="Which moment of `like`")
+    k: int = Field(10, ge=1, le=MAX_K, description="How many hits")
+    offset: int = Field(0, ge=0, lt=MAX_K, description="How many to skip")
+    min_score: float | None = Field(None, ge=-1, le=1, description="The least cosine")
+    prefix: str | None = Field(None, max_length=4096, description="The start of the path")
+    moments: bool = Field(False, description="Allow several hits in one long video")
+
+
+class SearchQuery(Search):
+    where: list[str] = Field([], max_length=MAX_VALUES, description="Metadata, as KEY=VALUE")
+
+
+class SearchRequest(Search):
+    where: list[str] | dict[str, Any] = Field({}, description="Metadata: values, or lists of them")
+    example: str | None = Field(None, description="Or an image or video, as a data URL")
+
+
+class Found(BaseModel):
+    id: int
+    path: str
+    score: float
+    seconds: float
+    metadata: dict[str, Any]
+
+
+def search_routes(service: Service) -> APIRouter:
+    routes, engine = APIRouter(), service.engine
+
+    @routes.get("/search")
+    async def search(
+        asked: Annotated[SearchQuery, Query()], request: Request, response: Response
+    ) -> list[Found]:
+        """The best files, each at its best moment. A full page has a `Link` header to the next."""
+        hits = await find(asked, parse_where(asked.where), [])
+        if len(hits) == asked.k and asked.offset + 2 * asked.k <= MAX_K:
+            following = request.url.include_query_params(offset=asked.offset + asked.k)
+            response.headers["Link"] = f'</search?{following.query}>; rel="next"'
+        return hits
+
+    @routes.post("/search", openapi_extra=openapi_body(SearchRequest))
+    async def search_by_example(request: Request) -> list[Found]:
+        """The same, and also by an image or a video that is not in the store."""
+        async with read_body(request, SearchRequest) as body:
+            asked, uploads = body.fields, body.uploads
+            if asked.example is not None:
+                uploads.append(await body.save(asked.example, "the example"))
+            where = parse_where(asked.where) if isinstance(asked.where, list) else asked.where
+            return await find(asked, where, uploads)
+
+    async def find(asked: Search, where: dict[str, Any], uploads: Sequence[Upload]) -> list[Found]:
+        service.need_store()
+        if len(uploads) + (asked.q is not None) + (asked.like is not None) != 1:
+            raise Refusal(400, "give one of `q`, `like` and an example")
+        if asked.offset + asked.k > MAX_K:
+            raise Refusal(400, f"`offset` and `k` may add up to {MAX_K} at most")
+        if asked.q is not None:
+            engine.check_query(asked.q)
+            vector = (await service.texts.run([asked.q], urgent=True))[0].vector
+        elif uploads:
+            vector = (await service.examples.run(uploads))[0].vector
+        else:
+            vector = await service.with_store(partial(stored_vector, asked))
+        options = asked.model_dump(include={"k", "offset", "min_score", "prefix", "moments"})
+        hits = await service.with_store(
+            lambda: engine.search(vector=vector, where=where, **options)
+        )
+        return [
+            Found(
+                id=h.id, path=_shown(h.path), score=h.score, seconds=h.seconds, metadata=h.metadata
+            )
+            for h in hits
+        ]
+
+    def stored_vector(asked: Search) -> Vector:
+        with snapshot(service.need_store()) as reader:
+            windows = list(reader.item_windows(asked.like))
+        if not windows:
+            raise Refusal(404, f"there is no item {asked.like}")
+        starts = [window.start_us for window in windows]
+        place = np.searchsorted(starts, round(asked.seconds * MICROSECONDS), side="right") - 1
+        return windows[max(0, int(place))].vector
+
+    return routes
+
+
+def _shown(path: str) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")

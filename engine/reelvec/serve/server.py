@@ -1,0 +1,59 @@
+"""Run the application under uvicorn."""
+
+import socket
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+import numpy as np
+import uvicorn
+
+from reelvec.engine import Engine
+from reelvec.errors import ReelvecError
+from reelvec.serve.app import make_app
+from reelvec.serve.metrics import Metrics
+from reelvec.serve.service import Service
+from reelvec.serve.settings import ServerSettings
+from reelvec.store.reader import snapshot
+
+_DRAIN_SECONDS = 120
+
+
+def run_server(engine: Engine, settings: ServerSettings, announce: Callable[[str], None]) -> None:
+    """Warm up, listen, and on SIGTERM or Ctrl-C finish the requests that were taken."""
+    if engine.store:
+        with snapshot(engine.store):
+            pass
+    with _bound(settings) as listener:
+        engine.embed_texts("warm up")
+        if engine.store:
+            engine.search(vector=np.ones(engine.card.dimension))
+        metrics = Metrics()
+        with closing(Service(engine, settings, metrics)) as service:
+            config = uvicorn.Config(
+                make_app(service, settings, metrics),
+                log_level="error",
+                access_log=False,  # it would keep every query
+                server_header=False,
+                ws="none",
+                timeout_keep_alive=75,  # longer than the clients', who then never meet a closed one
+                timeout_graceful_shutdown=_DRAIN_SECONDS,
+            )
+            listener.listen(config.backlog)
+            host, port = listener.getsockname()[:2]
+            with suppress(KeyboardInterrupt):  # uvicorn raises the signal again once it has drained
+                announce(f"http://{f'[{host}]' if ':' in host else host}:{port}")
+                uvicorn.Server(config).run([listener])
+
+
+def _bound(settings: ServerSettings) -> socket.socket:
+    """A port that is taken should not cost the time that loading the model does."""
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((settings.host.strip("[]"), settings.port))
+    except OSError as error:
+        listener.close()
+        where = f"{settings.host}:{settings.port}"
+        raise ReelvecError(f"cannot listen on {where}: {error.strerror}") from error
+    return listener

@@ -1,0 +1,91 @@
+"""Which items a search may return: by the start of the path, and by metadata."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from reelvec.errors import InputError
+
+MAX_KEYS, MAX_VALUES = 32, 1000
+_Sql = tuple[str, list[Any]]
+_TAGGED = "key = ? AND value IN (SELECT value FROM json_each(?))"
+
+
+@dataclass(frozen=True)
+class Filter:
+    """An item passes if it has, for every key in `where`, one of that key's values."""
+
+    prefix: str = ""
+    where: tuple[tuple[str, tuple[str, ...]], ...] = ()
+
+    @classmethod
+    def make(cls, prefix: str | None, where: Mapping[str, Any] | None) -> "Filter":
+        wanted: dict[str, list[str]] = {key: [] for key in where or ()}
+        for key, value in tags_of(where or {}):
+            wanted[key].append(value)
+        if len(wanted) > MAX_KEYS or any(len(own) > MAX_VALUES for own in wanted.values()):
+            raise InputError(f"a filter may have {MAX_KEYS} keys, with {MAX_VALUES:,} values each")
+        if empty := [key for key, own in wanted.items() if not own]:
+            raise InputError(f"the filter on {empty[0]!r} needs a text, a number or a list of them")
+        try:
+            os.fsencode(prefix or "")
+            json.dumps(wanted, ensure_ascii=False).encode()
+        except UnicodeError:
+            raise InputError("a filter is not valid Unicode") from None
+        return cls(prefix or "", tuple((key, tuple(own)) for key, own in wanted.items()))
+
+    def test(self) -> _Sql:
+        """Return a condition on a row of `items` that is at hand."""
+        conditions, values = ["1"], list[Any]()
+        if prefix := os.fsencode(self.prefix):
+            conditions.append("items.path >= ? AND items.path < ?")
+            values += [prefix, past_prefix(prefix)]
+        for key, wanted in self.where:
+            conditions.append(f"EXISTS (SELECT 1 FROM tags WHERE item = items.id AND {_TAGGED})")
+            values += [key, json.dumps(wanted)]
+        return " AND ".join(conditions), values
+
+    def scan(self) -> _Sql:
+        """Return a query for the samplings of all items that pass, which starts from an index."""
+        condition, values = Filter(self.prefix, self.where[1:]).test()
+        if not self.where:
+            return f"SELECT sampling FROM items WHERE {condition}", values
+        key, wanted = self.where[0]
+        source = f"(SELECT item FROM tags WHERE {_TAGGED}) AS own CROSS JOIN items ON id = own.item"
+        return f"SELECT sampling FROM {source} WHERE {condition}", [
+            key,
+            json.dumps(wanted),
+            *values,
+        ]
+
+
+ALL = Filter()
+
+
+def parse_where(pairs: Iterable[str]) -> dict[str, list[str]]:
+    """Read KEY=VALUE texts. A key that comes again allows a further value."""
+    where: dict[str, list[str]] = {}
+    for pair in pairs:
+        key, has_value, value = pair.partition("=")
+        if not has_value:
+            raise InputError(f"cannot read the filter {pair[:80]!r}: give KEY=VALUE")
+        where.setdefault(key, []).append(value)
+    return where
+
+
+def tags_of(metadata: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Values compare as text, so 2024 and "2024" are one. A list has each of its values."""
+    for key, given in metadata.items():
+        for value in given if isinstance(given, list | tuple) else [given]:
+            if isinstance(value, float) and value.is_integer():
+                value = int(value)
+            if isinstance(value, str | int | float):
+                yield key, value if isinstance(value, str) else json.dumps(value)
+
+
+def past_prefix(prefix: bytes) -> bytes:
+    """Return the first path that sorts after all with this prefix."""
+    stem = prefix.rstrip(b"\xff")
+    return stem[:-1] + bytes([stem[-1] + 1]) if stem else prefix + b"\xff" * 4096

@@ -1,0 +1,60 @@
+"""What a store says of its approximate index, which lies in a file beside the database."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+INDEX_SETTING = "search_index"
+INDEX_FILES = "search-*.faiss"
+
+
+@dataclass(frozen=True)
+class IndexRecord:
+    """It holds the windows up to the id `covers`. `probes` and `recall` are by kind of query.
+
+    A query whose tenth hit scores less than `near_score` lies far from all, as a text does.
+    """
+
+    file: str
+    size: int
+    sha256: str
+    kind: str
+    covers: int
+    rows: int
+    near_score: float
+    trained_on: int
+    probes: dict[str, int]
+    recall: dict[str, float]
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> "IndexRecord | None":
+        """The index is derived, so a record that cannot be read is as good as none."""
+        try:
+            return cls(**json.loads(text))
+        except (ValueError, TypeError):
+            return None
+
+    def path(self, folder: Path) -> Path:
+        return folder / Path(self.file).name
+
+    def is_whole(self, folder: Path, by_hash: bool = False) -> bool:
+        try:
+            path = self.path(folder)
+            return path.stat().st_size == self.size and (
+                not by_hash or hash_of(path) == self.sha256
+            )
+        except OSError:
+            return False
+
+    def describe(self) -> str:
+        measured = (f"{self.recall[k]:.3f} for {k}s at {self.probes[k]} lists" for k in self.recall)
+        return f"{self.kind} over {self.rows} windows; recall@10 {', '.join(measured)}"
+
+
+def hash_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

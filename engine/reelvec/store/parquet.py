@@ -1,0 +1,189 @@
+"""Vectors to and from other systems: Parquet with `id` and `vector`, a row for each window."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as arrow
+from pyarrow import parquet
+
+from reelvec.errors import InputError
+from reelvec.media.sampling import MICROSECONDS
+from reelvec.metadata import checked_values
+from reelvec.models.card import ModelCard
+from reelvec.progress import Advance
+from reelvec.reading import reading
+from reelvec.results import Failure, IndexReport
+from reelvec.store.reader import WINDOW_DTYPE, Reader, StoredWindow
+from reelvec.store.writer import Writer
+
+MAX_ID_BYTES = 4096
+_CARD_KEY = b"reelvec.card"
+_ROWS = 4096
+_OWN_COLUMNS = ("id", "vector", "path", "start_seconds", "end_seconds", "metadata")
+_Window = tuple[int, int, bytes]
+
+
+def export_vectors(store: Reader, file: BinaryIO) -> int:
+    """A window of a long video has the id PATH#t=START,END. Returns the number of rows."""
+    settings = store.settings()
+    assert settings
+    types = [arrow.string(), arrow.list_(arrow.float32(), settings.card.dimension), arrow.string()]
+    types += [arrow.float64(), arrow.float64(), arrow.string()]
+    schema = arrow.schema(
+        zip(_OWN_COLUMNS, types, strict=True), {_CARD_KEY: settings.card.to_json()}
+    )
+    rows, count = _rows(store), 0
+    with parquet.ParquetWriter(file, schema, use_dictionary=False) as writer:
+        while block := list(islice(rows, _ROWS)):
+            columns: list[Any] = list(zip(*block, strict=True))
+            columns[1] = arrow.FixedSizeListArray.from_arrays(
+                np.concatenate(columns[1]), type=types[1]
+            )
+            writer.write_table(arrow.table(columns, schema=schema))
+            count += len(block)
+    return count
+
+
+def _rows(store: Reader) -> Iterator[tuple[Any, ...]]:
+    for _, own in groupby(store.item_windows(), lambda window: window.item):
+        windows: list[StoredWindow] = list(own)
+        path = os.fsencode(windows[0].path).decode(errors="backslashreplace")  # Parquet is UTF-8
+        for window in windows:
+            start, end = window.start_us / MICROSECONDS, window.end_us / MICROSECONDS
+            name = path if len(windows) == 1 else f"{path}#t={start},{end}"
+            yield name, window.vector, path, start, end, window.metadata
+
+
+class VectorFile:
+    """Columns beyond those of an export become metadata. `card` is the model's, if it says."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with reading(path), path.open("rb") as file:
+            about = parquet.ParquetFile(file)
+            self.rows, self._names = about.metadata.num_rows, about.schema_arrow.names
+            lowered = [name.lower() for name in self._names]
+            if "vector" not in lowered or not {"id", "path"} & {*lowered}:
+                raise ValueError(f"it needs the columns `id` and `vector`, and has {self._names}")
+            text = (about.schema_arrow.metadata or {}).get(_CARD_KEY)
+            self.card = ModelCard.from_json(text) if text else None
+            first = next(self._batches(), None)
+            lengths = first["vector"].value_lengths().drop_null().to_pylist() if first else []
+            self.width: int | None = Counter(lengths).most_common(1)[0][0] if lengths else None
+
+    def check_model(self, card: ModelCard) -> None:
+        if self.card and self.card.recipe != card.recipe:
+            cause = f"its vectors are of {self.card.name}, which is not the store's {card.name}"
+        elif self.width not in (None, card.dimension):
+            cause = f"its vectors are {self.width} wide, and {card.name}'s {card.dimension}"
+        else:
+            return
+        raise InputError(
+            f"cannot import {self._path}: {cause}; name their model, and another store"
+        )
+
+    def import_into(self, store: Writer, card: ModelCard, advance: Advance) -> IndexReport:
+        """An id that is there gets the new vector, unless it is an indexed file's."""
+        report, seen, recipe = IndexReport(), set[str](), card.recipe
+        items = groupby(self._records(card.dimension, report, advance), lambda record: record[0])
+        while block := [(name, list(own)) for name, own in islice(items, _ROWS)]:
+            with store.transaction():
+                for name, records in block:
+                    spans = {window[:2]: window for _, window, _ in reversed(records)}
+                    if name in seen or len(spans) < len(records):
+                        self._fail(report, f"the id {name!r} is used twice; the first is taken")
+                    if name not in seen:
+                        seen.add(name)
+                        self._put(
+                            store, recipe, name, sorted(spans.values()), records[0][2], report
+                        )
+        return report
+
+    def _put(
+        self,
+        store: Writer,
+        recipe: str,
+        name: str,
+        windows: list[_Window],
+        metadata: dict[str, Any],
+        report: IndexReport,
+    ) -> None:
+        before = store.item(name)
+        if before and before.sampling:
+            query = "SELECT start_us, end_us, vector FROM windows WHERE sampling = ? ORDER BY id"
+            is_same = store.connection.execute(query, (before.sampling,)).fetchall() == windows
+            if before.digest and not is_same:
+                return self._fail(report, f"{name!r} is an indexed file, whose vectors are kept")
+            report.unchanged += is_same
+        if not (before and before.sampling and is_same):
+            store.put_vectors(name, recipe, windows)
+            report.added += 1
+        return store.put_metadata(name, metadata) if metadata else None
+
+    def _records(
+        self, width: int, report: IndexReport, advance: Advance
+    ) -> Iterator[tuple[str, _Window, dict[str, Any]]]:
+        number = 0
+        with reading(self._path):
+            for batch in self._batches():
+                vectors = iter(_unit_vectors(batch["vector"], width))
+                for row in batch.drop_columns("vector").to_pylist() or [{}] * len(batch):
+                    number += 1
+                    try:
+                        yield self._record(row, next(vectors))
+                    except (ValueError, TypeError, OverflowError) as error:
+                        self._fail(report, f"row {number}: {error}")
+                advance(len(batch))
+
+    def _record(
+        self, row: dict[str, Any], blob: bytes | None
+    ) -> tuple[str, _Window, dict[str, Any]]:
+        is_window = "start_seconds" in row and "path" in row
+        key = "path" if is_window or "id" not in row else "id"
+        name = "" if row[key] is None else str(row[key])
+        if not name or len(name.encode()) > MAX_ID_BYTES:
+            raise ValueError(f"its id must be 1 to {MAX_ID_BYTES} bytes long")
+        if blob is None:
+            raise ValueError(
+                f"the vector of {name!r} is missing, zero, not finite or of another width"
+            )
+        spans = (row.get(end) if is_window else 0 for end in ("start_seconds", "end_seconds"))
+        start, end = (min(max(round((s or 0) * MICROSECONDS), 0), 2**62) for s in spans)
+        own = ("id", key, "metadata", *(_OWN_COLUMNS if is_window else ()))
+        extra = {column: value for column, value in row.items() if column not in own}
+        given = row.get("metadata") or {}
+        extra |= json.loads(given) if isinstance(given, str) else given
+        return name, (start, end, blob), checked_values(extra) if extra else {}
+
+    def _batches(self) -> Iterator[Any]:
+        names = [n.lower() if n.lower() in _OWN_COLUMNS else n for n in self._names]
+        with self._path.open("rb") as file:
+            source = parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            for batch in source.iter_batches(_ROWS, use_threads=False):
+                batch = batch.rename_columns(names)
+                try:
+                    vectors = batch["vector"].cast(arrow.list_(arrow.float32()), safe=False)
+                except arrow.ArrowException:
+                    raise ValueError("its `vector` column is not lists of numbers") from None
+                yield batch.set_column(names.index("vector"), "vector", vectors)
+
+    def _fail(self, report: IndexReport, cause: str) -> None:
+        report.failed.append(Failure(str(self._path), cause))
+
+
+def _unit_vectors(column: Any, width: int) -> list[bytes | None]:
+    """A vector that has unit length already keeps its bytes, so a round trip changes nothing."""
+    fits = column.value_lengths().fill_null(0).to_numpy() == width
+    matrix = np.zeros((len(column), width), np.float64)
+    matrix[fits] = column.filter(fits).flatten().to_numpy(zero_copy_only=False).reshape(-1, width)
+    with np.errstate(all="ignore"):
+        lengths = np.linalg.norm(matrix, axis=1, keepdims=True)
+        units = (matrix / np.where(abs(lengths - 1) < 1e-6, 1, lengths)).astype(WINDOW_DTYPE)
+    sound: Any = np.isfinite(units).all(axis=1)
+    return [row.tobytes() if is_sound else None for row, is_sound in zip(units, sound, strict=True)]

@@ -1,0 +1,35 @@
+from types import SimpleNamespace
+
+import httpx2
+import pytest
+from PIL import Image
+
+import reelvec
+from reelvec.media.writing import write_video
+from reelvec_bench.serving.process import served
+from support.clips import write_clip
+
+AWKWARD = '<img src=x onerror="document.title=1">&amp; 视频.mp4'
+
+
+@pytest.fixture(scope="module")
+def site(tiny, tmp_path_factory):
+    """A server on a store with clips, an image, a long video that turns red, and an old codec."""
+    folder = tmp_path_factory.mktemp("site")
+    for seed, name in enumerate(["a.mp4", "b.mp4", "sub/c.mp4", AWKWARD]):
+        write_clip(folder / "videos" / name, seed)
+    red, blue = (Image.new("RGB", (64, 48), colour) for colour in ("red", "blue"))
+    write_video(folder / "videos/long.mp4", [red if 66 <= s < 96 else blue for s in range(128)], 1)
+    green = Image.new("RGB", (64, 48), "green")
+    write_video(folder / "videos/old.avi", [green] * 30, 10, "mpeg4")
+    Image.new("RGB", (50, 70), "orange").save(folder / "videos/still.png")
+    red.save(folder / "red.png")
+    with reelvec.Engine(folder / "store", model=tiny, frames=4) as engine:
+        engine.index(folder / "videos", metadata={"a.mp4": {"camera": "one", "tags": ["x", "y"]}})
+        with (
+            served("--store", engine.store, "--max-body-mb", 2) as server,
+            httpx2.Client(base_url=server.url, trust_env=False, timeout=60) as client,
+        ):
+            yield SimpleNamespace(
+                folder=folder, engine=engine, url=server.url, http=client, awkward=AWKWARD
+            )

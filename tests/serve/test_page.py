@@ -1,0 +1,88 @@
+"""The search page in headless Chromium."""
+
+import base64
+import os
+
+import pytest
+from playwright.sync_api import expect
+
+from reelvec_bench.serving.process import served
+from support.browser import open_page
+
+
+@pytest.fixture(scope="module")
+def browser_page():
+    with open_page() as page:
+        yield page
+
+
+@pytest.fixture
+def page(browser_page, site):
+    faults, urls = [], []
+    page = browser_page.context.new_page()
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("request", lambda request: urls.append(request.url))
+    page.goto(site.url)
+    yield page
+    page.close()
+    assert faults == []
+    assert all(url.startswith("http://127.0.0.1:") for url in urls)
+
+
+def search(page, words):
+    page.fill("#words", words)
+    page.press("#words", "Enter")
+    expect(page.locator("#hits li")).to_have_count(7)
+
+
+def test_names_and_queries_stay_text_and_thumbnails_load(page, site):
+    search(page, "<b>a dog</b>")
+    expect(page.locator("#status")).to_contain_text("<b>a dog</b>")
+    expect(page.get_by_text(site.awkward)).to_be_visible()
+    for image in page.locator("#hits img").all():
+        expect(image).not_to_have_js_property("naturalWidth", 0)
+    assert (page.title(), page.locator("#hits img").count(), page.locator("b").count()) == (
+        "reelvec",
+        7,
+        0,
+    )
+
+
+def test_a_dropped_image_finds_a_moment_that_plays_from_there(page, site):
+    drop = """(data) => {
+        const dataTransfer = new DataTransfer();
+        const bytes = Uint8Array.from(atob(data), (c) => c.charCodeAt(0));
+        dataTransfer.items.add(new File([bytes], "red.png"));
+        dispatchEvent(new DragEvent("drop", { dataTransfer }));
+    }"""
+    page.evaluate(drop, base64.b64encode((site.folder / "red.png").read_bytes()).decode())
+    first = page.locator("#hits li").first
+    expect(first).to_contain_text("long.mp4")
+    first.locator(".picture").click()
+    expect(page.locator("video")).to_have_js_property("readyState", 4)
+    assert 66 <= page.locator("video").evaluate("(video) => video.currentTime") < 99
+
+
+def test_an_old_codec_gets_a_preview_and_similar_goes_back(page):
+    search(page, "a dog")
+    card = page.locator("#hits li", has_text="old.avi")
+    card.locator(".picture").click()
+    expect(page.locator("#playing")).to_contain_text("preview")
+    expect(page.locator("video")).to_have_js_property("videoWidth", 64)
+    page.keyboard.press("Escape")
+    expect(page.locator("video")).to_have_count(0)
+    card.get_by_text("Find similar").click()
+    expect(page.locator("#hits li").first).to_contain_text("1.000")
+    page.go_back()
+    expect(page.locator("#words")).to_have_value("a dog")
+
+
+def test_the_page_asks_for_the_key(page, site):
+    with served("--store", site.engine.store, env=os.environ | {"REELVEC_API_KEY": "k1"}) as server:
+        page.goto(f"{server.url}/?q=a")
+        page.fill("#key", "wrong")
+        page.press("#key", "Enter")
+        expect(page.locator("#refused")).to_be_visible()
+        page.fill("#key", "k1")
+        page.press("#key", "Enter")
+        expect(page.locator("#hits img").first).not_to_have_js_property("naturalWidth", 0)

@@ -1,0 +1,114 @@
+"""Queues, keys, draining, and a store that changes."""
+
+import asyncio
+import os
+import socket
+import threading
+from contextlib import closing
+
+import httpx2
+import pytest
+
+from reelvec import InputError
+from reelvec.serve.errors import Refusal
+from reelvec.serve.lanes import Lane
+from reelvec.serve.settings import ServerSettings
+from reelvec_bench.serving import load, search
+from reelvec_bench.serving.churn import search_during_changes
+from reelvec_bench.serving.process import served
+from support.stores import cli
+
+
+def test_waiting_items_are_batched_queries_go_first_and_a_full_lane_refuses():
+    batches, started, gate = [], threading.Event(), threading.Event()
+
+    def work(items):
+        batches.append(items)
+        started.set()
+        gate.wait(30)
+        return [ValueError(item) if item == "bad" else item.upper() for item in items]
+
+    async def scene(lane):
+        tasks = [asyncio.create_task(lane.run(["first"]))]
+        await asyncio.to_thread(started.wait, 30)
+        tasks += [
+            asyncio.create_task(lane.run(own)) for own in (["a", "b"], ["bad"], ["c", "d"], ["e"])
+        ]
+        tasks.append(asyncio.create_task(lane.run(["query"], urgent=True)))
+        await asyncio.sleep(0)
+        gate.set()
+        return await asyncio.gather(*tasks, return_exceptions=True)
+
+    with closing(Lane("texts", work, capacity=4, batch_size=4)) as lane:
+        _, pair, bad, split, refused, query = asyncio.run(scene(lane))
+    assert batches == [["first"], ["query"], ["a", "b", "bad", "c"], ["d"]]
+    assert (pair, split, query, type(bad)) == (["A", "B"], ["C", "D"], ["QUERY"], ValueError)
+    assert (type(refused), refused.status, refused.headers) == (Refusal, 429, {"Retry-After": "1"})
+
+
+@pytest.mark.parametrize(
+    "options", [{"host": "0.0.0.0"}, {"host": ""}, {"allowed_hosts": ("a.example",)}]
+)
+def test_beyond_loopback_a_key_is_needed(options):
+    with pytest.raises(InputError, match="REELVEC_API_KEY"):
+        ServerSettings(**options)
+    assert "secret" not in repr(ServerSettings(**options, api_key="secret"))
+
+
+def test_a_key_guards_all_but_the_empty_page_and_health(site):
+    environment = os.environ | {"REELVEC_API_KEY": "a secret"}
+    with (
+        served(
+            "--store", site.engine.store, "--allow-host", "a.example", env=environment
+        ) as server,
+        httpx2.Client(base_url=server.url, trust_env=False) as http,
+    ):
+        guarded = [
+            "/search?q=a",
+            "/files/1",
+            "/files/1/thumbnail",
+            "/metrics",
+            "/v1/models",
+            "/docs",
+        ]
+        assert {http.get(path).status_code for path in guarded} == {401}
+        assert {http.get(path).status_code for path in ("/", "/healthz", "/page/app.js")} == {200}
+        assert http.get("/healthz", headers={"host": "A.example:443"}).status_code == 200
+        assert http.post("/session", headers={"authorization": "Bearer a secre"}).status_code == 401
+        reply = http.post("/session", headers={"authorization": "bearer a secret"})
+        assert "secret" not in reply.headers["set-cookie"]
+        assert {http.get(path).status_code for path in guarded} == {200}
+
+
+def test_sigterm_finishes_what_was_taken(tiny):
+    body = b'{"input": "a dog"}'
+    head = "POST /v1/embeddings HTTP/1.1\r\nhost: localhost\r\nexpect: 100-continue\r\n"
+    with served("--model", tiny) as server:
+        address = "127.0.0.1", int(server.url.rpartition(":")[2])
+        assert "cannot listen" in cli("serve", "--port", address[1], status=1).stderr
+        with socket.create_connection(address, 30) as client:
+            client.sendall(f"{head}content-length: {len(body)}\r\n\r\n".encode())
+            assert b" 100 " in client.recv(999)
+            server.process.terminate()
+            with pytest.raises(ConnectionError):
+                for _ in range(3000):
+                    socket.create_connection(address, 30).close()
+                    threading.Event().wait(0.01)
+            client.sendall(body)
+            assert b"200 OK" in client.recv(999)
+        assert server.process.wait(30) == 0
+
+
+def test_searches_go_on_through_indexing_and_compaction(engine, videos, tmp_path):
+    engine.index(videos)
+    result = search_during_changes(tmp_path, engine.store, rounds=3)
+    assert result["searches"] > 10 and result["deleted"] > 10
+    assert [result[key] for key in ("failed", "deleted_files_returned", "files_missed")] == [0] * 3
+
+
+def test_the_benchmarks_run(tiny):
+    report = load.run_serve(tiny, ["throughput", "latency", "overload"], seconds=1, texts=64)
+    assert (report["overload"]["right"] > 0, report["overload"]["other"]) == (True, 0)
+    assert len(list(load.summary(report))) == 3
+    report = search.run_search([2000], width=16, queries=10, writes=100)
+    assert (report["sizes"][0]["recall"], len(search.summary(report))) == (1, 2)

@@ -1,0 +1,20 @@
+"""Headless Chromium that reaches the loopback address and nothing else."""
+
+from contextlib import contextmanager
+
+from playwright.sync_api import expect, sync_playwright
+
+from support.programs import program
+
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+_QUIET += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
+
+
+@contextmanager
+def open_page():
+    path = program("chromium")
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=path, args=_QUIET)
+        yield browser.new_context(viewport={"width": 1200, "height": 660}).new_page()
+        browser.close()
