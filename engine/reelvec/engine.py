@@ -221,10 +221,10 @@ class Engine:
                 find_gpu = partial(_search_gpu, encoder.runtimes)
                 self._searchers[exact] = Searcher(backend, find_gpu, exact)
             unit = _checked_vector(vector, encoder.model.card.dimension)
-            query = Query(
-                unit, k + offset, moments, only, -math.inf if min_score is None else min_score
+            floor = -math.inf if min_score is None else min_score
+            return self._searchers[exact].search(
+                reader, Query(unit, k, moments, only, floor, offset)
             )
-            return self._searchers[exact].search(reader, query)[offset:]
 
     def embed(
         self, paths: PathLike | Iterable[PathLike], *, shard: str | None = None

@@ -1,6 +1,5 @@
 """Bring a store up to date with some files and folders, doing no work twice."""
 
-import json
 import os
 import stat
 import threading
@@ -9,6 +8,7 @@ from contextlib import closing
 from importlib.metadata import version
 
 from reelvec import __version__
+from reelvec.describing import Describer
 from reelvec.media import remote
 from reelvec.media.files import Listing, is_url, list_media, stored_path
 from reelvec.media.order import Order
@@ -44,7 +44,6 @@ class IndexRun:
         self._lookup_lock = threading.Lock()
         self._claimed: set[bytes] | None = set()
         self._copies: list[Job] = []
-        self._orphaned: dict[bytes | None, str] = {}  # the metadata of files that may have moved
 
     def run(
         self,
@@ -60,9 +59,11 @@ class IndexRun:
             if listing.files or self._store.settings() is None:
                 with self._store.transaction():
                     self._store.adopt(self._card, self._frames)
-            self._remove_missing(listing, [os.sep, *listing.mounted] if prune else listing.mounted)
+            self._remove_missing(listing, prune)
+            self._describer = Describer(self._store, listing)
             if metadata:
-                self._attach(metadata, listing, shard)
+                with self._store.transaction():
+                    self._report.failed += self._describer.attach(metadata, shard)
             listing = shard.of(listing) if shard else listing
             self._report.failed += listing.failed
             if jobs := self._outdated(listing):
@@ -72,32 +73,15 @@ class IndexRun:
         self._report.failed.sort()
         return self._report
 
-    def _remove_missing(self, listing: Listing, roots: list[str]) -> None:
+    def _remove_missing(self, listing: Listing, prune: bool) -> None:
+        roots = [*listing.mounted, *([None] if prune else [])]
         known = {path for root in roots for path in self._store.paths_under(root)}
         gone = [path for path in known if path not in listing.files and _is_gone(path)]
-        items = filter(None, map(self._store.item, gone))
-        self._orphaned = {item.digest: item.metadata for item in items if item.metadata != "{}"}
         with self._store.transaction():
             hidden = sum(map(self._store.hide, gone))
             for path in listing.empty:
                 self._store.hide(path)
         self._report.removed = hidden
-
-    def _attach(self, metadata: Metadata, listing: Listing, shard: Shard | None) -> None:
-        """Before the encoding, so that no file is ever found without its metadata."""
-
-        def is_known(path: str) -> bool:
-            return path in listing.files or self._store.item(path) is not None
-
-        with self._store.transaction():
-            for name, values in metadata.rows.items():
-                if not (
-                    path := next(filter(is_known, metadata.places(name, listing.mounted)), None)
-                ):
-                    cause = f"its row for {name!r} names no file that is indexed"
-                    self._report.failed.append(Failure(metadata.source, cause))
-                elif not shard or path in shard:
-                    self._store.put_metadata(path, values)
 
     def _outdated(self, listing: Listing) -> list[Job]:
         """Count what is up to date, from sizes and times alone, and return the rest."""
@@ -179,8 +163,7 @@ class IndexRun:
             self._copies.append(Job(job.path, job.stamp, job.digest))
             return "copy"
         store.put_item(job.path, job.stamp, job.digest, sampling)
-        if job.digest in self._orphaned and not (before and before.metadata != "{}"):
-            store.put_metadata(job.path, json.loads(self._orphaned[job.digest]))
+        self._describer.follow(job.path, job.digest, before)
         return "unchanged" if before and before.sampling == sampling else "added"
 
 

@@ -1,4 +1,4 @@
-"""Whole-store jobs: compact, merge, export and import. Searches go on while they run."""
+"""Whole-store jobs: compact, remove, merge, export and import. Searches go on while they run."""
 
 import os
 from collections import Counter
@@ -7,9 +7,10 @@ from pathlib import Path
 
 from reelvec.engine import Engine, PathLike
 from reelvec.errors import InputError
+from reelvec.media.files import stored_path
 from reelvec.media.sampling import DEFAULT_FRAMES
 from reelvec.progress import Progress
-from reelvec.results import IndexReport
+from reelvec.results import Failure, IndexReport
 from reelvec.search.upkeep import update_index
 from reelvec.store.compaction import drop_unused, shrink
 from reelvec.store.merging import merge_store
@@ -27,6 +28,19 @@ def compact(store: PathLike, progress: bool = False) -> dict[str, int]:
         shrink(writer)
         sizes = {"bytes_before": before, "bytes": writer.info()["bytes"]}
     return {f"{name}_dropped": count for name, count in dropped.items()} | sizes
+
+
+def remove(store: PathLike, names: Iterable[str]) -> IndexReport:
+    """Take paths, URLs or imported ids out of the results. A later `index` may add a file again."""
+    _settings(folder := _folder(store))
+    report = IndexReport()
+    with open_writer(folder) as writer, writer.transaction():
+        for name in dict.fromkeys(names):
+            if writer.hide(name) or writer.hide(stored_path(name)):
+                report.removed += 1
+            else:
+                report.failed.append(Failure(name, "it is not in the store"))
+    return report
 
 
 def merge(store: PathLike, sources: Iterable[PathLike], progress: bool = False) -> IndexReport:

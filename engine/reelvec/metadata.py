@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from reelvec.errors import InputError
-from reelvec.media.files import is_url, stored_path
+from reelvec.media.files import stored_path
 from reelvec.reading import json_lines, reading
 from reelvec.sheets import find_table, read_sheets
 from reelvec.tables import plain_name
 
 MAX_METADATA_BYTES = 64 << 10  # of one item
-_PATH_HEADINGS = "path filepath file filename video url name id"
+_PATH_HEADINGS = "path filepath videopath imagepath file filename video url name id"
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,15 @@ class Metadata:
         except (ValueError, AttributeError) as error:
             raise InputError(f"cannot use the metadata: {error}") from error
 
-    def places(self, name: str, roots: Sequence[str]) -> Iterator[str]:
-        """Yield what a name may mean: an id or URL, or a path from the file, a root, or here."""
-        yield name
+    def places(self, name: str, roots: Sequence[str]) -> Iterator[list[str]]:
+        """Yield what a name may mean: an id or URL; a path from the file, a root, or here."""
+        yield [name]
         for spelt in dict.fromkeys((name, name.replace("\\", "/"))):
-            for start in (self.folder, *roots, ""):
-                place = os.path.join(start, spelt)
-                yield place if is_url(place) else stored_path(place)
+            yield [stored_path(os.path.join(self.folder, spelt))]
+            yield list(
+                dict.fromkeys(os.path.join(root, spelt.removeprefix("./")) for root in roots)
+            )
+            yield [stored_path(spelt)]
 
 
 def read_metadata(path: Path, encoding: str = "utf-8-sig") -> Metadata:
@@ -62,7 +64,7 @@ def checked_values(values: Mapping[str, Any]) -> dict[str, Any]:
     present = {
         str(key): value
         for key, value in values.items()
-        if value is not None and not (isinstance(value, float) and math.isnan(value))
+        if value is not None and not (isinstance(value, float) and not math.isfinite(value))
     }
     text = json.dumps(present, default=str, allow_nan=False, ensure_ascii=False)
     if len(text.encode(errors="replace")) > MAX_METADATA_BYTES:

@@ -14,7 +14,15 @@ from reelvec.errors import InputError, first_line
 
 MAX_TEXT_BYTES = 2 << 30
 DAMAGED_ARCHIVE = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
-_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, RecursionError, csv.Error)
+_DAMAGE = (
+    ValueError,
+    TypeError,
+    LookupError,
+    AttributeError,
+    OverflowError,
+    RecursionError,
+    csv.Error,
+)
 
 
 @contextmanager

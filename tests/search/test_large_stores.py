@@ -96,6 +96,11 @@ def test_paging_and_the_score_floor(add, engine):
     assert engine.search(vector=QUERIES[0], k=4, offset=8, exact=True) == hits[8:]
     assert engine.search(vector=QUERIES[0], k=500, min_score=hits[4].score) == hits[:5]
     assert len(engine.search(vector=QUERIES[0], k=10**9)) == ROWS
+    for query in QUERIES:
+        pages = [
+            hit.path for at in range(0, 50, 10) for hit in engine.search(vector=query, offset=at)
+        ]
+        assert len(set(pages)) == 50
     with pytest.raises(InputError, match="24 finite numbers"):
         engine.search(vector=[1, 2])
 

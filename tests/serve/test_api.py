@@ -70,6 +70,26 @@ def test_uploads_are_embedded_classified_and_searched_by(site):
     )
 
 
+def test_a_field_in_the_wrong_place_is_refused_and_not_dropped(site):
+    red = site.folder / "red.png"
+    file = {"file": red.read_bytes()}
+    assert site.http.post("/search?where=camera=one", files=file).status_code == 400
+    assert (
+        site.http.post("/classify", data={"labels": "a", "template": "{}"}, files=file).status_code
+        == 400
+    )
+    assert (
+        "file=@" in site.http.post("/v1/embeddings", data={"file": "a.mp4"}, files={"b": b""}).text
+    )
+    inputs = [data_url(red, kind) for kind in ("image/png", "None", "binary/octet-stream")]
+    reply = site.http.post("/v1/embeddings", json={"input": inputs}).json()
+    assert len({str(item["embedding"]) for item in reply["data"]}) == 1
+    assert site.http.post("/v1/embeddings", json={"input": ["," * 9000] * 12}).status_code == 200
+    assert (
+        site.http.post("/v1/embeddings", json={"input": "a", "b": [0] * 200_000}).status_code == 413
+    )
+
+
 def test_search_pages_and_filters(site):
     def paths(**params):
         return [hit["path"] for hit in site.http.get("/search", params={"q": "a"} | params).json()]

@@ -46,6 +46,41 @@ def test_waiting_items_are_batched_queries_go_first_and_a_full_lane_refuses():
     assert (type(refused), refused.status, refused.headers) == (Refusal, 429, {"Retry-After": "1"})
 
 
+def test_a_large_request_shares_the_lane_and_is_dropped_with_its_client():
+    done, gate = [], threading.Event()
+
+    def work(items):
+        gate.wait(30)
+        done.extend(items)
+        return items
+
+    async def scene(lane):
+        gone, bulk, small = (
+            asyncio.create_task(lane.run(own)) for own in ([0] * 5, [1] * 100, [2])
+        )
+        await asyncio.sleep(0)
+        gone.cancel()
+        await asyncio.sleep(0)
+        gate.set()
+        await asyncio.gather(bulk, small)
+
+    with closing(Lane("texts", work, capacity=20)) as lane:
+        asyncio.run(scene(lane))
+    assert (done.count(0) <= 1, done.count(1), done.index(2) < 70) == (True, 100, True)
+
+
+def test_a_paused_download_does_not_hold_the_drain(engine, videos):
+    with (videos / "a.mp4").open("ab") as file:
+        file.write((40 << 20).to_bytes(4) + b"free" + bytes((40 << 20) - 8))
+    engine.index(videos / "a.mp4")
+    with served("--store", engine.store) as server, socket.socket() as client:
+        client.connect(("127.0.0.1", int(server.url.rpartition(":")[2])))
+        client.sendall(b"GET /files/1 HTTP/1.1\r\nhost: localhost\r\n\r\n")
+        assert b"200 OK" in client.recv(99)
+        server.process.terminate()
+        assert server.process.wait(60) == 0
+
+
 @pytest.mark.parametrize(
     "options", [{"host": "0.0.0.0"}, {"host": ""}, {"allowed_hosts": ("a.example",)}]
 )
@@ -75,7 +110,8 @@ def test_a_key_guards_all_but_the_empty_page_and_health(site):
         assert {http.get(path).status_code for path in ("/", "/healthz", "/page/app.js")} == {200}
         assert http.get("/healthz", headers={"host": "A.example:443"}).status_code == 200
         assert http.post("/session", headers={"authorization": "Bearer a secre"}).status_code == 401
-        reply = http.post("/session", headers={"authorization": "bearer a secret"})
+        proxied = {"authorization": "bearer a secret", "origin": "https://a.example:8443"}
+        reply = http.post("/session", headers=proxied)
         assert "secret" not in reply.headers["set-cookie"]
         assert {http.get(path).status_code for path in guarded} == {200}
 

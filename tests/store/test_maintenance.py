@@ -2,6 +2,9 @@
 
 import json
 import shutil
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pyarrow as arrow
@@ -145,6 +148,63 @@ def test_metadata_filters_and_follows_a_moved_file(engine, videos, tmp_path, nam
     assert "typo.mp4" in report.failed[0].reason
 
 
+def described(store):
+    return {hit.path.rpartition("/")[2]: hit.metadata for hit in Engine(store).search("a")}
+
+
+def test_metadata_stays_with_its_content_through_renames(engine, videos, tmp_path):
+    engine.index(videos, metadata={f"{name}.mp4": {"was": name} for name in "abc"})
+    (videos / "b.mp4").rename(videos / "d.mp4")
+    (videos / "a.mp4").rename(videos / "b.mp4")
+    write_clip(videos / "c.mp4", 30)
+    engine.index(videos)
+    write_clip(videos / "a.mp4", 31)
+    engine.index(videos)
+    expected = {"a.mp4": {}, "b.mp4": {"was": "a"}, "c.mp4": {"was": "c"}, "d.mp4": {"was": "b"}}
+    assert described(engine.store) == expected
+    engine.index(videos.rename(tmp_path / "moved"))
+    engine.index([], prune=True)
+    assert described(engine.store) == expected
+
+
+def test_in_a_merge_the_later_record_wins(engine, videos, tmp_path):
+    engine.index(videos, metadata={"a.mp4": {"public": True}})
+    maintenance.merge(library := tmp_path / "library", [engine.store])
+    (videos / "b.mp4").unlink()
+    Engine(library).index(videos, metadata={"a.mp4": {"public": False}})
+    maintenance.merge(library, [engine.store])
+    assert described(library) == {"a.mp4": {"public": False}, "c.mp4": {}}
+    engine.index(videos, metadata={"a.mp4": {}})
+    assert cli_json("store", "remove", videos / "c.mp4", "--store", engine.store)["removed"] == 1
+    maintenance.merge(library, [engine.store])
+    assert described(library) == {"a.mp4": {}}
+
+
+def test_a_videos_windows_may_come_back_in_any_order(engine, videos, tmp_path):
+    write_clip(videos / "long.mp4", 7, frames=70, rate=1)
+    engine.index(videos)
+    maintenance.export_vectors(engine.store, file := tmp_path / "v.parquet")
+    parquet.write_table(parquet.read_table(file).take([5, 0, 3, 1, 4, 2]), file)
+    assert not maintenance.import_vectors(tmp_path / "other", file).failed
+    ours, theirs = (Engine(s).search("a", moments=True) for s in (engine.store, tmp_path / "other"))
+    assert [hit.score for hit in ours] == [hit.score for hit in theirs]
+
+
+def test_a_web_file_leaves_on_a_404_and_not_in_an_outage(engine, videos):
+    class Files(SimpleHTTPRequestHandler):
+        def send_head(self):
+            return self.send_error(503) if (videos / "down").exists() else super().send_head()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Files, directory=videos)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        assert engine.index(f"http://127.0.0.1:{server.server_port}/a.mp4").added == 1
+        (videos / "a.mp4").rename(videos / "down")
+        assert engine.index([], prune=True).removed == 0
+        (videos / "down").unlink()
+        assert engine.index([], prune=True).removed == 1
+        server.shutdown()
+
+
 def test_a_list_file_and_a_prefix(videos, tiny, tmp_path):
     write_clip(tmp_path / "videos-2/d.mp4", 4)
     (listed := tmp_path / "files.txt").write_bytes(b'videos/a.mp4\r\n\r\n"videos-2"\r\n')
@@ -156,10 +216,12 @@ def test_a_list_file_and_a_prefix(videos, tiny, tmp_path):
 def test_a_store_of_format_1_is_read_as_it_is_and_migrated_by_a_writer(engine, videos):
     engine.index(videos)
     hits, before = engine.search("a dog"), dump(engine.store)
-    execute(engine.store, "DROP TABLE tags")
+    for part in ("TABLE tags", "TABLE changes", "INDEX described_by_content"):
+        execute(engine.store, f"DROP {part}")
     execute(engine.store, "PRAGMA user_version = 1")
     assert (engine.search("a dog"), engine.search("a dog", where={"a": 1})) == (hits, [])
     assert execute(engine.store, "PRAGMA user_version") == [(1,)]
+    assert maintenance.merge(videos.parent / "merged", [engine.store]).added == 3
     engine.index(videos, metadata={"b.mp4": {"a": 1}})
     assert (execute(engine.store, "PRAGMA user_version"), dump(engine.store)) == ([(2,)], before)
     assert len(engine.search("a dog", where={"a": 1})) == 1

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from reelvec.cli import options, output
+from reelvec.media.files import stored_path
 from reelvec.metadata import read_metadata
 from reelvec.serve.settings import ServerSettings
 from reelvec.store.filters import parse_where
@@ -80,6 +81,8 @@ def search(
     """Find the files, and the moments in them, that best match a text or an example."""
     if prefix and os.path.isdir(prefix):
         prefix = os.path.join(os.path.realpath(prefix), "")
+    elif prefix and os.path.isdir(os.path.dirname(prefix)):
+        prefix = stored_path(prefix)
     with asked.open(store, one_query=True) as engine:
         hits = engine.search(
             text, k, like=like, moments=moments, prefix=prefix, where=parse_where(where or ()),

@@ -47,6 +47,20 @@ def compact(store: options.Store, as_json: options.Json = False) -> None:
 
 
 @store.command()
+def remove(
+    store: options.Store,
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[NAME]...", help="Paths, URLs or imported ids.")
+    ] = None,
+    list_file: options.ListFile = None,
+    encoding: options.Encoding = "utf-8-sig",
+    as_json: options.Json = False,
+) -> None:
+    """Take items out of the results."""
+    _finish(maintenance.remove(store, options.all_paths(names, list_file, encoding)), as_json)
+
+
+@store.command()
 def merge(
     sources: Annotated[
         list[Path], typer.Argument(metavar="SOURCE...", help="Stores to copy from.")

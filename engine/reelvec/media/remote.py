@@ -16,6 +16,7 @@ from reelvec.results import Failure
 
 _TIMES = ("LastModified", "last_modified", "updated", "mtime")
 _TAGS = ("ETag", "etag", "Last-Modified", "Content-MD5")
+_MISSING = "no such file or folder"
 _WEB = ("http://", "https://")
 
 
@@ -47,7 +48,7 @@ def is_gone(url: str) -> bool:
         with _reaching(url) as (system, inner):
             system.info(inner)
     except MediaError as error:
-        return isinstance(error.__cause__, FileNotFoundError)
+        return error.reason == _MISSING
     return False
 
 
@@ -84,8 +85,12 @@ def _reaching(url: str) -> Iterator[tuple[Any, str]]:
     except MediaError:
         raise
     except Exception as error:  # each file system has errors of its own
-        is_missing = isinstance(error, FileNotFoundError)
-        cause = "no such file or folder" if is_missing else f"cannot be read: {first_line(error)}"
+        # Over HTTP, fsspec calls every failure a missing file.
+        behind = error.__cause__ if url.startswith(_WEB) else None
+        is_missing = isinstance(error, FileNotFoundError) and (
+            not url.startswith(_WEB) or getattr(behind, "status", 0) in (404, 410)
+        )
+        cause = _MISSING if is_missing else f"cannot be read: {first_line(behind or error)}"
         raise MediaError(url, cause, lasting=False) from error
 
 

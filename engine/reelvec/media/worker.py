@@ -3,6 +3,7 @@
 import hashlib
 import os
 import pickle
+import signal
 import sys
 import threading
 import time
@@ -96,6 +97,8 @@ class Worker:
 
 
 def main() -> None:
+    # A service manager signals the whole group, and the parent may still have work to finish.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     worker = Worker(os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)  # a library that prints must not write into the replies
     requests: SimpleQueue[tuple[str, tuple[Any, ...]]] = SimpleQueue()

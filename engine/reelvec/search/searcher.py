@@ -5,7 +5,7 @@ import math
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 _FEW = 1000  # windows that pass a filter and are simply all scored
 _MANY = 5000  # from this many on, the index is first asked with no regard to the filter
 _BLIND_ROUNDS = 3
+_FIRST_DEPTH = 10
+_Ranked = tuple[float, StoredWindow]
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Query:
     moments: bool = False
     only: Filter = ALL
     min_score: float = -math.inf
+    offset: int = 0
 
 
 class Searcher:
@@ -56,23 +59,37 @@ class Searcher:
         self._newest = 0
 
     def search(self, store: Reader, query: Query) -> list[Hit]:
-        """Return the `k` best files or, with `moments`, windows. Ties go by path, then time."""
-        ranked: list[tuple[float, StoredWindow]] = []
+        """Return `k` of the best files or, with `moments`, windows. Ties go by path, then time.
+
+        A deeper approximate search may find hits that an earlier page missed. So depths are fixed,
+        and each adds its new hits after those of the one before: pages never overlap.
+        """
+        wanted = query.offset + query.k
+        found: dict[tuple[int, int], _Ranked] = {}
+        depth = _FIRST_DEPTH if store.index_record() and not self._exact else wanted
+        while True:
+            ranked = self._rank(store, replace(query, k=depth))
+            for pair in ranked:
+                found.setdefault((pair[1].item, pair[1].id if query.moments else 0), pair)
+            if len(found) >= wanted or len(ranked) < depth:
+                break
+            depth *= 4
+        return [
+            Hit(w.path, score, _best_moment(store, w, query.vector), w.item, json.loads(w.metadata))
+            for score, w in sorted(list(found.values())[query.offset : wanted], key=_order)
+        ]
+
+    def _rank(self, store: Reader, query: Query) -> list[_Ranked]:
+        ranked: list[_Ranked] = []
         for ids, bound in self._proposals(store, query):
             windows = store.active_windows(ids, query.only)
-            ranked = [(float(window.vector @ query.vector), window) for window in windows]
-            ranked.sort(key=lambda pair: (-pair[0], pair[1].path, pair[1].start_us))
+            ranked = sorted(((float(w.vector @ query.vector), w) for w in windows), key=_order)
             if not query.moments:
-                ranked = list({pair[1].item: pair for pair in reversed(ranked)}.values())
-                ranked.sort(key=lambda pair: (-pair[0], pair[1].path))
+                ranked = sorted({p[1].item: p for p in reversed(ranked)}.values(), key=_order)
             is_full = len(ranked) >= query.k and ranked[query.k - 1][0] >= bound
             if is_full or bound < query.min_score:
                 break
-        return [
-            Hit(w.path, score, _best_moment(store, w, query.vector), w.item, json.loads(w.metadata))
-            for score, w in ranked[: query.k]
-            if score >= query.min_score
-        ]
+        return [pair for pair in ranked[: query.k] if pair[0] >= query.min_score]
 
     def _proposals(self, store: Reader, query: Query) -> Iterator[tuple[list[int], float]]:
         """Yield ever more windows, and about the best score that any other could have.
@@ -141,6 +158,10 @@ class Searcher:
                 self._tail.add(vectors)
                 self._ids.extend(ids)
         self._version, self._newest = version, newest
+
+
+def _order(pair: _Ranked) -> tuple[float, str, int]:
+    return -pair[0], pair[1].path, pair[1].start_us
 
 
 def _open_base(store: Reader, record: IndexRecord) -> "tuple[IvfIndex, IndexRecord] | None":

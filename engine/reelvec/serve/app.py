@@ -27,6 +27,7 @@ from reelvec.store.reader import snapshot
 
 _PAGE = files(__package__) / "page"
 _ASSETS = {"app.js": "text/javascript", "style.css": "text/css"}
+_REFUSED = "An `error` with a `message`: 400 bad input, 401 no bearer key, 413 too large, 429 busy"
 _ERRORS = (Refusal, ReelvecError, OSError, HTTPException, ClientDisconnect)
 
 
@@ -37,6 +38,10 @@ def make_app(service: Service, settings: ServerSettings, metrics: Metrics) -> Fa
         docs_url=None,  # FastAPI's own pages load their scripts from a CDN
         redoc_url=None,
         redirect_slashes=False,
+        responses={
+            "4XX": {"description": _REFUSED},
+            "503": {"description": "The store is unusable"},
+        },
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     for routes in (vector_routes, search_routes, file_routes):
@@ -51,7 +56,7 @@ def make_app(service: Service, settings: ServerSettings, metrics: Metrics) -> Fa
         """200 while the store can be read. It needs no key."""
         if service.engine.store:
             with snapshot(service.engine.store):
-                pass
+                _ = service.engine.card  # it raises if the store is now another model's
         return {"status": "ok"}
 
     @app.get("/metrics", response_class=Response)

@@ -20,8 +20,11 @@ from reelvec.serve.service import Upload
 from reelvec.serve.settings import MAX_FILES, MAX_TEXTS
 
 M = TypeVar("M", bound=BaseModel)
-_DATA_URL = re.compile(r"data:(?:(?:image|video)/[^,]{0,200}|application/octet-stream);base64,")
+_DATA_URL = re.compile(r"\s{0,9}data:[^,]{0,200};base64,", re.I)
+_OTHER_DATA_URL = re.compile(r"\s{0,9}data:(image|video)/[^,\s]{1,200},", re.I)
+_MAX_JSON_BYTES = 32 << 20  # parsing it holds every other request up
 _MAX_JSON_MARKS = 100_000  # commas and brackets. Parsed, each takes many times its size
+_JSON_TEXT = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.S)
 
 
 @dataclass
@@ -38,7 +41,7 @@ class Body(Generic[M]):
         self._count += 1
         if self._count > MAX_FILES:
             raise Refusal(400, f"a request may have {MAX_FILES} images or videos")
-        if isinstance(content, str) and not is_data_url(content):
+        if isinstance(content, str) and not _DATA_URL.match(content):
             raise Refusal(400, f"{label} is not a base64 data URL; other URLs are never fetched")
         self._folder = self._folder or TemporaryDirectory(prefix="reelvec-")
         path = Path(self._folder.name, str(self._count))
@@ -54,7 +57,7 @@ class Body(Generic[M]):
 
 
 def is_data_url(text: str) -> bool:
-    return bool(_DATA_URL.match(text))
+    return bool(_DATA_URL.match(text) or _OTHER_DATA_URL.match(text))
 
 
 def has_uploads(request: Request) -> bool:
@@ -63,6 +66,9 @@ def has_uploads(request: Request) -> bool:
 
 @asynccontextmanager
 async def read_body(request: Request, model: type[M]) -> AsyncIterator[Body[M]]:
+    """A field that is given in the wrong place is refused, or a filter could be lost."""
+    if request.query_params:
+        raise Refusal(400, "a POST takes its fields in the body, and none in the URL")
     body = None
     try:
         if has_uploads(request):
@@ -75,11 +81,7 @@ async def read_body(request: Request, model: type[M]) -> AsyncIterator[Body[M]]:
                         label = f"the file {(part.filename or '')[:200]!r}"
                         body.uploads.append(await body.save(part.file, label))
         else:
-            data = b"".join([chunk async for chunk in request.stream()])
-            if len(data) > 1 << 20 and sum(map(data.count, (b",", b"[", b"{"))) > _MAX_JSON_MARKS:
-                raise Refusal(413, "the body has too many parts")
-            body = Body(model.model_validate_json(data))
-            del data
+            body = Body(model.model_validate_json(await _json_bytes(request)))
         yield body
     finally:
         if body:
@@ -108,9 +110,27 @@ def openapi_body(model: type[BaseModel]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": content}}
 
 
+async def _json_bytes(request: Request) -> bytearray:
+    data = bytearray()
+    async for chunk in request.stream():
+        data += chunk
+        if len(data) > _MAX_JSON_BYTES:
+            advice = "send a larger file as a multipart upload"
+            raise Refusal(413, f"JSON is limited to {_MAX_JSON_BYTES >> 20} MiB: {advice}")
+
+    def has_many_parts(text: bytes | bytearray) -> bool:
+        return sum(map(text.count, (b",", b"[", b"{"))) > _MAX_JSON_MARKS
+
+    if has_many_parts(data) and has_many_parts(_JSON_TEXT.sub(b"", data, 4 * MAX_TEXTS)):
+        raise Refusal(413, "the body has too many parts")
+    return data
+
+
 def _form_fields(model: type[BaseModel], texts: list[tuple[str, str]]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for name, text in texts:
+        if name == "file":
+            raise Refusal(400, "`file` must be an upload: in curl, write file=@NAME")
         about = model.model_fields.get(name)
         if about and (get_origin(about.annotation) is list or name in ("input", "where")):
             fields.setdefault(name, []).append(text)

@@ -40,33 +40,40 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        received = held = 0
-        has_body = True
+        held = 0
+        has_body, watcher = True, None
+        work = asyncio.timeout(None)
 
-        def hold(size: int) -> None:
-            nonlocal held
+        def check_size(size: int) -> None:
             if size > self._max_body:
                 raise Refusal(
                     413, f"the body is past the limit of {self._settings.max_body_mb} MiB"
                 )
-            if size > max(held, _SMALL_BODY):
-                if self._held_bytes + size - held > _BODIES_AT_ONCE * self._max_body:
-                    raise too_busy("uploads", 2)
-                self._held_bytes, held = self._held_bytes + size - held, size
+
+        async def watch_client() -> None:
+            await receive()  # after the body, all that can come is the client's leaving
+            work.reschedule(0)
 
         async def receive_within_limits() -> Message:
-            nonlocal received, has_body
+            nonlocal held, has_body, watcher
             try:
                 async with asyncio.timeout(_STALL_SECONDS if has_body else None):
                     message = await receive()
             except TimeoutError:
                 raise Refusal(408, "the body stopped coming") from None
-            has_body = message.get("more_body", False)
-            hold(received := received + len(message.get("body", b"")))
+            has_body, size = message.get("more_body", False), len(message.get("body", b""))
+            held, self._held_bytes = held + size, self._held_bytes + size
+            check_size(held)
+            if held > _SMALL_BODY and self._held_bytes > _BODIES_AT_ONCE * self._max_body:
+                raise too_busy("uploads", 2)
+            if not has_body and scope["method"] == "POST":
+                watcher = watcher or asyncio.create_task(watch_client())
             return message
 
         async def send_safely(message: Message) -> None:
             if message["type"] == "http.response.start":
+                if watcher:
+                    watcher.cancel()
                 headers = MutableHeaders(scope=message)
                 headers.raw.extend(
                     (n.encode(), v.encode()) for n, v in _SAFETY.items() if n not in headers
@@ -76,26 +83,33 @@ class Guard:
         try:
             headers = Headers(scope=scope)
             self._admit(scope, headers)
-            hold(int(headers.get("content-length", 0)))
+            check_size(int(headers.get("content-length", 0)))
         except Refusal as refusal:
             return await refusal.response()(scope, receive, send_safely)
         try:
-            await self._app(scope, receive_within_limits, send_safely)
+            async with work:
+                await self._app(scope, receive_within_limits, send_safely)
+        except TimeoutError:
+            if not work.expired():
+                raise
+            await Refusal(499, "the client has left").response()(scope, receive, send)
         finally:
+            if watcher:
+                watcher.cancel()
             self._held_bytes -= held
 
     def _admit(self, scope: Scope, headers: Headers) -> None:
-        settings, host = self._settings, headers.get("host", "")
-        name = found[1].lower() if (found := _HOST.fullmatch(host)) else ""
+        settings, host, path = self._settings, headers.get("host", ""), scope["path"]
+        allowed, name = [own.lower() for own in settings.allowed_hosts], _name_of(host)
         # A web page can point its own name at 127.0.0.1. It cannot know the key.
-        is_any = not is_loopback(settings.host) and not settings.allowed_hosts
-        if not (is_any or is_loopback(name) or name in map(str.lower, settings.allowed_hosts)):
+        is_any = not is_loopback(settings.host) and (not allowed or path == "/healthz")
+        if not (is_any or is_loopback(name) or name in allowed):
             raise Refusal(400, "this Host is not allowed: name it with --allow-host")
-        is_open = _OPEN.fullmatch(scope["path"]) and scope["method"] in ("GET", "HEAD")
-        is_foreign = headers.get("origin", f"//{host}").partition("//")[2].lower() != host.lower()
-        if not is_open and (
-            is_foreign or headers.get("sec-fetch-site") in ("cross-site", "same-site")
-        ):
+        is_open = _OPEN.fullmatch(path) and scope["method"] in ("GET", "HEAD")
+        origin = headers.get("origin", f"//{host}").partition("//")[2].lower()
+        is_own = origin == host.lower() or _name_of(origin) in allowed
+        is_foreign = not is_own or headers.get("sec-fetch-site") in ("cross-site", "same-site")
+        if is_foreign and not is_open and path != "/docs":
             raise Refusal(403, "other sites' pages may not call this server")
         if settings.api_key and not is_open:
             scheme, _, given = headers.get("authorization", "").partition(" ")
@@ -104,6 +118,10 @@ class Guard:
             if not (has_key or _same(cookie, session_token(settings.api_key))):
                 challenge = {"WWW-Authenticate": "Bearer"}
                 raise Refusal(401, "send the API key as `Authorization: Bearer KEY`", challenge)
+
+
+def _name_of(host: str) -> str:
+    return found[1].lower() if (found := _HOST.fullmatch(host)) else ""
 
 
 def _same(given: str, secret: str) -> bool:

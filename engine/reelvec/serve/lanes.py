@@ -19,6 +19,7 @@ from reelvec.serve.errors import too_busy
 T = TypeVar("T")
 R = TypeVar("R")
 _URGENT, _PLAIN = 0, 1
+_ITEMS_A_TURN = 32
 
 
 @dataclass(eq=False)
@@ -30,10 +31,11 @@ class _Request:
 
 @dataclass(order=True)
 class _Waiting:
-    rank: tuple[int, int]
+    rank: tuple[int, int, int]  # urgency, turn, arrival
     item: Any = field(compare=False)
     request: _Request = field(compare=False)
     place: int = field(compare=False)
+    weight: int = field(compare=False)
 
 
 class Lane(Generic[T, R]):
@@ -57,7 +59,7 @@ class Lane(Generic[T, R]):
         self._capacity, self._batch_size = capacity, batch_size
         self._queue: list[_Waiting] = []
         self._counts = [0, 0]  # by urgency
-        self._seconds_each = 0.0
+        self._turn, self._seconds_each = 0, 0.0
         self._changed, self._closed = threading.Condition(), False
         self._order = itertools.count()
         self._threads = [
@@ -71,7 +73,7 @@ class Lane(Generic[T, R]):
         return len(self._queue)
 
     def check_room(self, urgent: bool = False) -> None:
-        """A request is taken whole while there is any room, so a large one is never starved."""
+        """A request is taken whole while there is any room."""
         if self._counts[_URGENT if urgent else _PLAIN] >= self._capacity:
             raise too_busy(self.name, len(self) * self._seconds_each / len(self._threads))
 
@@ -84,13 +86,20 @@ class Lane(Generic[T, R]):
         urgency = _URGENT if urgent else _PLAIN
         with self._changed:
             self.check_room(urgent)
-            self._counts[urgency] += len(items)
+            # A large request takes turns with others, and counts for half of the room at most.
             for place, item in enumerate(items):
-                heapq.heappush(
-                    self._queue, _Waiting((urgency, next(self._order)), item, request, place)
-                )
+                rank = urgency, self._turn + 1 + place // _ITEMS_A_TURN, next(self._order)
+                weight = int(len(items) - place <= max(1, self._capacity // 2))
+                heapq.heappush(self._queue, _Waiting(rank, item, request, place, weight))
+                self._counts[urgency] += weight
             self._changed.notify(len(items))
-        return await request.done
+        try:
+            return await request.done
+        except asyncio.CancelledError:
+            with self._changed:
+                self._counts[urgency] -= sum(w.weight for w in self._queue if w.request is request)
+                self._queue = sorted(w for w in self._queue if w.request is not request)
+            raise
 
     def close(self) -> None:
         with self._changed:
@@ -121,7 +130,8 @@ class Lane(Generic[T, R]):
                 if batch and self._queue[0].rank[0] != batch[0].rank[0]:
                     break
                 batch.append(heapq.heappop(self._queue))
-                self._counts[batch[-1].rank[0]] -= 1
+                self._counts[batch[-1].rank[0]] -= batch[-1].weight
+                self._turn = max(self._turn, batch[-1].rank[1])
             return batch
 
 

@@ -25,7 +25,9 @@ class Search(BaseModel, extra="forbid"):  # or a mistyped filter would return ev
     k: int = Field(10, ge=1, le=MAX_K, description="How many hits")
     offset: int = Field(0, ge=0, lt=MAX_K, description="How many to skip")
     min_score: float | None = Field(None, ge=-1, le=1, description="The least cosine")
-    prefix: str | None = Field(None, max_length=4096, description="The start of the path")
+    prefix: str | None = Field(
+        None, max_length=4096, description="The start of a hit's path, which is absolute"
+    )
     moments: bool = Field(False, description="Allow several hits in one long video")
 
 
@@ -96,7 +98,7 @@ def search_routes(service: Service) -> APIRouter:
 
     def stored_vector(asked: Search) -> Vector:
         with snapshot(service.need_store()) as reader:
-            windows = list(reader.item_windows(asked.like))
+            windows = sorted(reader.item_windows(asked.like), key=lambda window: window.start_us)
         if not windows:
             raise Refusal(404, f"there is no item {asked.like}")
         starts = [window.start_us for window in windows]

@@ -1,5 +1,6 @@
 """Run the application under uvicorn."""
 
+import asyncio
 import socket
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -15,7 +16,28 @@ from reelvec.serve.service import Service
 from reelvec.serve.settings import ServerSettings
 from reelvec.store.reader import snapshot
 
-_DRAIN_SECONDS = 120
+_DRAIN_SECONDS, _STALL_SECONDS = 120, 3
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        cutting = asyncio.create_task(self._cut_stalled_downloads())
+        await super().shutdown(sockets)
+        cutting.cancel()
+
+    async def _cut_stalled_downloads(self) -> None:
+        """A paused player reads no more of its file, and would hold the drain to its end."""
+        unsent: dict[object, int] = {}
+        while True:
+            now = {
+                own.transport: own.transport.get_write_buffer_size()
+                for own in self.server_state.connections
+            }
+            for transport, size in now.items():
+                if size and unsent.get(transport) == size:
+                    transport.abort()
+            unsent = dict(now.items())
+            await asyncio.sleep(_STALL_SECONDS)
 
 
 def run_server(engine: Engine, settings: ServerSettings, announce: Callable[[str], None]) -> None:
@@ -42,7 +64,7 @@ def run_server(engine: Engine, settings: ServerSettings, announce: Callable[[str
             host, port = listener.getsockname()[:2]
             with suppress(KeyboardInterrupt):  # uvicorn raises the signal again once it has drained
                 announce(f"http://{f'[{host}]' if ':' in host else host}:{port}")
-                uvicorn.Server(config).run([listener])
+                _Server(config).run([listener])
 
 
 def _bound(settings: ServerSettings) -> socket.socket:

@@ -39,6 +39,13 @@ class Inputs(BaseModel):
     def _refuse_tokens(cls, given: Any) -> Any:
         if isinstance(given, list) and given and isinstance(given[0], int | list):
             raise ValueError("send texts: token ids are another model's")
+        if isinstance(given, list) and len(given) > MAX_TEXTS:
+            raise ValueError(f"a request may have {MAX_TEXTS:,} inputs")
+        for item in given if isinstance(given, list) else [given]:
+            if not isinstance(item, str | dict) or (
+                type(item) is dict and item.keys() - Item.model_fields
+            ):
+                raise ValueError("each must be a text, or an object with text, image or video")
         return given
 
 
@@ -48,7 +55,7 @@ class EmbeddingsRequest(Inputs):
     dimensions: int | None = Field(None, description="If given, it must be the model's own")
 
 
-class ClassifyRequest(Inputs):
+class ClassifyRequest(Inputs, extra="forbid"):
     labels: list[Annotated[str, Field(max_length=1000)]] = Field(min_length=1, max_length=MAX_TEXTS)
     templates: list[Annotated[str, Field(max_length=1000)]] = Field(
         [DEFAULT_TEMPLATE], max_length=80

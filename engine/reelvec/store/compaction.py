@@ -23,7 +23,9 @@ def drop_unused(store: Writer) -> dict[str, int]:
     run("PRAGMA foreign_keys = OFF")
     try:
         with store.transaction():
-            run(f"DELETE FROM tags WHERE item IN (SELECT id FROM items WHERE {_UNUSED['items']})")
+            gone = f"SELECT id FROM items WHERE {_UNUSED['items']}"
+            for table in ("tags", "changes"):
+                run(f"DELETE FROM {table} WHERE item IN ({gone})")
             counts = {
                 t: run(f"DELETE FROM {t} WHERE {rows}").rowcount for t, rows in _UNUSED.items()
             }

@@ -12,7 +12,7 @@ FILE_NAME = "reelvec.sqlite"
 FORMAT_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"rvec")
 _BUSY_SECONDS = 30
-_STEPS = ("schema.sql", "tags.sql")  # to format 1, and from there to 2
+_STEPS = ("schema.sql", "schema-2.sql")  # to format 1, and from there to 2
 
 
 @contextmanager
@@ -62,6 +62,7 @@ def connect(folder: Path, *, create: bool = False) -> sqlite3.Connection | None:
             )
         elif version == 1:  # it has no metadata, and a reader may not write
             connection.execute("CREATE TEMP TABLE tags (key, value, item)")
+            connection.execute("CREATE TEMP TABLE changes (item, state_ns, metadata_ns)")
         if create or version:
             return connection
     except BaseException:

@@ -19,7 +19,7 @@ _WINDOWS = "SELECT start_us, end_us, times_us, vector FROM windows WHERE samplin
 
 
 def merge_store(source: Reader, store: Writer, advance: Advance) -> Counter[str]:
-    """Of two versions of a file the later stays. One that the source saw go, goes here too."""
+    """Of two records of a path, that which was written later stays: a deletion's too."""
     counts = Counter[str]()
     cursor = source.connection.execute("SELECT path FROM items ORDER BY id")
     while rows := cursor.fetchmany(_ITEMS_PER_COMMIT):
@@ -32,31 +32,40 @@ def merge_store(source: Reader, store: Writer, advance: Advance) -> Counter[str]
 def _merge_item(source: Reader, store: Writer, path: str) -> str:
     theirs, ours = source.item(path), store.item(path)
     assert theirs
-    times = [item.stamp.mtime_ns for item in (ours, theirs) if item and item.stamp.size]
-    if len(times) == 2 and times[0] > times[1]:
-        return "unchanged"
-    if theirs.metadata != "{}":
+    (state_ns, metadata_ns), our_times = source.changed(path), store.changed(path)
+    outcome = "unchanged" if ours and ours.sampling and theirs.sampling else "skipped"
+    if (
+        not ours
+        or state_ns > our_times[0]
+        or not (ours.stamp.size or ours.sampling or our_times[0])
+    ):
+        outcome = _take_state(source, store, path, theirs, ours)
+        store.mark(path, "state_ns", state_ns)
+    if metadata_ns > our_times[1]:
         store.put_metadata(path, json.loads(theirs.metadata))
+        store.mark(path, "metadata_ns", metadata_ns)
+    return outcome
+
+
+def _take_state(source: Reader, store: Writer, path: str, theirs: Item, ours: Item | None) -> str:
+    was_in = bool(ours and ours.sampling)
     if theirs.sampling is None:
-        is_same_file = bool(ours and ours.stamp == theirs.stamp)
-        if theirs.failure and theirs.failed_with and not (ours and ours.sampling and is_same_file):
-            failure = theirs.failure, theirs.failed_with
-            store.put_item(path, theirs.stamp, theirs.digest, failure=failure)
-            return "removed" if ours and ours.sampling else "skipped"
-        was_seen_to_go = theirs.digest and not theirs.failure and is_same_file
-        return "removed" if was_seen_to_go and store.hide(path) else "skipped"
+        if ours and was_in and theirs.failure and ours.stamp == theirs.stamp:
+            return "unchanged"  # it could be read here
+        failure = (theirs.failure, theirs.failed_with or "") if theirs.failure else (None, None)
+        store.put_item(path, theirs.stamp, theirs.digest, failure=failure)
+        return "removed" if was_in else "skipped"
     assert theirs.recipe
     windows = _windows(source, theirs.sampling)
-    if theirs.digest is None:
-        if ours and ours.sampling and _windows(store, ours.sampling) == windows:
-            return "unchanged"
-        store.put_vectors(
-            path, theirs.recipe, [(start, end, blob) for start, end, _, blob in windows]
-        )
-        return "added"
-    sampling = _copy_sampling(source, store, theirs, windows)
-    store.put_item(path, theirs.stamp, theirs.digest, sampling)
-    return "unchanged" if ours and ours.sampling == sampling else "added"
+    if theirs.digest:
+        sampling = _copy_sampling(source, store, theirs, windows)
+        store.put_item(path, theirs.stamp, theirs.digest, sampling)
+        return "unchanged" if ours and ours.sampling == sampling else "added"
+    # An imported vector does not take the place of an indexed file's frames.
+    if ours and ours.sampling and (ours.digest or _windows(store, ours.sampling) == windows):
+        return "unchanged"
+    store.put_vectors(path, theirs.recipe, [(start, end, blob) for start, end, _, blob in windows])
+    return "added"
 
 
 def _copy_sampling(source: Reader, store: Writer, item: Item, windows: list[Any]) -> int:

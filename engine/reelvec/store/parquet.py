@@ -71,6 +71,8 @@ class VectorFile:
             lowered = [name.lower() for name in self._names]
             if "vector" not in lowered or not {"id", "path"} & {*lowered}:
                 raise ValueError(f"it needs the columns `id` and `vector`, and has {self._names}")
+            if twice := next((name for name in _OWN_COLUMNS if lowered.count(name) > 1), None):
+                raise ValueError(f"two of its columns are named `{twice}`")
             text = (about.schema_arrow.metadata or {}).get(_CARD_KEY)
             self.card = ModelCard.from_json(text) if text else None
             first = next(self._batches(), None)
@@ -90,19 +92,20 @@ class VectorFile:
 
     def import_into(self, store: Writer, card: ModelCard, advance: Advance) -> IndexReport:
         """An id that is there gets the new vector, unless it is an indexed file's."""
-        report, seen, recipe = IndexReport(), set[str](), card.recipe
+        report, recipe = IndexReport(), card.recipe
+        seen: set[str] = set()
         items = groupby(self._records(card.dimension, report, advance), lambda record: record[0])
         while block := [(name, list(own)) for name, own in islice(items, _ROWS)]:
             with store.transaction():
                 for name, records in block:
-                    spans = {window[:2]: window for _, window, _ in reversed(records)}
-                    if name in seen or len(spans) < len(records):
-                        self._fail(report, f"the id {name!r} is used twice; the first is taken")
-                    if name not in seen:
+                    windows = sorted({own[:2]: own for _, own, _ in reversed(records)}.values())
+                    if name in seen:
+                        windows = _add_further(store, name, windows)
+                    else:
                         seen.add(name)
-                        self._put(
-                            store, recipe, name, sorted(spans.values()), records[0][2], report
-                        )
+                        self._put(store, recipe, name, windows, records[0][2], report)
+                    if len(windows) < len(records):
+                        self._fail(report, f"the id {name!r} is used twice; the first is taken")
         return report
 
     def _put(
@@ -146,7 +149,7 @@ class VectorFile:
     ) -> tuple[str, _Window, dict[str, Any]]:
         is_window = "start_seconds" in row and "path" in row
         key = "path" if is_window or "id" not in row else "id"
-        name = "" if row[key] is None else str(row[key])
+        name = _name(row[key])
         if not name or len(name.encode()) > MAX_ID_BYTES:
             raise ValueError(f"its id must be 1 to {MAX_ID_BYTES} bytes long")
         if blob is None:
@@ -155,10 +158,13 @@ class VectorFile:
             )
         spans = (row.get(end) if is_window else 0 for end in ("start_seconds", "end_seconds"))
         start, end = (min(max(round((s or 0) * MICROSECONDS), 0), 2**62) for s in spans)
-        own = ("id", key, "metadata", *(_OWN_COLUMNS if is_window else ()))
+        own = {key, "metadata", *(_OWN_COLUMNS[1:] if is_window else ())}
+        own |= {"id"} if str(row.get("id")).partition("#t=")[0] == name else set()
         extra = {column: value for column, value in row.items() if column not in own}
         given = row.get("metadata") or {}
-        extra |= json.loads(given) if isinstance(given, str) else given
+        if isinstance(given, str):
+            given = json.loads(given) if given.startswith("{") else {"metadata": given}
+        extra |= given
         return name, (start, end, blob), checked_values(extra) if extra else {}
 
     def _batches(self) -> Iterator[Any]:
@@ -175,6 +181,23 @@ class VectorFile:
 
     def _fail(self, report: IndexReport, cause: str) -> None:
         report.failed.append(Failure(str(self._path), cause))
+
+
+def _add_further(store: Writer, name: str, windows: list[_Window]) -> list[_Window]:
+    """Another system may return a video's windows in any order. Return those that were new."""
+    item = store.item(name)
+    if not item or not item.sampling or item.digest:
+        return windows
+    query = "SELECT start_us, end_us FROM windows WHERE sampling = ?"
+    spans = set(store.connection.execute(query, (item.sampling,)))
+    store.add_windows(item.sampling, new := [own for own in windows if own[:2] not in spans])
+    return new
+
+
+def _name(given: object) -> str:
+    if isinstance(given, float):
+        return str(int(given)) if given.is_integer() else ""
+    return given.decode() if isinstance(given, bytes) else "" if given is None else str(given)
 
 
 def _unit_vectors(column: Any, width: int) -> list[bytes | None]:

@@ -105,15 +105,33 @@ class Reader:
         ).fetchone()
         return Item(Stamp(*row[:2]), *row[2:]) if row else None
 
-    def paths_under(self, folder: str) -> list[str]:
-        """Return the files below `folder` that are in the results, or known to be bad."""
-        prefix = os.fsencode(os.path.join(folder, ""))
+    def changed(self, path: str) -> tuple[int, int]:
+        """Return when an item's state and its metadata were last written, or 0."""
+        query = "SELECT state_ns, metadata_ns FROM changes JOIN items ON id = item WHERE path = ?"
+        return self.connection.execute(query, (os.fsencode(path),)).fetchone() or (0, 0)
+
+    def paths_under(self, folder: str | None) -> list[str]:
+        """Return the items below `folder` that are in the results, or known to be bad.
+
+        With no folder, return all such files and URLs, and no imported id.
+        """
+        prefix = os.fsencode(os.path.join(folder or "", ""))
         rows = self.connection.execute(
             """SELECT path FROM items WHERE path >= ? AND path < ?
-            AND size IS NOT NULL AND (sampling IS NOT NULL OR failure IS NOT NULL)""",
-            (prefix, past_prefix(prefix)),
+            AND (? OR size IS NOT NULL) AND (sampling IS NOT NULL OR failure IS NOT NULL)""",
+            (prefix, past_prefix(prefix), folder is not None),
         )
         return [os.fsdecode(path) for (path,) in rows]
+
+    def described_copies(self, digest: bytes, limit: int) -> list[tuple[str, Stamp, str]]:
+        """Return the path, stamp and metadata of items that have metadata, and had this content."""
+        rows = self.connection.execute(
+            """SELECT path, size, mtime_ns, metadata
+            FROM items JOIN contents ON contents.id = content
+            WHERE sha256 = ? AND metadata != '{}' ORDER BY items.id DESC LIMIT ?""",
+            (digest, limit),
+        )
+        return [(os.fsdecode(path), Stamp(size, time), text) for path, size, time, text in rows]
 
     def find_sampling(self, digest: bytes, recipe: str, frames: int | None = None) -> int | None:
         """With no `frames`, return the latest at any count."""

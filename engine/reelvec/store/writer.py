@@ -2,11 +2,12 @@
 
 import json
 import os
+import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -100,6 +101,7 @@ class Writer(Reader):
             | {"content": content, "sampling": sampling}
             | {"failure": failure[0], "failed_with": failure[1]},
         )
+        self.mark(path, "state_ns")
 
     def put_vectors(
         self, name: str, recipe: str, windows: Iterable[tuple[int, int, bytes]]
@@ -108,12 +110,26 @@ class Writer(Reader):
         run = self.connection.execute
         recipe_id = self._id("recipes", "description", recipe)
         sampling = run("INSERT INTO samplings VALUES (NULL, NULL, ?, NULL)", (recipe_id,)).lastrowid
-        rows = ((sampling, *window) for window in windows)
-        self.connection.executemany("INSERT INTO windows VALUES (NULL, ?, ?, ?, '[]', ?)", rows)
+        assert sampling
+        self.add_windows(sampling, windows)
         run(
             """INSERT INTO items (path, sampling) VALUES (?1, ?2) ON CONFLICT (path) DO UPDATE
             SET sampling = ?2, size = NULL, mtime_ns = NULL, content = NULL, failure = NULL""",
             (os.fsencode(name), sampling),
+        )
+        self.mark(name, "state_ns")
+
+    def add_windows(self, sampling: int, windows: Iterable[tuple[int, int, bytes]]) -> None:
+        rows = ((sampling, *window) for window in windows)
+        self.connection.executemany("INSERT INTO windows VALUES (NULL, ?, ?, ?, '[]', ?)", rows)
+
+    def mark(
+        self, path: str, what: Literal["state_ns", "metadata_ns"], when: int | None = None
+    ) -> None:
+        self.connection.execute(
+            f"""INSERT INTO changes (item, {what}) SELECT id, ?2 FROM items WHERE path = ?1
+            ON CONFLICT DO UPDATE SET {what} = ?2""",
+            (os.fsencode(path), time.time_ns() if when is None else when),
         )
 
     def put_metadata(self, path: str, metadata: Mapping[str, Any]) -> None:
@@ -125,6 +141,7 @@ class Writer(Reader):
             run("DELETE FROM tags WHERE item = ?", (item,))
             tags = [(*tag, item) for tag in tags_of(metadata)]
             self.connection.executemany("INSERT OR IGNORE INTO tags VALUES (?, ?, ?)", tags)
+            self.mark(path, "metadata_ns")
 
     def put_setting(self, key: str, value: str | None) -> None:
         self.connection.execute("DELETE FROM settings WHERE key = ?", (key,))
@@ -136,6 +153,8 @@ class Writer(Reader):
         item = self.item(path)
         query = "UPDATE items SET sampling = NULL, failure = NULL WHERE path = ?"
         self.connection.execute(query, (os.fsencode(path),))
+        if item and (item.sampling or item.failure):
+            self.mark(path, "state_ns")
         return bool(item and item.sampling)
 
     def _content(self, digest: bytes) -> int:

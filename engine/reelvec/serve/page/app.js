@@ -3,6 +3,7 @@ const PAGE = 24;
 const LAST = 1000;
 const STILL = /\.(a?png|avif|bmp|hei[cf]|jfif|jpe?g?|p[gp]m|tiff?|webp)$/i;
 const part = (id) => document.getElementById(id);
+const HINT = part("status").textContent;
 
 let current = null; // the search whose hits are shown
 
@@ -98,6 +99,7 @@ function fromAddress() {
     search({ fields, title: given.get("name") ?? "that moment" });
   } else {
     current = null;
+    part("status").textContent = HINT;
     part("hits").replaceChildren();
     part("more").hidden = true;
   }
