@@ -180,7 +180,7 @@ def _score(store: Reader, window: int | None, query: Query) -> float:
 
 
 def _best_moment(store: Reader, window: StoredWindow, query: NDArray[np.float32]) -> float:
-    times_us, frames = store.window_frames(window.id)
+    times_us, frames = ([], None) if window.is_imported else store.window_frames(window.id)
     if frames is None:
         return window.start_us / MICROSECONDS
     return times_us[int(np.argmax(unit_length(frames) @ query))] / MICROSECONDS

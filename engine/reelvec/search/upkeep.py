@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 APPROXIMATE_ROWS = 50_000  # fewer are searched exactly in a few milliseconds
 TAIL_ROWS = 5000
 TARGET_RECALL = 0.99
-RESCORED = 3  # proposals for each hit that is wanted
+RESCORED = 2  # proposals for each hit that is wanted
 _K, _EXAMPLES = 10, 200
 _WHO = "a man,a woman,a child,two people,a crowd,a dog,a bird,a car,a robot,a team"
 _WHAT = "cooking,on a beach,in the snow,at night,playing football,singing,in an office,on a map"

@@ -73,10 +73,9 @@ def connect(folder: Path, *, create: bool = False) -> sqlite3.Connection | None:
 
 
 def _version(connection: sqlite3.Connection, folder: Path) -> int:
-    owner, version, tables = connection.execute(
-        "SELECT *, (SELECT count(*) FROM sqlite_master)"
-        " FROM pragma_application_id, pragma_user_version"
-    ).fetchone()
+    # In this order, since a writer may make the store in between.
+    queries = "SELECT count(*) FROM sqlite_master", "PRAGMA application_id", "PRAGMA user_version"
+    tables, owner, version = (connection.execute(query).fetchone()[0] for query in queries)
     if tables and owner != _APPLICATION_ID:
         raise StoreError(f"{folder / FILE_NAME} is not a reelvec store")
     if version > FORMAT_VERSION:

@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +23,8 @@ from reelvec.store.index_record import INDEX_SETTING, IndexRecord
 FRAME_DTYPE, WINDOW_DTYPE = np.dtype("<f2"), np.dtype("<f4")
 Backends = list[str] | None  # whose vectors may be taken; None for any
 _ROWS_PER_READ = 4096
-_ACTIVE = "windows.id, items.id, items.path, start_us, end_us, metadata, vector"
+_parse_card = lru_cache(8)(ModelCard.from_json)
+_ACTIVE = "windows.id, items.id, items.path, start_us, end_us, metadata, size IS NULL, vector"
 _FRAMES = """FROM frames JOIN contents ON contents.id = content JOIN recipes ON recipes.id = recipe
     WHERE sha256 = :digest AND description = :recipe AND (:backends IS NULL OR backend IN (
         SELECT id FROM backends WHERE name IN (SELECT value FROM json_each(:backends))))"""
@@ -37,7 +39,9 @@ class Settings:
     frames: int
 
     def check_space(self, card: ModelCard, folder: Path) -> None:
-        if card.recipe != self.card.recipe:  # other preprocessing gives other vectors too
+        if (
+            card != self.card and card.recipe != self.card.recipe
+        ):  # other preprocessing gives other vectors too
             theirs = "an earlier version of " if card.name == self.card.name else ""
             raise StoreError(
                 f"the store {folder} was built with {theirs}{self.card.name}, whose vectors cannot "
@@ -68,6 +72,7 @@ class StoredWindow(NamedTuple):
     start_us: int
     end_us: int
     metadata: str  # JSON
+    is_imported: bool
     vector: NDArray[np.float32]
 
 
@@ -81,7 +86,7 @@ class Reader:
         if not values:
             return None
         try:
-            card = ModelCard.from_json(values["card"])
+            card = _parse_card(values["card"])
             return Settings(values["id"], card, int(values["frames"]))
         except (KeyError, TypeError, ValueError) as error:
             raise StoreError(f"the store {self.folder} has damaged settings: {error!r}") from error
@@ -260,9 +265,11 @@ class Reader:
 
 
 def _stored(row: tuple[Any, ...]) -> StoredWindow:
-    window, item, path, start_us, end_us, metadata, blob = row
+    window, item, path, start_us, end_us, metadata, imported, blob = row
     vector = np.frombuffer(blob, WINDOW_DTYPE)
-    return StoredWindow(window, item, os.fsdecode(path), start_us, end_us, metadata, vector)
+    return StoredWindow(
+        window, item, os.fsdecode(path), start_us, end_us, metadata, imported, vector
+    )
 
 
 @contextmanager
