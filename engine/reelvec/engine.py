@@ -48,6 +48,7 @@ from reelvec.runtimes.request import DecoderName, Request, RuntimeName, check_op
 from reelvec.search.searcher import Query, Searcher
 from reelvec.search.upkeep import is_far_behind, update_index
 from reelvec.store.filters import Filter
+from reelvec.store.kept import KeptConnection
 from reelvec.store.reader import Reader, Settings, snapshot, snapshot_if_any
 from reelvec.store.writer import open_writer
 from reelvec.texts import PADDED_BATCH, TextEncoder
@@ -101,7 +102,7 @@ class Engine:
         self._named_model = None if model is None else canonical_name(model)
         self._named_frames = None if frames is None else int(frames)
         self._progress = Progress(progress)
-        self._ray = ray
+        self._ray, self._kept = ray, KeptConnection(self.store or Path())
         self._searchers: dict[bool, Searcher] = {}  # by whether they are exact
         self._encoder: _Encoder | None = None
         self._captioners: dict[tuple[str, str | None], Captioner] = {}
@@ -144,6 +145,7 @@ class Engine:
             self._encoder, self._captioners = None, {}
         with self._search_lock:
             self._searchers = {}
+            self._kept.close()
 
     def index(
         self,
@@ -214,7 +216,7 @@ class Engine:
         elif like is not None:
             with snapshot(folder):
                 vector = self._embed_example(os.fspath(like))
-        with self._search_lock, snapshot(folder) as reader:
+        with self._search_lock, self._kept.snapshot() as reader:
             encoder = self._load(reader.settings())
             if exact not in self._searchers:
                 backend = cpu_plan(self._request, "").search.name

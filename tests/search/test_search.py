@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from reelvec import MediaError, StoreError
+from reelvec import Engine, MediaError, StoreError
 from reelvec.media.files import Stamp
 from reelvec.media.preprocess import Preprocess
 from reelvec.media.sampling import Window
@@ -98,6 +98,21 @@ def test_a_store_that_was_made_anew_is_noticed(engine, videos):
         engine.search("a dog")
     engine.index([videos / "b.mp4", videos / "c.mp4"])
     assert engine.search(like=videos / "b.mp4", k=1)[0].score > 0.9999
+
+
+def test_a_store_that_is_swapped_under_an_engine_is_seen_whole(engine, videos, tiny, tmp_path):
+    engine.index(videos / "a.mp4")
+    engine.search("a dog")
+    engine.index(videos / "b.mp4")
+    for paths, in_place in ((videos, True), (videos / "c.mp4", False)):
+        count = Engine(other := tmp_path / f"other{in_place}", model=tiny).index(paths).added
+        if not in_place:
+            shutil.rmtree(engine.store)
+        shutil.copytree(other, engine.store, dirs_exist_ok=True)
+        assert len(engine.search("a dog")) == count
+    engine.close()
+    with snapshot(engine.store) as reader:
+        assert (find_problems(reader), reader.info()["files"]) == ([], 1)
 
 
 def test_a_bad_example_is_named(engine, videos):

@@ -216,6 +216,7 @@ def test_a_list_file_and_a_prefix(videos, tiny, tmp_path):
 def test_a_store_of_format_1_is_read_as_it_is_and_migrated_by_a_writer(engine, videos):
     engine.index(videos)
     hits, before = engine.search("a dog"), dump(engine.store)
+    engine.close()
     for part in ("TABLE tags", "TABLE changes", "INDEX described_by_content"):
         execute(engine.store, f"DROP {part}")
     execute(engine.store, "PRAGMA user_version = 1")

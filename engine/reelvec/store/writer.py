@@ -188,3 +188,6 @@ def open_writer(folder: Path) -> Iterator[Writer]:
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA foreign_keys = ON")
         yield Writer(connection, folder)
+        # SQLite empties the log when the last connection closes, and a searcher's may stay open.
+        connection.execute("PRAGMA busy_timeout = 100")
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
