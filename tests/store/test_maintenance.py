@@ -139,7 +139,7 @@ def test_metadata_filters_and_follows_a_moved_file(engine, videos, tmp_path, nam
         return sorted(hit.path.rpartition("/")[2] for hit in engine.search("a", where=where))
 
     assert found(year=2024) == found(camera=["one", "two"]) == ["a.mp4", "b.mp4"]
-    assert (found(year="2024", camera="two"), found(camera="One")) == (["b.mp4"], [])
+    assert (found(Year="2024", camera="two\xa0"), found(camera="One")) == (["b.mp4"], [])
     (videos / "a.mp4").rename(videos / "moved.mp4")
     engine.index(videos)
     assert found(camera="one") == ["moved.mp4"]

@@ -148,7 +148,7 @@ async def _flood(
             group.create_task(one(sent % len(texts)))
             if sent >= len(memory) * rate * seconds / 50:
                 memory.append(server.memory_info().rss / 1e6)
-    fifths = [round(max(own), 1) for own in np.array_split(memory, 5)]
+    fifths = [round(float(max(own)), 1) for own in np.array_split(memory, 5)]
     return {**counts, "latency_ms": percentiles_ms(waits), "memory_mb_by_fifth": fifths}
 
 

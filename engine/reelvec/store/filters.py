@@ -2,6 +2,7 @@
 
 import json
 import os
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +23,7 @@ class Filter:
 
     @classmethod
     def make(cls, prefix: str | None, where: Mapping[str, Any] | None) -> "Filter":
-        wanted: dict[str, list[str]] = {key: [] for key in where or ()}
+        wanted: dict[str, list[str]] = {_plain(key).casefold(): [] for key in where or ()}
         for key, value in tags_of(where or {}):
             wanted[key].append(value)
         if len(wanted) > MAX_KEYS or any(len(own) > MAX_VALUES for own in wanted.values()):
@@ -82,7 +83,13 @@ def tags_of(metadata: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             if isinstance(value, float) and value.is_integer():
                 value = int(value)
             if isinstance(value, str | int | float):
-                yield key, value if isinstance(value, str) else json.dumps(value)
+                text = _plain(value) if isinstance(value, str) else json.dumps(value)
+                yield _plain(key).casefold(), text
+
+
+def _plain(text: str) -> str:
+    """Undo what cannot be seen: decomposed accents, and other kinds of space."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def past_prefix(prefix: bytes) -> bytes:
