@@ -4,20 +4,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from reelvec.evals.attributes import Scoring, evaluate
 from reelvec.extract import Model, Settings, extract, read_products
 from reelvec.machine import installed_version
-from reelvec.progress import Progress
-from reelvec.provenance import describe_machine
-from reelvec.runtimes.request import check_option
 from reelvec_bench.products import serving
 from reelvec_bench.products.busy import keep_busy
 from reelvec_bench.products.catalogue import write_catalogue
 from reelvec_bench.products.planted import check_planted
 from reelvec_bench.products.scoring import time_scoring
+from reelvec_bench.running import run_scenarios
 from reelvec_bench.settings import Language
 from reelvec_bench.tiny import quieten_transformers
 
@@ -78,19 +75,9 @@ def run_extract(
     names: Sequence[str], products: int, seed: int, language: Language
 ) -> dict[str, Any]:
     """With no `names`, run every scenario."""
-    for name in names:
-        check_option("scenario", name, SCENARIOS)
-    report: dict[str, Any] = describe_machine() | {"seed": seed, "language": language}
+    report = run_scenarios(SCENARIOS, names, lambda at: _Bench(at, products, seed, language))
     report["versions"] |= {name: installed_version(name) for name in ("openai", "pint", "rapidocr")}
-    with (
-        TemporaryDirectory(prefix="reelvec-bench-") as scratch,
-        Progress(visible=True).stage("Measuring", len(names or SCENARIOS), "scenarios") as advance,
-    ):
-        bench = _Bench(Path(scratch), products, seed, language)
-        for name in names or SCENARIOS:
-            report[name] = getattr(bench, name)()
-            advance(1)
-    return report
+    return report | {"seed": seed, "language": language}
 
 
 def summary(report: dict[str, Any]) -> Iterator[str]:

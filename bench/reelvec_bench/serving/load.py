@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -18,10 +17,10 @@ import psutil
 from reelvec import Engine, maintenance
 from reelvec.models.model import Model
 from reelvec.progress import Progress
-from reelvec.provenance import describe_machine
 from reelvec.runtimes.pool import RuntimePool
-from reelvec.runtimes.request import Request, check_option
+from reelvec.runtimes.request import Request
 from reelvec_bench.measure import percentiles_ms
+from reelvec_bench.running import run_scenarios
 from reelvec_bench.serving.churn import search_during_changes
 from reelvec_bench.serving.client import Connection
 from reelvec_bench.serving.process import served
@@ -156,19 +155,9 @@ def run_serve(
     model: str, names: Sequence[str], seconds: float, texts: int = 320, rows: int = 100_000
 ) -> dict[str, Any]:
     """With no `names`, run every scenario. `seconds` is how long the overload lasts."""
-    for name in names:
-        check_option("scenario", name, SCENARIOS)
     quieten_transformers()
-    report = describe_machine() | {"model": Path(model).name if Path(model).is_dir() else model}
-    with (
-        TemporaryDirectory(prefix="reelvec-bench-") as scratch,
-        Progress(visible=True).stage("Measuring", len(names or SCENARIOS), "scenarios") as advance,
-    ):
-        bench = _Bench(model, Path(scratch), seconds, texts, rows)
-        for name in names or SCENARIOS:
-            report[name] = getattr(bench, name)()
-            advance(1)
-    return report
+    report = run_scenarios(SCENARIOS, names, lambda at: _Bench(model, at, seconds, texts, rows))
+    return report | {"model": Path(model).name if Path(model).is_dir() else model}
 
 
 def summary(report: dict[str, Any]) -> Iterator[str]:

@@ -13,6 +13,9 @@ from reelvec.models.names import DEFAULT_MODEL
 from reelvec_bench.settings import SCENARIOS, Language, Settings
 
 bench = typer.Typer(no_args_is_help=True, help="Measure reelvec against a plain script.")
+Out = Annotated[
+    Path, typer.Option("--output", "-o", metavar="FILE", help="Where the JSON is saved.")
+]
 
 
 @bench.command()
@@ -21,9 +24,7 @@ def embed(
         list[str] | None,
         typer.Argument(metavar="[PATH]...", help="Short clips; by default they are generated."),
     ] = None,
-    out: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="Where the JSON is saved.")
-    ] = Path("bench-embed.json"),
+    out: Out = Path("bench-embed.json"),
     only: Annotated[
         list[str] | None, typer.Option(help=f"Run just this one of: {', '.join(SCENARIOS)}.")
     ] = None,
@@ -45,9 +46,7 @@ def embed(
 
 @bench.command()
 def gpu(
-    out: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="Where the JSON is saved.")
-    ] = Path("bench-gpu.json"),
+    out: Out = Path("bench-gpu.json"),
     only: Annotated[
         list[str] | None,
         typer.Option(help="Run just this one, such as encoder, kernel or files."),
@@ -70,9 +69,7 @@ def suite(
         Path | None,
         typer.Option(metavar="DIR", help="The suite's datasets; by default some are generated."),
     ] = None,
-    out: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="Where the JSON is saved.")
-    ] = Path("bench-suite.json"),
+    out: Out = Path("bench-suite.json"),
     only: Annotated[
         list[str] | None,
         typer.Option(help="Run just this one of: questions, sharing, memory, timing."),
@@ -105,9 +102,7 @@ def catalogue(
 
 @bench.command()
 def extract(
-    out: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="Where the JSON is saved.")
-    ] = Path("bench-extract.json"),
+    out: Out = Path("bench-extract.json"),
     only: Annotated[
         list[str] | None,
         typer.Option(help="Run just this one of: scoring, busy, ocr, planted, server."),
@@ -127,9 +122,7 @@ def extract(
 
 @bench.command()
 def search(
-    out: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="Where the JSON is saved.")
-    ] = Path("bench-search.json"),
+    out: Out = Path("bench-search.json"),
     rows: Annotated[
         list[int] | None,
         typer.Option(
@@ -149,9 +142,7 @@ def search(
 
 @bench.command()
 def serve(
-    out: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="Where the JSON is saved.")
-    ] = Path("bench-serve.json"),
+    out: Out = Path("bench-serve.json"),
     only: Annotated[
         list[str] | None,
         typer.Option(help="Run just this one of: throughput, latency, overload, changes."),
