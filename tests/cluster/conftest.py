@@ -78,6 +78,7 @@ def cluster(tiny):
     try:
         nodes.add_node(**node)
         assert listens_beyond_loopback(psutil.Process().pid) == []
+        assert "dashboard" not in nodes.head_node.all_processes
         yield nodes
     finally:
         nodes.shutdown()
