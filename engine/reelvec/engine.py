@@ -127,7 +127,7 @@ class Engine:
 
     def count_tokens(self, texts: Iterable[str]) -> list[int]:
         """Return how many tokens of each text the model reads."""
-        model = self._current().model
+        model = self._model()
         ids = model.tokenize(_strings(texts))
         return np.maximum((ids != model.card.text.pad_id).sum(axis=1), 1).tolist()  # type: ignore[no-any-return]
 
@@ -239,7 +239,7 @@ class Engine:
     def check_query(self, text: str) -> None:
         """Raise `InputError` for a text that cannot be searched for."""
         check_text(text, "the query", blank=False)
-        model = self._encoder.model if self._encoder else self._current().model
+        model = self._model()
         if np.array_equal(*model.tokenize([text, ""])):
             raise InputError(f"the query {text[:40]!r} is empty to this model: use words")
 
@@ -345,6 +345,10 @@ class Engine:
             raise MediaError(path, example.failed[0].reason)
         vector: NDArray[np.float32] = example.vectors[0]
         return vector
+
+    def _model(self) -> Model:
+        """For its tokenizer. Once it is loaded, this does not open the store."""
+        return (self._encoder or self._current()).model
 
     def _current(self) -> _Encoder:
         with snapshot_if_any(self.store) as reader:

@@ -16,7 +16,8 @@ from reelvec.store.compaction import drop_unused, shrink
 from reelvec.store.merging import merge_store
 from reelvec.store.reader import Settings, snapshot, snapshot_if_any
 from reelvec.store.writer import Writer, open_writer
-from reelvec.vector_files import check_destination, whole_file
+from reelvec.vector_files import check_destination
+from reelvec.writing import whole_file
 
 
 def compact(store: PathLike, progress: bool = False) -> dict[str, int]:

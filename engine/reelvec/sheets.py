@@ -4,26 +4,15 @@ import re
 import warnings
 import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import datetime, time
 from pathlib import Path
 from typing import Any
 
 from reelvec.reading import check_size
-from reelvec.tables import TITLE_ROWS, plain_name, split_rows
+from reelvec.tables import Table, split_rows, under_header
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
 MAX_TABLE_BYTES = 512 << 20  # unpacked
-
-
-@dataclass(frozen=True)
-class Table:
-    header: list[str]
-    places: dict[str, int]  # of the columns that were asked for and are there
-    rows: list[list[str]]  # each as wide as the header
-
-    def records(self) -> list[dict[str, str]]:
-        return [{column: row[at] for column, at in self.places.items()} for row in self.rows]
 
 
 def read_sheets(path: Path, encoding: str) -> list[list[list[str]]]:
@@ -40,36 +29,12 @@ def read_sheets(path: Path, encoding: str) -> list[list[list[str]]]:
 
 
 def find_table(sheets: list[list[list[str]]], columns: Mapping[str, str]) -> Table | None:
-    """`columns` gives each column's plain headings, best first. The first column must be there."""
-    tables = [table for rows in sheets if (table := _under_header(rows, columns))]
+    """Sheets with the same header are one table. `columns` is as for `under_header`."""
+    tables = [table for rows in sheets if (table := under_header(rows, columns))]
     if len(tables) > 1 and any(table.header != tables[0].header for table in tables):
         raise ValueError("several of its sheets could be the table; keep one, or hide the others")
     rows = [row for table in tables for row in table.rows]
     return Table(tables[0].header, tables[0].places, rows) if tables else None
-
-
-def _under_header(rows: list[list[str]], columns: Mapping[str, str]) -> Table | None:
-    headers = []
-    for start, row in enumerate(rows[: TITLE_ROWS + 1]):
-        names = list(map(plain_name, row))
-        places = {
-            column: names.index(heading)
-            for column, headings in columns.items()
-            if (heading := next((word for word in headings.split() if word in names), None))
-        }
-        if next(iter(columns)) in places:
-            headers.append((len(places), sum(map(bool, row)), -start, places))
-    if not headers:
-        return None
-    *_, start, places = max(headers, key=lambda found: found[:3])  # a title may be one such word
-    header, body = rows[-start], rows[1 - start :]
-    names = list(map(plain_name, header))
-    if twice := next((header[at] for at in places.values() if names.count(names[at]) > 1), None):
-        raise ValueError(f"two of its columns are headed `{twice}`")
-    if ragged := next((row for row in body if any(row[len(header) :])), None):
-        raise ValueError(f"the row {ragged} has more cells than the header; quote its text")
-    padded = [(row + [""] * len(header))[: len(header)] for row in body if row != header]
-    return Table(header, places, padded)
 
 
 def _from_workbook(path: Path) -> list[list[list[str]]]:

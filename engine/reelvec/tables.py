@@ -4,9 +4,20 @@ import csv
 import io
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 TITLE_ROWS = 4  # how many may stand above a header
 _SEPARATORS = "\t;,|"
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    places: dict[str, int]  # of the columns that were asked for and are there
+    rows: list[list[str]]  # each as wide as the header
+
+    def records(self) -> list[dict[str, str]]:
+        return [{column: row[at] for column, at in self.places.items()} for row in self.rows]
 
 
 def split_rows(text: str) -> list[list[str]]:
@@ -27,32 +38,40 @@ def plain_name(text: str) -> str:
     return re.sub(r"[\W_]", "", text.casefold())
 
 
+def under_header(rows: list[list[str]], columns: Mapping[str, str]) -> Table | None:
+    """`columns` gives each column's plain headings, best first. The first must be there."""
+    headers = []
+    for start, row in enumerate(rows[: TITLE_ROWS + 1]):
+        names = list(map(plain_name, row))
+        places = {
+            column: names.index(heading)
+            for column, headings in columns.items()
+            if (heading := next((word for word in headings.split() if word in names), None))
+        }
+        if next(iter(columns)) in places:
+            headers.append((len(places), sum(map(bool, row)), -start, places))
+    if not headers:
+        return None
+    *_, start, places = max(headers, key=lambda found: found[:3])  # a title may be one such word
+    header, body = rows[-start], rows[1 - start :]
+    names = list(map(plain_name, header))
+    if twice := next((header[at] for at in places.values() if names.count(names[at]) > 1), None):
+        raise ValueError(f"two of its columns are headed `{twice}`")
+    if ragged := next((row for row in body if any(row[len(header) :])), None):
+        raise ValueError(f"the row {ragged} has more cells than the header; quote its text")
+    padded = [(row + [""] * len(header))[: len(header)] for row in body if row != header]
+    return Table(header, places, padded)
+
+
 def read_records(text: str, columns: Mapping[str, Sequence[str]]) -> list[dict[str, str]]:
     """Return the rows under the header, with the first of its plain names that each column has.
 
     The first of `columns` must be there and filled in. Raises `ValueError` or `csv.Error`.
     """
-    rows, key = split_rows(text), next(iter(columns))
-    for start, row in enumerate(rows[: TITLE_ROWS + 1]):  # noqa: B007
-        header = list(map(plain_name, row))
-        found = {
-            column: name
-            for column, names in columns.items()
-            if (name := next((name for name in names if name in header), None))
-        }
-        if key in found and len(found) > 1:
-            break
-    else:
+    key = next(iter(columns))
+    table = under_header(split_rows(text), {name: " ".join(own) for name, own in columns.items()})
+    if not table or len(table.places) < 2:
         raise ValueError(f"it has no header with `{columns[key][0]}` and the other columns")
-    if twice := next((name for name in found.values() if header.count(name) > 1), None):
-        raise ValueError(f"two of its columns are headed `{twice}`")
-    places, records = {column: header.index(name) for column, name in found.items()}, []
-    for cells in rows[start + 1 :]:
-        if any(cells[len(header) :]):
-            raise ValueError(f"the row {cells} has more cells than the header; quote its text")
-        record = {column: cells[at] if at < len(cells) else "" for column, at in places.items()}
-        if not record[key]:
-            raise ValueError(f"the row {cells} has no {key}")
-        if cells != row:  # the header again, as in files that were joined
-            records.append(record)
-    return records
+    if nameless := next((row for row in table.rows if not row[table.places[key]]), None):
+        raise ValueError(f"the row {nameless} has no {key}")
+    return table.records()

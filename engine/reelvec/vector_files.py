@@ -1,8 +1,6 @@
 """Write embeddings as NumPy or Parquet files that appear whole or not at all."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
@@ -11,6 +9,7 @@ import numpy as np
 
 from reelvec.errors import InputError, ReelvecError
 from reelvec.results import Embeddings
+from reelvec.writing import whole_file
 
 
 def check_destination(path: Path) -> None:
@@ -29,21 +28,6 @@ def check_destination(path: Path) -> None:
 def write_vectors(path: Path, embeddings: Embeddings) -> None:
     with whole_file(path) as file:
         _WRITERS[path.suffix.lower()](file, embeddings)
-
-
-@contextmanager
-def whole_file(path: Path) -> Iterator[BinaryIO]:
-    target = path.resolve()
-    try:
-        with TemporaryDirectory(dir=target.parent, prefix=".reelvec-") as folder:
-            draft = Path(folder, target.name)
-            with draft.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-    except OSError as error:
-        raise ReelvecError(f"cannot write {path}: {error.strerror or error}") from error
 
 
 def _write_npz(file: BinaryIO, embeddings: Embeddings) -> None:

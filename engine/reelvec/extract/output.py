@@ -1,7 +1,6 @@
 """The output file. At every moment it holds each product at most once, and loses no row."""
 
 import json
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from datetime import datetime
@@ -12,21 +11,11 @@ from filelock import FileLock, Timeout
 
 from reelvec.errors import InputError, ReelvecError
 from reelvec.extract.rows import Row
+from reelvec.writing import replace_file
 
 
 def encode_row(row: Row) -> bytes:
     return json.dumps(row, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
-
-
-def replace_file(path: Path, chunks: Iterable[bytes]) -> None:
-    """The file is the old one or the new one, whenever the process dies."""
-    target = path.resolve()
-    draft = target.with_name(f".{target.name}.draft")
-    with draft.open("wb") as file:
-        file.writelines(chunks)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(target)
 
 
 def _is_read(line: bytes) -> bool:

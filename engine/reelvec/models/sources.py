@@ -30,7 +30,7 @@ def find_source(name: str) -> Source:
     if family in FAMILIES:
         return Source("transformers", location, folder, commit)
     if config := _fetch(name, "open_clip_config.json"):
-        if _split(name)[1]:
+        if split_revision(name)[1]:
             raise ModelError(f"cannot load {name!r}: open_clip models take no @revision")
         return Source("open_clip", location, config.parent)
     if family:
@@ -42,7 +42,7 @@ def find_source(name: str) -> Source:
 
 def find_configuration(name: str) -> tuple[str, str | None, str | None, Path]:
     """Return a name's location and, if transformers knows it, its commit, family and folder."""
-    location = _split(name)[0]
+    location = split_revision(name)[0]
     is_other = name.startswith("hf-hub:") or checkpoint_file(name) or is_open_clip_tag(name)
     if is_other or not (config := _fetch(name, "config.json")):
         return location, None, None, Path()
@@ -53,7 +53,7 @@ def find_configuration(name: str) -> tuple[str, str | None, str | None, Path]:
     return location, None if os.path.isabs(name) else config.parent.name, family, config.parent
 
 
-def _split(name: str) -> tuple[str, str | None]:
+def split_revision(name: str) -> tuple[str, str | None]:
     if os.path.isabs(name):
         return name, None
     location, _, revision = name.removeprefix("hf-hub:").partition("@")
@@ -63,7 +63,7 @@ def _split(name: str) -> tuple[str, str | None]:
 def _fetch(name: str, file: str) -> Path | None:
     if os.path.isabs(name):
         return Path(name, file) if Path(name, file).is_file() else None
-    repository, revision = _split(name)
+    repository, revision = split_revision(name)
     return _download(name, repository, file, revision)
 
 

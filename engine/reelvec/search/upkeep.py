@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 
 from reelvec.errors import ModelError, StoreError
 from reelvec.progress import Progress
-from reelvec.store.index_record import INDEX_FILES, INDEX_SETTING, IndexRecord, hash_of
+from reelvec.store.index_record import INDEX_FILES, INDEX_SETTING, IndexRecord
 from reelvec.store.writer import Writer
+from reelvec.writing import hash_of
 
 if TYPE_CHECKING:
     from reelvec.search._ivf import IvfIndex

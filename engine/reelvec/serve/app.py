@@ -7,7 +7,6 @@ from typing import Any, Literal
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
-from jinja2 import Environment
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
@@ -24,6 +23,7 @@ from reelvec.serve.service import Service
 from reelvec.serve.settings import ServerSettings
 from reelvec.serve.vectors import vector_routes
 from reelvec.store.reader import snapshot
+from reelvec.templates import template
 
 _PAGE = files(__package__) / "page"
 _ASSETS = {"app.js": "text/javascript", "style.css": "text/css"}
@@ -82,10 +82,7 @@ def make_app(service: Service, settings: ServerSettings, metrics: Metrics) -> Fa
 
     @app.get("/docs", include_in_schema=False)
     async def docs() -> HTMLResponse:
-        template = Environment(autoescape=True).from_string(
-            (_PAGE / "docs.html").read_text("utf-8")
-        )
-        return HTMLResponse(template.render(api=app.openapi()))
+        return HTMLResponse(template("serve/page/docs.html").render(api=app.openapi()))
 
     return app
 

@@ -1,9 +1,10 @@
 """What a store says of its approximate index, which lies in a file beside the database."""
 
-import hashlib
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
+
+from reelvec.writing import hash_of
 
 INDEX_SETTING = "search_index"
 INDEX_FILES = "search-*.faiss"
@@ -53,8 +54,3 @@ class IndexRecord:
     def describe(self) -> str:
         measured = (f"{self.recall[k]:.3f} for {k}s at {self.probes[k]} lists" for k in self.recall)
         return f"{self.kind} over {self.rows} windows; recall@10 {', '.join(measured)}"
-
-
-def hash_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -39,9 +39,8 @@ class Settings:
     frames: int
 
     def check_space(self, card: ModelCard, folder: Path) -> None:
-        if (
-            card != self.card and card.recipe != self.card.recipe
-        ):  # other preprocessing gives other vectors too
+        # Other preprocessing gives other vectors too. Comparing the cards first is faster.
+        if card != self.card and card.recipe != self.card.recipe:
             theirs = "an earlier version of " if card.name == self.card.name else ""
             raise StoreError(
                 f"the store {folder} was built with {theirs}{self.card.name}, whose vectors cannot "

@@ -7,6 +7,7 @@ from functools import lru_cache
 from rapidfuzz.distance import LCSseq
 
 from reelvec.evals.attributes.official import Judge
+from reelvec.evals.attributes.pairing import without_identical
 from reelvec.extract.values.units import CHINESE_UNIT, symbol_of
 
 _ZEROS, _MARKS = re.compile(r"(\.\d*[1-9])0+(?!\d)|(?<=\d)\.0+(?!\d)"), re.compile(r"[\W_]+")
@@ -14,12 +15,7 @@ _ZEROS, _MARKS = re.compile(r"(\.\d*[1-9])0+(?!\d)|(?<=\d)\.0+(?!\d)"), re.compi
 
 def paper_matches(name: str, pieces: list[str], values: list[str], judge: Judge | None) -> int:
     """Pair greedily, one to one: equal values, then a character F1 above 0.6, then the judge."""
-    left, rest = list(values), []
-    for piece in pieces:
-        if piece in left:
-            left.remove(piece)
-        else:
-            rest.append(piece)
+    rest, left = without_identical(pieces, values)
     if not (left and rest):
         return len(values) - len(left)
     for pairs_off in (_equal, _overlapping):

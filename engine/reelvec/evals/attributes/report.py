@@ -4,19 +4,18 @@ import base64
 import io
 import warnings
 from collections.abc import Sequence
-from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-
-from jinja2 import Environment
 
 from reelvec.errors import InputError
 from reelvec.evals.attributes import tables
 from reelvec.evals.attributes.official import Result
 from reelvec.evals.attributes.official_files import result_row
 from reelvec.evals.attributes.tally import Mistake
-from reelvec.extract.output import encode_row, replace_file
+from reelvec.extract.output import encode_row
+from reelvec.templates import template
+from reelvec.writing import replace_file
 
 _OURS = "scores.json"
 _NAMES = (_OURS, "scores.html", "mistakes.jsonl", "eval_results.jsonl", "eval_report.json")
@@ -51,22 +50,17 @@ def write_report(
 
 
 def _page(report: dict[str, Any], wrong: Sequence[Mistake]) -> str:
-    source = files(__package__).joinpath("page.html").read_text("utf-8")
     examples = [[*mistake[:4], ", ".join(mistake.gold)] for mistake in wrong]
     grids = {f"By {by.replace('_', ' ')}": tables.breakdown(report, by) for by in report["by"]}
     grids["Wrong values"] = [["product", "property", "error", "predicted", "gold"], *examples]
     plotted = [by for by in _PLOTTED if by in report["by"]] if find_spec("matplotlib") else []
-    return (
-        Environment(autoescape=True)
-        .from_string(source)
-        .render(
-            headline=tables.headline(report),
-            remarks=tables.remarks(report),
-            errors=tables.errors(report),
-            plots={by.replace("_", " "): _plot(report, by) for by in plotted},
-            grids=grids,
-            shown=_SHOWN_ROWS,
-        )
+    return template("evals/attributes/page.html").render(
+        headline=tables.headline(report),
+        remarks=tables.remarks(report),
+        errors=tables.errors(report),
+        plots={by.replace("_", " "): _plot(report, by) for by in plotted},
+        grids=grids,
+        shown=_SHOWN_ROWS,
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from reelvec.evals.attributes.official import Judge
+from reelvec.evals.attributes.pairing import without_identical
 from reelvec.extract.values import meaning, same_figures
 from reelvec.extract.values.lists import SEPARATOR, split_values, with_shared_unit
 
@@ -42,12 +43,7 @@ def strict_matches(
     name: str, pieces: list[str], values: list[str], judge: Judge | None
 ) -> tuple[list[str], list[str]]:
     """Return the pieces that are wrong, and the gold values that were missed."""
-    missed, wrong = list(values), []
-    for piece in pieces:
-        if piece in missed:
-            missed.remove(piece)
-        else:
-            wrong.append(piece)
+    wrong, missed = without_identical(pieces, values)
     if not (missed and wrong):
         return wrong, missed
     meanings = [meaning(name, value) for value in missed]

@@ -1,7 +1,6 @@
 """transformers in this process, for machines where vLLM cannot run. It constrains no output."""
 
 import io
-import os
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -16,14 +15,15 @@ from reelvec.extract.chat.base import Refused, Reply, Unanswered
 from reelvec.extract.chat.local import Job
 from reelvec.extract.settings import Settings
 from reelvec.models._transformers import quietly, refuse_missing_weights
+from reelvec.models.sources import split_revision
 
 _GPU_BATCH = 8
 
 
 class TransformersRunner:
     def __init__(self, name: str, settings: Settings, closing: threading.Event) -> None:
-        location, _, revision = (name, "", "") if os.path.isabs(name) else name.partition("@")
-        where = {"revision": revision or None, "trust_remote_code": False}
+        location, revision = split_revision(name)
+        where = {"revision": revision, "trust_remote_code": False}
         on_gpu = torch.cuda.is_available()
         with quietly():
             network, report = transformers.AutoModelForImageTextToText.from_pretrained(

@@ -11,6 +11,7 @@ from reelvec.errors import first_line
 from reelvec.extract.chat.base import Refused, Reply, Unanswered, openai_messages
 from reelvec.extract.chat.local import Job
 from reelvec.extract.settings import Settings
+from reelvec.models.sources import split_revision
 
 _GPU_SHARE = 0.9
 
@@ -31,7 +32,7 @@ class VllmRunner:
             "gpu_memory_utilization": _GPU_SHARE / neighbours,
             "enable_prefix_caching": True,
         }
-        location, _, revision = (name, "", "") if os.path.isabs(name) else name.partition("@")
+        location, revision = split_revision(name)
         arguments |= {"revision": revision} if revision else {}
         self._llm = vllm.LLM(location, **arguments | dict(settings.vllm_args))
         self._max_tokens = settings.max_tokens

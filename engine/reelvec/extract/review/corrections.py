@@ -7,11 +7,12 @@ from typing import Any
 from reelvec.errors import InputError
 from reelvec.extract.inputs.gold import Values, clean_values, record_id
 from reelvec.extract.inputs.headings import ID_HEADINGS, NAME_HEADINGS
-from reelvec.extract.output import encode_row, replace_file
+from reelvec.extract.output import encode_row
 from reelvec.extract.values import meaning
 from reelvec.extract.values.lists import split_values
 from reelvec.reading import json_lines, reading
 from reelvec.sheets import find_table, read_sheets
+from reelvec.writing import replace_file
 
 _COLUMNS = {"verdict": "verdict", "id": ID_HEADINGS, "name": NAME_HEADINGS, "value": "value"}
 _COLUMNS |= {name: name for name in ("correction", "state", "extracted")}

@@ -1,25 +1,19 @@
 """The review page: each product's values beside its images, with the boxes drawn."""
 
 from collections.abc import Iterable
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment
-
 from reelvec.extract.review.doubts import STATES, image_link, items_of
 from reelvec.extract.rows import Row
+from reelvec.templates import template
 
 
 def write_page(path: Path, rows: Iterable[Row]) -> None:
     """Images are linked and load as they scroll into view, so the page stays small."""
-    source = files(__package__).joinpath("page.html").read_text("utf-8")
-    template = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string(
-        source
-    )
     products = (_product(number, row) for number, row in enumerate(rows))
     with path.open("w", encoding="utf-8", errors="replace") as file:
-        file.writelines(template.generate(products=products))
+        file.writelines(template("extract/review/page.html").generate(products=products))
 
 
 def _product(number: int, row: Row) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Save a review file without writing over anyone's edits."""
 
-import hashlib
 import os
 from collections.abc import Callable
 from contextlib import closing
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from reelvec.extract.output import work_folder
 from reelvec.memo import Memo
+from reelvec.writing import hash_of
 
 
 def save_beside(out: Path, suffix: str, write: Callable[[Path], None]) -> Path:
@@ -21,13 +21,8 @@ def save_beside(out: Path, suffix: str, write: Callable[[Path], None]) -> Path:
             # Excel and LibreOffice mark a file that is open, perhaps with edits not yet saved.
             marks = (f"~${path.name}", f".~lock.{path.name}#")
             is_open = any(path.with_name(mark).exists() for mark in marks)
-            is_ours = path.is_file() and memo.get("wrote", _digest(path))
+            is_ours = path.is_file() and memo.get("wrote", hash_of(path))
             if not is_open and (is_ours or not os.path.lexists(path)):
                 break
-        memo.put(True, "wrote", _digest(draft))
+        memo.put(True, "wrote", hash_of(draft))
     return draft.replace(path)
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

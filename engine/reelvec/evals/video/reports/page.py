@@ -5,10 +5,8 @@ import io
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from heapq import nlargest
-from importlib.resources import files
 from typing import Any
 
-from jinja2 import Environment
 from PIL import Image
 
 from reelvec.errors import MediaError
@@ -22,6 +20,7 @@ from reelvec.media.files import stamp_file
 from reelvec.media.order import Order
 from reelvec.media.preprocess import Preprocess
 from reelvec.media.sampling import Sampling
+from reelvec.templates import template
 
 _MISSES = 4  # for each task and model
 _THUMBNAIL = Order((Sampling(1),), Preprocess(160, 160, 160, False, "bilinear", (), ()))
@@ -35,19 +34,14 @@ def render_page(report: dict[str, Any], rows: Sequence[Row], clock: Clock) -> st
         charts = draw_charts(report["rows"])
     with closing(Decoder()) as decoder:
         misses = _misses(rows, decoder, clock)
-    template = (files(__package__) / "page.html").read_text(encoding="utf-8")
-    return (
-        Environment(autoescape=True)
-        .from_string(template)
-        .render(
-            report=report,
-            sections=table.sections(report),
-            remarks=table.remarks(report),
-            charts={title: _data_url("image/svg+xml", svg) for title, svg in charts.items()},
-            misses=misses,
-            paper_title=paper.TITLE,
-            paper_tables=_paper_tables(rows),
-        )
+    return template("evals/video/reports/page.html").render(
+        report=report,
+        sections=table.sections(report),
+        remarks=table.remarks(report),
+        charts={title: _data_url("image/svg+xml", svg) for title, svg in charts.items()},
+        misses=misses,
+        paper_title=paper.TITLE,
+        paper_tables=_paper_tables(rows),
     )
 
 
