@@ -59,6 +59,7 @@ def s3(tmp_path_factory):
                 time.sleep(0.1)
             assert listens_beyond_loopback(server.pid) == []
             (system := fsspec.filesystem("s3", use_listings_cache=False)).mkdir("clips")
+            system.pipe("clips/first", bytes(4096))  # a new server stalls on its first write
             yield system
         finally:
             server.kill()

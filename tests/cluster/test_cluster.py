@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from reelvec import Engine
+from reelvec.media.remote import _stamp
 from reelvec_bench.footage import write_clips
 from support.clips import write_clip
 from support.stores import REELVEC, cli, cli_json, counts, dump, execute
@@ -117,6 +118,13 @@ def test_a_bucket_is_kept_in_step_like_a_folder(s3, engine, videos, tmp_path):
     )
     report = engine.index(["s3://clips/typo", "s3://user:secret@clips/few"])
     assert (len(report.failed), report.removed, "secret" in str(report)) == (2, 0, False)
+
+
+def test_an_objects_stamp_follows_its_etag_and_not_its_time():
+    listed = {"size": 9, "ETag": '"a"', "LastModified": "2026-01-01T00:00:01"}
+    assert _stamp(listed) == _stamp(listed | {"ETag": "a", "LastModified": "2026-01-01T00:00:00"})
+    assert _stamp(listed) != _stamp(listed | {"ETag": '"b"'})
+    assert _stamp({"size": 9, "mtime": 1.0}) != _stamp({"size": 9, "mtime": 1.5})
 
 
 def test_a_shard_must_be_one_of_its_count(videos, tmp_path):

@@ -5,7 +5,6 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
 from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import urlsplit
@@ -100,11 +99,8 @@ def _is_media(name: str) -> bool:
 
 
 def _stamp(about: dict[str, Any]) -> Stamp:
-    """Stores give times to the second or better, and not the same way in a listing and for one
-    file. So the time is in whole seconds, and a hash of the ETag stands for its fraction."""
-    time = next((about[key] for key in _TIMES if about.get(key)), 0)
-    time = datetime.fromisoformat(time) if isinstance(time, str) else time
-    seconds = int(time.timestamp() if isinstance(time, datetime) else time)
-    tag = next((str(about[key]).strip('"') for key in _TAGS if about.get(key)), "")
-    fraction = int.from_bytes(hashlib.sha256(tag.encode()).digest()[:8]) % 10**9
-    return Stamp(about.get("size") or 1, seconds * 10**9 + fraction)
+    """A hash of the ETag takes the time's place: the same bytes, uploaded again, get a new time.
+    The time serves only where there is no tag."""
+    version = next((str(about[key]).strip('"') for key in (*_TAGS, *_TIMES) if about.get(key)), "")
+    digest = hashlib.sha256(version.encode()).digest()
+    return Stamp(about.get("size") or 1, int.from_bytes(digest[:8], signed=True))
