@@ -40,7 +40,7 @@ def reduce_files(
     *,
     preprocess: Preprocess,
     recipe: str,
-    frames: int,
+    sampling: Sampling,
     pipeline: Runner,
     store: Reader | None,
     progress: Progress,
@@ -56,7 +56,7 @@ def reduce_files(
             item = store.item(stored_path(job.path)) if store else None
             if store and item and item.digest and item.stamp == job.stamp:
                 job.digest, known = item.digest, store.frame_times(item.digest, recipe)
-        return [Order((Sampling(frames),), preprocess, known)]
+        return [Order((sampling,), preprocess, known)]
 
     def collect(job: Job) -> list[NDArray[np.float32]]:
         assert job.windows
@@ -74,8 +74,9 @@ def reduce_files(
                 encoded.pop(job, None)
                 listing.failed.append(Failure(job.path, job.error.reason))
         if good := [job for job in jobs if not job.error]:
-            rows = np.stack([row for job in good for row in collect(job)])
-            values = reduce(rows, np.arange(len(good) + 1) * frames)
+            frames = list(map(collect, good))
+            rows = np.stack([row for own in frames for row in own])
+            values = reduce(rows, np.cumsum([0, *map(len, frames)]))
             answers.update(zip((job.path for job in good), values, strict=True))
 
     jobs, whole = [Job(path, stamp) for path, stamp in listing.files.items()], True

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar, get_args
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -22,7 +22,7 @@ from reelvec.errors import InputError, MediaError
 from reelvec.indexing import IndexRun
 from reelvec.media.files import list_media
 from reelvec.media.limits import check_frame_count
-from reelvec.media.sampling import DEFAULT_FRAMES
+from reelvec.media.sampling import DEFAULT_FRAMES, Sampling
 from reelvec.media.shards import Shard
 from reelvec.metadata import Metadata
 from reelvec.models.card import ModelCard
@@ -44,7 +44,7 @@ from reelvec.results import (
 from reelvec.runtimes.plan import Plan, cpu_plan
 from reelvec.runtimes.pool import RuntimePool
 from reelvec.runtimes.recipe import recipe_of
-from reelvec.runtimes.request import DecoderName, Request, RuntimeName, check_option
+from reelvec.runtimes.request import DecoderName, Preset, Request, RuntimeName
 from reelvec.search.searcher import Query, Searcher
 from reelvec.search.upkeep import is_far_behind, update_index
 from reelvec.store.filters import Filter
@@ -56,7 +56,6 @@ from reelvec_kernels import pool_videos, unit_length
 from reelvec_kernels.scorer import open_scorer
 
 PathLike = str | os.PathLike[str]
-Preset = Literal["exact"]
 T = TypeVar("T")
 R = TypeVar("R", Embeddings, Classifications)
 _PACKED_ANSWERS = 100  # from here on, sharing the question pays for loading torch
@@ -65,17 +64,23 @@ _PACKED_ANSWERS = 100  # from here on, sharing the question pays for loading tor
 @dataclass(frozen=True)
 class _Encoder:
     model: Model
+    request: Request
     runtimes: RuntimePool
     pipeline: Runner
+
+    @property
+    def recipe(self) -> str:
+        asked = self.request
+        return recipe_of(self.model.card, asked.image_onnx, asked.decoder, asked.preset)
 
 
 class Engine:
     """Embeds, indexes, searches and classifies videos and images.
 
-    `model` and `frames`, when left out, come from the store, or else are the defaults. Nothing is
-    loaded until it is needed. Threads may share an engine; its runs over files take turns.
-    `one_query` makes a text search start sooner, and each one slower. With `ray`, the address of
-    a Ray cluster or "local", files are decoded and encoded there.
+    `model`, `frames` and `preset`, when left out, come from the store, or else are the defaults.
+    Nothing is loaded until it is needed. Threads may share an engine; its runs over files take
+    turns. `one_query` makes a text search start sooner, and each one slower. With `ray`, the
+    address of a Ray cluster or "local", files are decoded and encoded there.
     """
 
     def __init__(
@@ -95,9 +100,9 @@ class Engine:
     ) -> None:
         if frames is not None:
             check_frame_count(frames)
-        check_option("preset", preset or "exact", get_args(Preset))
         own_tower = None if image_onnx is None else os.path.abspath(image_onnx)
-        self._request = Request(device, runtime, decoder, own_tower, one_query)
+        self._request = Request(device, runtime, decoder, own_tower, one_query, preset or "exact")
+        self._named_preset = preset
         self.store = None if store is None else Path(os.path.abspath(os.path.expanduser(store)))
         self._named_model = None if model is None else canonical_name(model)
         self._named_frames = None if frames is None else int(frames)
@@ -110,7 +115,7 @@ class Engine:
 
     @property
     def plan(self) -> Plan:
-        """The backends and their reasons. On a GPU, a model's first use has to try them."""
+        """The backends and their reasons. A model's first use has to try them."""
         return self._current().runtimes.plan
 
     @property
@@ -121,7 +126,8 @@ class Engine:
     def twin(self) -> "Engine":
         """Return an engine that shares this one's loaded model, and takes no turns with it."""
         twin, encoder = copy.copy(self), self._current()
-        twin._encoder = replace(encoder, pipeline=self._runner(encoder.model, encoder.runtimes))
+        pipeline = self._runner(encoder.model, encoder.request, encoder.runtimes)
+        twin._encoder = replace(encoder, pipeline=pipeline)
         twin._files_lock, twin._searchers, twin._captioners = threading.Lock(), {}, {}
         return twin
 
@@ -171,14 +177,14 @@ class Engine:
             with open_writer(folder) as writer:
                 settings = writer.settings()
                 encoder, resample = self._load(settings), self._named_frames is not None
-                card, frames = encoder.model.card, self._frames(settings)
+                card, sampling = encoder.model.card, self._sampling(settings, encoder)
                 update = partial(update_index, writer, self.embed_texts, self._progress)
 
                 def keep_up() -> None:
                     if is_far_behind(writer):
                         update()
 
-                run = IndexRun(writer, card, self._recipe(encoder), frames, resample, keep_up)
+                run = IndexRun(writer, card, encoder.recipe, sampling, resample, keep_up)
                 report = run.run(names, encoder.pipeline, self._progress, prune, share, facts)
                 try:
                     update()
@@ -330,8 +336,8 @@ class Engine:
                 share.of(listing) if share else listing,
                 reduce,
                 preprocess=encoder.model.card.preprocess,
-                recipe=self._recipe(encoder),
-                frames=self._frames(settings),
+                recipe=encoder.recipe,
+                sampling=self._sampling(settings, encoder),
                 pipeline=encoder.pipeline,
                 store=reader,
                 progress=self._progress,
@@ -361,23 +367,23 @@ class Engine:
                 known = settings.card if settings else None
                 name = self._named_model or (known.name if known else DEFAULT_MODEL)
                 model = Model(name, self._progress, known)
-                runtimes = RuntimePool(self._request, model, self._progress)
-                self._encoder = _Encoder(model, runtimes, self._runner(model, runtimes))
+                request = self._request
+                if settings and not self._named_preset:
+                    request = replace(request, preset=cast(Preset, settings.preset))
+                runtimes = RuntimePool(request, model, self._progress)
+                pipeline = self._runner(model, request, runtimes)
+                self._encoder = _Encoder(model, request, runtimes, pipeline)
             encoder = self._encoder
         if settings and self.store:
             settings.check_space(encoder.model.card, self.store)
         return encoder
 
-    def _runner(self, model: Model, runtimes: RuntimePool) -> Runner:
-        return (
-            Cluster(self._ray, [model.card], self._request) if self._ray else Pipeline([runtimes])
-        )
+    def _runner(self, model: Model, request: Request, runtimes: RuntimePool) -> Runner:
+        return Cluster(self._ray, [model.card], request) if self._ray else Pipeline([runtimes])
 
-    def _recipe(self, encoder: _Encoder) -> str:
-        return recipe_of(encoder.model.card, self._request.image_onnx, self._request.decoder)
-
-    def _frames(self, settings: Settings | None) -> int:
-        return self._named_frames or (settings.frames if settings else DEFAULT_FRAMES)
+    def _sampling(self, settings: Settings | None, encoder: _Encoder) -> Sampling:
+        frames = self._named_frames or (settings.frames if settings else DEFAULT_FRAMES)
+        return Sampling(frames, fast=encoder.request.preset == "fast")
 
     def _need_store(self, verb: str) -> Path:
         if self.store is None:
@@ -392,8 +398,9 @@ def _if_whole(files: Answers[Any], result: R) -> R:
 
 
 def _search_gpu(runtimes: RuntimePool) -> int | None:
-    gpu = runtimes.plan.backends[0].gpu
-    return gpu.index if gpu and runtimes.plan.search.name == "faiss-gpu" else None
+    plan = runtimes.device_plan
+    gpu = plan.backends[0].gpu
+    return gpu.index if gpu and plan.search.name == "faiss-gpu" else None
 
 
 def _settings(reader: Reader | None) -> Settings | None:

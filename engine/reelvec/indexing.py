@@ -5,6 +5,7 @@ import stat
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from importlib.metadata import version
 
 from reelvec import __version__
@@ -32,14 +33,19 @@ class IndexRun:
         store: Writer,
         card: ModelCard,
         recipe: str,
-        frames: int,
+        sampling: Sampling,
         resample: bool,
         after_commit: Callable[[], None] = lambda: None,
     ) -> None:
         self._store, self._card, self._after_commit = store, card, after_commit
-        self._recipe, self._frames, self._resample = recipe, frames, resample
+        self._recipe, self._frames, self._resample = recipe, sampling.frames, resample
+        self._sampling = replace(sampling, window_us=WINDOW_US)
+        self._preset = "fast" if sampling.fast else "exact"
+        # Exact vectors are good enough for a fast run, and never the other way round.
+        self._good_recipes = [card.recipe, recipe] if sampling.fast else [recipe]
         # A failure is remembered only as long as nothing that could mend it has changed.
-        self._attempt = f"reelvec {__version__}, av {version('av')}, {frames} frames"
+        self._attempt = f"reelvec {__version__}, av {version('av')}, {self._frames} frames"
+        self._attempt += ", fast" * sampling.fast
         self._report = IndexReport()
         self._lookup_lock = threading.Lock()
         self._claimed: set[bytes] | None = set()
@@ -58,7 +64,7 @@ class IndexRun:
             listing = list_media(map(stored_path, paths))
             if listing.files or self._store.settings() is None:
                 with self._store.transaction():
-                    self._store.adopt(self._card, self._frames)
+                    self._store.adopt(self._card, self._frames, self._preset)
             self._remove_missing(listing, prune)
             self._describer = Describer(self._store, listing)
             if metadata:
@@ -90,7 +96,7 @@ class IndexRun:
             item = self._store.item(path)
             if item is None or item.stamp != stamp:
                 jobs.append(Job(path, stamp))
-            elif item.recipe == self._recipe and (
+            elif item.recipe in self._good_recipes and (
                 item.frames == self._frames or not self._resample
             ):
                 self._report.unchanged += 1
@@ -123,12 +129,13 @@ class IndexRun:
                     return None
                 self._claimed.add(digest)
             known = self._lookup.frame_times(digest, self._recipe)
-        return [Order((Sampling(self._frames, WINDOW_US),), self._card.preprocess, known)]
+        return [Order((self._sampling,), self._card.preprocess, known)]
 
     def _find_sampling(self, store: Reader, digest: bytes) -> int | None:
         """Unless a frame count was asked for, a moved file keeps the one that it had."""
-        found = store.find_sampling(digest, self._recipe, self._frames)
-        return found if found or self._resample else store.find_sampling(digest, self._recipe)
+        counts = [self._frames] if self._resample else [self._frames, None]
+        found = (store.find_sampling(digest, r, n) for r in self._good_recipes for n in counts)
+        return next(filter(None, found), None)
 
     def _write(self, handover: Handover) -> float:
         """Commit a handover, then count it. Return how many files' worth of work it was."""

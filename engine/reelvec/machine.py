@@ -2,6 +2,8 @@
 
 import math
 import os
+import platform
+import re
 import sys
 import threading
 from contextlib import suppress
@@ -39,6 +41,15 @@ def _words(path: Path) -> list[str]:
         return path.read_text().split()
     except OSError:
         return []
+
+
+def cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    text = info.read_text() if info.exists() else ""
+    fields = dict(re.findall(r"^(model name|cpu family)\s*: (.*)$", text, re.MULTILINE))
+    if len(fields) < 2:
+        return platform.processor() or platform.machine()
+    return f"{fields['model name']} (family {fields['cpu family']})"
 
 
 def step_back() -> None:

@@ -59,7 +59,8 @@ def merge(store: PathLike, sources: Iterable[PathLike], progress: bool = False) 
             existing.check_space(first.card, folder)
         else:
             with writer.transaction():
-                writer.adopt(first.card, first.frames)
+                presets = {own.preset for own in settings.values()}
+                writer.adopt(first.card, first.frames, "fast" if presets == {"fast"} else "exact")
         for source in settings:
             with snapshot(source) as reader:
                 [total] = reader.connection.execute("SELECT count(*) FROM items").fetchone()
@@ -96,7 +97,10 @@ def import_vectors(
     source.check_model(card)
     with open_writer(folder) as writer:
         with writer.transaction():
-            writer.adopt(card, existing.frames if existing else DEFAULT_FRAMES)
+            if existing:
+                writer.adopt(card, existing.frames, existing.preset)
+            else:
+                writer.adopt(card, DEFAULT_FRAMES)
         with Progress(progress).stage("Importing", source.rows, "rows") as advance:
             report = source.import_into(writer, card, advance)
         _update_index(writer, progress)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 # cosine at 0.9999995; fp32 runtimes differ by about 1e-6.
 FP32_TOLERANCE = 1e-3
 HALF_TOLERANCE = 0.03  # a cosine of 0.9995
+FAST_TOLERANCE = 0.1  # a cosine of 0.995
 QUANTISED_TOLERANCE = 0.25  # a cosine of 0.97: it tells a lossy copy of a model from another model
 
 

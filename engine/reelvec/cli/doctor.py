@@ -14,16 +14,18 @@ from reelvec.machine import cache_folder, installed_version
 from reelvec.models.model import Model
 from reelvec.models.names import DEFAULT_MODEL
 from reelvec.progress import Progress
+from reelvec.runtimes.cpu_choice import with_cpu_encoder
 from reelvec.runtimes.plan import Choice, make_plan
 from reelvec.runtimes.request import Request
-from reelvec.runtimes.verdicts import Verdicts
+from reelvec.runtimes.verdicts import Verdict, Verdicts
 
 # Distribution to module. A package can be installed and still fail to load.
 _REQUIRED = {"av": "av", "pillow": "PIL.Image", "torch": "torch", "torchvision": "torchvision",
              "transformers": "transformers", "open-clip-torch": "open_clip"}  # fmt: skip
 _OPTIONAL = {"onnxruntime": "onnxruntime", "onnxruntime-gpu": "onnxruntime", "onnx": "onnx",
              "onnxscript": "onnxscript", "faiss-cpu": "faiss", "faiss-gpu": "faiss",
-             "nvidia-dali-cuda130": "nvidia.dali", "tensorrt-cu13": "tensorrt"}  # fmt: skip
+             "nvidia-dali-cuda130": "nvidia.dali", "tensorrt-cu13": "tensorrt",
+             "openvino": "reelvec.runtimes._openvino_import"}  # fmt: skip
 _RIVALS = (("onnxruntime", "onnxruntime-gpu"), ("faiss-cpu", "faiss-gpu"))
 _EXPORT_BYTES = 2 << 30  # the default model's download and its export
 _TRY_IMPORTS = """
@@ -41,15 +43,19 @@ def doctor(
     device: options.Device = "auto",
     runtime: options.Runtime = "auto",
     decoder: options.Decoder = "auto",
+    preset: options.Preset = None,
     retry: Annotated[
-        bool, typer.Option("--retry", help="Try the GPU's backends again, whatever is remembered.")
+        bool, typer.Option("--retry", help="Try the backends again, whatever is remembered.")
     ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Show which backends would be used and why, and check the installation."""
     progress = Progress(visible=True)
     judge = Verdicts(Model(model or DEFAULT_MODEL, progress), progress, retry)
-    plan = make_plan(Request(device, runtime, decoder), judge)
+    request = Request(device, runtime, decoder, preset=preset or "exact")
+    plan = make_plan(request, judge)
+    # With no model named, a check of the installation downloads none.
+    plan = with_cpu_encoder(plan, request, judge if model or retry or preset else _untried)
     modules = _REQUIRED | _OPTIONAL
     packages = {name: installed_version(name) for name in modules}
     cache = cache_folder()
@@ -79,6 +85,10 @@ def doctor(
         for line in [f"problem: {problem}" for problem in problems] or ["no problems found"]:
             output.say(line)
     raise typer.Exit(output.FAILED if problems else 0)
+
+
+def _untried(*_: object) -> Verdict:
+    return Verdict(True, "if it passes its trial on the model, which --model runs")
 
 
 def _import_failures(modules: list[str]) -> list[str]:

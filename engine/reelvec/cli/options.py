@@ -12,12 +12,12 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 from reelvec.engine import Engine
-from reelvec.engine import Preset as PresetName
 from reelvec.errors import InputError
 from reelvec.media.limits import MAX_FRAMES
 from reelvec.models.names import DEFAULT_MODEL
 from reelvec.reading import numbered_lines, reading
 from reelvec.runtimes.request import DecoderName, RuntimeName
+from reelvec.runtimes.request import Preset as PresetName
 
 Paths = Annotated[list[str], Argument(metavar="PATH...", help="Videos, images or folders of them.")]
 Store = Annotated[Path, Option("--store", metavar="DIR", help="The store's folder.")]
@@ -38,7 +38,13 @@ Frames = Annotated[
         help=f"Frames per clip or window, 1 to {MAX_FRAMES}.", show_default="the store's, or 16"
     ),
 ]
-Preset = Annotated[PresetName | None, Option(help="exact matches the model's own fp32 code.")]
+Preset = Annotated[
+    PresetName | None,
+    Option(
+        help="exact matches the model's own fp32 code; fast encodes less, and less exactly.",
+        show_default="the store's, or exact",
+    ),
+]
 Device = Annotated[str, Option(help="auto, cpu, cuda for every GPU, or such as cuda:0,2.")]
 Runtime = Annotated[RuntimeName, Option(help="What runs the model.")]
 Decoder = Annotated[DecoderName, Option(help="What decodes video. dali is not exact.")]

@@ -1,10 +1,12 @@
 """Still images, and animated WebP, PNG and AVIF, through Pillow."""
 
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from reelvec.media.limits import MAX_IMAGE_PIXELS, Unreadable, check_pixels
@@ -14,6 +16,7 @@ from reelvec.media.sampling import Timeline
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "AVIF", "PPM")
 _ANIMATED = ("PNG", "WEBP", "AVIF")  # the further pages of a JPEG or TIFF are not frames
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"mif1")
+_VIDEO_HEAD = re.compile(rb"....ftyp(?!avi)|RIFF....AVI |GIF8|\x1a\x45\xdf\xa3", re.DOTALL)
 _DEFAULT_DELAY_MS = 100  # what browsers use for a delay of zero
 
 
@@ -32,12 +35,17 @@ class Picture:
     def close(self) -> None:
         self._image.close()
 
-    def pictures(self, times_us: Sequence[int]) -> Iterator[Image.Image]:
+    def pictures(self, times_us: Sequence[int], side: int | None = None) -> Iterator[Image.Image]:
+        if side:  # a JPEG is then decoded at a half, a quarter or an eighth of its size
+            self._image.draft(None, (2 * side, 2 * side))
         for index in np.searchsorted(self.timeline.times_us, times_us).tolist():
             if self.timeline.duration_us:
                 self._image.seek(self._first + index)
             self._beat()
             yield over_white(ImageOps.exif_transpose(self._image))
+
+    def arrays(self, times_us: Sequence[int]) -> Iterator[NDArray[np.uint8]]:
+        return map(np.asarray, self.pictures(times_us))
 
     def _delay_ms(self, page: int) -> float:
         self._beat()
@@ -55,8 +63,8 @@ def open_picture(file: BinaryIO, beat: Callable[[], None]) -> Picture | None:
 
         pillow_heif.register_heif_opener()
         formats = ("HEIF", "AVIF")
-    elif head[4:8] == b"ftyp" and head[8:11] != b"avi":
-        return None  # MP4 and its kin, answered without loading every Pillow plug-in
+    elif _VIDEO_HEAD.match(head):
+        return None  # answered without loading every Pillow plug-in
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             return Picture(Image.open(file, formats=formats), beat)

@@ -2,6 +2,7 @@
 
 import errno
 import heapq
+import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
@@ -12,8 +13,10 @@ import numpy as np
 from av import Packet, VideoFrame, VideoStream
 from av.container import InputContainer
 from av.stream import Discard, Disposition
+from numpy.typing import NDArray
 from PIL import Image
 
+from reelvec.media._gif import paint_gif
 from reelvec.media._pyav_packets import demuxer_name, packets, scan
 from reelvec.media._pyav_picture import Painter
 from reelvec.media._truncation import missing_bytes
@@ -28,6 +31,7 @@ _DEMUXERS = (
 )
 _SEEKABLE = {"mov", "matroska", "avi"}
 _SEEK_PAST_PACKETS = 64  # reading fewer than this is as cheap as a seek
+_HELD_BYTES, _HELD_PACKETS = 16 << 20, 4096
 _REORDER_FRAMES = 16  # the most that H.264 and HEVC allow
 _MAX_STALE_SECONDS = 1
 
@@ -45,35 +49,55 @@ class Video:
         try:
             if missing := missing_bytes(file, demuxer_name(self._container)):
                 raise Unreadable(f"the file is truncated: at least {missing:,} bytes are missing")
-            self.table = scan(self._container, self.stream, beat)
+            # A small file's packets are kept, which saves reading it a second time.
+            is_small = file.seek(0, os.SEEK_END) <= _HELD_BYTES
+            self._held = list(islice(self._packets, _HELD_PACKETS)) if is_small else []
+            self.table = scan(self._container, self.stream, chain(self._held, self._packets), beat)
+            if len(self._held) < len(self.table.stamps):
+                self._held = []
         except BaseException:
             self.close()
             raise
         self.timeline = self.table.timeline
-        self._next_packet = len(self.table.stamps)
+        self._next_packet, self._has_decoded = len(self.table.stamps), False
         self.painter = Painter(self.stream.sample_aspect_ratio)
 
     def close(self) -> None:
         self._container.close()
 
-    def pictures(self, times_us: Sequence[int]) -> Iterator[Image.Image]:
-        """Yield the frames that come on screen at these rising, distinct timeline times."""
-        wanted = self.table.shown[np.searchsorted(self.timeline.times_us, times_us)].tolist()
-        return map(self.painter.paint, self.frames(wanted))
+    def pictures(self, times_us: Sequence[int], side: int | None = None) -> Iterator[Image.Image]:
+        return (self.painter.paint(frame, side) for frame in self._frames_at(times_us))
+
+    def arrays(self, times_us: Sequence[int]) -> Iterator[NDArray[np.uint8]]:
+        return map(self.painter.array, self._frames_at(times_us))
+
+    def _frames_at(self, times_us: Sequence[int]) -> Iterator[VideoFrame]:
+        places = np.searchsorted(self.timeline.times_us, times_us)
+        return self.frames(self.table.shown[places].tolist())
 
     def frames(self, wanted: list[int]) -> Iterator[VideoFrame]:
         """Yield the frames of these packets, which come in display order."""
         done = 0
         if self.table.plannable:
             try:
-                for run in plan_runs(self.table.stamps, self.table.keyframes, wanted):
-                    for frame in self._decode_run(run):
-                        yield frame
-                        done += 1
+                for frame in self._decode_planned(wanted):
+                    yield frame
+                    done += 1
             except (_PlanFailed, av.FFmpegError):
                 pass  # the full decode below takes over from the first frame not yet given
         if done < len(wanted):
             yield from self._decode_fully(wanted[done:])
+
+    def _decode_planned(self, wanted: list[int]) -> Iterator[VideoFrame]:
+        if wanted and self._held and demuxer_name(self._container) == "gif":
+            try:
+                for pixels in paint_gif(list(map(memoryview, self._held)), wanted, self._beat):  # type: ignore[arg-type]
+                    yield VideoFrame.from_numpy_buffer(pixels, "bgra")
+            except (ValueError, OSError):
+                raise _PlanFailed from None
+        else:
+            for run in plan_runs(self.table.stamps, self.table.keyframes, wanted):
+                yield from self._decode_run(run)
 
     def _open(self) -> None:
         self._container = _open_container(self._path)
@@ -91,7 +115,9 @@ class Video:
 
     def _go_to(self, number: int) -> None:
         """Make packet `number` the next one. A seek counts only if the table knows its landing."""
-        if 0 <= number - self._next_packet <= _SEEK_PAST_PACKETS:
+        if self._held:
+            self._packets, self._next_packet = iter(self._held[number:]), number
+        elif 0 <= number - self._next_packet <= _SEEK_PAST_PACKETS:
             pass
         elif demuxer_name(self._container) in _SEEKABLE:
             if not self._seek(number):
@@ -137,6 +163,7 @@ class Video:
 
     def _frames_of_run(self, run: Run) -> Iterator[VideoFrame]:
         self._go_to(run.first)
+        self._has_decoded = True
         decoder = self.stream.codec_context
         decoder.flush_buffers()
         may_skip, keep = _may_skip_frames(self.stream), {run.first, *run.wanted}
@@ -150,8 +177,12 @@ class Video:
 
     def _decode_fully(self, wanted: list[int]) -> Iterator[VideoFrame]:
         """Decode from the start, and give the frame on screen at each wanted packet's time."""
-        self._reopen()
-        self._next_packet = len(self.table.stamps)
+        if self._held and not self._has_decoded:
+            self._go_to(0)
+        else:
+            self._held = []  # they belong to the container that is closed now
+            self._reopen()
+        self._next_packet, self._has_decoded = len(self.table.stamps), True
         due = deque(self.table.stamps[wanted].tolist())
         faults: list[int] = []
         on_screen: tuple[int, VideoFrame] | None = None

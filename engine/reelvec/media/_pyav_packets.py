@@ -5,7 +5,7 @@ files, so the timeline comes from the packets themselves.
 """
 
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
@@ -51,14 +51,19 @@ def packets(container: InputContainer, stream: VideoStream) -> "Iterator[Packet[
     return (packet for packet in container.demux(stream) if packet.size)
 
 
-def scan(container: InputContainer, stream: VideoStream, beat: Callable[[], None]) -> PacketTable:
+def scan(
+    container: InputContainer,
+    stream: VideoStream,
+    every: "Iterable[Packet[VideoStream]]",
+    beat: Callable[[], None],
+) -> PacketTable:
     demuxer = demuxer_name(container)
     tick = stream.time_base or Fraction(1, _FALLBACK_RATE)
     jump = int(_CLOCK_JUMP_SECONDS / tick)
     stamps, offsets, keyframes, hidden = array("q"), array("q"), array("q"), array("q")
     counted = demuxer in _NO_CLOCK
     cut_short, last_dts, last_stamp, last_hold = False, None, None, 0
-    for number, packet in enumerate(packets(container, stream)):
+    for number, packet in enumerate(every):
         beat()
         if number == MAX_VIDEO_PACKETS:
             raise Unreadable(f"the video is past the limit of {MAX_VIDEO_PACKETS:,} frames")
@@ -114,15 +119,24 @@ def scan(container: InputContainer, stream: VideoStream, beat: Callable[[], None
     for block in np.split(times_us, range(_BLOCK, len(times_us), _BLOCK)):
         block[:] = np.rint((block - origin) * float(tick * MICROSECONDS))
     in_order = demuxer in _STORE_DISPLAY_TIMES or not stream.codec_context.has_b_frames
+    keys, plannable = (
+        np.frombuffer(keyframes, np.int64),
+        in_order and not counted and bool(distinct.all()),
+    )
+    keys_us = np.rint(
+        (table[keys[visible[keys] & plannable]] - origin) * float(tick * MICROSECONDS)
+    )
     return PacketTable(
         stamps=table,
-        keyframes=np.frombuffer(keyframes, np.int64),
+        keyframes=keys,
         offsets=np.frombuffer(offsets, np.int64),
         shown=shown,
-        timeline=Timeline(times_us, round(seconds * MICROSECONDS)),
+        timeline=Timeline(
+            times_us, round(seconds * MICROSECONDS), np.sort(keys_us).astype(np.int64)
+        ),
         tick=tick,
         counted=counted,
-        plannable=in_order and not counted and bool(distinct.all()),
+        plannable=plannable,
     )
 
 

@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 from av import VideoFrame
 from av.video.reformatter import ColorPrimaries, ColorTrc, VideoReformatter
+from numpy.typing import NDArray
 from PIL import Image
 
 from reelvec.media._pillow import over_white
@@ -13,6 +14,7 @@ from reelvec.media.limits import MAX_VIDEO_PIXELS, check_pixels
 from reelvec.media.route import UPRIGHT, Look, Turn
 
 HDR_CURVES = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
+_SHRINK = "LANCZOS"
 _Turn = Image.Transpose
 # By the signs of a display matrix's a, b, c and d.
 _TURNS: dict[Turn, Image.Transpose] = {
@@ -44,13 +46,25 @@ class Painter:
         self._reformatter = VideoReformatter()
         self._matrix: Turn | None = None
 
-    def paint(self, frame: VideoFrame) -> Image.Image:
-        width = self._square_width(frame)
-        picture = self._rgb(frame)
-        if width != frame.width:
-            picture = picture.resize((width, frame.height), Image.Resampling.BICUBIC)
+    def paint(self, frame: VideoFrame, side: int | None = None) -> Image.Image:
+        """With `side`, a frame over twice as large is scaled in the pass that converts it."""
+        size = self._square_width(frame), frame.height
+        if side and min(size) >= 2 * side and frame.color_trc not in HDR_CURVES:
+            size = round(size[0] * side / min(size)), round(size[1] * side / min(size))
+            picture = _picture(self._rgb(frame, *size))
+        else:
+            picture = _picture(self._rgb(frame))
+        if picture.size != size:
+            picture = picture.resize(size, Image.Resampling.BICUBIC)
         turn = self._turn(frame)
         return picture if turn == UPRIGHT else picture.transpose(_TURNS[turn])
+
+    def array(self, frame: VideoFrame) -> NDArray[np.uint8]:
+        """Return `paint`'s pixels. Most frames need nothing of Pillow, nor its copies."""
+        is_plain = self._square_width(frame) == frame.width and self._turn(frame) == UPRIGHT
+        if not is_plain or not _is_opaque(frame):
+            return np.asarray(self.paint(frame))
+        return np.asarray(self._rgb(frame, opaque=True).to_ndarray(), np.uint8)
 
     def look(self, frame: VideoFrame, bt709: bool) -> Look:
         """Describe what `paint` would do, for a decoder that paints its own frames."""
@@ -67,24 +81,39 @@ class Painter:
             self._matrix = _matrix_signs(frame)
         return self._matrix if self._matrix in _TURNS else UPRIGHT
 
-    def _rgb(self, frame: VideoFrame) -> Image.Image:
-        clear = frame.format.has_palette or any(c.is_alpha for c in frame.format.components)
-        mode, layout = ("RGBA", "rgba") if clear else ("RGB", "rgb24")
+    def _rgb(self, frame: VideoFrame, *size: int, opaque: bool = False) -> VideoFrame:
+        layout = "rgb24" if opaque or _is_opaque(frame) else "rgba"
         if frame.color_trc in HDR_CURVES:
-            rgb = _TONE_MAPPER.reformatter.reformat(
+            return _TONE_MAPPER.reformatter.reformat(
                 frame,
                 format=layout,
                 dst_color_trc=ColorTrc.BT709,
                 dst_color_primaries=ColorPrimaries.BT709,
                 threads=1,
             )
-        else:
-            rgb = self._reformatter.reformat(frame, format=layout, threads=1)
-        if rgb.planes[0].line_size < 0:  # stored bottom-up, and passed through unconverted
-            return over_white(Image.fromarray(rgb.to_ndarray()))
-        plane = rgb.planes[0]
-        size = (rgb.width, rgb.height)
-        return over_white(Image.frombytes(mode, size, plane, "raw", mode, plane.line_size))  # type: ignore[arg-type]
+        if size:
+            width, height = size
+            return self._reformatter.reformat(
+                frame, width, height, layout, interpolation=_SHRINK, threads=1
+            )
+        return self._reformatter.reformat(frame, format=layout, threads=1)
+
+
+def _is_opaque(frame: VideoFrame) -> bool:
+    if frame.format.name == "bgra":  # as every GIF is decoded, though few are transparent
+        plane = frame.planes[0]
+        if plane.line_size > 0:
+            rows = np.frombuffer(plane, "<u4").reshape(frame.height, -1)  # type: ignore[call-overload]
+            return bool(rows[:, : frame.width].min() >> 24 == 255)
+    return not (frame.format.has_palette or any(c.is_alpha for c in frame.format.components))
+
+
+def _picture(rgb: VideoFrame) -> Image.Image:
+    plane, mode = rgb.planes[0], "RGBA" if rgb.format.name == "rgba" else "RGB"
+    if plane.line_size < 0:  # stored bottom-up, and passed through unconverted
+        return over_white(Image.fromarray(rgb.to_ndarray()))
+    size = (rgb.width, rgb.height)
+    return over_white(Image.frombytes(mode, size, plane, "raw", mode, plane.line_size))  # type: ignore[arg-type]
 
 
 def _matrix_signs(frame: VideoFrame) -> Turn:

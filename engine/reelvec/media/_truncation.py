@@ -86,6 +86,8 @@ def _gif_end(file: BinaryIO, size: int) -> int:
     def palette_bytes(flags: bytes) -> int:
         return 3 << (flags[0] & 7) + 1 if flags and flags[0] & 0x80 else 0
 
+    if _read(file, size - 2, 2) == b"\0;":  # the last block's end, and the trailer
+        return size
     offset = 13 + palette_bytes(_read(file, 10, 1))
     while (head := _read(file, offset, 10))[:1] in (b"!", b","):
         offset += 2 if head[:1] == b"!" else 11 + palette_bytes(head[9:])

@@ -1,6 +1,6 @@
 """A file's pictures to the chunks that fill its orders."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -10,17 +10,16 @@ from PIL.Image import Image
 
 from reelvec.media.order import Chunk, Order
 from reelvec.media.preprocess import Preprocess
-from reelvec.media.reader import Media
 
 _BULK_FRAMES, _BULK_BYTES = 16, 4 << 20
 
 
 def chunks(
-    media: Media, orders: Sequence[Order], due: list[list[int]], bulk: bool
+    pictures: Iterable[tuple[int, Image]], orders: Sequence[Order], due: list[list[int]], bulk: bool
 ) -> Iterator[Chunk]:
-    """Decode each frame once, and resize it once for all the orders that resize alike."""
+    """Take times and their pictures, and resize each once for all the orders that resize alike."""
     wanted = list(map(set, due))
-    times = sorted(set().union(*wanted))
+    are_several = len(set().union(*wanted)) > 1
     held: list[dict[int, NDArray[np.uint8]]] = [{} for _ in orders]
 
     def release(number: int) -> Iterator[Chunk]:
@@ -28,13 +27,13 @@ def chunks(
             held[number] = {}
             yield Chunk(number, list(frames), np.stack(list(frames.values())))
 
-    for time_us, picture in zip(times, media.pictures(times), strict=True):
+    for time_us, picture in pictures:
         made: dict[Preprocess | None, NDArray[np.uint8]] = {}
         for number, order in enumerate(orders):
             if time_us not in wanted[number]:
                 continue
             resize = order.preprocess and _resize_of(order.preprocess)
-            if resize and bulk and len(times) > 1 and _is_left_whole(picture, resize):
+            if resize and bulk and are_several and _is_left_whole(picture, resize):
                 resize = None
             if resize not in made:
                 made[resize] = resize.apply(picture) if resize else np.asarray(picture)

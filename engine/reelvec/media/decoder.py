@@ -45,9 +45,21 @@ class Decoder:
     def decode(
         self, path: str, stamp: Stamp, orders: Sequence[Order]
     ) -> tuple[list[list[Window]], Iterator[Chunk]]:
-        """Return each order's windows, and the frames that are due."""
+        """Return each order's windows, and the frames that are due.
+
+        A fast order's windows are final only once the frames have all been taken.
+        """
         replies = self._ask("decode", path, stamp, orders, self._bulk)
-        return next(replies), replies
+        windows = next(replies)
+
+        def chunks() -> Iterator[Chunk]:
+            for reply in replies:
+                if isinstance(reply, Chunk):
+                    yield reply
+                else:
+                    windows[:] = reply
+
+        return windows, chunks()
 
     def render(self, path: str, stamp: Stamp, view: View) -> bytes:
         """Return a JPEG of a moment, or an MP4 that starts there."""

@@ -14,6 +14,10 @@ class Order:
     preprocess: Preprocess | None  # None for whole pictures
     known_us: Collection[int] = ()  # frames that the caller has already
 
+    @property
+    def is_fast(self) -> bool:
+        return any(sampling.fast for sampling in self.samplings)
+
     def windows(self, timeline: Timeline) -> list[Window]:
         return [window for sampling in self.samplings for window in sampling.windows(timeline)]
 

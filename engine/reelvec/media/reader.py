@@ -24,8 +24,14 @@ class Media(Protocol):
 
     timeline: Timeline
 
-    def pictures(self, times_us: Sequence[int]) -> Iterator[Image.Image]:
-        """Yield upright RGB pictures for rising, distinct times taken from `timeline`."""
+    def pictures(self, times_us: Sequence[int], side: int | None = None) -> Iterator[Image.Image]:
+        """Yield upright RGB pictures for rising, distinct times taken from `timeline`.
+
+        With `side`, a large one may be shrunk on the way, until its shorter side is that long.
+        """
+
+    def arrays(self, times_us: Sequence[int]) -> Iterator[NDArray[np.uint8]]:
+        """Yield the same pictures as [H, W, 3], each valid until the next is taken."""
 
     def close(self) -> None: ...
 
@@ -75,15 +81,15 @@ def read_frames(path: str | os.PathLike[str], count: int = DEFAULT_FRAMES) -> Fr
         windows = Sampling(count).windows(media.timeline)
         picked, times = np.array(windows[0].times_us), distinct_times(windows)
         pixels = None
-        for time, picture in zip(times, media.pictures(times), strict=True):
+        for time, array in zip(times, media.arrays(times), strict=True):
             if pixels is None:
-                width, height = picture.size
+                height, width, _ = array.shape
                 if count * width * height * 3 > MAX_READ_BYTES:
                     limit = f"{MAX_READ_BYTES >> 30} GiB"
                     raise Unreadable(f"{count} frames of {width}x{height} take more than {limit}")
                 pixels = np.empty((count, height, width, 3), np.uint8)
-            if picture.size != (width, height):
-                picture = ImageOps.pad(picture, (width, height))
-            pixels[picked == time] = np.asarray(picture)
+            if array.shape != pixels.shape[1:]:
+                array = np.asarray(ImageOps.pad(Image.fromarray(array), (width, height)))
+            pixels[picked.searchsorted(time) : picked.searchsorted(time, "right")] = array
     assert pixels is not None
     return Frames(pixels, picked / MICROSECONDS)

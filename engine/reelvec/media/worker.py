@@ -20,6 +20,7 @@ from reelvec.media.files import Stamp, check_unchanged
 from reelvec.media.order import Order
 from reelvec.media.reader import Media, open_media
 from reelvec.media.route import Abilities
+from reelvec.media.sifting import Sifter
 from reelvec.media.views import View, render
 
 _BEAT_SECONDS = 0.2
@@ -57,11 +58,17 @@ class Worker:
         with self._opened(path, stamp) as media:
             windows = [order.windows(media.timeline) for order in orders]
             self._send("item", windows)
-            for chunk in chunks(media, orders, list(map(Order.due, orders, windows)), bulk):
+            sifter = Sifter(media, orders, windows) if orders[0].is_fast else None
+            due = list(map(Order.due, orders, windows))
+            times = sorted(set().union(*due))
+            pictures = sifter or zip(times, media.pictures(times), strict=True)
+            for chunk in chunks(pictures, orders, due, bulk):
                 # Frames are stored under the content's hash as they come, so none may be from a
                 # later version of the file.
                 check_unchanged(path, stamp)
                 self._send("item", chunk)
+            if sifter:
+                self._send("item", [sifter.windows()])
 
     def render(self, path: str, stamp: Stamp, view: View) -> None:
         with self._opened(path, stamp) as media:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from reelvec.runtimes.gpus import Gpu
 
-Precision = Literal["fp32", "fp16", "bf16"]
+Precision = Literal["fp32", "fp16", "bf16", "int8"]
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,7 @@ def make_plan(request: Request, judge: Judge) -> Plan:
         decoder = tried("dali", "dali", decoder, drift=math.inf)
         if decoder.name != "dali":
             raise ModelError(f"cannot use DALI: {decoder.reason}")
-    elif request.decoder == "auto" and not missing_module("dali"):
+    elif (request.decoder, request.preset) == ("auto", "exact") and not missing_module("dali"):
         decoder = tried("dali", "dali+pyav", decoder)
     if installed_version("faiss-gpu"):
         search = tried("faiss", "faiss-gpu", search)

@@ -10,6 +10,7 @@ from reelvec.machine import usable_cores
 from reelvec.models.model import Model
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend, Runtime
+from reelvec.runtimes.cpu_choice import with_cpu_encoder
 from reelvec.runtimes.plan import Plan, make_plan
 from reelvec.runtimes.request import Request, missing_module
 from reelvec.runtimes.verdicts import Verdicts
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 class RuntimePool:
     def __init__(self, request: Request, model: Model, progress: Progress) -> None:
         self._request, self._model, self._progress = request, model, progress
+        self._judge = Verdicts(model, progress)
+        self._device_plan: Plan | None = None
         self._plan: Plan | None = None
         self._runtimes: dict[Backend, Runtime] = {}
         self._lock = threading.RLock()
@@ -29,20 +32,28 @@ class RuntimePool:
     def plan(self) -> Plan:
         with self._lock:
             if self._plan is None:
-                self._plan = make_plan(self._request, Verdicts(self._model, self._progress))
+                self._plan = with_cpu_encoder(self.device_plan, self._request, self._judge)
             return self._plan
+
+    @property
+    def device_plan(self) -> Plan:
+        """The plan for all but frames, which on a CPU needs no trial."""
+        with self._lock:
+            if self._device_plan is None:
+                self._device_plan = make_plan(self._request, self._judge)
+            return self._device_plan
 
     def opener(self, backend: Backend) -> Callable[[], Runtime]:
         return partial(self._runtime, backend)
 
     def for_texts(self) -> Runtime:
-        return self._runtime(self.plan.backends[0])
+        return self._runtime(self.device_plan.backends[0])
 
     def for_query(self) -> Runtime:
         """Left to choose, one query runs on the CPU, in less time than a GPU takes to start."""
         free = (self._request.device, self._request.runtime) == ("auto", "auto")
-        is_idle = free and self._plan is None and not missing_module("onnxruntime")
-        backend = Backend("onnxruntime") if is_idle else self.plan.backends[0]
+        is_idle = free and self._device_plan is None and not missing_module("onnxruntime")
+        backend = Backend("onnxruntime") if is_idle else self.device_plan.backends[0]
         return self._runtime(replace(backend, quick_start=self._request.one_query))
 
     def causal(self) -> "CausalTower | None":
@@ -55,7 +66,7 @@ class RuntimePool:
             return None
         from reelvec.runtimes._torch_causal import open_causal
 
-        return open_causal(self.plan.backends[0], self._model)
+        return open_causal(self.device_plan.backends[0], self._model)
 
     def _runtime(self, backend: Backend) -> Runtime:
         with self._lock:
@@ -74,6 +85,10 @@ def open_runtime(backend: Backend, model: Model, cores: int, progress: Progress)
         from reelvec.runtimes._torch import TorchRuntime
 
         return TorchRuntime(model, cores)
+    if backend.runtime == "openvino":
+        from reelvec.runtimes._openvino import OpenVinoRuntime
+
+        return OpenVinoRuntime(backend, model, cores, progress)
     from reelvec.runtimes._onnxruntime import OnnxRuntime
 
     return OnnxRuntime(model, cores, progress, backend.quick_start)

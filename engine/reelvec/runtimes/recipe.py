@@ -7,9 +7,11 @@ from reelvec.errors import InputError, first_line
 from reelvec.models.card import ModelCard
 
 
-def recipe_of(card: ModelCard, image_onnx: str | None = None, decoder: str = "auto") -> str:
+def recipe_of(
+    card: ModelCard, image_onnx: str | None = None, decoder: str = "auto", preset: str = "exact"
+) -> str:
     """Options that may not be exact get recipes of their own, which never serve an exact run."""
-    parts = json.loads(card.recipe)
+    parts = json.loads(card.recipe) | {"preset": preset}
     if decoder == "dali":
         parts["decoder"] = decoder
     if image_onnx is not None:

@@ -9,12 +9,14 @@ from typing import Literal, get_args
 from reelvec.errors import InputError, ModelError
 from reelvec.runtimes.gpus import Gpu, NoGpu, find_gpus
 
-RuntimeName = Literal["auto", "onnxruntime", "torch", "torch-compile", "tensorrt"]
+RuntimeName = Literal["auto", "onnxruntime", "torch", "torch-compile", "tensorrt", "openvino"]
+Preset = Literal["exact", "fast"]
 DecoderName = Literal["auto", "pyav", "dali"]
 _DEVICE = re.compile(r"auto|cpu|cuda(:\d{1,3}(,\d{1,3})*)?")
 _GPU_ONLY = ("torch-compile", "tensorrt")
 _MODULES = {
     "onnxruntime": ("onnxruntime", "onnx", "onnxscript"),
+    "openvino": ("openvino", "onnxruntime", "onnx", "onnxscript"),
     "tensorrt": ("tensorrt", "onnxruntime", "onnx", "onnxscript"),
     "dali": ("nvidia", "nvidia.dali"),
     "faiss": ("faiss",),
@@ -30,6 +32,7 @@ class Request:
     decoder: DecoderName = "auto"
     image_onnx: str | None = None
     one_query: bool = False
+    preset: Preset = "exact"
 
     def __post_init__(self) -> None:
         if not _DEVICE.fullmatch(self.device):
@@ -37,6 +40,11 @@ class Request:
             raise InputError(f"unknown device {self.device!r}: choose from {forms}")
         check_option("runtime", self.runtime, get_args(RuntimeName))
         check_option("decoder", self.decoder, get_args(DecoderName))
+        check_option("preset", self.preset, get_args(Preset))
+        if self.runtime == "openvino" and self.needs_gpu:
+            raise InputError("the runtime openvino runs only on the CPU, not on a GPU")
+        if self.preset == "fast" and self.decoder == "dali":
+            raise InputError("the preset fast needs the decoder pyav, which can compare frames")
         if self.runtime in _GPU_ONLY and self.device == "cpu":
             raise InputError(f"the runtime {self.runtime} runs only on a GPU, not on the CPU")
         if self.image_onnx is not None and self.runtime != "tensorrt":
@@ -50,7 +58,8 @@ class Request:
                 raise ModelError(f"cannot use CUDA: {error}") from None
         for name in (self.runtime, self.decoder):
             if absent := missing_module(name):
-                extra = "cpu extra or its gpu extra" if name == "onnxruntime" else "gpu extra"
+                in_both = name in ("onnxruntime", "openvino")
+                extra = "cpu extra or its gpu extra" if in_both else "gpu extra"
                 raise ModelError(f"{name} needs {absent}: install reelvec with its {extra}")
 
     @property
@@ -59,7 +68,7 @@ class Request:
 
     def gpus(self) -> list[Gpu]:
         """Return the GPUs that may be used, or raise `NoGpu`."""
-        if self.device == "cpu":
+        if self.device == "cpu" or self.runtime == "openvino":
             raise NoGpu("asked for")
         found, (_, _, numbers) = find_gpus(), self.device.partition(":")
         named = dict.fromkeys(map(int, numbers.split(","))) if numbers else range(len(found))

@@ -31,7 +31,14 @@ from reelvec.runtimes.base import Backend, Runtime
 from reelvec.runtimes.gpus import is_out_of_memory
 from reelvec.runtimes.pool import open_runtime
 from reelvec.runtimes.verdicts import DAY_SECONDS, Subject, Verdict
-from reelvec_export.parity import HALF_TOLERANCE, QUANTISED_TOLERANCE, ParityError, check_parity
+from reelvec_export.parity import (
+    FAST_TOLERANCE,
+    FP32_TOLERANCE,
+    HALF_TOLERANCE,
+    QUANTISED_TOLERANCE,
+    ParityError,
+    check_parity,
+)
 from reelvec_kernels import top_k, unit_length
 from reelvec_kernels.scorer import open_scorer
 
@@ -41,6 +48,8 @@ _CLIP_FRAMES = 4
 
 def try_backend(subject: Subject, backend: Backend, model: Model) -> Verdict:
     trials = {"encoder": _encoder, "dali": _dali, "kernel": _kernel, "faiss": _faiss}
+    if not backend.gpu:
+        trials = {"encoder": _cpu_encoder}
     try:
         error, seconds, unit = trials[subject](backend, model)
     except ParityError as fault:
@@ -65,6 +74,20 @@ def _encoder(backend: Backend, model: Model) -> tuple[float, float, str]:
         check_parity(runtime.encode_tokens(ids), reference.encode_tokens(ids), HALF_TOLERANCE),
     )
     return error, _seconds(lambda: runtime.encode_images(batch)) / len(batch), "frames"
+
+
+def _cpu_encoder(backend: Backend, model: Model) -> tuple[float, float, str]:
+    """The reference is the export, which was checked against torch. The time is for one core."""
+    pictures = [probes.picture(0), *probes.footage(1)]
+    pixels = np.stack([model.card.preprocess.apply(picture) for picture in pictures])
+    want = open_runtime(Backend("onnxruntime"), model, 1, Progress()).encode_images(pixels)
+    runtime = open_runtime(backend, model, 1, Progress())
+    runtime.load_image_tower()
+    rows = np.arange(max(runtime.batch_size, len(pixels))) % len(pixels)
+    tolerance = FP32_TOLERANCE if backend.precision == "fp32" else FAST_TOLERANCE
+    error = check_parity(runtime.encode_images(pixels[rows]), want[rows], tolerance)
+    seconds = _seconds(lambda: runtime.encode_images(pixels[rows])) / len(rows)
+    return error, seconds, "frames"
 
 
 def _dali(backend: Backend, model: Model) -> tuple[float, float, str]:

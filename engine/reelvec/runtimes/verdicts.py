@@ -15,11 +15,12 @@ from pathlib import Path
 from typing import Literal
 
 from reelvec import __version__
-from reelvec.machine import child_environment, installed_version
+from reelvec.machine import child_environment, cpu_name, installed_version
 from reelvec.models.model import Model, cached
 from reelvec.models.names import digest_of
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend
+from reelvec.runtimes.exports import export_towers
 from reelvec.runtimes.gpus import Gpu
 from reelvec.runtimes.recipe import recipe_of
 
@@ -62,6 +63,8 @@ class Verdicts:
         key, card = self._key(subject, backend), self._model.card
 
         def decide(folder: Path) -> None:
+            if not backend.gpu:  # here, where it shows progress and its errors are not a verdict
+                export_towers(self._model, self._progress)
             title = f"Trying {backend.name if subject == 'encoder' else subject} (once)"
             with self._progress.stage(title, 1, "trial") as advance:
                 verdict = run_trial(subject, backend, card.pinned_name)
@@ -76,12 +79,14 @@ class Verdicts:
         verdict = recall(self._retry and key not in self._fresh)
         lapsed = verdict.expires is not None and verdict.expires <= time.time()
         # That one GPU is full says nothing of the next.
-        return recall(True) if lapsed and self._fresh.get(key) != backend.gpu else verdict
+        is_fresh = key in self._fresh and self._fresh[key] == backend.gpu
+        return recall(True) if lapsed and not is_fresh else verdict
 
     def _key(self, subject: Subject, backend: Backend) -> str:
-        assert backend.gpu
-        kind = replace(backend, gpu=replace(backend.gpu, index=0), image_onnx=None)
+        kind = replace(backend, gpu=backend.gpu and replace(backend.gpu, index=0), image_onnx=None)
         versions = [__version__, *map(installed_version, _PACKAGES.split())]
+        if not backend.gpu:
+            versions = [__version__, installed_version("openvino"), cpu_name()]
         recipe = recipe_of(self._model.card, backend.image_onnx)
         return digest_of([subject, asdict(kind), versions, recipe])
 

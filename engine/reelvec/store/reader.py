@@ -32,11 +32,12 @@ _FRAMES = """FROM frames JOIN contents ON contents.id = content JOIN recipes ON 
 
 @dataclass(frozen=True)
 class Settings:
-    """The model and frame count of the latest indexing run: the defaults for the next."""
+    """The model, frame count and preset of the latest indexing run: the defaults for the next."""
 
     store_id: str
     card: ModelCard
     frames: int
+    preset: str
 
     def check_space(self, card: ModelCard, folder: Path) -> None:
         # Other preprocessing gives other vectors too. Comparing the cards first is faster.
@@ -86,7 +87,9 @@ class Reader:
             return None
         try:
             card = _parse_card(values["card"])
-            return Settings(values["id"], card, int(values["frames"]))
+            return Settings(
+                values["id"], card, int(values["frames"]), values.get("preset", "exact")
+            )
         except (KeyError, TypeError, ValueError) as error:
             raise StoreError(f"the store {self.folder} has damaged settings: {error!r}") from error
 
@@ -246,7 +249,7 @@ class Reader:
             "space": settings.card.space,
             "dimension": settings.card.dimension,
             "frames": settings.frames,
-            "preset": json.loads(settings.card.recipe)["preset"],
+            "preset": settings.preset,
             **{
                 name: self.connection.execute(f"SELECT count(*) FROM {rows}").fetchone()[0]
                 for name, rows in counts.items()

@@ -31,15 +31,15 @@ class Writer(Reader):
             self.connection.execute("BEGIN IMMEDIATE")
             yield
 
-    def adopt(self, card: ModelCard, frames: int) -> None:
+    def adopt(self, card: ModelCard, frames: int, preset: str = "exact") -> None:
         """Make these the store's defaults. Raises `StoreError` for a model of another space."""
         settings = self.settings()
         if settings:
             settings.check_space(card, self.folder)
-            if (settings.card, settings.frames) == (card, frames):
+            if (settings.card, settings.frames, settings.preset) == (card, frames, preset):
                 return
         store_id = settings.store_id if settings else uuid.uuid4().hex
-        values = {"id": store_id, "card": card.to_json(), "frames": str(frames)}
+        values = {"id": store_id, "card": card.to_json(), "frames": str(frames), "preset": preset}
         self.connection.executemany("REPLACE INTO settings VALUES (?, ?)", values.items())
 
     def add_frame(
