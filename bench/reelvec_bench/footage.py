@@ -1,7 +1,7 @@
 """The files that benchmarks run on."""
 
 from collections.abc import Iterator, Sequence
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 from pathlib import Path
 
 import av
@@ -15,6 +15,16 @@ from reelvec.models.probes import picture
 
 RATE = 30
 LONG_GOP_SECONDS, LONG_GOP_FRAMES = 60, 250
+OTHER_SECONDS, LARGE_SECONDS = 20, 10
+_X264 = {"preset": "veryfast", "g": str(LONG_GOP_FRAMES), "sc_threshold": "0"}
+_CODECS = {
+    "HEVC, 720p": ("hevc.mp4", "libx265", {"preset": "ultrafast", "x265-params": "log-level=none"}),
+    "VP9, 720p": (
+        "vp9.webm",
+        "libvpx-vp9",
+        {"deadline": "realtime", "cpu-used": "8", "b": "1500k"},
+    ),
+}
 
 
 def panning(seed: int, frames: int, size: tuple[int, int] = (320, 240)) -> Iterator[Image.Image]:
@@ -50,18 +60,44 @@ def write_clips(folder: Path, count: int) -> list[Path]:
     return [folder / f"{seed}.mp4" for seed in range(count)]
 
 
+def resized_frames(clip: str, size: tuple[int, int]) -> Iterator[Image.Image]:
+    with open_media(clip) as media:
+        for frame in media.pictures(media.timeline.times_us.tolist()):
+            yield frame.resize(size, Image.Resampling.BILINEAR)
+
+
+def joined(clips: Sequence[str], size: tuple[int, int], seconds: int) -> Iterator[Image.Image]:
+    every = chain.from_iterable(resized_frames(clip, size) for clip in cycle(clips))
+    return islice(every, seconds * RATE)
+
+
 def long_gop_720p(clips: Sequence[str], path: Path) -> Path:
     """Join the clips into a minute of H.264 with x264's default GOP length and B-frames."""
-
-    def pictures() -> Iterator[Image.Image]:
-        for clip in cycle(clips):
-            with open_media(clip) as media:
-                for frame in media.pictures(media.timeline.times_us.tolist()):
-                    yield frame.resize((1280, 720), Image.Resampling.BILINEAR)
-
-    options = {"preset": "veryfast", "g": str(LONG_GOP_FRAMES), "sc_threshold": "0"}
-    write_video(path, islice(pictures(), LONG_GOP_SECONDS * RATE), RATE, options=options)
+    write_video(path, joined(clips, (1280, 720), LONG_GOP_SECONDS), RATE, options=_X264)
     return path
+
+
+def long_files(clips: Sequence[str], folder: Path) -> dict[str, Path]:
+    """Join the clips into a file for each codec."""
+    files = {"H.264, 720p": long_gop_720p(clips, folder / "h264.mp4")}
+    for kind, (name, codec, options) in _CODECS.items():
+        files[kind] = folder / name
+        write_video(files[kind], joined(clips, (1280, 720), OTHER_SECONDS), RATE, codec, options)
+    # One palette, and transparency where nothing changed: no frame can be passed over.
+    first, *rest = islice(joined(clips, (480, 270), min(OTHER_SECONDS, 6)), 0, None, 2)
+    palette, files["GIF"] = first.quantize(255), folder / "clips.gif"
+    later = [frame.quantize(palette=palette) for frame in rest]
+    palette.save(files["GIF"], save_all=True, append_images=later, duration=70, optimize=True)
+    return files
+
+
+def in_1080p(clips: Sequence[str], folder: Path) -> list[str]:
+    """Scale each clip up, and repeat it to the length of a Kinetics clip."""
+    folder.mkdir()
+    paths = [folder / f"{number}.mp4" for number in range(len(clips))]
+    for clip, path in zip(clips, paths, strict=True):
+        write_video(path, joined([clip], (1920, 1080), LARGE_SECONDS), RATE, options=_X264)
+    return list(map(str, paths))
 
 
 def distinct_copies(mp4: Path, count: int, folder: Path) -> Path:

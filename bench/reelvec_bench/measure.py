@@ -15,7 +15,6 @@ import psutil
 from reelvec.errors import ReelvecError
 
 T = TypeVar("T")
-_SAMPLE_SECONDS = 0.002
 
 
 @dataclass(frozen=True)
@@ -28,16 +27,17 @@ class Timing(Generic[T]):
         return statistics.median(self.seconds)
 
     def to_json(self) -> dict[str, object]:
-        return {"median": round(self.median, 4), "runs": [round(s, 4) for s in self.seconds]}
+        return {"median": round(self.median, 6), "runs": [round(s, 6) for s in self.seconds]}
 
 
 def race(
     rivals: Mapping[str, Callable[[], T]],
     repeats: int,
     clock: Callable[[], float] = time.perf_counter,
+    warm_up: bool = True,
 ) -> dict[str, Timing[T]]:
     """Warm each rival up, then time them in turns, so that a machine's drift hits all alike."""
-    results = {name: run() for name, run in rivals.items()}
+    results = {name: run() for name, run in rivals.items() if warm_up}
     seconds: dict[str, list[float]] = {name: [] for name in rivals}
     for lap in range(repeats):
         for name in list(rivals)[:: -1 if lap % 2 else 1]:
@@ -62,16 +62,21 @@ def run_command(command: Sequence[str]) -> str:
     return done.stdout.decode(errors="surrogateescape")
 
 
-def peak_megabytes(command: Sequence[str]) -> float:
+def peak_megabytes(
+    command: Sequence[str],
+    environment: Mapping[str, str] | None = None,
+    sample_seconds: float = 0.002,
+) -> float:
     """Return the largest sum of resident memory over a command and its children, in 10^6 bytes."""
     with TemporaryFile() as log:
-        process, peak = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=log), 0
+        process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=log, env=environment)
+        peak = 0
         while process.poll() is None:
             with suppress(psutil.Error):
                 # Until its exec, a child is a view of its parent's pages, and would count twice.
                 children = [c for c in process.children() if c.cmdline() != process.cmdline()]
                 peak = max(peak, sum(member.memory_info().rss for member in [process, *children]))
-            time.sleep(_SAMPLE_SECONDS)
+            time.sleep(sample_seconds)
         log.seek(0)
         _check(command, process.returncode, log.read())
     return round(peak / 1e6, 1)

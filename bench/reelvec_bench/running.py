@@ -1,13 +1,22 @@
 """Run a benchmark's scenarios, in a folder that goes afterwards."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
+from reelvec.media.limits import check_frame_count
 from reelvec.progress import Progress
 from reelvec.provenance import describe_machine
 from reelvec.runtimes.request import check_option
+from reelvec_bench.settings import Settings
+
+
+class Table(NamedTuple):
+    title: str
+    grid: list[list[str]]  # the header first
+    notes: Sequence[str] = ()
 
 
 def run_scenarios(
@@ -26,3 +35,36 @@ def run_scenarios(
             report[name] = getattr(bench, name)()
             advance(1)
     return report
+
+
+def run_on_clips(
+    benchmark: str,
+    known: tuple[str, ...],
+    names: Sequence[str],
+    settings: Settings,
+    more_settings: dict[str, Any],
+    make_bench: Callable[[list[str], Path], object],
+) -> dict[str, Any]:
+    """Results get shared, so they name files and not the folders that they were in."""
+    check_frame_count(settings.frames)
+    clips: list[str] = []
+
+    def make(scratch: Path) -> object:
+        from reelvec_bench.footage import short_clips
+        from reelvec_bench.tiny import quieten_transformers
+
+        quieten_transformers()
+        clips.extend(short_clips(settings.paths, settings.clips, scratch))
+        return make_bench(clips, scratch)
+
+    report = run_scenarios(known, names, make)
+    asked = {key: value for key, value in asdict(settings).items() if key != "paths"}
+    return {
+        "benchmark": benchmark,
+        "settings": asked | {"model": shown_name(settings.model)} | more_settings,
+        "clips": [Path(clip).name for clip in clips] if settings.paths else "generated",
+    } | report
+
+
+def shown_name(model: str) -> str:
+    return Path(model).resolve().name if Path(model).is_dir() else model

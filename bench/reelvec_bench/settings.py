@@ -6,6 +6,8 @@ from typing import Literal
 from reelvec.runtimes.request import RuntimeName
 
 Language = Literal["zh", "en", "both"]
+SPEED_SCENARIOS = ("files", "stages", "images", "texts", "start")
+PEER_SCENARIOS = ("reading", "files", "fast", "accuracy", "talk", "scaling")
 SCENARIOS = ("throughput", "reading", "search", "memory")
 
 

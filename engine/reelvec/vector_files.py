@@ -2,27 +2,20 @@
 
 import os
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 import numpy as np
 
-from reelvec.errors import InputError, ReelvecError
+from reelvec.errors import InputError
 from reelvec.results import Embeddings
-from reelvec.writing import whole_file
+from reelvec.writing import check_writable, whole_file
 
 
 def check_destination(path: Path) -> None:
     """Raise now what `write_vectors` would otherwise raise after all the encoding."""
     if path.suffix.lower() not in _WRITERS:
         raise InputError(f"cannot write {path}: its name must end in {' or '.join(_WRITERS)}")
-    if path.is_dir():
-        raise InputError(f"cannot write {path}: it is a folder")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        TemporaryDirectory(dir=path.parent, prefix=".reelvec-").cleanup()
-    except OSError as error:
-        raise ReelvecError(f"cannot write {path}: {error.strerror}") from error
+    check_writable(path)
 
 
 def write_vectors(path: Path, embeddings: Embeddings) -> None:

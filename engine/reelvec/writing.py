@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
-from reelvec.errors import ReelvecError
+from reelvec.errors import InputError, ReelvecError
 
 
 @contextmanager
@@ -35,3 +35,14 @@ def hash_of(path: Path) -> str:
     """Return what tells later whether a file is still as it was written."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def check_writable(path: Path) -> None:
+    """Make the file's folder, and raise now what writing it would raise after all the work."""
+    if path.is_dir():
+        raise InputError(f"cannot write {path}: it is a folder")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        TemporaryDirectory(dir=path.parent, prefix=".reelvec-").cleanup()
+    except OSError as error:
+        raise ReelvecError(f"cannot write {path}: {error.strerror}") from error

@@ -1,37 +1,126 @@
 """The bench command."""
 
 import json
+import sys
 from collections.abc import Iterable
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from reelvec.cli import options, output
+from reelvec.errors import InputError, ReelvecError
+from reelvec.labels import read_labels
 from reelvec.media.sampling import DEFAULT_FRAMES
 from reelvec.models.names import DEFAULT_MODEL
-from reelvec_bench.settings import SCENARIOS, Language, Settings
+from reelvec.runtimes.request import Request
+from reelvec.writing import check_writable
+from reelvec_bench.against import compare, describe_changes, read_old
+from reelvec_bench.charts import draw
+from reelvec_bench.settings import PEER_SCENARIOS, SCENARIOS, SPEED_SCENARIOS, Language, Settings
 
-bench = typer.Typer(no_args_is_help=True, help="Measure reelvec against a plain script.")
+
+class _SpeedByDefault(TyperGroup):
+    """Reads `reelvec bench clips/` as `reelvec bench speed clips/`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        is_named = bool(args) and args[0] in (*self.commands, "--help")
+        return super().parse_args(ctx, args if is_named else ["speed", *args])
+
+
+bench = typer.Typer(
+    cls=_SpeedByDefault, help="Measure speed, memory and fidelity. With no command, run speed."
+)
+Clips = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[PATH]...", help="Short clips; by default they are generated."),
+]
+ClipCount = Annotated[int, typer.Option("--clips", min=1, help="How many clips to use.")]
+Repeats = Annotated[int, typer.Option(min=1, help="Timed runs of each rival.")]
+Frames = Annotated[int, typer.Option(help="Frames per clip.")]
+Against = Annotated[
+    Path | None, typer.Option(metavar="OLD.json", help="Show what changed since this saved run.")
+]
 Out = Annotated[
     Path, typer.Option("--output", "-o", metavar="FILE", help="Where the JSON is saved.")
 ]
 
 
 @bench.command()
-def embed(
-    paths: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[PATH]...", help="Short clips; by default they are generated."),
+def speed(
+    paths: Clips = None,
+    out: Out = Path("bench-speed.json"),
+    only: Annotated[
+        list[str] | None, typer.Option(help=f"Run just this one of: {', '.join(SPEED_SCENARIOS)}.")
     ] = None,
+    model: Annotated[str, typer.Option(help="Any model that index takes.")] = DEFAULT_MODEL,
+    batch: Annotated[
+        list[int] | None,
+        typer.Option(min=1, max=1024, help="A batch size; repeat it.", show_default="1, 4 and 16"),
+    ] = None,
+    clips: ClipCount = 8,
+    repeats: Repeats = 3,
+    frames: Frames = DEFAULT_FRAMES,
+    device: options.Device = "auto",
+    runtime: options.Runtime = "auto",
+    against: Against = None,
+    as_json: options.Json = False,
+) -> None:
+    """Measure a model here: by preset, stage, runtime, precision and batch size, cold and warm."""
+    Request(device, runtime)
+    old = _prepare("speed", out, against)
+    from reelvec_bench.speed import run
+
+    settings = Settings(paths or [], clips, repeats, model, frames, runtime)
+    report = run.run_speed(settings, only or [], batch or [1, 4, 16], device)
+    _present(report, run, old, out, as_json)
+
+
+@bench.command()
+def peers(
+    paths: Clips = None,
+    out: Out = Path("bench-peers.json"),
+    only: Annotated[
+        list[str] | None, typer.Option(help=f"Run just this one of: {', '.join(PEER_SCENARIOS)}.")
+    ] = None,
+    peer: Annotated[
+        list[str] | None, typer.Option(help="Race just this one, such as openvino; repeat it.")
+    ] = None,
+    python: Annotated[
+        str, typer.Option(help="The Python that has the peers.", show_default="this one")
+    ] = sys.executable,
+    labels: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The classes that name the clips' folders.")
+    ] = None,
+    model: Annotated[str, typer.Option(help="A transformers hub id or folder.")] = DEFAULT_MODEL,
+    clips: ClipCount = 8,
+    repeats: Repeats = 3,
+    frames: Frames = DEFAULT_FRAMES,
+    against: Against = None,
+    as_json: options.Json = False,
+) -> None:
+    """Race other decoders, runtimes and tools on the CPU, and measure the preset fast."""
+    old, classes = _prepare("peers", out, against), read_labels(labels) if labels else []
+    from reelvec_bench.peers import report, run
+
+    settings = Settings(paths or [], clips, repeats, model, frames, "auto")
+    rivals = run.Rivals(python, peer or [])
+    _present(run.run_peers(settings, only or [], rivals, classes), report, old, out, as_json)
+
+
+@bench.command()
+def embed(
+    paths: Clips = None,
     out: Out = Path("bench-embed.json"),
     only: Annotated[
         list[str] | None, typer.Option(help=f"Run just this one of: {', '.join(SCENARIOS)}.")
     ] = None,
-    clips: Annotated[int, typer.Option(min=1, help="How many clips to use.")] = 8,
-    repeats: Annotated[int, typer.Option(min=1, help="Timed runs of each rival.")] = 3,
+    clips: ClipCount = 8,
+    repeats: Repeats = 3,
     model: Annotated[str, typer.Option(help="A transformers hub id or folder.")] = DEFAULT_MODEL,
-    frames: Annotated[int, typer.Option(help="Frames per clip.")] = DEFAULT_FRAMES,
+    frames: Frames = DEFAULT_FRAMES,
     runtime: options.Runtime = "auto",
     as_json: options.Json = False,
 ) -> None:
@@ -39,7 +128,7 @@ def embed(
     from reelvec_bench.run import run_embed, summary
 
     settings = Settings(paths or [], clips, repeats, model, frames, runtime)
-    out.parent.mkdir(parents=True, exist_ok=True)
+    check_writable(out)
     report = run_embed(settings, only or SCENARIOS)
     _show(report, summary(report), out, as_json)
 
@@ -58,7 +147,7 @@ def gpu(
     from reelvec_bench.gpu.run import run_gpu, summary
     from reelvec_bench.gpu.setting import Sizes
 
-    out.parent.mkdir(parents=True, exist_ok=True)
+    check_writable(out)
     report = run_gpu(device, only or [], Sizes(), out)
     _show(report, summary(report), out, as_json)
 
@@ -80,7 +169,7 @@ def suite(
     """Measure what the video suite saves, and how it keeps to its estimate and its budget."""
     from reelvec_bench.suite.run import run_suite, summary
 
-    out.parent.mkdir(parents=True, exist_ok=True)
+    check_writable(out)
     report = run_suite(data, model, only or [])
     _show(report, summary(report), out, as_json)
 
@@ -115,7 +204,7 @@ def extract(
     """Measure extraction on a drawn catalogue, how busy a server is kept, and scoring's speed."""
     from reelvec_bench.products.run import run_extract, summary
 
-    out.parent.mkdir(parents=True, exist_ok=True)
+    check_writable(out)
     report = run_extract(only or [], products, seed, language)
     _show(report, summary(report), out, as_json)
 
@@ -135,7 +224,7 @@ def search(
     """Time search in a large store against exact search. A million rows need 8 GB of disk."""
     from reelvec_bench.serving.search import run_search, summary
 
-    out.parent.mkdir(parents=True, exist_ok=True)
+    check_writable(out)
     report = run_search(rows or [100_000, 1_000_000], width)
     _show(report, summary(report), out, as_json)
 
@@ -154,9 +243,39 @@ def serve(
     """Measure the server against the bare encoder, overloaded, and while its store changes."""
     from reelvec_bench.serving.load import run_serve, summary
 
-    out.parent.mkdir(parents=True, exist_ok=True)
+    check_writable(out)
     report = run_serve(model, only or [], seconds)
     _show(report, summary(report), out, as_json)
+
+
+def _prepare(benchmark: str, out: Path, old: Path | None) -> dict[str, Any] | None:
+    """Refuse now whatever would fail only after the measuring."""
+    if not all(map(find_spec, ("matplotlib", "psutil", "onnxruntime"))):
+        raise ReelvecError("the benchmark needs reelvec's cpu extra or its gpu extra")
+    if out.suffix.lower() != ".json":
+        raise InputError(f"cannot write {out}: its name must end in .json")
+    check_writable(out)
+    return read_old(old, benchmark) if old else None
+
+
+def _present(
+    report: dict[str, Any], views: Any, old: dict[str, Any] | None, out: Path, as_json: bool
+) -> None:
+    """`views` makes the report's tables and its chart's panels."""
+    changes = compare(old, report) if old else None
+    report |= {"against": changes} if changes else {}
+    _show(report, [], out, as_json)
+    for table in [] if as_json else views.tables(report):
+        output.print_grid(table.grid, table.title)
+        for line in [*table.notes, ""] if table.notes else []:
+            output.say(line)
+    for line in describe_changes(changes) if changes and not as_json else []:
+        output.say(line)
+    if panels := list(views.panels(report)):
+        machine = report["machine"]
+        caption = f"{machine['cpu']}, {machine['cores']} cores. Lines span the repeats."
+        draw(panels, caption, out.with_suffix(".png"))
+        output.note(f"saved {out.with_suffix('.png')}")
 
 
 def _show(report: object, lines: Iterable[str], out: Path, as_json: bool) -> None:

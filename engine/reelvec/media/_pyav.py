@@ -66,12 +66,12 @@ class Video:
         self._container.close()
 
     def pictures(self, times_us: Sequence[int], side: int | None = None) -> Iterator[Image.Image]:
-        return (self.painter.paint(frame, side) for frame in self._frames_at(times_us))
+        return (self.painter.paint(frame, side) for frame in self.frames_at(times_us))
 
     def arrays(self, times_us: Sequence[int]) -> Iterator[NDArray[np.uint8]]:
-        return map(self.painter.array, self._frames_at(times_us))
+        return map(self.painter.array, self.frames_at(times_us))
 
-    def _frames_at(self, times_us: Sequence[int]) -> Iterator[VideoFrame]:
+    def frames_at(self, times_us: Sequence[int]) -> Iterator[VideoFrame]:
         places = np.searchsorted(self.timeline.times_us, times_us)
         return self.frames(self.table.shown[places].tolist())
 

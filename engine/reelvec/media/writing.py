@@ -30,12 +30,18 @@ def write_video(
             stream.pix_fmt = "yuv420p"
             if bt709:
                 stream.codec_context.colorspace = Colorspace.ITU709
-            for picture in chain([first], rest):
-                frame = av.VideoFrame.from_image(picture)  # type: ignore[no-untyped-call]
-                if bt709:
-                    frame = frame.reformat(
-                        format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG"
-                    )
+            last = None
+            for number, picture in enumerate(chain([first], rest)):
+                if picture is not last:  # a still is converted once
+                    last, frame = picture, _to_frame(picture, bt709)
+                frame.pts = number
                 container.mux(stream.encode(frame))
             container.mux(stream.encode(None))
         draft.replace(path)
+
+
+def _to_frame(picture: Image, bt709: bool) -> av.VideoFrame:
+    frame: av.VideoFrame = av.VideoFrame.from_image(picture)  # type: ignore[no-untyped-call]
+    if bt709:
+        return frame.reformat(format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG")
+    return frame.reformat(format="yuv420p")

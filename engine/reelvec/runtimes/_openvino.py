@@ -2,6 +2,7 @@
 
 import math
 import threading
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
@@ -21,6 +22,14 @@ from reelvec.runtimes.exports import export_towers
 _BATCH_TOKENS = {"fp32": 200, "bf16": 384, "int8": 384}
 _MAX_BATCH = 8
 _INT8_GROUP = 128  # inputs that share a scale: one outlier spoils no more than these
+
+
+def read_graph(path: Path, precision: Precision) -> Any:
+    graph = openvino.Core().read_model(path)
+    keep_pooled_token(graph)
+    if precision == "int8":
+        quantise_weights(graph)
+    return graph
 
 
 class Tower:
@@ -72,12 +81,8 @@ class OpenVinoRuntime:
     def _load(self) -> Tower:
         path = export_towers(self._model, self._progress) / "image.onnx"
         try:
-            graph = openvino.Core().read_model(path)
-            tokens = count_tokens(graph)
-            keep_pooled_token(graph)
-            if self._precision == "int8":
-                quantise_weights(graph)
-            tower = Tower(graph, self._precision, self.lanes)
+            graph = read_graph(path, self._precision)
+            tokens, tower = count_tokens(graph), Tower(graph, self._precision, self.lanes)
         except RuntimeError as error:
             raise ModelError(
                 f"cannot load {path}: {first_line(error)}; run `reelvec export --force`"

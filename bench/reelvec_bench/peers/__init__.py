@@ -1,0 +1,1 @@
+"""`reelvec bench peers`: reelvec against other decoders, runtimes and tools."""

@@ -1,0 +1,1 @@
+"""`reelvec bench`: how fast one model runs on this machine, and how exactly."""
