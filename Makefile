@@ -6,7 +6,9 @@ OUT ?= gpu-check
 GPU_WHEELS ?= 'av>=18,<19' platformdirs
 GPU_PYTHON ?= 3.12
 
-.PHONY: install demo test lint install-check vllm-check kernel-check gpu-check gpu-rehearsal gpu-wheels
+PEERS ?= build/peers
+
+.PHONY: install demo test lint peers install-check vllm-check kernel-check gpu-check gpu-rehearsal gpu-wheels
 
 install: $(VENV)/.dev
 
@@ -31,6 +33,13 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The rivals that reelvec does not need, in an environment that borrows the rest from the main one.
+peers: install
+	$(BIN)/python -m venv $(PEERS)
+	$(BIN)/python -c 'import site; print(site.getsitepackages()[0])' > \
+		"$$($(PEERS)/bin/python -c 'import site; print(site.getsitepackages()[0])')/main.pth"
+	$(PEERS)/bin/python -m pip install decord pixeltable
 
 install-check: install
 	$(BIN)/python tests/install_check.py

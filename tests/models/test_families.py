@@ -87,7 +87,7 @@ def family(request, tiny, tmp_path_factory):
     )
 
 
-@pytest.mark.parametrize("runtime", ["onnxruntime", "torch"])
+@pytest.mark.parametrize("runtime", ["onnxruntime", "openvino", "torch"])
 def test_vectors_match_the_librarys_own(family, runtime, tmp_path):
     name, reference = family
     paths = [write_clip(tmp_path / "clip.mp4"), write_clip(tmp_path / "short.mp4", 1, frames=3)]

@@ -15,6 +15,7 @@ from reelvec_bench.peers.process import Field, Peer, PeerError
 from reelvec_bench.workload import Vectors, Workload, cosines, embed_all
 
 LOSSY_PEER = "openvino, bf16"
+_FAR_BEHIND = 1.5  # times our own time in a first heat; such a rival's heat is its only run
 
 
 def encoders(model: str) -> dict[str, tuple[Any, ...]]:
@@ -38,7 +39,10 @@ def race_files(field: Field, work: Workload, repeats: int, scratch: Path) -> dic
         ceiling = fastest_products(backend, scratch)
         want = embed_all(engine, work.clips)
         rivals = {"reelvec": partial(embed_all, engine, work.clips), **rivals}
-        timings = race({"ceiling": ceiling.run, **rivals}, repeats, warm_up=False)
+        heat = race(rivals, 1, warm_up=False)
+        cutoff = _FAR_BEHIND * heat["reelvec"].median
+        close = {name: run for name, run in rivals.items() if heat[name].median <= cutoff}
+        timings = heat | race({"ceiling": ceiling.run, **close}, repeats, warm_up=False)
     limit, seconds = ceiling.operations / timings.pop("ceiling").median, timings["reelvec"].median
     exact = [t.median for name, t in timings.items() if name not in ("reelvec", LOSSY_PEER)]
     done = work.frame_count * frame_operations(work.model, backend)

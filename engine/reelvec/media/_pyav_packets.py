@@ -25,6 +25,9 @@ _STREAMS = {"mpegts", "mpeg"}  # may start and stop anywhere
 _NO_CLOCK = {"h264", "hevc", "obu"}
 _CLOCK_JUMP_SECONDS = 10  # the ffmpeg program's threshold for a discontinuity
 _FALLBACK_RATE = 25
+# Below this a GOP decodes in a fraction of a frame's encoding, and its keyframe is no better a
+# sample: moving to MPEG-4's costs as much fidelity as taking a quarter of the frames.
+_CHEAP_GOP_PIXELS = 20_000_000
 _BLOCK = 4096
 
 
@@ -119,13 +122,11 @@ def scan(
     for block in np.split(times_us, range(_BLOCK, len(times_us), _BLOCK)):
         block[:] = np.rint((block - origin) * float(tick * MICROSECONDS))
     in_order = demuxer in _STORE_DISPLAY_TIMES or not stream.codec_context.has_b_frames
-    keys, plannable = (
-        np.frombuffer(keyframes, np.int64),
-        in_order and not counted and bool(distinct.all()),
-    )
-    keys_us = np.rint(
-        (table[keys[visible[keys] & plannable]] - origin) * float(tick * MICROSECONDS)
-    )
+    keys = np.frombuffer(keyframes, np.int64)
+    plannable = in_order and not counted and bool(distinct.all())
+    is_costly = len(table) * stream.width * stream.height > _CHEAP_GOP_PIXELS * len(keys)
+    starts = table[keys[visible[keys] & (plannable and is_costly)]]
+    keys_us = np.rint((starts - origin) * float(tick * MICROSECONDS))
     return PacketTable(
         stamps=table,
         keyframes=keys,

@@ -14,7 +14,6 @@ from reelvec.media.limits import MAX_VIDEO_PIXELS, check_pixels
 from reelvec.media.route import UPRIGHT, Look, Turn
 
 HDR_CURVES = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
-_SHRINK = "LANCZOS"
 _Turn = Image.Transpose
 # By the signs of a display matrix's a, b, c and d.
 _TURNS: dict[Turn, Image.Transpose] = {
@@ -49,11 +48,10 @@ class Painter:
     def paint(self, frame: VideoFrame, side: int | None = None) -> Image.Image:
         """With `side`, a frame over twice as large is scaled in the pass that converts it."""
         size = self._square_width(frame), frame.height
-        if side and min(size) >= 2 * side and frame.color_trc not in HDR_CURVES:
+        is_large = side and min(size) >= 2 * side
+        if side and is_large:
             size = round(size[0] * side / min(size)), round(size[1] * side / min(size))
-            picture = _picture(self._rgb(frame, *size))
-        else:
-            picture = _picture(self._rgb(frame))
+        picture = _picture(self._rgb(frame, *size) if is_large else self._rgb(frame))
         if picture.size != size:
             picture = picture.resize(size, Image.Resampling.BICUBIC)
         turn = self._turn(frame)
@@ -94,7 +92,7 @@ class Painter:
         if size:
             width, height = size
             return self._reformatter.reformat(
-                frame, width, height, layout, interpolation=_SHRINK, threads=1
+                frame, width, height, layout, interpolation="BICUBIC", threads=1
             )
         return self._reformatter.reformat(frame, format=layout, threads=1)
 

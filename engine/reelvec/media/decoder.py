@@ -32,6 +32,7 @@ class Decoder:
 
     def __init__(self, bulk: bool = False) -> None:
         self._bulk = bulk
+        self.threads = 1  # that a fast order may use for one long video
         self._process: subprocess.Popen[bytes] | None = None
         self._busy = False
         self._awaited: object | None = None  # a new token for each reply that is waited for
@@ -49,7 +50,7 @@ class Decoder:
 
         A fast order's windows are final only once the frames have all been taken.
         """
-        replies = self._ask("decode", path, stamp, orders, self._bulk)
+        replies = self._ask("decode", path, stamp, orders, self._bulk, self.threads)
         windows = next(replies)
 
         def chunks() -> Iterator[Chunk]:

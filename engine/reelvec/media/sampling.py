@@ -21,7 +21,7 @@ class Timeline:
 
     times_us: NDArray[np.int64]
     duration_us: int
-    # The rising times of the frames that cost one decode each.
+    # The keyframes' rising times, if other frames are costly to reach.
     keys_us: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
 
 

@@ -1,15 +1,15 @@
 """For the preset fast: pass over each frame that looks like the one that was kept before it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image, Resampling
 
 from reelvec.media.order import Order
-from reelvec.media.reader import Media
 from reelvec.media.sampling import Window, distinct_times
 
+Read = Callable[[list[int], int], Iterator[Image]]  # as `Media.pictures`
 _CELLS = (64, 64)
 # In levels of 255. The bound on a single cell keeps a changed word, or a small figure in a wide
 # scene; a cell is large enough that noise and a codec's pulse average out.
@@ -22,17 +22,16 @@ class Sifter:
     It looks at frames that the caller has already, too, so that a resumed run keeps the same ones.
     """
 
-    def __init__(self, media: Media, orders: Sequence[Order], windows: list[list[Window]]) -> None:
-        [order], [self._windows] = orders, windows
-        [self._sampling] = order.samplings
-        assert order.preprocess
-        size = order.preprocess
-        self._media, self._side = media, size.short_edge or max(size.width, size.height)
+    def __init__(self, order: Order, windows: list[Window], read: Read) -> None:
+        [self._sampling], size = order.samplings, order.preprocess
+        assert size
+        self._side = size.short_edge or max(size.width, size.height)
+        self._windows, self._read = windows, read
         self._alike: dict[int, int] = {}
 
     def __iter__(self) -> Iterator[tuple[int, Image]]:
         times, kept = distinct_times(self._windows), None
-        for time_us, picture in zip(times, self._media.pictures(times, self._side), strict=True):
+        for time_us, picture in zip(times, self._read(times, self._side), strict=True):
             cells = np.asarray(picture.resize(_CELLS, Resampling.BOX), np.int16)
             if kept and _look_alike(cells, kept[1]):
                 self._alike[time_us] = kept[0]

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, BinaryIO
 
@@ -17,6 +18,7 @@ from reelvec.media._pyav import Video
 from reelvec.media._pyav_probe import find_route
 from reelvec.media.chunking import chunks
 from reelvec.media.files import Stamp, check_unchanged
+from reelvec.media.lanes import shrunk_pictures
 from reelvec.media.order import Order
 from reelvec.media.reader import Media, open_media
 from reelvec.media.route import Abilities
@@ -32,6 +34,7 @@ class Worker:
     def __init__(self, replies: BinaryIO) -> None:
         self._replies = replies
         self._last_reply = 0.0
+        self._lock = threading.Lock()
 
     def handle(self, verb: str, arguments: tuple[Any, ...]) -> None:
         try:
@@ -54,11 +57,15 @@ class Worker:
         check_unchanged(path, stamp)
         self._send("item", digest.digest())
 
-    def decode(self, path: str, stamp: Stamp, orders: Sequence[Order], bulk: bool) -> None:
+    def decode(
+        self, path: str, stamp: Stamp, orders: Sequence[Order], bulk: bool, threads: int
+    ) -> None:
         with self._opened(path, stamp) as media:
             windows = [order.windows(media.timeline) for order in orders]
             self._send("item", windows)
-            sifter = Sifter(media, orders, windows) if orders[0].is_fast else None
+            reopen = partial(open_media, path, self._beat)
+            read = partial(shrunk_pictures, media, reopen, threads=threads)
+            sifter = Sifter(orders[0], windows[0], read) if orders[0].is_fast else None
             due = list(map(Order.due, orders, windows))
             times = sorted(set().union(*due))
             pictures = sifter or zip(times, media.pictures(times), strict=True)
@@ -96,8 +103,9 @@ class Worker:
 
     def _send(self, kind: str, value: object) -> None:
         try:
-            pickle.dump((kind, value), self._replies, pickle.HIGHEST_PROTOCOL)
-            self._replies.flush()
+            with self._lock:
+                pickle.dump((kind, value), self._replies, pickle.HIGHEST_PROTOCOL)
+                self._replies.flush()
         except BrokenPipeError:
             os._exit(0)
         self._last_reply = time.monotonic()

@@ -27,7 +27,7 @@ from reelvec.runtimes.pool import RuntimePool
 __all__ = ["Handover", "Hash", "Job", "Pipeline", "Runner"]
 
 HANDOVER_SECONDS = 0.25  # the caller commits each handover, so this bounds what a kill loses
-_MAX_DECODERS = 32
+_MAX_DECODERS, _MAX_THREADS = 32, 8
 _DALI_DECODERS = 8  # an H100 has seven NVDEC engines, and a file uses one
 
 
@@ -61,6 +61,8 @@ class Pipeline:
             batchers = []
             for line in lines:
                 share = line.decoders[: -(-len(jobs) // len(lines))]
+                for decoder in share:  # with few files, the idle decoders' cores go to these
+                    decoder.threads = min(len(line.decoders) // len(share), _MAX_THREADS)
                 feeds = stack.enter_context(decoding(work, share, len(line.encoders)))
                 for feed, encoder in zip(feeds, line.encoders, strict=True):
                     batchers.append(
