@@ -32,9 +32,9 @@ def timelines(draw):
     return Timeline(np.arange(frames) * STEP_US, frames * STEP_US, np.array(sorted(keys)) * STEP_US)
 
 
-@given(timelines())
-def test_samples_stay_in_their_spans_and_leave_no_gap_for_an_event(line):
-    times = [t for w in Sampling(16, WINDOW_US, fast=True).windows(line) for t in w.times_us]
+@given(timelines(), st.integers(11, 16))
+def test_samples_stay_in_their_spans_and_leave_no_gap_for_an_event(line, frames):
+    times = [t for w in Sampling(frames, WINDOW_US, fast=True).windows(line) for t in w.times_us]
     span = line.duration_us / len(times)
     assert all(n * span - STEP_US <= time < (n + 1) * span for n, time in enumerate(times))
     assert max(np.diff([0, *times, line.duration_us])) <= EVENT_US + STEP_US
@@ -180,3 +180,32 @@ def test_a_wrong_preset_is_refused():
         Engine(preset="quick")
     with pytest.raises(InputError, match="needs the decoder pyav"):
         Engine(preset="fast", decoder="dali")
+
+
+def test_a_dim_figure_in_a_dark_scene_is_kept(tiny, tmp_path):
+    night, figure = (Image.new("RGB", (320, 180), (4, 4, 4)) for _ in range(2))
+    ImageDraw.Draw(figure).rectangle((100, 30, 170, 160), (12, 12, 12))
+    write_video(tmp_path / "night.mp4", [night] * 150 + [figure] * 15 + [night] * 135, 5)
+    engine = Engine(tmp_path / "store", model=tiny, preset="fast")
+    assert engine.index(tmp_path / "night.mp4").frames_encoded == 3
+
+
+def test_an_open_engine_follows_its_stores_preset(tiny, videos, tmp_path):
+    Engine(tmp_path / "store", model=tiny, preset="fast").index(videos / "a.mp4")
+    with Engine(tmp_path / "store") as engine:
+        assert engine.index(videos / "b.mp4").frames_encoded == 4
+        Engine(tmp_path / "store", preset="exact").index(videos / "a.mp4")
+        assert engine.index(videos / "c.mp4").frames_encoded == 16
+    with snapshot(tmp_path / "store") as reader:
+        assert (reader.info()["preset"], reader.info()["fast_files"]) == ("exact", 1)
+
+
+def test_a_merge_keeps_exact_vectors_and_an_import_keeps_fast_ones_fast(tiny, videos, tmp_path):
+    for preset in ("exact", "fast"):
+        Engine(tmp_path / preset, model=tiny, preset=preset).index(videos)
+    assert maintenance.merge(tmp_path / "exact", [tmp_path / "fast"]).unchanged == 3
+    for preset, count in (("exact", 0), ("fast", 3)):
+        maintenance.export_vectors(tmp_path / preset, file := tmp_path / f"{preset}.parquet")
+        maintenance.import_vectors(tmp_path / f"new-{preset}", file)
+        with snapshot(tmp_path / f"new-{preset}") as reader:
+            assert reader.info()["fast_files"] == count

@@ -41,13 +41,16 @@ def compare(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
             text = f"{name}: {then[0]:g} to {now[0]:g} ({ratio - 1:+.0%})"
         if worse or better:
             changes["regressions" if worse else "improvements"].append(text)
+    now_there = dict(_figures(new))
+    gone = [" / ".join(place) for place in before if place[0] in new and place not in now_there]
     unlike = [key for key in (*_MUST_MATCH, "machine") if _work(old, key) != _work(new, key)]
-    return {"compared": compared, "runs_differ_in": unlike, **changes}
+    return {"compared": compared, "runs_differ_in": unlike, "not_measured": gone, **changes}
 
 
 def describe_changes(result: dict[str, Any]) -> Iterator[str]:
     if unlike := result["runs_differ_in"]:
         yield f"the two runs differ in their {' and '.join(unlike)}, which may be the cause"
+    yield from (f"no longer measured: {name}" for name in result["not_measured"])
     yield from (f"regression: {line}" for line in result["regressions"])
     yield from (f"improvement: {line}" for line in result["improvements"])
     yield f"{len(result['regressions'])} of {result['compared']} figures are worse than before"

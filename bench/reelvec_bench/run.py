@@ -13,7 +13,7 @@ from reelvec.models.model import Model
 from reelvec.models.sources import find_source
 from reelvec.progress import Progress
 from reelvec.provenance import describe_machine
-from reelvec.runtimes.plan import cpu_plan
+from reelvec.runtimes.pool import RuntimePool
 from reelvec.runtimes.request import Request, check_option
 from reelvec_bench import footage
 from reelvec_bench.settings import SCENARIOS, Settings
@@ -23,7 +23,7 @@ def run_embed(settings: Settings, names: Sequence[str]) -> dict[str, Any]:
     for name in names:
         check_option("scenario", name, SCENARIOS)
     check_frame_count(settings.frames)
-    plan, progress = cpu_plan(Request("cpu", settings.runtime), ""), Progress(visible=True)
+    request, progress = Request("cpu", settings.runtime), Progress(visible=True)
     model = Model(settings.model, progress)
     if find_source(model.card.pinned_name).layout != "transformers":
         raise ReelvecError(f"the plain script needs a transformers model, and not {model.name}")
@@ -48,7 +48,7 @@ def run_embed(settings: Settings, names: Sequence[str]) -> dict[str, Any]:
     asked |= {"model": Path(model.name).name if Path(model.name).is_absolute() else model.name}
     return {
         **describe_machine(),
-        "settings": asked | {"runtime": plan.runtime.name},
+        "settings": asked | {"runtime": RuntimePool(request, model, progress).plan.runtime.name},
         "clips": [Path(clip).name for clip in clips] if settings.paths else "generated",
         **results,
     }

@@ -165,8 +165,9 @@ def _bare_encoders(bench: Bench, plan: Plan) -> tuple[dict[str, Callable[[], Any
             list(pool.map(encode, np.split(pixels, range(batch, len(pixels), batch))))
 
     runtime = open_runtime(plan.backends[0], model, plan.cores, Progress())
+    runtime.load_image_tower()  # which settles its batch size
     ways = {"as reelvec runs it": (runtime.encode_images, runtime.lanes, runtime.batch_size)}
-    if plan.runtime.name == "onnxruntime":
+    if plan.runtime.name != "torch":
         from reelvec.runtimes._onnxruntime import Session
         from reelvec.runtimes.exports import export_towers
 

@@ -272,7 +272,7 @@ class Engine:
         names, forms = list(dict.fromkeys(_strings(labels))), _strings(templates)
         prompts = self.embed_texts(label_prompts(names, forms))
         classes = unit_length(prompts.reshape(len(names), len(forms), -1).mean(axis=1))
-        score = open_scorer(classes, k, self.plan.scoring_gpu)
+        score = open_scorer(classes, k, self._current().runtimes.device_plan.scoring_gpu)
 
         def rank(frames: NDArray[np.float32], offsets: NDArray[np.int64]) -> list[list[LabelScore]]:
             scores, rows = (best.tolist() for best in score(frames, offsets))
@@ -363,13 +363,12 @@ class Engine:
     def _load(self, settings: Settings | None) -> _Encoder:
         """Settle the model, and refuse it if the store was built with another."""
         with self._load_lock:
-            if self._encoder is None:
+            preset = self._named_preset or cast(Preset, settings.preset if settings else "exact")
+            if self._encoder is None or self._encoder.request.preset != preset:
                 known = settings.card if settings else None
                 name = self._named_model or (known.name if known else DEFAULT_MODEL)
-                model = Model(name, self._progress, known)
-                request = self._request
-                if settings and not self._named_preset:
-                    request = replace(request, preset=cast(Preset, settings.preset))
+                model = self._encoder.model if self._encoder else Model(name, self._progress, known)
+                request = replace(self._request, preset=preset)
                 runtimes = RuntimePool(request, model, self._progress)
                 pipeline = self._runner(model, request, runtimes)
                 self._encoder = _Encoder(model, request, runtimes, pipeline)

@@ -4,10 +4,11 @@ import sys
 import numpy as np
 import pytest
 
-from reelvec import ModelError
+from reelvec import Engine, ModelError
 from reelvec.models import probes
-from reelvec.models.model import Model
+from reelvec.models.model import CacheError, Model
 from reelvec.progress import Progress
+from reelvec.runtimes import verdicts
 from reelvec.runtimes.base import Backend
 from reelvec.runtimes.cpu_choice import with_cpu_encoder
 from reelvec.runtimes.exports import export_towers
@@ -73,3 +74,12 @@ def test_a_failed_trial_falls_back_unless_openvino_was_named():
     assert choose({}) == "onnxruntime/cpu/fp32"
     with pytest.raises(ModelError, match="cannot use OpenVINO: the verdict"):
         choose({}, runtime="openvino")
+
+
+def test_a_cache_that_cannot_take_a_verdict_still_runs(tiny, videos, monkeypatch):
+    def refuse(*_):
+        raise CacheError("read-only")
+
+    monkeypatch.setattr(verdicts, "cached", refuse)
+    with Engine(model=tiny) as engine:
+        assert (len(engine.embed(videos).paths), engine.plan.runtime.name) == (3, "openvino")

@@ -15,7 +15,7 @@ from reelvec_bench.peers.process import Field, Peer, PeerError
 from reelvec_bench.workload import Vectors, Workload, cosines, embed_all
 
 LOSSY_PEER = "openvino, bf16"
-_FAR_BEHIND = 1.5  # times our own time in a first heat; such a rival's heat is its only run
+_FAR_BEHIND = 1.5  # of our time in a first heat: if it is not the best, that is its only run
 
 
 def encoders(model: str) -> dict[str, tuple[Any, ...]]:
@@ -40,7 +40,8 @@ def race_files(field: Field, work: Workload, repeats: int, scratch: Path) -> dic
         want = embed_all(engine, work.clips)
         rivals = {"reelvec": partial(embed_all, engine, work.clips), **rivals}
         heat = race(rivals, 1, warm_up=False)
-        cutoff = _FAR_BEHIND * heat["reelvec"].median
+        others = [t.median for name, t in heat.items() if name not in ("reelvec", LOSSY_PEER)]
+        cutoff = max(_FAR_BEHIND * heat["reelvec"].median, min(others, default=0))
         close = {name: run for name, run in rivals.items() if heat[name].median <= cutoff}
         timings = heat | race({"ceiling": ceiling.run, **close}, repeats, warm_up=False)
     limit, seconds = ceiling.operations / timings.pop("ceiling").median, timings["reelvec"].median
@@ -66,6 +67,9 @@ def entrants(
     for name, peer in field.peers.items():
         try:
             settings[name] = _best_setting(peer, clips[:few], counts[:few])
+            sizes = sorted({count % settings[name][1] for count in counts} - {0})
+            for size in sizes:  # a last batch of a new size would be compiled on the clock
+                peer("embed", clips[:1], [size], settings[name])
             rivals[name] = partial(peer, "embed", clips, counts, settings[name])
         except PeerError as error:
             failed[name] = str(error)

@@ -11,6 +11,10 @@ import numpy as np
 from reelvec.engine import Engine
 from reelvec.errors import InputError
 from reelvec.media.files import list_media
+from reelvec.media.order import Order
+from reelvec.media.reader import open_media
+from reelvec.media.sampling import Sampling
+from reelvec.media.sifting import Sifter
 from reelvec.prompts import DEFAULT_TEMPLATE, label_prompts, label_words
 from reelvec.runtimes.request import Preset
 from reelvec_bench import slides
@@ -20,10 +24,9 @@ from reelvec_bench.peers.process import Field
 from reelvec_bench.workload import Workload, cosines, embed_all
 
 
-def short_clips(field: Field, work: Workload, repeats: int, scratch: Path) -> dict[str, Any]:
+def short_clips(field: Field, work: Workload, repeats: int) -> dict[str, Any]:
     """The peers get each clip's count of encoded frames, to show what fewer frames alone give."""
-    with work.engine("fast", scratch / "counts") as counter:
-        counts = [max(counter.index(clip).frames_encoded, 1) for clip in work.clips]
+    counts = [_frames_encoded(work, clip) for clip in work.clips]
     rivals, settings, failed = entrants(field, work.clips, counts)
     with work.engine() as exact, work.engine("fast") as fast:
         ours = {"exact": partial(embed_all, exact, work.clips)}
@@ -98,7 +101,17 @@ def talk(work: Workload, is_labelled: bool, repeats: int, scratch: Path) -> dict
                 missed += [] if start <= hit.seconds < end else [title or "the event"]
         results[preset] = {"seconds": timing.to_json(), "frames_encoded": frames, "missed": missed}
     speedup = round(timings["exact"].median / timings["fast"].median, 2)
-    return results | {"moments": len(moments), "speedup": speedup}
+    return results | {
+        "moments": len(moments),
+        "event_sought_by": "text" if is_labelled else "example",
+        "speedup": speedup,
+    }
+
+
+def _frames_encoded(work: Workload, clip: str) -> int:
+    order = Order((Sampling(work.frames, fast=True),), work.model.card.preprocess)
+    with open_media(clip) as media:
+        return sum(1 for _ in Sifter(order, order.windows(media.timeline), media.pictures))
 
 
 def _class_of(path: str) -> str:

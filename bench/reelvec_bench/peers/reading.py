@@ -33,7 +33,8 @@ def race_decoders(
     results, kept = {}, scratch / "frames.npy"
     for kind, paths in files.items():
         rivals: dict[str, Callable[[], object]] = {"reelvec": partial(ours, paths)}
-        want, failed, differences = read_frames(paths[-1], count).pixels, {}, {}
+        want, failed = read_frames(paths[-1], count).pixels, {}
+        differences: dict[str, float | None] = {}
         for name, peer in field.peers.items():
             try:
                 peer("read", paths, count, str(kept))
@@ -41,6 +42,7 @@ def race_decoders(
                 failed[name] = str(error).replace(str(scratch), "")
                 continue
             rivals[name], got = partial(peer, "read", paths, count), np.load(kept)
+            differences[name] = None
             if got.shape == want.shape:
                 differences[name] = round(float(np.abs(want.astype(np.int16) - got).mean()), 3)
         timings = race(rivals, _MORE_REPEATS * repeats, clock)

@@ -21,8 +21,12 @@ def tables(report: Result) -> Iterator[Table]:
             ]
             for kind, each in result["files"].items()
         ]
-        grid = [["file", *names, "our lead"], *rows]
-        yield Table("Reading frames, in CPU seconds", grid, _left_out(result))
+        grid, notes = [["file", *names, "our lead"], *rows], _left_out(result)
+        for kind, each in result["files"].items():
+            for name, levels in each["mean_pixel_difference"].items():
+                if levels is None or levels > 1:
+                    notes.append(f"{kind}: {name} gives other pixels ({levels or 'in size'})")
+        yield Table("Reading frames, in CPU seconds", grid, notes)
     if result := report.get("files"):
         for title, race in result["races"].items():
             rows = [
@@ -49,7 +53,9 @@ def tables(report: Result) -> Iterator[Table]:
             for name, e in ((name, result[name]) for name in ("exact", "fast"))
         ]
         grid = [["preset", "seconds to index", "frames encoded", "not found"], *rows]
-        yield Table("Ten slides and an event", grid, [f"fast is {_times(result['speedup'])} exact"])
+        notes = [f"fast is {_times(result['speedup'])} exact"]
+        notes += [f"the event was sought by {result['event_sought_by']}"]
+        yield Table("Ten slides and an event", grid, notes)
     if result := report.get("scaling"):
         rows = [
             [name, *map(_median, each["seconds"].values()), _times(each["growth"])]

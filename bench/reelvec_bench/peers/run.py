@@ -59,8 +59,10 @@ class _Bench:
 
     def fast(self) -> Result:
         every = embedding.encoders(self.work.model_name)
-        with self._field({n: every[n] for n in ("transformers", embedding.LOSSY_PEER)}) as field:
-            result = preset.short_clips(field, self.work, self.settings.repeats, self.scratch)
+        with self._field(
+            {n: k for n, k in every.items() if _family(n) in ("transformers", "openvino")}
+        ) as field:
+            result = preset.short_clips(field, self.work, self.settings.repeats)
         return result | {"absent": field.absent}
 
     def accuracy(self) -> Result:

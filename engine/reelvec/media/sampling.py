@@ -11,7 +11,7 @@ DEFAULT_FRAMES = 16
 MICROSECONDS = 1_000_000
 WINDOW_US = 32 * MICROSECONDS
 FAST_SPAN_US, FAST_LEAST_FRAMES = 2 * MICROSECONDS, 4
-EVENT_US = 3 * MICROSECONDS  # spans of up to FAST_SPAN_US miss nothing that lasts so long
+EVENT_US = 3 * MICROSECONDS  # a move to a keyframe never opens a longer gap than this
 _STILL_SAMPLES = 3
 
 
@@ -61,8 +61,12 @@ class Sampling:
                 # The extra microsecond keeps a middle that is exactly on a frame from missing it.
                 point = middle + 1
                 if self.fast:
-                    latest = end if end - start > FAST_SPAN_US else min(end, before + EVENT_US)
-                    point = before = _nearest(timeline.keys_us, point, start, latest)
+                    if end - start < EVENT_US:  # keep both neighbours within an event's length
+                        start, end = (
+                            max(start, middle + end - start - EVENT_US),
+                            min(end, before + EVENT_US),
+                        )
+                    point = before = _nearest(timeline.keys_us, point, start, end)
                 points.append(point)
             shown = np.searchsorted(timeline.times_us, points, side="right") - 1
             start, end = duration * index // count, duration * (index + 1) // count

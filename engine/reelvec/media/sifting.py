@@ -14,6 +14,7 @@ _CELLS = (64, 64)
 # In levels of 255. The bound on a single cell keeps a changed word, or a small figure in a wide
 # scene; a cell is large enough that noise and a codec's pulse average out.
 _MAX_CELL_CHANGE, _MAX_MEAN_CHANGE = 12, 1.5
+_FULL_CONTRAST = 128  # in a darker or flatter picture, a smaller change is an event
 
 
 class Sifter:
@@ -44,5 +45,6 @@ class Sifter:
 
 
 def _look_alike(cells: NDArray[np.int16], others: NDArray[np.int16]) -> bool:
-    change = np.abs(cells - others)
+    contrast = max(np.ptp(cells), np.ptp(others))
+    change = np.abs(cells - others) / np.clip(contrast / _FULL_CONTRAST, 0.25, 1)
     return bool(change.max() <= _MAX_CELL_CHANGE and change.mean() <= _MAX_MEAN_CHANGE)

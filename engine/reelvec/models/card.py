@@ -32,7 +32,10 @@ class ModelCard:
     @property
     def recipe(self) -> str:
         """All that decides a frame's vector, as JSON. Every exact backend shares it."""
-        parts = {"space": self.space, "preprocess": asdict(self.preprocess), "preset": "exact"}
+        return self.recipe_for("exact")
+
+    def recipe_for(self, preset: str) -> str:
+        parts = {"space": self.space, "preprocess": asdict(self.preprocess), "preset": preset}
         return json.dumps(parts, sort_keys=True)
 
     def to_json(self) -> str:

@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 CACHE_VERSION = "v1"  # raise it when cards, tokenizers or exported graphs change their meaning
 
 
+class CacheError(ModelError):
+    """The model cache cannot be written."""
+
+
 class Model:
     """A hub id stays at the revision that was first loaded, until `refresh`."""
 
@@ -98,7 +102,7 @@ def cached(kind: str, key: str, build: Callable[[Path], None], force: bool = Fal
     try:
         return cache.ensure(cache_folder() / CACHE_VERSION / kind / key, build, force=force)
     except OSError as error:
-        raise ModelError(
+        raise CacheError(
             f"cannot write to the model cache {cache_folder()}: {error.strerror or error}; "
             "free some space, or set REELVEC_CACHE to another folder"
         ) from error

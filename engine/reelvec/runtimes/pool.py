@@ -26,11 +26,11 @@ class RuntimePool:
         self._device_plan: Plan | None = None
         self._plan: Plan | None = None
         self._runtimes: dict[Backend, Runtime] = {}
-        self._lock = threading.RLock()
+        self._lock, self._trial_lock = threading.RLock(), threading.Lock()
 
     @property
     def plan(self) -> Plan:
-        with self._lock:
+        with self._trial_lock:  # texts need not wait for it
             if self._plan is None:
                 self._plan = with_cpu_encoder(self.device_plan, self._request, self._judge)
             return self._plan

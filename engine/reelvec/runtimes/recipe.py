@@ -11,7 +11,7 @@ def recipe_of(
     card: ModelCard, image_onnx: str | None = None, decoder: str = "auto", preset: str = "exact"
 ) -> str:
     """Options that may not be exact get recipes of their own, which never serve an exact run."""
-    parts = json.loads(card.recipe) | {"preset": preset}
+    parts = json.loads(card.recipe_for(preset))
     if decoder == "dali":
         parts["decoder"] = decoder
     if image_onnx is not None:

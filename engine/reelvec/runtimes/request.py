@@ -44,7 +44,9 @@ class Request:
         if self.runtime == "openvino" and self.needs_gpu:
             raise InputError("the runtime openvino runs only on the CPU, not on a GPU")
         if self.preset == "fast" and self.decoder == "dali":
-            raise InputError("the preset fast needs the decoder pyav, which can compare frames")
+            raise InputError(
+                "the preset fast needs the decoder pyav; for dali, name the preset exact"
+            )
         if self.runtime in _GPU_ONLY and self.device == "cpu":
             raise InputError(f"the runtime {self.runtime} runs only on a GPU, not on the CPU")
         if self.image_onnx is not None and self.runtime != "tensorrt":

@@ -16,7 +16,7 @@ from typing import Literal
 
 from reelvec import __version__
 from reelvec.machine import child_environment, cpu_name, installed_version
-from reelvec.models.model import Model, cached
+from reelvec.models.model import CacheError, Model, cached
 from reelvec.models.names import digest_of
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend
@@ -76,7 +76,13 @@ class Verdicts:
             folder = cached("verdicts", key, decide, force)
             return Verdict(**json.loads((folder / "verdict.json").read_bytes()))
 
-        verdict = recall(self._retry and key not in self._fresh)
+        try:
+            verdict = recall(self._retry and key not in self._fresh)
+        except CacheError:
+            if backend.gpu:
+                raise
+            export_towers(self._model, self._progress)  # a read-only cache may have this much
+            return run_trial(subject, backend, card.pinned_name)
         lapsed = verdict.expires is not None and verdict.expires <= time.time()
         # That one GPU is full says nothing of the next.
         is_fresh = key in self._fresh and self._fresh[key] == backend.gpu

@@ -9,7 +9,7 @@ import numpy as np
 
 from reelvec.media.sampling import Window
 from reelvec.progress import Advance
-from reelvec.store.reader import FRAME_DTYPE, Item, Reader
+from reelvec.store.reader import FRAME_DTYPE, Item, Reader, preset_of
 from reelvec.store.writer import Writer
 
 _ITEMS_PER_COMMIT = 1000
@@ -58,6 +58,10 @@ def _take_state(source: Reader, store: Writer, path: str, theirs: Item, ours: It
     assert theirs.recipe
     windows = _windows(source, theirs.sampling)
     if theirs.digest:
+        is_same = ours and ours.digest == theirs.digest
+        if ours and is_same and preset_of(ours.recipe) == "exact" != preset_of(theirs.recipe):
+            store.put_item(path, theirs.stamp, theirs.digest, ours.sampling)
+            return "unchanged"
         sampling = _copy_sampling(source, store, theirs, windows)
         store.put_item(path, theirs.stamp, theirs.digest, sampling)
         return "unchanged" if ours and ours.sampling == sampling else "added"

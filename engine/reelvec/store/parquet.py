@@ -23,7 +23,7 @@ from reelvec.store.reader import WINDOW_DTYPE, Reader, StoredWindow
 from reelvec.store.writer import Writer
 
 MAX_ID_BYTES = 4096
-_CARD_KEY = b"reelvec.card"
+_CARD_KEY, _PRESET_KEY = b"reelvec.card", b"reelvec.preset"
 _ROWS = 4096
 _OWN_COLUMNS = ("id", "vector", "path", "start_seconds", "end_seconds", "metadata")
 _Window = tuple[int, int, bytes]
@@ -35,9 +35,9 @@ def export_vectors(store: Reader, file: BinaryIO) -> int:
     assert settings
     types = [arrow.string(), arrow.list_(arrow.float32(), settings.card.dimension), arrow.string()]
     types += [arrow.float64(), arrow.float64(), arrow.string()]
-    schema = arrow.schema(
-        zip(_OWN_COLUMNS, types, strict=True), {_CARD_KEY: settings.card.to_json()}
-    )
+    about = {_CARD_KEY: settings.card.to_json()}
+    about[_PRESET_KEY] = "fast" if store.count_fast_files() else "exact"
+    schema = arrow.schema(zip(_OWN_COLUMNS, types, strict=True), about)
     rows, count = _rows(store), 0
     with parquet.ParquetWriter(file, schema, use_dictionary=False) as writer:
         while block := list(islice(rows, _ROWS)):
@@ -73,7 +73,8 @@ class VectorFile:
                 raise ValueError(f"it needs the columns `id` and `vector`, and has {self._names}")
             if twice := next((name for name in _OWN_COLUMNS if lowered.count(name) > 1), None):
                 raise ValueError(f"two of its columns are named `{twice}`")
-            text = (about.schema_arrow.metadata or {}).get(_CARD_KEY)
+            facts = about.schema_arrow.metadata or {}
+            text, self._is_fast = facts.get(_CARD_KEY), facts.get(_PRESET_KEY) == b"fast"
             self.card = ModelCard.from_json(text) if text else None
             first = next(self._batches(), None)
             lengths = first["vector"].value_lengths().drop_null().to_pylist() if first else []
@@ -92,7 +93,7 @@ class VectorFile:
 
     def import_into(self, store: Writer, card: ModelCard, advance: Advance) -> IndexReport:
         """An id that is there gets the new vector, unless it is an indexed file's."""
-        report, recipe = IndexReport(), card.recipe
+        report, recipe = IndexReport(), card.recipe_for("fast" if self._is_fast else "exact")
         seen: set[str] = set()
         items = groupby(self._records(card.dimension, report, advance), lambda record: record[0])
         while block := [(name, list(own)) for name, own in islice(items, _ROWS)]:

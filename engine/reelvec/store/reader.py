@@ -233,6 +233,14 @@ class Reader:
         row = self.connection.execute(query, (item,)).fetchone()
         return (os.fsdecode(row[0]), Stamp(*row[1:])) if row else None
 
+    def count_fast_files(self) -> int:
+        query = (
+            "SELECT count(*) FROM items JOIN samplings ON samplings.id = sampling WHERE recipe = ?"
+        )
+        recipes = self.connection.execute("SELECT id, description FROM recipes").fetchall()
+        fast = [number for number, text in recipes if preset_of(text) == "fast"]
+        return sum(self.connection.execute(query, (number,)).fetchone()[0] for number in fast)
+
     def info(self) -> dict[str, Any]:
         settings = self.settings()
         assert settings
@@ -254,6 +262,7 @@ class Reader:
                 name: self.connection.execute(f"SELECT count(*) FROM {rows}").fetchone()[0]
                 for name, rows in counts.items()
             },
+            "fast_files": self.count_fast_files(),
             "backends": [row[0] for row in self.connection.execute("SELECT name FROM backends")],
             "search": ((index := self.index_record()) and index.describe()) or "exact",
             "bytes": sum(file.stat().st_size for file in self.folder.glob(f"{FILE_NAME}*"))
@@ -264,6 +273,10 @@ class Reader:
         if all(blobs) and len({len(blob) for blob in blobs}) == 1:
             return np.frombuffer(b"".join(blobs), dtype).reshape(len(blobs), -1)
         raise StoreError(f"the store {self.folder} is damaged: a vector is missing or cut short")
+
+
+def preset_of(recipe: str | None) -> str | None:
+    return json.loads(recipe).get("preset") if recipe else None
 
 
 def _stored(row: tuple[Any, ...]) -> StoredWindow:
