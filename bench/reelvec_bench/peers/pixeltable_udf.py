@@ -17,7 +17,7 @@ def _load(name: str) -> tuple[Any, Any]:
 
 
 @pxt.udf(batch_size=16)  # type: ignore[untyped-decorator]
-def encode(images: Batch[Image], name: str) -> Batch[pxt.Array[(None,), pxt.Float]]:
+def encode(images: Batch[Image], *, name: str) -> Batch[pxt.Array[(None,), pxt.Float]]:
     network, processor = _load(name)
     with torch.inference_mode():
         features = network.get_image_features(**processor(images, return_tensors="pt"))

@@ -137,8 +137,9 @@ class Compiled(Transformers):
 
     def encoder(self, lanes: int, batch: int) -> Callable[[torch.Tensor], Any]:
         if not hasattr(self, "_compiled"):
-            options: Any = {"freezing": True, "max_autotune": True}
-            self._compiled = torch.compile(self.tower, dynamic=False, options=options)
+            config: Any = import_module("torch._inductor.config")
+            config.freezing = True  # as an option of `compile` it comes too late for the tracer
+            self._compiled = torch.compile(self.tower, dynamic=False, mode="max-autotune")
             with torch.no_grad():  # here, since compiling is not safe in several threads
                 self._compiled(_blank(self.config, batch))
         return self._compiled
@@ -187,7 +188,7 @@ class Pixeltable(Rival):
     def __init__(self, model: str, cores: int) -> None:
         self._pxt, self._model = import_module("pixeltable"), model
         # It would serve the whole file system on loopback, for notebooks to show.
-        self._pxt.env.Env._start_web_server = lambda _: None
+        self._pxt.env.Env._start_web_server = lambda env: setattr(env, "_http_address", "")
         self._encode = import_module("pixeltable_udf").encode
         torch.set_num_threads(cores)
 
@@ -199,8 +200,9 @@ class Pixeltable(Rival):
         schema = {"number": pxt.Int, "video": pxt.Video}
         table = pxt.create_table("clips", schema, if_exists="replace_force")
         view = pxt.create_view("frames", table, iterator=iterate(table.video, num_frames=frames[0]))
+        view.add_computed_column(vector=self._encode(view.frame, name=self._model))
         table.insert({"number": n, "video": os.path.abspath(p)} for n, p in enumerate(paths))
-        rows = view.select(view.number, vector=self._encode(view.frame, self._model)).collect()
+        rows = view.select(view.number, view.vector).collect()
         numbers, vectors = np.array(rows["number"]), np.stack(rows["vector"])
         return [vectors[numbers == number].mean(0).tolist() for number in range(len(paths))]
 
