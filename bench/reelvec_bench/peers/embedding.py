@@ -39,10 +39,15 @@ def race_files(field: Field, work: Workload, repeats: int, scratch: Path) -> dic
         ceiling = fastest_products(backend, scratch)
         want = embed_all(engine, work.clips)
         rivals = {"reelvec": partial(embed_all, engine, work.clips), **rivals}
-        heat = race(rivals, 1, warm_up=False)
+        heat: dict[str, Timing[Any]] = {}
+        for name, run in rivals.items():
+            try:
+                heat |= race({name: run}, 1, warm_up=False)
+            except PeerError as error:
+                failed[name] = str(error)
         others = [t.median for name, t in heat.items() if name not in ("reelvec", LOSSY_PEER)]
         cutoff = max(_FAR_BEHIND * heat["reelvec"].median, min(others, default=0))
-        close = {name: run for name, run in rivals.items() if heat[name].median <= cutoff}
+        close = {name: rivals[name] for name, timing in heat.items() if timing.median <= cutoff}
         timings = heat | race({"ceiling": ceiling.run, **close}, repeats, warm_up=False)
     limit, seconds = ceiling.operations / timings.pop("ceiling").median, timings["reelvec"].median
     exact = [t.median for name, t in timings.items() if name not in ("reelvec", LOSSY_PEER)]
