@@ -126,7 +126,7 @@ def test_a_sample_is_seeded_extended_and_never_set_against_the_paper(run, tiny, 
 
 def test_a_named_backend_takes_no_others_vectors(run):
     first = run("ucf101").work["frames_encoded"]
-    assert run("ucf101", runtime="onnxruntime").work["frames_encoded"] == 0
+    assert run("ucf101", device="cpu").work["frames_encoded"] == 0
     assert run("ucf101", runtime="torch").work["frames_encoded"] == first
 
 
