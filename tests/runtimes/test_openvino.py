@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -43,6 +44,20 @@ def test_clips_last_layer_computes_one_token(tiny):
     shapes = [str(node.output(0).get_partial_shape()) for node in graph.get_ordered_ops()
               if node.get_type_name() == "MatMul"]  # fmt: skip
     assert [shape for shape in shapes if shape.endswith(",64]")] == ["[?,17,64]", "[?,1,64]"]
+
+
+def test_every_stream_runs_one_fixed_shape_whatever_it_is_given(tiny):
+    runtime = open_runtime(
+        Backend("openvino", batch_size=3), Model(tiny, Progress()), 2, Progress()
+    )
+    pixels = np.random.default_rng(0).integers(0, 256, (7, 32, 32, 3), np.uint8)
+    want = open_runtime(Backend("torch"), Model(tiny, Progress()), 1, Progress()).encode_images(
+        pixels
+    )
+    with ThreadPoolExecutor(2) as pool:
+        for got in pool.map(runtime.encode_images, [pixels[:n] for n in range(1, 8)]):
+            check_parity(got, want[: len(got)])
+    assert not runtime._tower._compiled.input(0).get_partial_shape().is_dynamic
 
 
 def test_importing_it_loads_no_telemetry():

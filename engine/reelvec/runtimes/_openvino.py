@@ -19,7 +19,7 @@ from reelvec.runtimes.base import Backend, Precision
 from reelvec.runtimes.exports import export_towers
 
 # With fewer tokens in a batch the products wait for their weights; more only add to latency.
-_BATCH_TOKENS = {"fp32": 200, "bf16": 384, "int8": 384}
+_BATCH_TOKENS = {"fp32": 192, "bf16": 384, "int8": 192}
 _MAX_BATCH = 8
 _INT8_GROUP = 128  # inputs that share a scale: one outlier spoils no more than these
 
@@ -33,9 +33,16 @@ def read_graph(path: Path, precision: Precision) -> Any:
 
 
 class Tower:
-    """A compiled graph that `lanes` threads may call at once, each on one core."""
+    """A compiled graph that `lanes` threads may call at once, each on one core.
 
-    def __init__(self, graph: Any, precision: Precision, lanes: int) -> None:
+    Its shape is fixed, and short batches are padded. With a free batch size and several streams,
+    OpenVINO 2026.5 now and then leaves one stream giving wrong vectors for one size, in silence.
+    """
+
+    def __init__(self, graph: Any, precision: Precision, lanes: int, batch_size: int = 1) -> None:
+        shape = graph.input(0).get_partial_shape()
+        self._shape = [batch_size, *(size.get_length() for size in list(shape)[1:])]
+        graph.reshape(self._shape)
         core = openvino.Core()
         if precision.upper() not in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
             raise ModelError(f"this CPU has no {precision} instructions")
@@ -52,18 +59,21 @@ class Tower:
         for _ in range(lanes):
             self._idle.put(self._compiled.create_infer_request())
 
-    def __call__(self, batch: NDArray[Any]) -> NDArray[np.float32]:
-        request = self._idle.get()
+    def __call__(self, rows: NDArray[Any]) -> NDArray[np.float32]:
+        request, size = self._idle.get(), self._shape[0]
         try:
-            vectors: NDArray[np.float32] = request.infer([batch], share_inputs=True)[0]
+            batches = (
+                np.resize(rows[at : at + size], self._shape) for at in range(0, len(rows), size)
+            )
+            return np.concatenate([request.infer([batch])[0] for batch in batches])[: len(rows)]
         finally:
             self._idle.put(request)
-        return vectors
 
 
 class OpenVinoRuntime:
     def __init__(self, backend: Backend, model: Model, cores: int, progress: Progress) -> None:
-        self.lanes, self.batch_size = cores, 2  # until the tower is loaded
+        self.lanes, self.batch_size = cores, 1  # until the tower is loaded
+        self._asked_size = backend.batch_size
         self._precision, self._model, self._progress = backend.precision, model, progress
         self.encode_tokens = OnnxRuntime(model, cores, progress, backend.quick_start).encode_tokens
         self._tower: Tower | None = None
@@ -82,10 +92,10 @@ class OpenVinoRuntime:
         path = export_towers(self._model, self._progress) / "image.onnx"
         try:
             graph = read_graph(path, self._precision)
-            tokens, tower = count_tokens(graph), Tower(graph, self._precision, self.lanes)
+            best = min(math.ceil(_BATCH_TOKENS[self._precision] / count_tokens(graph)), _MAX_BATCH)
+            self.batch_size = self._asked_size or best
+            return Tower(graph, self._precision, self.lanes, self.batch_size)
         except RuntimeError as error:
             raise ModelError(
                 f"cannot load {path}: {first_line(error)}; run `reelvec export --force`"
             ) from error
-        self.batch_size = min(math.ceil(_BATCH_TOKENS[self._precision] / tokens), _MAX_BATCH)
-        return tower
