@@ -46,18 +46,17 @@ def test_clips_last_layer_computes_one_token(tiny):
     assert [shape for shape in shapes if shape.endswith(",64]")] == ["[?,17,64]", "[?,1,64]"]
 
 
-def test_every_stream_runs_one_fixed_shape_whatever_it_is_given(tiny):
-    runtime = open_runtime(
-        Backend("openvino", batch_size=3), Model(tiny, Progress()), 2, Progress()
-    )
+def test_lanes_share_no_compiled_model_and_each_has_one_stream(tiny):
+    model = Model(tiny, Progress())
     pixels = np.random.default_rng(0).integers(0, 256, (7, 32, 32, 3), np.uint8)
-    want = open_runtime(Backend("torch"), Model(tiny, Progress()), 1, Progress()).encode_images(
-        pixels
-    )
-    with ThreadPoolExecutor(2) as pool:
+    want = open_runtime(Backend("torch"), model, 1, Progress()).encode_images(pixels)
+    runtime = open_runtime(Backend("openvino"), model, 16, Progress())
+    with ThreadPoolExecutor(3) as pool:
         for got in pool.map(runtime.encode_images, [pixels[:n] for n in range(1, 8)]):
             check_parity(got, want[: len(got)])
-    assert not runtime._tower._compiled.input(0).get_partial_shape().is_dynamic
+    compiled = [runtime._idle.get().compiled for _ in range(runtime.lanes)]
+    assert [str(each.get_property("NUM_STREAMS")) for each in compiled] == ["1", "1"]
+    assert compiled[0] is not compiled[1]
 
 
 def test_importing_it_loads_no_telemetry():

@@ -4,7 +4,6 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,7 +32,7 @@ def image_towers(
     """A runtime's lanes each take batches at once, as they do under the pipeline."""
     pixels = np.concatenate([own for own, _ in work.sampled])
     pixels = pixels[:: max(1, len(pixels) // _DISTINCT_FRAMES)][:_DISTINCT_FRAMES]
-    runtimes, absent = _open_all(work, sizes)
+    runtimes, absent = _open_all(work)
     latencies: dict[str, list[float]] = defaultdict(list)
 
     def encode(name: str, runtime: Runtime, size: int) -> Vectors:
@@ -48,12 +47,7 @@ def image_towers(
         with ThreadPoolExecutor(runtime.lanes) as pool:
             return np.concatenate(list(pool.map(call, batches(rows, size))))
 
-    cases = {
-        f"{b.name}, batch {size}": (b, size)
-        for b in runtimes
-        for size in sizes
-        if b.batch_size in (None, size)
-    }
+    cases = {f"{b.name}, batch {size}": (b, size) for b in runtimes for size in sizes}
     rivals: dict[str, Any] = {n: partial(encode, n, runtimes[b], s) for n, (b, s) in cases.items()}
     kinds = {backend.precision: backend for backend in runtimes}
     ceilings = {kind: fastest_products(backend, scratch) for kind, backend in kinds.items()}
@@ -99,17 +93,10 @@ def text_tower(work: Workload, sizes: Sequence[int], repeats: int) -> dict[str, 
     }
 
 
-def _open_all(
-    work: Workload, sizes: Sequence[int]
-) -> tuple[dict[Backend, Runtime], dict[str, str]]:
+def _open_all(work: Workload) -> tuple[dict[Backend, Runtime], dict[str, str]]:
     """Return the backends that run here, and why the others do not."""
     runtimes, absent = {}, {}
-    every = [
-        replace(b, batch_size=size) if b.runtime == "openvino" else b
-        for b in _backends(work)
-        for size in sizes
-    ]
-    for backend in dict.fromkeys(every):
+    for backend in _backends(work):
         try:
             runtime = open_runtime(backend, work.model, usable_cores(), Progress())
             runtime.load_image_tower()

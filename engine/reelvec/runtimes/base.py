@@ -20,7 +20,6 @@ class Backend:
     gpu: Gpu | None = None
     image_onnx: str | None = None  # the user's own file, which brings its own precisions
     quick_start: bool = False  # load sooner, and take a third longer over each text
-    batch_size: int | None = None  # that OpenVINO is compiled for, in place of its own choice
 
     @property
     def name(self) -> str:
