@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -46,17 +47,25 @@ def test_clips_last_layer_computes_one_token(tiny):
     assert [shape for shape in shapes if shape.endswith(",64]")] == ["[?,17,64]", "[?,1,64]"]
 
 
-def test_lanes_share_no_compiled_model_and_each_has_one_stream(tiny):
-    model = Model(tiny, Progress())
-    pixels = np.random.default_rng(0).integers(0, 256, (7, 32, 32, 3), np.uint8)
-    want = open_runtime(Backend("torch"), model, 1, Progress()).encode_images(pixels)
-    runtime = open_runtime(Backend("openvino"), model, 16, Progress())
-    with ThreadPoolExecutor(3) as pool:
-        for got in pool.map(runtime.encode_images, [pixels[:n] for n in range(1, 8)]):
-            check_parity(got, want[: len(got)])
-    compiled = [runtime._idle.get().compiled for _ in range(runtime.lanes)]
-    assert [str(each.get_property("NUM_STREAMS")) for each in compiled] == ["1", "1"]
-    assert compiled[0] is not compiled[1]
+def test_no_two_inferences_overlap_even_across_models(tiny, monkeypatch):
+    from reelvec.runtimes._openvino import Tower
+
+    model, infer, running, most = Model(tiny, Progress()), Tower.__call__, [], []
+
+    def watched(tower, batch):
+        running.append(1)
+        time.sleep(0.02)
+        most.append(len(running))
+        vectors = infer(tower, batch)
+        running.pop()
+        return vectors
+
+    monkeypatch.setattr(Tower, "__call__", watched)
+    pixels = np.zeros((1, 32, 32, 3), np.uint8)
+    runtimes = [open_runtime(Backend("openvino"), model, 2, Progress()) for _ in range(2)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda runtime: runtime.encode_images(pixels), runtimes * 4))
+    assert most == [1] * 8
 
 
 def test_importing_it_loads_no_telemetry():

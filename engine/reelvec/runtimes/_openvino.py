@@ -3,7 +3,6 @@
 import math
 import threading
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -20,8 +19,10 @@ from reelvec.runtimes.exports import export_towers
 
 # With fewer tokens for each core the products wait for their weights; more only add to latency.
 _CORE_TOKENS, _MAX_CORE_FRAMES = 384, 8
-_LANE_CORES, _MAX_LANES = 8, 8
 _INT8_GROUP = 128  # inputs that share a scale: one outlier spoils no more than these
+# Two inferences at once in a process make OpenVINO 2026.5 give wrong vectors in silence, now and
+# then: on streams of one model or on two models, with fixed shapes or asynchronous requests too.
+_ALONE = threading.Lock()
 
 
 def read_graph(path: Path, precision: Precision) -> Any:
@@ -33,11 +34,7 @@ def read_graph(path: Path, precision: Precision) -> Any:
 
 
 class Tower:
-    """A compiled graph on `threads` cores. One caller at a time.
-
-    It has one stream. With several, OpenVINO 2026.5 leaves one of them giving wrong vectors, in
-    silence, in about one process of seven: with fixed shapes and asynchronous requests too.
-    """
+    """A compiled graph on `threads` cores. Its vectors can be trusted only under `_ALONE`."""
 
     def __init__(self, graph: Any, precision: Precision, threads: int) -> None:
         core = openvino.Core()
@@ -51,8 +48,7 @@ class Tower:
             "ENABLE_HYPER_THREADING": True,
             "ENABLE_CPU_PINNING": False,  # two programs would pin themselves to the same cores
         }
-        self.compiled = core.compile_model(graph, "CPU", settings)
-        self._request = self.compiled.create_infer_request()
+        self._request = core.compile_model(graph, "CPU", settings).create_infer_request()
 
     def __call__(self, batch: NDArray[Any]) -> NDArray[np.float32]:
         vectors: NDArray[np.float32] = self._request.infer([batch])[0]
@@ -60,40 +56,35 @@ class Tower:
 
 
 class OpenVinoRuntime:
-    """Each lane has a tower, with a copy of the weights, on a share of the cores."""
+    """One batch at a time, on all the cores."""
+
+    lanes = 1
 
     def __init__(self, backend: Backend, model: Model, cores: int, progress: Progress) -> None:
-        self.lanes = min(math.ceil(cores / _LANE_CORES), _MAX_LANES)
-        self.batch_size = self._threads = cores // self.lanes  # until the towers are loaded
+        self.batch_size = self._cores = cores  # until the tower is loaded
         self._precision, self._model, self._progress = backend.precision, model, progress
         self.encode_tokens = OnnxRuntime(model, cores, progress, backend.quick_start).encode_tokens
-        self._idle: SimpleQueue[Tower] | None = None
-        self._lock = threading.Lock()
+        self._tower: Tower | None = None
 
     def load_image_tower(self) -> None:
-        with self._lock:
-            self._idle = self._idle or self._load()
+        if self._tower is None:
+            path = export_towers(self._model, self._progress) / "image.onnx"
+            with _ALONE:
+                self._tower = self._tower or self._compile(path)
 
     def encode_images(self, *parts: NDArray[np.uint8]) -> NDArray[np.float32]:
         self.load_image_tower()
-        assert self._idle
-        tower = self._idle.get()
-        try:
-            return tower(np.concatenate(parts))
-        finally:
-            self._idle.put(tower)
+        assert self._tower
+        with _ALONE:
+            return self._tower(np.concatenate(parts))
 
-    def _load(self) -> SimpleQueue[Tower]:
-        path = export_towers(self._model, self._progress) / "image.onnx"
-        towers: SimpleQueue[Tower] = SimpleQueue()
+    def _compile(self, path: Path) -> Tower:
         try:
             graph = read_graph(path, self._precision)
-            for _ in range(self.lanes):
-                towers.put(Tower(graph, self._precision, self._threads))
+            frames = min(math.ceil(_CORE_TOKENS / count_tokens(graph)), _MAX_CORE_FRAMES)
+            self.batch_size = self._cores * frames
+            return Tower(graph, self._precision, self._cores)
         except RuntimeError as error:
             raise ModelError(
                 f"cannot load {path}: {first_line(error)}; run `reelvec export --force`"
             ) from error
-        frames = min(math.ceil(_CORE_TOKENS / count_tokens(graph)), _MAX_CORE_FRAMES)
-        self.batch_size = self._threads * frames
-        return towers
