@@ -73,10 +73,10 @@ def frame_operations(model: Model, backend: Backend) -> float:
     if backend.runtime != "openvino":
         return operations
     from reelvec.runtimes._openvino import read_graph
-    from reelvec.runtimes._openvino_import import openvino
+    from reelvec.runtimes._openvino_import import core
 
     path = export_towers(model, Progress()) / "image.onnx"
-    whole, ours = openvino.Core().read_model(path), read_graph(path, "fp32")
+    whole, ours = core.read_model(path), read_graph(path, "fp32")
     return operations - _linear_operations(whole) + _linear_operations(ours)
 
 

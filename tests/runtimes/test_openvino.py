@@ -86,7 +86,8 @@ def choose(seconds, preset="exact", runtime="auto"):
 
 def test_a_lossy_precision_needs_the_preset_parity_and_a_clear_gain():
     times = {"fp32": 1, "bf16": 0.5, "int8": 0.4}
-    assert choose(times) == "openvino/cpu/fp32"
+    assert choose(times) == "onnxruntime/cpu/fp32"
+    assert choose(times, runtime="openvino") == "openvino/cpu/fp32"
     assert choose(times, "fast") == "openvino/cpu/int8"
     assert choose(times | {"int8": 0.47}, "fast") == "openvino/cpu/bf16"
     assert choose({"fp32": 1, "int8": 0.95}, "fast") == "openvino/cpu/fp32"
@@ -94,7 +95,7 @@ def test_a_lossy_precision_needs_the_preset_parity_and_a_clear_gain():
 
 
 def test_a_failed_trial_falls_back_unless_openvino_was_named():
-    assert choose({}) == "onnxruntime/cpu/fp32"
+    assert choose({}, "fast") == "onnxruntime/cpu/fp32"
     with pytest.raises(ModelError, match="cannot use OpenVINO: the verdict"):
         choose({}, runtime="openvino")
 
@@ -104,5 +105,5 @@ def test_a_cache_that_cannot_take_a_verdict_still_runs(tiny, videos, monkeypatch
         raise CacheError("read-only")
 
     monkeypatch.setattr(verdicts, "cached", refuse)
-    with Engine(model=tiny) as engine:
+    with Engine(model=tiny, runtime="openvino") as engine:
         assert (len(engine.embed(videos).paths), engine.plan.runtime.name) == (3, "openvino")

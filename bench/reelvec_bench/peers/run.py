@@ -94,7 +94,7 @@ def run_peers(
         preset.labelled_files(settings.paths, labels)  # fails now, and not half an hour on
 
     def make(clips: list[str], scratch: Path) -> _Bench:
-        work = Workload(settings.model, clips, settings.frames)
+        work = Workload(settings.model, clips, settings.frames, "cpu", settings.runtime)
         if find_source(work.model.card.pinned_name).layout != "transformers":
             raise InputError(f"the peers need a transformers model, and not {settings.model}")
         return _Bench(work, settings, rivals, labels, scratch)

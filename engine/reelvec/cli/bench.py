@@ -98,6 +98,7 @@ def peers(
     clips: ClipCount = 8,
     repeats: Repeats = 3,
     frames: Frames = DEFAULT_FRAMES,
+    runtime: options.Runtime = "auto",
     against: Against = None,
     as_json: options.Json = False,
 ) -> None:
@@ -105,7 +106,7 @@ def peers(
     old, classes = _prepare("peers", out, against), read_labels(labels) if labels else []
     from reelvec_bench.peers import report, run
 
-    settings = Settings(paths or [], clips, repeats, model, frames, "auto")
+    settings = Settings(paths or [], clips, repeats, model, frames, runtime)
     rivals = run.Rivals(python, peer or [])
     _present(run.run_peers(settings, only or [], rivals, classes), report, old, out, as_json)
 

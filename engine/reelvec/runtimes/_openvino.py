@@ -13,7 +13,7 @@ from reelvec.models.model import Model
 from reelvec.progress import Progress
 from reelvec.runtimes._onnxruntime import OnnxRuntime
 from reelvec.runtimes._openvino_graph import count_tokens, keep_pooled_token, quantise_weights
-from reelvec.runtimes._openvino_import import openvino
+from reelvec.runtimes._openvino_import import core
 from reelvec.runtimes.base import Backend, Precision
 from reelvec.runtimes.exports import export_towers
 
@@ -26,7 +26,7 @@ _ALONE = threading.Lock()
 
 
 def read_graph(path: Path, precision: Precision) -> Any:
-    graph = openvino.Core().read_model(path)
+    graph = core.read_model(path)
     keep_pooled_token(graph)
     if precision == "int8":
         quantise_weights(graph)
@@ -37,7 +37,6 @@ class Tower:
     """A compiled graph on `threads` cores. Its vectors can be trusted only under `_ALONE`."""
 
     def __init__(self, graph: Any, precision: Precision, threads: int) -> None:
-        core = openvino.Core()
         if precision.upper() not in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
             raise ModelError(f"this CPU has no {precision} instructions")
         settings = {

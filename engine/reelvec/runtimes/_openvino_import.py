@@ -6,3 +6,4 @@ from typing import Any
 
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 openvino: Any = import_module("openvino")
+core = openvino.Core()  # one, and kept: its plug-in and threads then stay loaded

@@ -37,4 +37,5 @@ def with_cpu_encoder(plan: Plan, request: Request, judge: Judge) -> Plan:
 def _may_use_openvino(request: Request) -> bool:
     if request.runtime != "auto":
         return request.runtime == "openvino"
-    return platform.machine() in ("x86_64", "AMD64") and not missing_module("openvino")
+    is_x86 = platform.machine() in ("x86_64", "AMD64")
+    return request.preset == "fast" and is_x86 and not missing_module("openvino")
