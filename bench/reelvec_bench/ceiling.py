@@ -54,14 +54,8 @@ def fastest_products(backend: Backend, scratch: Path) -> Products:
     if not missing_module("openvino"):
         from reelvec.runtimes._openvino import Tower, read_graph
 
-        graph = read_graph(path, backend.precision)
-        towers = [Tower(graph, backend.precision, 1) for _ in range(cores)]
-
-        def on_each_core() -> None:
-            with ThreadPoolExecutor(cores) as pool:
-                list(pool.map(lambda tower: [tower(rows).size for _ in range(CALLS)], towers))
-
-        ways["openvino"] = on_each_core
+        tower = Tower(read_graph(path, backend.precision), backend.precision, cores)
+        ways["openvino"] = partial(repeat, tower, 1)
     timings = race(ways, 2)
     best = min(timings, key=lambda name: min(timings[name].seconds))
     return Products(best, size * cores, ways[best])
