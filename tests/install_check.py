@@ -40,5 +40,5 @@ if __name__ == "__main__":
         [wheel] = Path(dist).glob("*.whl")
         # Older versions of pip refuse a git URL that has no host.
         for source in (wheel.as_uri(), f"git+file://localhost{ROOT}"):
-            check(f"reelvec[cpu] @ {source}", "onnxruntime")
+            check(f"reelvec[cpu] @ {source}", "openvino")
             check(f"reelvec @ {source}", "torch")

@@ -23,7 +23,7 @@ def test_index_search_and_store_commands(tiny, videos, tmp_path):
     assert [list(hit) for hit in hits] == [["path", "score", "seconds"]] * 3
     assert cli("search", "--like", videos / "b.mp4", *store, "-k", 1).stdout.endswith("b.mp4\n")
     info = cli_json("store", "info", *store)
-    assert (info["files"], info["frames"], info["backends"]) == (3, 2, ["onnxruntime/cpu/fp32"])
+    assert (info["files"], info["frames"], info["backends"]) == (3, 2, ["openvino/cpu/fp32"])
     assert cli_json("store", "verify", *store) == {"ok": True, "problems": []}
 
 
@@ -115,7 +115,7 @@ def test_export_gives_files_that_run_on_their_own(tiny, tmp_path):
 
 def test_doctor_names_the_backends():
     report = cli_json("doctor")
-    assert report["plan"]["runtime"]["name"] == "onnxruntime"
+    assert report["plan"]["runtime"]["name"] == "openvino"
     assert report["problems"] == []
 
 

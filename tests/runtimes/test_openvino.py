@@ -86,8 +86,7 @@ def choose(seconds, preset="exact", runtime="auto"):
 
 def test_a_lossy_precision_needs_the_preset_parity_and_a_clear_gain():
     times = {"fp32": 1, "bf16": 0.5, "int8": 0.4}
-    assert choose(times) == "onnxruntime/cpu/fp32"
-    assert choose(times, runtime="openvino") == "openvino/cpu/fp32"
+    assert choose(times) == "openvino/cpu/fp32"
     assert choose(times, "fast") == "openvino/cpu/int8"
     assert choose(times | {"int8": 0.47}, "fast") == "openvino/cpu/bf16"
     assert choose({"fp32": 1, "int8": 0.95}, "fast") == "openvino/cpu/fp32"
@@ -95,7 +94,7 @@ def test_a_lossy_precision_needs_the_preset_parity_and_a_clear_gain():
 
 
 def test_a_failed_trial_falls_back_unless_openvino_was_named():
-    assert choose({}, "fast") == "onnxruntime/cpu/fp32"
+    assert choose({}) == "onnxruntime/cpu/fp32"
     with pytest.raises(ModelError, match="cannot use OpenVINO: the verdict"):
         choose({}, runtime="openvino")
 
@@ -105,5 +104,11 @@ def test_a_cache_that_cannot_take_a_verdict_still_runs(tiny, videos, monkeypatch
         raise CacheError("read-only")
 
     monkeypatch.setattr(verdicts, "cached", refuse)
-    with Engine(model=tiny, runtime="openvino") as engine:
+    with Engine(model=tiny) as engine:
         assert (len(engine.embed(videos).paths), engine.plan.runtime.name) == (3, "openvino")
+
+
+def test_a_program_with_openvino_models_of_its_own_gets_onnx_runtime(monkeypatch):
+    monkeypatch.delitem(sys.modules, "reelvec.runtimes._openvino_import")
+    assert choose({"fp32": 1}) == "onnxruntime/cpu/fp32"
+    assert choose({"fp32": 1}, runtime="openvino") == "openvino/cpu/fp32"

@@ -11,8 +11,9 @@ from reelvec.errors import ReelvecError
 from reelvec.models.model import Model
 from reelvec.models.names import DEFAULT_MODEL
 from reelvec.progress import Progress
+from reelvec.runtimes.cpu_choice import with_cpu_encoder
 from reelvec.runtimes.exports import export_towers
-from reelvec.runtimes.plan import make_plan
+from reelvec.runtimes.plan import cpu_plan, make_plan
 from reelvec.runtimes.request import Request
 from reelvec.runtimes.verdicts import Verdicts
 
@@ -45,6 +46,8 @@ def export(
         source.refresh()
     if to == "onnx":
         folder = export_towers(source, progress, force)
+        on_cpu = Request("cpu")  # its trial too, so that a first run has nothing to write
+        with_cpu_encoder(cpu_plan(on_cpu, ""), on_cpu, Verdicts(source, progress, retry=force))
         files = {"image": "image.onnx", "text": "text.onnx"}
     else:
         folder = _export_engine(request, source, progress, force).parent

@@ -1,6 +1,7 @@
 """Which runtime and precision encode frames on this CPU."""
 
 import platform
+import sys
 from dataclasses import replace
 
 from reelvec.errors import ModelError
@@ -37,5 +38,7 @@ def with_cpu_encoder(plan: Plan, request: Request, judge: Judge) -> Plan:
 def _may_use_openvino(request: Request) -> bool:
     if request.runtime != "auto":
         return request.runtime == "openvino"
+    # A program that imported OpenVINO itself may run it beside ours: see `_openvino._ALONE`.
+    is_shared = "openvino" in sys.modules and "reelvec.runtimes._openvino_import" not in sys.modules
     is_x86 = platform.machine() in ("x86_64", "AMD64")
-    return request.preset == "fast" and is_x86 and not missing_module("openvino")
+    return is_x86 and not is_shared and not missing_module("openvino")
