@@ -38,7 +38,8 @@ class Check:
         self.pytest = [*PYTHON, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
         self.pytest += ["-m", "stand_in" if rehearse else "gpu"]
         folders = [ROOT / name for name in ("engine", "kernels", "export", "bench", "tests")]
-        if wheels := sorted(ROOT.glob(".whl/*.whl")) if not find_spec("av") else []:
+        is_lacking = not all(map(find_spec, ("av", "platformdirs", "xxhash")))
+        if is_lacking and (wheels := sorted(ROOT.glob(".whl/*.whl"))):
             folders.append(scratch / "site")
             pip = [*PYTHON, "-m", "pip", "install", "-q", "--no-index", "--no-deps", "--target"]
             subprocess.run([*pip, folders[-1], *wheels], check=True)

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from packaging.requirements import Requirement
 
 ALLOWED = "torch transformers av numpy pillow filelock platformdirs psutil typer pytest hypothesis"
+ALLOWED += " xxhash"
 
 
 def with_dependencies(names):

@@ -97,10 +97,13 @@ class Model:
         return folder
 
 
-def cached(kind: str, key: str, build: Callable[[Path], None], force: bool = False) -> Path:
+def cached(
+    kind: str, key: str, build: Callable[[Path], None], force: bool = False, prefix: str = ""
+) -> Path:
     """Return a folder of the model cache, after building it if it is missing or damaged."""
     try:
-        return cache.ensure(cache_folder() / CACHE_VERSION / kind / key, build, force=force)
+        folder = cache_folder() / CACHE_VERSION / kind / key
+        return cache.ensure(folder, build, force=force, prefix=prefix)
     except OSError as error:
         raise CacheError(
             f"cannot write to the model cache {cache_folder()}: {error.strerror or error}; "

@@ -60,7 +60,7 @@ class OnnxRuntime:
     def _session(self, tower: str, threads: int) -> Session:
         with self._lock:
             if tower not in self._sessions:
-                path = export_towers(self._model, self._progress) / f"{tower}.onnx"
+                path = export_towers(self._model, self._progress, only=tower) / f"{tower}.onnx"
                 try:
                     self._sessions[tower] = Session(path, threads, self._quick_start)
                 except Exception as error:  # ONNX Runtime's errors share no other base

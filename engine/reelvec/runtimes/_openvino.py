@@ -15,7 +15,7 @@ from reelvec.runtimes._onnxruntime import OnnxRuntime
 from reelvec.runtimes._openvino_graph import count_tokens, keep_pooled_token, quantise_weights
 from reelvec.runtimes._openvino_import import core
 from reelvec.runtimes.base import Backend, Precision
-from reelvec.runtimes.exports import export_towers
+from reelvec.runtimes.exports import export_image_tower
 
 # With fewer tokens for each core the products wait for their weights; more only add to latency.
 _CORE_TOKENS, _MAX_CORE_FRAMES = 384, 8
@@ -67,7 +67,7 @@ class OpenVinoRuntime:
 
     def load_image_tower(self) -> None:
         if self._tower is None:
-            path = export_towers(self._model, self._progress) / "image.onnx"
+            path = export_image_tower(self._model, "fp32", self._progress)
             with _ALONE:
                 self._tower = self._tower or self._compile(path)
 

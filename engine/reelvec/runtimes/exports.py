@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from torch.nn import Module
 
 
-def export_towers(model: Model, progress: Progress, force: bool = False) -> Path:
-    """Return the folder of image.onnx and text.onnx, in fp32."""
+def export_towers(model: Model, progress: Progress, force: bool = False, only: str = "") -> Path:
+    """Return the folder of image.onnx and text.onnx, in fp32. `only` names the one to be read."""
 
     def export(folder: Path) -> None:
         from reelvec.models import probes
@@ -32,15 +32,16 @@ def export_towers(model: Model, progress: Progress, force: bool = False) -> Path
             _export(model, loaded.text_tower, ids, folder / "text.onnx")
             advance(1)
 
-    folder = cached("onnx", digest_of([model.card.recipe, model.card.text.length]), export, force)
+    key = digest_of([model.card.recipe, model.card.text.length])
+    folder = cached("onnx", key, export, force, only)
     model.unload()
     return folder
 
 
 def export_image_tower(model: Model, precision: Precision, progress: Progress) -> Path:
-    """Return an image.onnx for a GPU. At any precision it takes uint8 and gives float32."""
+    """Return an image.onnx. At any precision it takes uint8 and gives float32."""
     if precision == "fp32":
-        return export_towers(model, progress) / "image.onnx"
+        return export_towers(model, progress, only="image") / "image.onnx"
 
     def export(folder: Path) -> None:
         loaded = model.load()
