@@ -1,9 +1,10 @@
-"""Whole-store jobs: compact, remove, merge, export and import. Searches go on while they run."""
+"""Whole-store jobs: compact, repair, remove, merge, export and import. Searches go on meanwhile."""
 
 import os
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from reelvec.engine import Engine, PathLike
 from reelvec.errors import InputError
@@ -13,11 +14,19 @@ from reelvec.progress import Progress
 from reelvec.results import Failure, IndexReport
 from reelvec.search.upkeep import update_index
 from reelvec.store.compaction import drop_unused, shrink
+from reelvec.store.database import DamagedStore, store_errors
 from reelvec.store.merging import merge_store
 from reelvec.store.reader import Settings, snapshot, snapshot_if_any
+from reelvec.store.repair import rebuild
+from reelvec.store.verify import find_damage
 from reelvec.store.writer import Writer, open_writer
 from reelvec.vector_files import check_destination
 from reelvec.writing import whole_file
+
+
+class Repair(NamedTuple):
+    damaged_copy: Path | None
+    lost: list[Failure]
 
 
 def compact(store: PathLike, progress: bool = False) -> dict[str, int]:
@@ -29,6 +38,19 @@ def compact(store: PathLike, progress: bool = False) -> dict[str, int]:
         shrink(writer)
         sizes = {"bytes_before": before, "bytes": writer.info()["bytes"]}
     return {f"{name}_dropped": count for name, count in dropped.items()} | sizes
+
+
+def repair(store: PathLike, progress: bool = False) -> Repair:
+    """Keep all that is sound, and a copy of the damaged database. A sound one is left alone."""
+    try:
+        with snapshot(folder := _folder(store)) as reader:
+            is_damaged = bool(find_damage(reader))
+    except DamagedStore:
+        is_damaged = True
+    result = Repair(*rebuild(folder)) if is_damaged else Repair(None, [])
+    with open_writer(folder) as writer:
+        _update_index(writer, progress, compacted=True)
+    return result
 
 
 def remove(store: PathLike, names: Iterable[str]) -> IndexReport:
@@ -45,7 +67,7 @@ def remove(store: PathLike, names: Iterable[str]) -> IndexReport:
 
 
 def merge(store: PathLike, sources: Iterable[PathLike], progress: bool = False) -> IndexReport:
-    """The sources are only read. All are checked to be of one model before any is copied."""
+    """The sources are only read. All must be of one model, and a damaged one is left out."""
     folder = _folder(store)
     settings = {source: _settings(source) for source in map(_folder, sources)}
     if not settings or any(source.resolve() == folder.resolve() for source in settings):
@@ -53,7 +75,7 @@ def merge(store: PathLike, sources: Iterable[PathLike], progress: bool = False) 
     first_folder, first = next(iter(settings.items()))
     for own in settings.values():
         first.check_space(own.card, first_folder)
-    counts = Counter[str]()
+    counts, failed = Counter[str](), []
     with open_writer(folder) as writer:
         if existing := writer.settings():
             existing.check_space(first.card, folder)
@@ -62,12 +84,15 @@ def merge(store: PathLike, sources: Iterable[PathLike], progress: bool = False) 
                 presets = {own.preset for own in settings.values()}
                 writer.adopt(first.card, first.frames, "fast" if presets == {"fast"} else "exact")
         for source in settings:
-            with snapshot(source) as reader:
+            with snapshot(source) as reader, store_errors(folder):
+                if damage := find_damage(reader):
+                    failed.append(Failure(str(source), str(DamagedStore(source, damage[0]))))
+                    continue
                 [total] = reader.connection.execute("SELECT count(*) FROM items").fetchone()
                 with Progress(progress).stage(source.name, total, "items") as advance:
                     counts += merge_store(reader, writer, advance)
         _update_index(writer, progress)
-    return IndexReport(counts["added"], counts["unchanged"], counts["removed"])
+    return IndexReport(counts["added"], counts["unchanged"], counts["removed"], failed=failed)
 
 
 def export_vectors(store: PathLike, out: PathLike) -> int:

@@ -1,5 +1,7 @@
 """The approximate index against exact search, with its thresholds lowered."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -118,14 +120,19 @@ def test_deleted_rows_never_show_before_or_after_compaction(add, engine):
     assert recall(engine, kept) >= 0.98
 
 
-@pytest.mark.parametrize("damage", ["gone", "cut", "zeroed"])
-def test_a_damaged_index_costs_only_speed_and_is_rebuilt(add, tmp_path, damage):
+@pytest.mark.parametrize("damage", ["gone", "cut", "zeroed", "lists", "centroids"])
+def test_a_damaged_index_costs_only_speed_and_is_rebuilt(add, tmp_path, damage, caplog):
     path = add(0, ROWS).path(store := tmp_path / "store")
-    size = path.stat().st_size
-    path.unlink() if damage == "gone" else path.write_bytes(bytes(size - (damage == "cut")))
+    data, time = path.read_bytes(), path.stat().st_mtime_ns
+    spoilt = {"cut": data[:-1], "zeroed": bytes(len(data)), "lists": data[:-90_000] + bytes(90_000)}
+    spoilt["centroids"] = data[:500] + bytes(4000) + data[4500:]
+    path.unlink() if damage == "gone" else path.write_bytes(spoilt[damage])
+    if damage == "centroids":  # decay leaves the time as it was
+        os.utime(path, ns=(time, time))
     assert recall(Engine(store), range(ROWS)) == 1
+    assert caplog.text.count("is missing or damaged") == 1
     with snapshot(store) as reader:
         assert "search index" in find_problems(reader)[0]
-    maintenance.compact(store)
+    maintenance.repair(store)
     with snapshot(store) as reader:
         assert reader.index_record() and find_problems(reader) == []

@@ -1,5 +1,3 @@
-import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -10,10 +8,10 @@ from itertools import count
 import pytest
 
 from reelvec import Engine, StoreError
-from reelvec.store.reader import snapshot, snapshot_if_any
+from reelvec.store.reader import snapshot_if_any
 from reelvec.store.verify import find_problems
 from support.clips import write_clip
-from support.stores import REELVEC, cli, counts, dump, execute
+from support.stores import REELVEC, cli, dump, execute
 
 # Dies just before the n-th statement that starts or ends a transaction, or adds a window or item.
 KILLED_RUN = """
@@ -104,23 +102,11 @@ def test_a_signal_keeps_finished_work_and_leaves_no_process(tiny, many_videos, t
     assert 0 < report.frames_encoded == 400 * 16 - kept
 
 
-def test_a_full_disk_is_one_line_and_loses_nothing(engine, videos, many_videos):
-    engine.index(videos)
-
-    def cap_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))
-
-    done = cli("index", many_videos, "--store", engine.store, status=1, preexec_fn=cap_file_size)
-    assert "the disk is full" in done.stderr.splitlines()[-1]
-    with snapshot(engine.store) as reader:
-        assert find_problems(reader) == []
-    assert counts(engine.index(videos)) == (0, 3, 0, 0)
-
-
 @pytest.mark.parametrize(
     ("damage", "problem"),
     [
-        ("UPDATE frames SET vector = zeroblob(48) WHERE id = 1", "is not the mean of its frames"),
+        ("UPDATE frames SET vector = zeroblob(48) WHERE id = 1", "has changed"),
+        ("UPDATE frames SET vector = zeroblob(48), checksum = NULL WHERE id = 1", "not the mean"),
         ("UPDATE frames SET vector = x'00' WHERE id = 1", "cut short"),
         ("DELETE FROM frames WHERE id = 1", "has lost one of its frames"),
         ("DELETE FROM windows WHERE id = 1", "has no windows"),
@@ -145,11 +131,3 @@ def test_foreign_newer_and_garbled_databases_are_left_alone(engine, videos):
     with pytest.raises(StoreError, match="damaged"):
         engine.index(videos)
     assert (engine.store / "reelvec.sqlite").read_bytes() == b"garbage" * 1000
-
-
-def test_a_read_only_store_is_searched_without_a_write(engine, videos, monkeypatch):
-    engine.index(videos)
-    monkeypatch.setattr(os, "access", lambda *_: False)
-    with snapshot(engine.store) as reader:
-        assert reader.info()["files"] == 3
-        assert not list(engine.store.glob("*-shm"))

@@ -55,6 +55,11 @@ class IvfIndex:
     def rows(self) -> int:
         return int(self._index.ntotal)
 
+    @property
+    def head_size(self) -> int:
+        """The bytes of its file before the lists, or a few more: centroids, ranges and sizes."""
+        return int((self.lists + 2) * (4 * self._index.d + 16) + 4096)
+
     def add(self, ids: list[int], vectors: NDArray[np.float32]) -> None:
         self._index.add_with_ids(vectors, np.array(ids, np.int64))
 

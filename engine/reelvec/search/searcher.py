@@ -1,6 +1,6 @@
 """A query vector to hits: indexes propose windows, and the store has the last word."""
 
-import json
+import logging
 import math
 from array import array
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ from reelvec.search.upkeep import RESCORED
 from reelvec.store.compaction import COMPACTED_SETTING
 from reelvec.store.filters import ALL, Filter
 from reelvec.store.index_record import IndexRecord
-from reelvec.store.reader import Reader, StoredWindow
+from reelvec.store.reader import Reader, StoredWindow, snapshot
 from reelvec_kernels import unit_length
 
 if TYPE_CHECKING:
@@ -57,6 +57,7 @@ class Searcher:
         self._tail: VectorIndex
         self._ids = array("q")  # window id by row of the tail
         self._newest = 0
+        self._is_checked = False
 
     def search(self, store: Reader, query: Query) -> list[Hit]:
         """Return `k` of the best files or, with `moments`, windows. Ties go by path, then time.
@@ -64,7 +65,9 @@ class Searcher:
         A deeper approximate search may find hits that an earlier page missed. So depths are fixed,
         and each adds its new hits after those of the one before: pages never overlap.
         """
-        wanted = query.offset + query.k
+        if not self._is_checked and not store.index_record():  # a large store would take seconds
+            store.check_items()
+        wanted, self._is_checked = query.offset + query.k, True
         found: dict[tuple[int, int], _Ranked] = {}
         depth = _FIRST_DEPTH if store.index_record() and not self._exact else wanted
         while True:
@@ -75,7 +78,13 @@ class Searcher:
                 break
             depth *= 4
         return [
-            Hit(w.path, score, _best_moment(store, w, query.vector), w.item, json.loads(w.metadata))
+            Hit(
+                w.path,
+                score,
+                _best_moment(store, w, query.vector),
+                w.item,
+                store.parsed(w.metadata),
+            )
             for score, w in sorted(list(found.values())[query.offset : wanted], key=_order)
         ]
 
@@ -171,12 +180,21 @@ def _open_base(store: Reader, record: IndexRecord) -> "tuple[IvfIndex, IndexReco
     with suppress(OSError, RuntimeError, MemoryError):
         if record.is_whole(store.folder):
             return IvfIndex.open(record.path(store.folder)), record
+    if record == _latest_record(store):
+        logging.getLogger(__name__).warning(record.complaint(store.folder))
     return None
 
 
+def _latest_record(store: Reader) -> IndexRecord | None:
+    """A writer deletes the index that it replaces, though an older snapshot names it."""
+    with snapshot(store.folder) as now:
+        return now.index_record()
+
+
 def _score(store: Reader, window: int | None, query: Query) -> float:
-    row = store.connection.execute("SELECT vector FROM windows WHERE id = ?", (window,)).fetchone()
-    return float(np.frombuffer(row[0], "<f4") @ query.vector) if row else math.inf
+    query_text = "SELECT vector, checksum FROM windows WHERE id = ?"
+    row = store.connection.execute(query_text, (window,)).fetchone()
+    return float(np.frombuffer(store.checked(*row), "<f4") @ query.vector) if row else math.inf
 
 
 def _best_moment(store: Reader, window: StoredWindow, query: NDArray[np.float32]) -> float:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from reelvec.errors import ModelError, StoreError
 from reelvec.progress import Progress
-from reelvec.store.index_record import INDEX_FILES, INDEX_SETTING, IndexRecord
+from reelvec.store.index_record import INDEX_FILES, INDEX_SETTING, IndexRecord, hash_head
 from reelvec.store.writer import Writer
 from reelvec.writing import hash_of
 
@@ -51,7 +51,8 @@ def update_index(
     ids, made = np.sort(np.fromiter((window for (window,) in rows), np.int64)), None
     try:
         if len(ids) >= APPROXIMATE_ROWS:
-            reusable = record and is_sound and 0.5 <= len(ids) / record.trained_on < 2
+            fits = record and 0.5 <= len(ids) / record.trained_on < 2
+            reusable = fits and record and record.is_whole(store.folder, by_hash=True)
             made = _build(store, ids, record if reusable else None, embed_texts, progress)
         with store.transaction():
             store.put_setting(INDEX_SETTING, made.to_json() if made else None)
@@ -115,6 +116,9 @@ def _build(
         trained_on=old.trained_on if old else len(ids),
         probes={"text": index.lists} | {kind: probes for kind, (probes, _) in tuned.items()},
         recall={kind: recall for kind, (_, recall) in tuned.items()},
+        mtime_ns=path.stat().st_mtime_ns,
+        head_size=index.head_size,
+        head_hash=hash_head(path, index.head_size),
     )
 
 

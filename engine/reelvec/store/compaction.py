@@ -29,12 +29,14 @@ def drop_unused(store: Writer) -> dict[str, int]:
             counts = {
                 t: run(f"DELETE FROM {t} WHERE {rows}").rowcount for t, rows in _UNUSED.items()
             }
-            store.put_setting(
-                COMPACTED_SETTING, str(int(store.setting(COMPACTED_SETTING) or 0) + 1)
-            )
+            count_compaction(store)
     finally:
         run("PRAGMA foreign_keys = ON")
     return {name: counts[name] for name in ("items", "windows", "frames")}
+
+
+def count_compaction(store: Writer) -> None:
+    store.put_setting(COMPACTED_SETTING, str(int(store.setting(COMPACTED_SETTING) or 0) + 1))
 
 
 def shrink(store: Writer) -> None:

@@ -9,10 +9,25 @@ from pathlib import Path
 from reelvec.errors import StoreError
 
 FILE_NAME = "reelvec.sqlite"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _APPLICATION_ID = int.from_bytes(b"rvec")
 _BUSY_SECONDS = 30
-_STEPS = ("schema.sql", "schema-2.sql")  # to format 1, and from there to 2
+_STEPS = ("schema.sql", "schema-2.sql", "schema-3.sql")  # each leads to the next format
+# A reader may not write, so it is shown what each later step would add.
+_STAND_INS = (
+    """CREATE TEMP TABLE tags (key, value, item);
+    CREATE TEMP TABLE changes (item, state_ns, metadata_ns);""",
+    """CREATE TEMP VIEW frames AS SELECT *, NULL AS checksum FROM main.frames;
+    CREATE TEMP VIEW windows AS SELECT *, NULL AS checksum FROM main.windows;""",
+)
+
+
+class DamagedStore(StoreError):
+    def __init__(self, folder: Path, cause: object) -> None:
+        super().__init__(folder, cause)
+
+    def __str__(self) -> str:
+        return "the store {} is damaged: {}; run `reelvec store repair`".format(*self.args)
 
 
 @contextmanager
@@ -23,7 +38,7 @@ def store_errors(folder: Path) -> Iterator[None]:
     except sqlite3.Error as error:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-            raise StoreError(f"the store {folder} is damaged: {error}") from error
+            raise DamagedStore(folder, error) from error
         if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
             raise StoreError(
                 f"cannot write to the store {folder}: the disk is full or failing ({error}); "
@@ -32,10 +47,13 @@ def store_errors(folder: Path) -> Iterator[None]:
         raise StoreError(f"cannot use the store {folder}: {error}") from error
 
 
-def connect(folder: Path, *, create: bool = False) -> sqlite3.Connection | None:
+def connect(
+    folder: Path, *, create: bool = False, lenient: bool = False
+) -> sqlite3.Connection | None:
     """Return a connection in autocommit mode, or None if there is no store and none is to be made.
 
-    A database that was killed before its first commit counts as no store.
+    A database that was killed before its first commit counts as no store. `lenient` opens one
+    that was cut short.
     """
     file = folder / FILE_NAME
     if not create and not os.path.isfile(file):
@@ -50,6 +68,8 @@ def connect(folder: Path, *, create: bool = False) -> sqlite3.Connection | None:
         check_same_thread=False,
     )
     try:
+        if lenient:
+            connection.execute("PRAGMA writable_schema = ON")
         version = _version(connection, folder)
         if create and not version:
             connection.execute("PRAGMA page_size = 16384")  # several vectors to a page
@@ -60,9 +80,8 @@ def connect(folder: Path, *, create: bool = False) -> sqlite3.Connection | None:
                 f"BEGIN IMMEDIATE; {''.join(steps)} PRAGMA application_id = {_APPLICATION_ID};"
                 f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
             )
-        elif version == 1:  # it has no metadata, and a reader may not write
-            connection.execute("CREATE TEMP TABLE tags (key, value, item)")
-            connection.execute("CREATE TEMP TABLE changes (item, state_ns, metadata_ns)")
+        elif 0 < version < FORMAT_VERSION:
+            connection.executescript("".join(_STAND_INS[version - 1 :]))
         if create or version:
             return connection
     except BaseException:
@@ -70,6 +89,14 @@ def connect(folder: Path, *, create: bool = False) -> sqlite3.Connection | None:
         raise
     connection.close()
     return None
+
+
+def is_table_sound(connection: sqlite3.Connection, table: str) -> bool:
+    """Check it against its indexes. A query passes over a blank sector in either, with no error."""
+    try:
+        return bool(connection.execute(f"PRAGMA integrity_check({table})").fetchone() == ("ok",))
+    except sqlite3.DatabaseError:
+        return False
 
 
 def _version(connection: sqlite3.Connection, folder: Path) -> int:

@@ -4,6 +4,8 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from xxhash import xxh3_64_hexdigest
+
 from reelvec.writing import hash_of
 
 INDEX_SETTING = "search_index"
@@ -27,6 +29,9 @@ class IndexRecord:
     trained_on: int
     probes: dict[str, int]
     recall: dict[str, float]
+    mtime_ns: int = 0
+    head_size: int = 0
+    head_hash: str = ""
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -43,14 +48,26 @@ class IndexRecord:
         return folder / Path(self.file).name
 
     def is_whole(self, folder: Path, by_hash: bool = False) -> bool:
+        """Unless `by_hash`, a file with its old time is read only as far as every search needs."""
         try:
-            path = self.path(folder)
-            return path.stat().st_size == self.size and (
-                not by_hash or hash_of(path) == self.sha256
-            )
+            status = (path := self.path(folder)).stat()
+            if by_hash or status.st_mtime_ns != self.mtime_ns:
+                return hash_of(path) == self.sha256
+            return status.st_size == self.size and hash_head(path, self.head_size) == self.head_hash
         except OSError:
             return False
+
+    def complaint(self, folder: Path) -> str:
+        return (
+            f"the search index {self.path(folder)} is missing or damaged, so searches are slower; "
+            "`reelvec store repair` rebuilds it"
+        )
 
     def describe(self) -> str:
         measured = (f"{self.recall[k]:.3f} for {k}s at {self.probes[k]} lists" for k in self.recall)
         return f"{self.kind} over {self.rows} windows; recall@10 {', '.join(measured)}"
+
+
+def hash_head(path: Path, size: int) -> str:
+    with path.open("rb") as file:
+        return xxh3_64_hexdigest(file.read(size))

@@ -38,8 +38,8 @@ class KeptConnection:
             yield reader
 
     def _current(self) -> sqlite3.Connection | None:
-        """A store may have been replaced. One that is read-only or of format 1 is opened in a way
-        that would not see later changes, so it is not kept."""
+        """A store may have been replaced. One that is read-only or of an older format is opened in
+        a way that would not see later changes, so it is not kept."""
         file = None
         with suppress(OSError):
             status = os.stat(self._folder / FILE_NAME)

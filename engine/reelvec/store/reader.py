@@ -12,19 +12,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_digest
 
 from reelvec.errors import StoreError
 from reelvec.media.files import Stamp
 from reelvec.models.card import ModelCard
-from reelvec.store.database import FILE_NAME, connect, store_errors
+from reelvec.store.database import FILE_NAME, DamagedStore, connect, is_table_sound, store_errors
 from reelvec.store.filters import ALL, Filter, past_prefix
 from reelvec.store.index_record import INDEX_SETTING, IndexRecord
 
 FRAME_DTYPE, WINDOW_DTYPE = np.dtype("<f2"), np.dtype("<f4")
 Backends = list[str] | None  # whose vectors may be taken; None for any
+checksum = xxh3_64_digest
 _ROWS_PER_READ = 4096
 _parse_card = lru_cache(8)(ModelCard.from_json)
-_ACTIVE = "windows.id, items.id, items.path, start_us, end_us, metadata, size IS NULL, vector"
+_ACTIVE = """windows.id, items.id, items.path, start_us, end_us, metadata, size IS NULL, vector,
+    checksum"""
 _FRAMES = """FROM frames JOIN contents ON contents.id = content JOIN recipes ON recipes.id = recipe
     WHERE sha256 = :digest AND description = :recipe AND (:backends IS NULL OR backend IN (
         SELECT id FROM backends WHERE name IN (SELECT value FROM json_each(:backends))))"""
@@ -91,7 +94,7 @@ class Reader:
                 values["id"], card, int(values["frames"]), values.get("preset", "exact")
             )
         except (KeyError, TypeError, ValueError) as error:
-            raise StoreError(f"the store {self.folder} has damaged settings: {error!r}") from error
+            raise DamagedStore(self.folder, f"its settings cannot be read ({error!r})") from error
 
     def setting(self, key: str) -> str | None:
         row = self.connection.execute("SELECT value FROM settings WHERE key = ?", (key,)).fetchone()
@@ -162,39 +165,45 @@ class Reader:
         """Return raw vectors [N, D], a row for each time. Of several backends the first counts."""
         values = {"digest": digest, "recipe": recipe, "backends": backends and json.dumps(backends)}
         rows = self.connection.execute(
-            f"""SELECT (SELECT vector {_FRAMES} AND time_us = wanted.value ORDER BY frames.id)
-            FROM json_each(:times) AS wanted ORDER BY wanted.key""",
+            f"""SELECT vector, checksum FROM json_each(:times) AS wanted LEFT JOIN frames AS own
+            ON own.id = (SELECT min(frames.id) {_FRAMES} AND time_us = wanted.value)
+            ORDER BY wanted.key""",
             values | {"times": json.dumps(list(times_us))},
         )
-        return self._matrix([vector for (vector,) in rows], FRAME_DTYPE)
+        return self._matrix(rows, FRAME_DTYPE)
 
     def window_frames(self, window: int) -> tuple[list[int], NDArray[np.float16] | None]:
         """Return the times and raw vectors that a window was pooled from, if it has frames."""
-        text, digest, recipe = self.connection.execute(
+        row = self.connection.execute(
             """SELECT times_us, sha256, description FROM windows
             JOIN samplings ON samplings.id = sampling JOIN recipes ON recipes.id = recipe
             LEFT JOIN contents ON contents.id = content WHERE windows.id = ?""",
             (window,),
         ).fetchone()
-        times: list[int] = json.loads(text)
+        text, digest, recipe = row or (None, None, None)
+        times: list[int] = self.parsed(text)
         return times, self.frame_vectors(digest, recipe, times) if times else None
 
     def windows_after(self, window: int) -> Iterator[tuple[list[int], NDArray[np.float32]]]:
         """Yield the ids and vectors of later windows in blocks, in the results or not."""
-        query = "SELECT id, vector FROM windows WHERE id > ? ORDER BY id"
+        query = "SELECT id, vector, checksum FROM windows WHERE id > ? ORDER BY id"
         cursor = self.connection.execute(query, (window,))
         while rows := cursor.fetchmany(_ROWS_PER_READ):
-            yield [row[0] for row in rows], self._matrix([row[1] for row in rows], WINDOW_DTYPE)
+            yield [row[0] for row in rows], self._matrix((row[1:] for row in rows), WINDOW_DTYPE)
 
     def newest_window(self) -> int:
         """Return the last id that was given out, though its window may be gone."""
-        query = "SELECT max(seq) FROM sqlite_sequence WHERE name = 'windows'"
+        query = """SELECT max(seq) FROM (SELECT seq FROM sqlite_sequence WHERE name = 'windows'
+            UNION ALL SELECT max(id) FROM windows)"""
         return self.connection.execute(query).fetchone()[0] or 0
 
     def window_vectors(self, ids: list[int]) -> NDArray[np.float32]:
-        query = "SELECT vector FROM json_each(?) AS wanted JOIN windows ON windows.id = value"
-        rows = self.connection.execute(f"{query} ORDER BY wanted.key", (json.dumps(ids),))
-        return self._matrix([vector for (vector,) in rows], WINDOW_DTYPE)
+        rows = self.connection.execute(
+            """SELECT vector, checksum FROM json_each(?) AS wanted
+            JOIN windows ON windows.id = value ORDER BY wanted.key""",
+            (json.dumps(ids),),
+        )
+        return self._matrix(rows, WINDOW_DTYPE)
 
     def active_windows(self, ids: list[int], only: Filter = ALL) -> list[StoredWindow]:
         """Return these windows, once for each item that they now stand for and that passes."""
@@ -205,12 +214,12 @@ class Reader:
             CROSS JOIN items ON items.sampling = windows.sampling WHERE {condition}""",
             (json.dumps(ids), *values),
         )
-        return list(map(_stored, rows))
+        return list(map(self._stored, rows))
 
     def item_windows(self, item: int | None = None) -> Iterator[StoredWindow]:
         """Yield the windows of one item in the results, or of all, by item and time."""
         return map(
-            _stored,
+            self._stored,
             self.connection.execute(
                 f"""SELECT {_ACTIVE} FROM items CROSS JOIN windows USING (sampling)
                 WHERE items.id BETWEEN ? AND ? ORDER BY items.id, windows.id""",
@@ -269,22 +278,42 @@ class Reader:
             + (index.size if index else 0),
         }
 
-    def _matrix(self, blobs: list[bytes], dtype: np.dtype[Any]) -> NDArray[Any]:
-        if all(blobs) and len({len(blob) for blob in blobs}) == 1:
-            return np.frombuffer(b"".join(blobs), dtype).reshape(len(blobs), -1)
-        raise StoreError(f"the store {self.folder} is damaged: a vector is missing or cut short")
+    def check_items(self) -> None:
+        for table in ("items", "tags"):
+            if not is_table_sound(self.connection, table):
+                raise DamagedStore(self.folder, f"its table of {table} has lost rows")
+
+    def parsed(self, text: str) -> Any:
+        try:
+            return json.loads(text)
+        except (ValueError, TypeError) as error:
+            raise DamagedStore(self.folder, "a record cannot be read") from error
+
+    def checked(self, blob: bytes, expected: bytes | None) -> bytes:
+        if not is_intact(blob, expected):
+            raise DamagedStore(self.folder, "a vector is missing or has changed")
+        return blob
+
+    def _matrix(self, rows: Iterable[tuple[Any, ...]], dtype: np.dtype[Any]) -> NDArray[Any]:
+        blobs = [self.checked(*row) for row in rows]
+        if len({len(blob) for blob in blobs}) != 1:
+            raise DamagedStore(self.folder, "a vector is missing or cut short")
+        return np.frombuffer(b"".join(blobs), dtype).reshape(len(blobs), -1)
+
+    def _stored(self, row: tuple[Any, ...]) -> StoredWindow:
+        window, item, path, start_us, end_us, metadata, imported, blob, expected = row
+        vector = np.frombuffer(self.checked(blob, expected), WINDOW_DTYPE)
+        return StoredWindow(
+            window, item, os.fsdecode(path), start_us, end_us, metadata, imported, vector
+        )
+
+
+def is_intact(blob: object, expected: bytes | None) -> bool:
+    return isinstance(blob, bytes) and expected in (None, checksum(blob))
 
 
 def preset_of(recipe: str | None) -> str | None:
     return json.loads(recipe).get("preset") if recipe else None
-
-
-def _stored(row: tuple[Any, ...]) -> StoredWindow:
-    window, item, path, start_us, end_us, metadata, imported, blob = row
-    vector = np.frombuffer(blob, WINDOW_DTYPE)
-    return StoredWindow(
-        window, item, os.fsdecode(path), start_us, end_us, metadata, imported, vector
-    )
 
 
 @contextmanager

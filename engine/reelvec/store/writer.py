@@ -19,7 +19,7 @@ from reelvec.media.sampling import Window
 from reelvec.models.card import ModelCard
 from reelvec.store.database import connect, store_errors
 from reelvec.store.filters import tags_of
-from reelvec.store.reader import FRAME_DTYPE, WINDOW_DTYPE, Reader
+from reelvec.store.reader import FRAME_DTYPE, WINDOW_DTYPE, Reader, checksum
 from reelvec_kernels import pool
 
 
@@ -48,13 +48,14 @@ class Writer(Reader):
         half = vector.astype(FRAME_DTYPE)
         assert np.isfinite(half).all(), "the pipeline holds such vectors back"
         self.connection.execute(
-            "INSERT OR IGNORE INTO frames VALUES (NULL, ?, ?, ?, ?, ?)",
+            "INSERT OR IGNORE INTO frames VALUES (NULL, ?, ?, ?, ?, ?, ?)",
             (
                 self._content(digest),
                 self._id("recipes", "description", recipe),
                 time_us,
                 self._id("backends", "name", backend),
                 half.tobytes(),
+                checksum(half.tobytes()),
             ),
         )
 
@@ -70,16 +71,8 @@ class Writer(Reader):
         assert sampling
         for window in windows:
             vector = pool(self.frame_vectors(digest, recipe, window.times_us)).astype(WINDOW_DTYPE)
-            self.connection.execute(
-                "INSERT INTO windows VALUES (NULL, ?, ?, ?, ?, ?)",
-                (
-                    sampling,
-                    window.start_us,
-                    window.end_us,
-                    json.dumps(window.times_us),
-                    vector.data,
-                ),
-            )
+            span = window.start_us, window.end_us, vector.tobytes()
+            self.add_windows(sampling, [span], json.dumps(window.times_us))
         return sampling
 
     def put_item(
@@ -119,9 +112,11 @@ class Writer(Reader):
         )
         self.mark(name, "state_ns")
 
-    def add_windows(self, sampling: int, windows: Iterable[tuple[int, int, bytes]]) -> None:
-        rows = ((sampling, *window) for window in windows)
-        self.connection.executemany("INSERT INTO windows VALUES (NULL, ?, ?, ?, '[]', ?)", rows)
+    def add_windows(
+        self, sampling: int, windows: Iterable[tuple[int, int, bytes]], times_us: str = "[]"
+    ) -> None:
+        rows = ((sampling, *span, times_us, blob, checksum(blob)) for *span, blob in windows)
+        self.connection.executemany("INSERT INTO windows VALUES (NULL, ?, ?, ?, ?, ?, ?)", rows)
 
     def mark(
         self, path: str, what: Literal["state_ns", "metadata_ns"], when: int | None = None
@@ -169,9 +164,9 @@ class Writer(Reader):
 
 
 @contextmanager
-def open_writer(folder: Path) -> Iterator[Writer]:
-    """Lock the store, making it if need be. The lock ends with the process, however that ends."""
-    with store_errors(folder), ExitStack() as stack:
+def writer_lock(folder: Path) -> Iterator[None]:
+    """Make the folder if need be. The lock ends with the process, however that ends."""
+    with ExitStack() as stack:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             stack.enter_context(FileLock(folder / "writer.lock", timeout=0))
@@ -182,6 +177,13 @@ def open_writer(folder: Path) -> Iterator[Writer]:
         except OSError as error:
             cause = "it is not a folder" if folder.is_file() else error.strerror
             raise StoreError(f"cannot write to the store {folder}: {cause}") from error
+        yield
+
+
+@contextmanager
+def open_writer(folder: Path) -> Iterator[Writer]:
+    """Lock the store, making it or bringing it to the newest format if need be."""
+    with store_errors(folder), writer_lock(folder), ExitStack() as stack:
         connection = connect(folder, create=True)
         assert connection
         stack.enter_context(closing(connection))
