@@ -3,12 +3,12 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OUT ?= gpu-check
 # What a stock CUDA image with torch and transformers lacks, and the Python that it has.
-GPU_WHEELS ?= 'av>=18,<19' platformdirs
+GPU_WHEELS ?= 'av>=18,<19' platformdirs xxhash
 GPU_PYTHON ?= 3.12
 
 PEERS ?= build/peers
 
-.PHONY: install demo test lint peers install-check vllm-check kernel-check gpu-check gpu-rehearsal gpu-wheels
+.PHONY: install demo test faults lint peers install-check vllm-check kernel-check gpu-check gpu-rehearsal gpu-wheels
 
 install: $(VENV)/.dev
 
@@ -27,6 +27,9 @@ demo: $(VENV)/.cpu
 
 test: install
 	$(BIN)/pytest
+
+faults: install
+	REELVEC_KILLS=200 REELVEC_DAMAGES=300 $(BIN)/pytest tests/faults --capture=no
 
 lint: install
 	$(BIN)/ruff check .
