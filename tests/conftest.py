@@ -8,6 +8,7 @@ from hypothesis import settings
 
 import reelvec
 from support.clips import write_clip
+from support.programs import program
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -67,8 +68,7 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def ffmpeg():
-    if not shutil.which("ffmpeg"):
-        pytest.skip("the ffmpeg program is not installed")
+    program("ffmpeg")
     from support.make_media import ffmpeg
 
     return ffmpeg

@@ -1,6 +1,7 @@
 """Install reelvec in new environments outside the checkout, then index and search with each.
 
-Covers a built wheel and a git URL of the last commit, with the cpu extra and with none.
+Covers a built wheel and a git URL of the last commit, with the cpu extra and with none. The docs'
+examples then run on the first of these.
 """
 
 import json
@@ -13,7 +14,7 @@ from tempfile import TemporaryDirectory
 ROOT = Path(__file__).resolve().parents[1]
 
 
-def check(requirement, runtime):
+def check(requirement, runtime, with_docs=False):
     with TemporaryDirectory() as folder:
         environment = os.environ | {"REELVEC_CACHE": f"{folder}/cache"}
 
@@ -28,6 +29,11 @@ def check(requirement, runtime):
         report = json.loads(run("reelvec", "index", "clips", "--frames", "2", *options))
         hits = json.loads(run("reelvec", "search", "a snowman", *options))
         info = json.loads(run("reelvec", "store", "info", *options))
+        if with_docs:
+            there = os.environ | {"REELVEC_TEST_BIN": f"{folder}/venv/bin"}
+            subprocess.run(
+                [sys.executable, "-m", "pytest", "tests/docs"], env=there, check=True, cwd=ROOT
+            )
     assert report["added"] == 4, report
     assert hits[0]["path"].endswith("snowman.mp4"), hits
     assert info["backends"] == [f"{runtime}/cpu/fp32"], info
@@ -40,5 +46,5 @@ if __name__ == "__main__":
         [wheel] = Path(dist).glob("*.whl")
         # Older versions of pip refuse a git URL that has no host.
         for source in (wheel.as_uri(), f"git+file://localhost{ROOT}"):
-            check(f"reelvec[cpu] @ {source}", "openvino")
+            check(f"reelvec[cpu] @ {source}", "openvino", with_docs=source.endswith(".whl"))
             check(f"reelvec @ {source}", "torch")

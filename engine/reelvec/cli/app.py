@@ -54,7 +54,10 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Embed, search and classify videos and images, and read products' attributes from images."""
+    """Embed, search and classify videos and images, and read products' attributes from images.
+
+    Example: reelvec index videos/ --store library
+    """
 
 
 def run() -> None:

@@ -31,7 +31,9 @@ class _SpeedByDefault(TyperGroup):
 
 
 bench = typer.Typer(
-    cls=_SpeedByDefault, help="Measure speed, memory and fidelity. With no command, run speed."
+    cls=_SpeedByDefault,
+    help="Measure speed, memory and fidelity. With no command, run speed.\n\n"
+    "Example: reelvec bench clips/ -o today.json",
 )
 Clips = Annotated[
     list[str] | None,
@@ -68,7 +70,10 @@ def speed(
     against: Against = None,
     as_json: options.Json = False,
 ) -> None:
-    """Measure a model here: by preset, stage, runtime, precision and batch size, cold and warm."""
+    """Measure a model here: by preset, stage, runtime, precision and batch size, cold and warm.
+
+    Example: reelvec bench speed clips/ --against yesterday.json -o today.json
+    """
     Request(device, runtime)
     old = _prepare("speed", out, against)
     from reelvec_bench.speed import run
@@ -102,7 +107,10 @@ def peers(
     against: Against = None,
     as_json: options.Json = False,
 ) -> None:
-    """Race other decoders, runtimes and tools on the CPU, and measure the preset fast."""
+    """Race other decoders, runtimes and tools on the CPU, and measure the preset fast.
+
+    Example: reelvec bench peers clips/ --only reading --peer torchcodec
+    """
     old, classes = _prepare("peers", out, against), read_labels(labels) if labels else []
     from reelvec_bench.peers import report, run
 
@@ -125,7 +133,10 @@ def embed(
     runtime: options.Runtime = "auto",
     as_json: options.Json = False,
 ) -> None:
-    """Time files to vectors, frame reading and a shell search, and measure peak memory."""
+    """Time files to vectors, frame reading and a shell search, and measure peak memory.
+
+    Example: reelvec bench embed clips/ --only memory
+    """
     from reelvec_bench.run import run_embed, summary
 
     settings = Settings(paths or [], clips, repeats, model, frames, runtime)
@@ -144,7 +155,10 @@ def gpu(
     device: Annotated[str, typer.Option(help="The GPU to measure.")] = "cuda:0",
     as_json: options.Json = False,
 ) -> None:
-    """Time the encoders, the kernel and files to vectors on a GPU, with random weights."""
+    """Time the encoders, the kernel and files to vectors on a GPU, with random weights.
+
+    Example: reelvec bench gpu --only kernel
+    """
     from reelvec_bench.gpu.run import run_gpu, summary
     from reelvec_bench.gpu.setting import Sizes
 
@@ -167,7 +181,10 @@ def suite(
     model: Annotated[str, typer.Option(help="For the estimate and the budget.")] = DEFAULT_MODEL,
     as_json: options.Json = False,
 ) -> None:
-    """Measure what the video suite saves, and how it keeps to its estimate and its budget."""
+    """Measure what the video suite saves, and how it keeps to its estimate and its budget.
+
+    Example: reelvec bench suite --data datasets/
+    """
     from reelvec_bench.suite.run import run_suite, summary
 
     check_writable(out)
@@ -183,7 +200,10 @@ def catalogue(
     language: Annotated[Language, typer.Option(help="Chinese needs a font for it.")] = "both",
     as_json: options.Json = False,
 ) -> None:
-    """Draw a catalogue of invented products whose values are known."""
+    """Draw a catalogue of invented products whose values are known.
+
+    Example: reelvec bench catalogue sample --products 12
+    """
     from reelvec_bench.products.catalogue import write_catalogue
 
     listing = write_catalogue(folder, products, seed, language)
@@ -202,7 +222,10 @@ def extract(
     language: Annotated[Language, typer.Option(help="Chinese needs a font for it.")] = "both",
     as_json: options.Json = False,
 ) -> None:
-    """Measure extraction on a drawn catalogue, how busy a server is kept, and scoring's speed."""
+    """Measure extraction on a drawn catalogue, how busy a server is kept, and scoring's speed.
+
+    Example: reelvec bench extract --only ocr
+    """
     from reelvec_bench.products.run import run_extract, summary
 
     check_writable(out)
@@ -222,7 +245,10 @@ def search(
     width: Annotated[int, typer.Option(min=8, help="Of the vectors.")] = 768,
     as_json: options.Json = False,
 ) -> None:
-    """Time search in a large store against exact search. A million rows need 8 GB of disk."""
+    """Time search in a large store against exact search. A million rows need 8 GB of disk.
+
+    Example: reelvec bench search --rows 100000
+    """
     from reelvec_bench.serving.search import run_search, summary
 
     check_writable(out)
@@ -241,7 +267,10 @@ def serve(
     seconds: Annotated[float, typer.Option(min=1, help="How long the overload lasts.")] = 300,
     as_json: options.Json = False,
 ) -> None:
-    """Measure the server against the bare encoder, overloaded, and while its store changes."""
+    """Measure the server against the bare encoder, overloaded, and while its store changes.
+
+    Example: reelvec bench serve --only latency
+    """
     from reelvec_bench.serving.load import run_serve, summary
 
     check_writable(out)

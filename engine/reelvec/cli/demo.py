@@ -24,7 +24,10 @@ def demo(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Index a few clips, at 4 frames each unless told otherwise, and search them."""
+    """Index a few clips, at 4 frames each unless told otherwise, and search them.
+
+    Example: reelvec demo videos/ --query "a dog on a beach"
+    """
     from reelvec.cli import scenes
 
     key = digest_of([str(folder.resolve()), asked.model and canonical_name(asked.model)])

@@ -49,7 +49,10 @@ def doctor(
     ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Show which backends would be used and why, and check the installation."""
+    """Show which backends would be used and why, and check the installation.
+
+    Example: reelvec doctor --preset fast
+    """
     progress = Progress(visible=True)
     judge = Verdicts(Model(model or DEFAULT_MODEL, progress), progress, retry)
     request = Request(device, runtime, decoder, preset=preset or "exact")

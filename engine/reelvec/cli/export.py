@@ -35,7 +35,10 @@ def export(
     image_onnx: options.ImageOnnx = None,
     as_json: options.Json = False,
 ) -> None:
-    """Export a model now, instead of on first use."""
+    """Export a model now, instead of on first use.
+
+    Example: reelvec export --model google/siglip-base-patch16-224 -o exported/
+    """
     own_tower = str(image_onnx.absolute()) if image_onnx else None
     request = Request(device, "onnxruntime" if to == "onnx" else to, "pyav", own_tower)
     if out and out.exists() and (not out.is_dir() or any(out.iterdir())):

@@ -25,7 +25,10 @@ def ask(
     encoding: Annotated[str, typer.Option(help="The answer file's encoding.")] = "utf-8-sig",
     as_json: options.Json = False,
 ) -> None:
-    """Rank the possible answers to a question about one file."""
+    """Rank the possible answers to a question about one file.
+
+    Example: reelvec ask clip.mp4 "who is surfing?" --choice "a man" --choice "a dog"
+    """
     answers = [*(read_labels(choices, encoding) if choices else ()), *(choice or ())]
     with asked.open(None) as engine:
         ranked = engine.ask(video, question, answers, k=k)
@@ -46,7 +49,10 @@ def caption(
     device: options.Device = "auto",
     as_json: options.Json = False,
 ) -> None:
-    """Write a sentence about each file."""
+    """Write a sentence about each file.
+
+    Example: reelvec caption clips/ --model HuggingFaceTB/SmolVLM-256M-Instruct --frames 4
+    """
     engine = Engine(frames=frames, device=device, progress=True)
     result, whole = output.until_interrupted(lambda: engine.caption(paths, model, prompt))
     if whole and not result.files and not result.failed:
