@@ -61,4 +61,4 @@ def _seal(folder: Path) -> None:
 def _checksum(path: Path) -> str:
     """It is fast enough to run whenever a tower is loaded: about 7 GB/s."""
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxh3_64).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxh3_64).hexdigest()

@@ -180,7 +180,7 @@ class Reader:
             LEFT JOIN contents ON contents.id = content WHERE windows.id = ?""",
             (window,),
         ).fetchone()
-        text, digest, recipe = row or (None, None, None)
+        text, digest, recipe = row or ("", b"", "")
         times: list[int] = self.parsed(text)
         return times, self.frame_vectors(digest, recipe, times) if times else None
 
