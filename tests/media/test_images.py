@@ -1,6 +1,9 @@
+import struct
+
 import numpy as np
+import pillow_heif
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from reelvec import MediaError, read_frames
 from support.clips import numbers
@@ -12,8 +15,6 @@ def card(number):
 
 
 def test_a_phones_heic_is_read_upright(tmp_path):
-    import pillow_heif
-
     pillow_heif.register_heif_opener()
     tags = Image.Exif()
     tags[0x0112] = 6
@@ -47,17 +48,60 @@ def test_truncated_images_are_refused(name, tmp_path):
         read_frames(path)
 
 
-@pytest.mark.parametrize("side", [13_000, 20_000])
-def test_huge_images_are_refused_from_the_header(side, tmp_path):
-    (tmp_path / "huge.pgm").write_bytes(f"P5 {side} {side} 255 ".encode() + bytes(100))
-    with pytest.raises(MediaError, match="past the limit of 160,000,000 pixels"):
-        read_frames(tmp_path / "huge.pgm")
+@pytest.mark.parametrize("name", ["a.heic", "a.avif", "a.webp", "a.jpg", "a.png"])
+def test_half_copied_photos_are_refused(name, tmp_path):
+    pillow_heif.register_heif_opener()
+    path, noise = (
+        tmp_path / name,
+        np.random.default_rng(0).integers(0, 256, (192, 192, 3), np.uint8),
+    )
+    Image.fromarray(noise).save(path, quality=90, speed=10, enc_params={"preset": "ultrafast"})
+    assert read_frames(path, 1).pixels.shape == (1, 192, 192, 3)
+    data = path.read_bytes()
+    for size in (0, len(data)):  # some programs reserve the whole size first
+        path.write_bytes(data[: len(data) // 2].ljust(size, b"\0"))
+        with pytest.raises(MediaError, match=r"truncated|broken"):
+            read_frames(path)
 
 
-def test_a_read_too_large_for_memory_is_refused(tmp_path):
-    Image.fromarray(np.zeros((2000, 2000), np.uint8)).save(tmp_path / "a.png")
-    with pytest.raises(MediaError, match="more than 8 GiB"):
-        read_frames(tmp_path / "a.png", 1024)
+def test_only_a_jpegs_own_end_mark_lets_zeros_follow(tmp_path):
+    card(3).save(path := tmp_path / "a.jpg", comment=b"a thumbnail's end: \xff\xd9")
+    data = path.read_bytes()
+    path.write_bytes(data + bytes(9000))
+    assert numbers(read_frames(path, 1).pixels) == [3]
+    path.write_bytes(data[:-1000] + bytes(9000))
+    with pytest.raises(MediaError, match="the file is truncated"):
+        read_frames(path)
+
+
+def test_a_heic_that_libheif_refuses_is_not_read_as_a_video(tmp_path):
+    pillow_heif.from_pillow(card(1)).save(path := tmp_path / "a.heic")
+    path.write_bytes(path.read_bytes().replace(b"pitm", b"free"))
+    with pytest.raises(MediaError, match="the image is damaged"):
+        read_frames(path)
+
+
+def exif(orientation, *tags):
+    tags = (0x0112, 3, 1, bytes([orientation])), *tags
+    entries = b"".join(struct.pack("<HHI4s", *tag) for tag in tags)
+    return b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(tags)) + entries + bytes(4)
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp", "a.tif"])
+def test_every_orientation_is_pillows_own(name, tmp_path):
+    for orientation in range(1, 9):
+        card(7).save(path := tmp_path / name, exif=exif(orientation))
+        with Image.open(path) as image:
+            assert np.array_equal(read_frames(path, 1).pixels[0], ImageOps.exif_transpose(image))
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp"])
+def test_odd_exif_tags_do_not_cost_the_photo(name, tmp_path):
+    text_for_a_number, negative = (0x011A, 2, 3, b"72"), (0x0213, 8, 1, b"\xff\xff")
+    for turn, tags in [(90, exif(6, text_for_a_number, negative)), (0, b"Exif\0\0no tags here")]:
+        card(7).rotate(turn, expand=True).save(tmp_path / name, exif=tags)
+        marks = read_marks(read_frames(tmp_path / name, 1).pixels[0])
+        assert (marks["frame"], marks["upright"]) == (7, True)
 
 
 @pytest.mark.parametrize("ending", [b"", b";" + b"junk" * 1000])

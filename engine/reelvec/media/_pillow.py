@@ -1,14 +1,17 @@
 """Still images, and animated WebP, PNG and AVIF, through Pillow."""
 
 import re
+import struct
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
+from reelvec.media._truncation import check_whole
 from reelvec.media.limits import MAX_IMAGE_PIXELS, Unreadable, check_pixels
 from reelvec.media.sampling import Timeline
 
@@ -16,8 +19,19 @@ from reelvec.media.sampling import Timeline
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "AVIF", "PPM")
 _ANIMATED = ("PNG", "WEBP", "AVIF")  # the further pages of a JPEG or TIFF are not frames
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"mif1")
-_VIDEO_HEAD = re.compile(rb"....ftyp(?!avi)|RIFF....AVI |GIF8|\x1a\x45\xdf\xa3", re.DOTALL)
+_AVIF_BRANDS = (b"avif", b"avis")
+_VIDEO_HEAD = re.compile(rb"....ftyp|RIFF....AVI |GIF8|\x1a\x45\xdf\xa3", re.DOTALL)
 _DEFAULT_DELAY_MS = 100  # what browsers use for a delay of zero
+_Turn = Image.Transpose
+_EXIF_TURNS = {
+    2: _Turn.FLIP_LEFT_RIGHT,
+    3: _Turn.ROTATE_180,
+    4: _Turn.FLIP_TOP_BOTTOM,
+    5: _Turn.TRANSPOSE,
+    6: _Turn.ROTATE_270,
+    7: _Turn.TRANSVERSE,
+    8: _Turn.ROTATE_90,
+}
 
 
 class Picture:
@@ -42,7 +56,7 @@ class Picture:
             if self.timeline.duration_us:
                 self._image.seek(self._first + index)
             self._beat()
-            yield over_white(ImageOps.exif_transpose(self._image))
+            yield over_white(_upright(self._image))
 
     def arrays(self, times_us: Sequence[int]) -> Iterator[NDArray[np.uint8]]:
         return map(np.asarray, self.pictures(times_us))
@@ -58,20 +72,38 @@ def open_picture(file: BinaryIO, beat: Callable[[], None]) -> Picture | None:
     """Return None when the content is not an image, whatever the file is called."""
     head = file.read(32)
     formats: tuple[str, ...] = _FORMATS
-    if head[4:8] == b"ftyp" and head[8:12] in _HEIF_BRANDS:
+    brand = head[8:12] if head[4:8] == b"ftyp" else None
+    if brand in _HEIF_BRANDS:
         import pillow_heif
 
         pillow_heif.register_heif_opener()
         formats = ("HEIF", "AVIF")
+    if brand in _HEIF_BRANDS or brand in _AVIF_BRANDS:
+        check_whole(file, "heif")
+    elif head.startswith(b"\xff\xd8\xff"):
+        check_whole(file, "jpeg")
+    elif head[8:12] == b"WEBP":
+        check_whole(file, "webp")
     elif _VIDEO_HEAD.match(head):
         return None  # answered without loading every Pillow plug-in
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             return Picture(Image.open(file, formats=formats), beat)
-    except UnidentifiedImageError:
+    except UnidentifiedImageError as error:
+        if brand:  # FFmpeg would take one of its tiles for a video
+            raise Unreadable("the image is damaged, or its codec is not supported") from error
         return None
     except Image.DecompressionBombError as error:
         raise Unreadable(f"the image is past the limit of {MAX_IMAGE_PIXELS:,} pixels") from error
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Return a copy. `ImageOps.exif_transpose` rewrites the tags too, and fails on any odd one."""
+    image.load()
+    turn = None
+    with suppress(SyntaxError, ValueError, struct.error):
+        turn = _EXIF_TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return image.copy() if turn is None else image.transpose(turn)
 
 
 def over_white(image: Image.Image) -> Image.Image:

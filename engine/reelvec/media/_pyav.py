@@ -19,7 +19,7 @@ from PIL import Image
 from reelvec.media._gif import paint_gif
 from reelvec.media._pyav_packets import demuxer_name, packets, scan
 from reelvec.media._pyav_picture import Painter
-from reelvec.media._truncation import missing_bytes
+from reelvec.media._truncation import check_whole
 from reelvec.media.decode_plan import Run, plan_runs
 from reelvec.media.limits import MAX_VIDEO_PIXELS, Unreadable, check_pixels
 
@@ -47,8 +47,7 @@ class Video:
         self._path, self._beat = path, beat
         self._open()
         try:
-            if missing := missing_bytes(file, demuxer_name(self._container)):
-                raise Unreadable(f"the file is truncated: at least {missing:,} bytes are missing")
+            check_whole(file, demuxer_name(self._container))
             # A small file's packets are kept, which saves reading it a second time.
             is_small = file.seek(0, os.SEEK_END) <= _HELD_BYTES
             self._held = list(islice(self._packets, _HELD_PACKETS)) if is_small else []
@@ -225,7 +224,13 @@ class Video:
             self._beat()
             try:
                 yield from decoder.decode(packet)
-            except av.InvalidDataError:
+            except (av.InvalidDataError, av.ArgumentError, av.PermissionError) as error:
+                # A decoder answers a frame past `max_pixels` by forgetting its size.
+                if isinstance(error, av.ArgumentError) and not decoder.width:
+                    limit = f"{MAX_VIDEO_PIXELS:,} pixels"
+                    raise Unreadable(
+                        f"a frame has no size, or is past the limit of {limit}"
+                    ) from error
                 faults[:] = self.table.stamps[number : number + 1].tolist() or faults
 
 
@@ -238,7 +243,8 @@ def _open_container(path: str) -> InputContainer:
             metadata_errors="ignore",
         )
     except av.FFmpegError as error:
-        if error.errno in (errno.EACCES, errno.ENOENT, errno.ENOMEM):
+        # Demuxers answer damage with EPERM and EIO too. Other faults of the system may pass.
+        if isinstance(error, OSError | MemoryError) and error.errno not in (errno.EPERM, errno.EIO):
             raise
         with open(path, "rb") as file:
             if file.read(8).endswith(b"ftyp"):

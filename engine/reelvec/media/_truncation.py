@@ -1,37 +1,58 @@
 """Tell from a container's own sizes that a file was cut short.
 
 FFmpeg plays what is there and says nothing, which would index half a download as the whole.
-Streams that state no size (MPEG-TS, MPEG-PS, live WebM) cannot be checked.
+A stream that states no size (MPEG-TS, MPEG-PS, Ogg, live WebM) is judged by its last packet, so a
+cut that falls exactly between two goes unseen.
 """
 
+import math
 import os
 import struct
+from collections.abc import Iterator
 from typing import BinaryIO
 
+from reelvec.media.limits import Unreadable
+
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
+_MATROSKA_MEDIA = (b"\x1f\x43\xb6\x75", b"\xa3", b"\xa0")  # a cluster, and its kinds of block
 _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _MAX_BOXES = 1_000_000
+_TS_SYNC, _TS_PACKETS = {0x47}, 8
+_TS_LAYOUTS = (
+    (188, 188),
+    (192, 188),
+    (204, 204),
+)  # a packet's size, and that from its sync byte on
+# How many zeros at its end a whole file never has. A small, flat picture may have some.
+_TELLING_ZEROS = {"avi": 0, "matroska": 0, "mpegts": 0, "heif": 4096, "webp": 4096}
 
 
-def missing_bytes(file: BinaryIO, demuxer: str) -> int:
+def check_whole(file: BinaryIO, container: str) -> None:
+    if missing := missing_bytes(file, container):
+        raise Unreadable(f"the file is truncated: at least {missing:,} bytes are missing")
+
+
+def missing_bytes(file: BinaryIO, container: str) -> int:
     """Return how far the declared end lies past the real one; 0 for a whole file."""
     size = file.seek(0, os.SEEK_END)
-    declared_end = _DECLARED_ENDS.get(demuxer)
+    declared_end = _DECLARED_ENDS.get(container)
     if declared_end is None:
         return 0
     end, tail = declared_end(file, size), min(size // 4, 1 << 16)
     # A download that was given its full size at the start, and never finished, ends in zeros.
-    if demuxer in ("avi", "matroska") and end == size and not any(_read(file, size - tail, tail)):
+    is_telling = end == size and tail >= _TELLING_ZEROS.get(container, math.inf)
+    if is_telling and not any(_read(file, size - tail, tail)):
         return tail
     return max(end - size, 0)
 
 
 def _read(file: BinaryIO, offset: int, count: int) -> bytes:
-    file.seek(offset)
+    file.seek(max(offset, 0))
     return file.read(count)
 
 
-def _mp4_end(file: BinaryIO, size: int) -> int:
+def mp4_boxes(file: BinaryIO, size: int) -> Iterator[tuple[bytes, int, int]]:
+    """Yield the kind, start and end of each box at the top level."""
     offset = 0
     for _ in range(_MAX_BOXES):
         header = _read(file, offset, 16)
@@ -39,15 +60,19 @@ def _mp4_end(file: BinaryIO, size: int) -> int:
         if length == 1:
             length = int.from_bytes(header[8:])
         if length < 8:
-            break
-        offset += length
-        if offset >= size:
-            # Cameras append trailers that are not boxes, so only the media's own boxes count.
-            return offset if header[4:8] in (b"mdat", b"moov", b"moof") else size
-    return size
+            return
+        yield header[4:8], offset, offset + length
+        if (offset := offset + length) >= size:
+            return
 
 
-def _avi_end(file: BinaryIO, size: int) -> int:
+def _mp4_end(file: BinaryIO, size: int) -> int:
+    # Cameras append trailers that are not boxes, so only the media's own boxes count.
+    ends = (end for kind, _, end in mp4_boxes(file, size) if kind in (b"mdat", b"moov", b"moof"))
+    return max(ends, default=size)
+
+
+def _riff_end(file: BinaryIO, size: int) -> int:
     offset = 0
     while offset < size and (header := _read(file, offset, 8)).startswith(b"RIFF"):
         length = int.from_bytes(header[4:], "little")
@@ -59,14 +84,44 @@ def _avi_end(file: BinaryIO, size: int) -> int:
 
 
 def _matroska_end(file: BinaryIO, size: int) -> int:
-    head = _read(file, 0, 256)
-    before, found, rest = head.partition(_MATROSKA_SEGMENT)
-    if not found or not rest or not rest[0]:
+    """Step over each element of known size, and into the others, which a live recording has."""
+    offset = _read(file, 0, 256).find(_MATROSKA_SEGMENT)
+    for _ in range(_MAX_BOXES if offset >= 0 else 0):
+        head = _read(file, offset, 12).ljust(12, b"\0")
+        name = head[: 9 - head[0].bit_length()]
+        width = 9 - head[len(name)].bit_length()
+        if len(name) > 4 or width > 8:
+            break
+        unknown = (1 << 7 * width) - 1
+        length = int.from_bytes(head[len(name) :][:width]) & unknown
+        offset += len(name) + width + (0 if length == unknown else length)
+        if name == _MATROSKA_SEGMENT and length != unknown:
+            return offset
+        if offset >= size:
+            return offset if name in _MATROSKA_MEDIA else size
+    return size
+
+
+def _ts_end(file: BinaryIO, size: int) -> int:
+    """Find where the last packets' sync bytes lie. A whole stream of any layout is tried first."""
+    tail = _read(file, size - 204 * _TS_PACKETS, 204 * _TS_PACKETS)
+    for missing in range(188):
+        for step, length in _TS_LAYOUTS:
+            if set(tail[missing - length :: -step]) == _TS_SYNC:
+                return size + missing
+    return size
+
+
+def _ps_end(file: BinaryIO, size: int) -> int:
+    """Follow the packets of the last pack."""
+    tail = _read(file, size - (1 << 17), 1 << 17)
+    offset = tail.rfind(b"\0\0\1\xba")
+    if not 0 <= offset <= len(tail) - 14:
         return size
-    width = 9 - rest[0].bit_length()
-    unknown = (1 << 7 * width) - 1
-    length = int.from_bytes(rest[:width]) & unknown
-    return size if length == unknown else len(before) + len(found) + width + length
+    offset += 14 + (tail[offset + 13] & 7) if tail[offset + 4] >> 6 == 1 else 12  # MPEG-2, or 1
+    while b"\0\0\1\xbb" <= tail[offset : offset + 4] <= b"\0\0\1\xff":
+        offset += 6 + int.from_bytes(tail[offset + 4 : offset + 6])
+    return size + max(offset - len(tail), 0)
 
 
 def _flv_end(file: BinaryIO, size: int) -> int:
@@ -77,7 +132,8 @@ def _flv_end(file: BinaryIO, size: int) -> int:
     ):
         return size
     stated = _read(file, 0, 4096).partition(b"\x08filesize\x00")[2][:8]
-    return int(struct.unpack(">d", stated)[0]) if len(stated) == 8 else size
+    [end] = struct.unpack(">d", stated) if len(stated) == 8 else [size]
+    return int(end) if math.isfinite(end) else size
 
 
 def _gif_end(file: BinaryIO, size: int) -> int:
@@ -97,6 +153,17 @@ def _gif_end(file: BinaryIO, size: int) -> int:
     return offset
 
 
+def _jpeg_end(file: BinaryIO, size: int) -> int:
+    """Pillow sees a cut, but decodes zeros as pixels. They may only follow the image's end mark."""
+    if any(_read(file, size - 256, 256)):
+        return size
+    offset = 2  # past the segments before the scan, since a thumbnail has an end mark too
+    while (head := _read(file, offset, 4))[:1] == b"\xff" and head[1:2] != b"\xda":
+        offset += 1 if head[1:2] == b"\xff" else 2 + int.from_bytes(head[2:])
+    scan = _read(file, offset, -1)
+    return size if b"\xff\xd9" in scan else size + len(scan) - len(scan.rstrip(b"\0"))
+
+
 def _asf_end(file: BinaryIO, size: int) -> int:
     properties = _read(file, 0, 1 << 16).partition(_ASF_FILE_PROPERTIES)[2]
     is_broadcast = properties[72:73] and properties[72] & 1
@@ -104,7 +171,6 @@ def _asf_end(file: BinaryIO, size: int) -> int:
 
 
 def _ogg_end(file: BinaryIO, size: int) -> int:
-    """Follow the pages. Only a cut that falls exactly between two goes unseen."""
     offset = 0
     while (head := _read(file, offset, 27 + 255)).startswith(b"OggS"):
         segments = head[26] if len(head) > 26 else 0
@@ -112,12 +178,17 @@ def _ogg_end(file: BinaryIO, size: int) -> int:
     return offset
 
 
-_DECLARED_ENDS = {
+_DECLARED_ENDS = {  # for video, by the name of FFmpeg's demuxer
     "asf": _asf_end,
     "ogg": _ogg_end,
     "mov": _mp4_end,
-    "avi": _avi_end,
+    "heif": _mp4_end,
+    "avi": _riff_end,
+    "webp": _riff_end,
     "matroska": _matroska_end,
+    "mpegts": _ts_end,
+    "mpeg": _ps_end,
     "flv": _flv_end,
     "gif": _gif_end,
+    "jpeg": _jpeg_end,
 }
