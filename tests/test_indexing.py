@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import sys
+import time
 from pathlib import Path
 from queue import Queue
 
@@ -88,12 +89,68 @@ def test_files_are_removed_only_under_a_named_folder_that_is_there(engine, video
     assert "no such file" in engine.index(videos).failed[0].reason
     (videos / "empty").mkdir(parents=True)
     (videos / ".DS_Store").write_text("left by a file browser")
-    assert engine.index(videos).removed == 0
+    with open_writer(engine.store) as writer, writer.transaction():
+        for name in "abc":  # a real mount point is older than the index
+            writer.mark(str(videos / f"{name}.mp4"), "state_ns", time.time_ns())
+    report = engine.index(videos)
+    assert (report.removed, "its 3 files stay" in report.failed[0].reason) == (0, True)
     assert len(names(engine)) == 4
     shutil.move(tmp_path / "unmounted/a.mp4", videos)
     assert counts(engine.index(videos)) == (0, 1, 2, 0)
     shutil.move(tmp_path / "unmounted/b.mp4", videos)
     assert counts(engine.index(videos)) == (1, 1, 0, 0)
+
+
+def next_tick():
+    """A file system's clock moves in steps of some milliseconds."""
+    time.sleep(0.03)
+
+
+def test_deleting_a_folders_last_files_removes_them(engine, videos):
+    write_clip(videos / "2024/may/d.mp4", seed=4)
+    engine.index(videos)
+    next_tick()
+    shutil.rmtree(videos / "2024/may")
+    for path in list(videos.glob("*.mp4")):
+        path.rename(videos / f".trashed-1735689600-{path.name}")
+    report = engine.index(videos)
+    assert (counts(report), report.failed, names(engine)) == ((0, 0, 4, 0), [], [])
+
+
+def test_an_edit_that_keeps_size_and_time_is_seen(engine, tmp_path):
+    path, blue = tmp_path / "photos/a.bmp", tmp_path / "blue.bmp"
+    path.parent.mkdir()
+    Image.new("RGB", (9, 9), "red").save(path)
+    Image.new("RGB", (9, 9), "blue").save(blue)
+    engine.index(path.parent)
+    before = path.stat()
+
+    def edit(data):
+        next_tick()
+        path.write_bytes(data)
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    edit(blue.read_bytes())
+    assert np.allclose(*engine.embed([path, blue]).vectors, atol=1e-5)
+    assert counts(engine.index(path.parent)) == (1, 0, 0, 1)
+    assert engine.search(like=blue)[0].score > 0.9999
+    next_tick()
+    path.chmod(0o600)
+    assert counts(engine.index(path.parent)) == (0, 1, 0, 0)
+    edit(b"x" * before.st_size)
+    assert (len(engine.index(path.parent).failed), names(engine)) == (1, [])
+
+
+def test_a_file_under_a_linked_folder_has_one_name(engine, videos, tmp_path):
+    outside = write_clip(tmp_path / "disk/d.mp4", seed=4)
+    write_clip(tmp_path / "disk/e.mp4", seed=5)
+    (videos / "link").symlink_to(outside.parent)
+    report = engine.index(videos, metadata={"link/d.mp4": {"disk": 2}})
+    assert (report.added, report.failed) == (5, [])
+    assert counts(engine.index([videos / "link", videos])) == (0, 5, 0, 0)
+    assert [hit.path for hit in engine.search("a", where={"disk": 2})] == [str(outside)]
+    outside.unlink()
+    assert counts(engine.index(videos)) == (0, 4, 1, 0)
 
 
 def test_files_in_a_folder_that_cannot_be_read_stay(engine, videos, monkeypatch):
@@ -233,15 +290,16 @@ def test_batches_span_files_and_decoders_wait_for_the_encoder(tiny, tmp_path, mo
     assert max(ahead) <= 32
 
 
-def test_a_moved_library_keeps_its_sampling_and_prune_drops_its_old_place(engine, videos, tmp_path):
+def test_a_moved_library_keeps_its_sampling_and_leaves_its_old_place(engine, videos, tmp_path):
     engine.index(videos)
     with Engine(engine.store, frames=np.int64(6)) as other:
         other.index(write_clip(tmp_path / "d.mp4", 9))
     moved = videos.rename(tmp_path / "moved")
+    (moved / "c.mp4").unlink()
     with Engine(engine.store) as plain:
-        assert counts(plain.index(moved)) == (3, 0, 0, 0)
-        assert counts(plain.index(moved, prune=True)) == (0, 3, 3, 0)
-        assert len(plain.search("a dog", np.int64(9))) == 4
+        assert counts(plain.index(moved)) == (2, 0, 2, 0)
+        assert counts(plain.index(moved, prune=True)) == (0, 2, 1, 0)
+        assert len(plain.search("a dog", np.int64(9))) == 3
 
 
 def test_a_run_that_finds_nothing_changes_nothing(engine, videos):

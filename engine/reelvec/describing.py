@@ -24,7 +24,7 @@ class Describer:
     def attach(self, metadata: Metadata, shard: Shard | None) -> Iterator[Failure]:
         """Call it before the encoding, so that no file is ever found without its metadata."""
         for name, values in metadata.rows.items():
-            places = metadata.places(name, self._listing.mounted)
+            places = metadata.places(name, self._listing.roots)
             found = next(filter(None, ([*filter(self._is_known, own)] for own in places)), [])
             if len(found) != 1:
                 what = f"could mean {found[0]} or {found[1]}" if found else "names no indexed file"

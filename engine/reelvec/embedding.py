@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from reelvec.media.files import Listing, stored_path
+from reelvec.media.files import Listing, stored_path, touched_since
 from reelvec.media.order import Order
 from reelvec.media.preprocess import Preprocess
 from reelvec.media.sampling import Sampling
@@ -31,6 +31,7 @@ class Answers(Generic[T]):
     paths: list[str]
     values: list[T]
     failed: list[Failure]
+    passed_over: dict[str, int]
     whole: bool
 
 
@@ -52,10 +53,18 @@ def reduce_files(
 
     def admit(job: Job, _: Hash) -> list[Order]:
         known: set[int] = set()
-        with store_lock:
-            item = store.item(stored_path(job.path)) if store else None
-            if store and item and item.digest and item.stamp == job.stamp:
-                job.digest, known = item.digest, store.frame_times(item.digest, recipe)
+        if store:
+            path = stored_path(job.path)
+            with store_lock:
+                item = store.item(path)
+                is_same = item and item.stamp == job.stamp
+                if (
+                    item
+                    and item.digest
+                    and is_same
+                    and not touched_since(path, store.changed(path)[0])
+                ):
+                    job.digest, known = item.digest, store.frame_times(item.digest, recipe)
         return [Order((sampling,), preprocess, known)]
 
     def collect(job: Job) -> list[NDArray[np.float32]]:
@@ -93,4 +102,5 @@ def reduce_files(
     except KeyboardInterrupt:
         whole = False
     done = [path for path in listing.order if path in answers]
-    return Answers(done, [answers[path] for path in done], sorted(listing.failed), whole)
+    values = [answers[path] for path in done]
+    return Answers(done, values, sorted(listing.failed), listing.count_passed_over(), whole)

@@ -1,7 +1,5 @@
 """Bring a store up to date with some files and folders, doing no work twice."""
 
-import os
-import stat
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -10,8 +8,7 @@ from importlib.metadata import version
 
 from reelvec import __version__
 from reelvec.describing import Describer
-from reelvec.media import remote
-from reelvec.media.files import Listing, is_url, list_media, stored_path
+from reelvec.media.files import Listing, list_media, touched_since
 from reelvec.media.order import Order
 from reelvec.media.sampling import WINDOW_US, Sampling
 from reelvec.media.shards import Shard
@@ -19,6 +16,7 @@ from reelvec.metadata import Metadata
 from reelvec.models.card import ModelCard
 from reelvec.pipeline import Handover, Hash, Job, Runner
 from reelvec.progress import Progress
+from reelvec.removal import Remover
 from reelvec.results import Failure, IndexReport, Interrupted
 from reelvec.store.database import connect
 from reelvec.store.reader import Reader
@@ -61,17 +59,19 @@ class IndexRun:
         metadata: Metadata | None = None,
     ) -> IndexReport:
         try:
-            listing = list_media(map(stored_path, paths))
+            listing = list_media(paths, as_stored=True)
             if listing.files or self._store.settings() is None:
                 with self._store.transaction():
                     self._store.adopt(self._card, self._frames, self._preset)
-            self._remove_missing(listing, prune)
+            self._remover = Remover(self._store, listing)
+            self._remover.remove_gone(self._report, prune)
             self._describer = Describer(self._store, listing)
             if metadata:
                 with self._store.transaction():
                     self._report.failed += self._describer.attach(metadata, shard)
             listing = shard.of(listing) if shard else listing
             self._report.failed += listing.failed
+            self._report.passed_over = listing.count_passed_over()
             if jobs := self._outdated(listing):
                 self._encode(jobs, pipeline, progress)
         except KeyboardInterrupt:
@@ -79,22 +79,12 @@ class IndexRun:
         self._report.failed.sort()
         return self._report
 
-    def _remove_missing(self, listing: Listing, prune: bool) -> None:
-        roots = [*listing.mounted, *([None] if prune else [])]
-        known = {path for root in roots for path in self._store.paths_under(root)}
-        gone = [path for path in known if path not in listing.files and _is_gone(path)]
-        with self._store.transaction():
-            hidden = sum(map(self._store.hide, gone))
-            for path in listing.empty:
-                self._store.hide(path)
-        self._report.removed = hidden
-
     def _outdated(self, listing: Listing) -> list[Job]:
         """Count what is up to date, from sizes and times alone, and return the rest."""
         jobs = []
         for path, stamp in listing.files.items():
             item = self._store.item(path)
-            if item is None or item.stamp != stamp:
+            if not item or item.stamp != stamp or touched_since(path, self._store.changed(path)[0]):
                 jobs.append(Job(path, stamp))
             elif item.recipe in self._good_recipes and (
                 item.frames == self._frames or not self._resample
@@ -155,7 +145,8 @@ class IndexRun:
         windows, job.windows = job.windows, None  # or memory grows with the run
         if job.error:
             # Vectors of the file as it still is stay in the results; those of its past do not.
-            if not (before and before.sampling and before.stamp == job.stamp):
+            is_same = before and before.stamp == job.stamp and job.digest in (None, before.digest)
+            if not (before and before.sampling and is_same):
                 failure = (job.error.reason, self._attempt) if job.error.lasting else (None, None)
                 store.put_item(job.path, job.stamp, job.digest, failure=failure)
             return Failure(job.path, job.error.reason)
@@ -171,16 +162,5 @@ class IndexRun:
             return "copy"
         store.put_item(job.path, job.stamp, job.digest, sampling)
         self._describer.follow(job.path, job.digest, before)
+        self._report.removed += self._remover.remove_moved(job.digest)
         return "unchanged" if before and before.sampling == sampling else "added"
-
-
-def _is_gone(path: str) -> bool:
-    """A file in a folder that cannot be read is not known to be gone."""
-    if is_url(path):
-        return remote.is_gone(path)
-    try:
-        return stat.S_ISDIR(os.lstat(path).st_mode)
-    except (FileNotFoundError, NotADirectoryError):
-        return True
-    except OSError:
-        return False

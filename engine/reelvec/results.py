@@ -17,13 +17,17 @@ class Failure:
 
 @dataclass
 class IndexReport:
-    """`added`, `unchanged` and `removed` count files. A changed file counts as added."""
+    """`added`, `unchanged` and `removed` count files. A changed file counts as added.
+
+    `passed_over` counts the other files in the folders by their kind, such as ".dng".
+    """
 
     added: int = 0
     unchanged: int = 0
     removed: int = 0
     frames_encoded: int = 0
     failed: list[Failure] = field(default_factory=list)
+    passed_over: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class Embeddings:
     paths: list[str]
     vectors: NDArray[np.float32]
     failed: list[Failure]
+    passed_over: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,7 @@ class Classification:
 class Classifications:
     files: list[Classification]
     failed: list[Failure]
+    passed_over: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

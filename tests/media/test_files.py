@@ -2,10 +2,12 @@ import os
 import socket
 from pathlib import Path
 
+import fsspec
 import pytest
 
 from reelvec import MediaError, read_frames
 from reelvec.machine import cgroup_quotas
+from reelvec.media import _pyav
 from reelvec.media.files import list_media
 from support.clips import numbers, write_numbered
 
@@ -26,6 +28,35 @@ def test_only_media_is_taken_from_a_folder(tmp_path):
     touch(tmp_path, "a.MP4", "sub/b.jpg", "._a.MP4", "notes.txt", ".git/c.png", "app.ts", "s.mp3")
     write_numbered(tmp_path / "tv.ts", 3)
     assert found(tmp_path) == ["a.MP4", "sub/b.jpg", "tv.ts"]
+
+
+def test_waste_bins_and_thumbnails_are_ignored_and_the_rest_is_counted(tmp_path):
+    kept = ["a.jpg", "classes/trash/b.jpg"]
+    ignored = [".trashed-1-a.jpg", ".pending-1-a.mp4", "@eaDir/a.jpg/THUMB.jpg", "#recycle/a.jpg"]
+    ignored += ["$Recycle.Bin/S-1-5/$R1.jpg", "Google Photos/Trash/a.jpg", "@eaDir/notes.txt"]
+    names = [*kept, *ignored, "a.DNG", "b.dng", "a.jpg.json", "LICENSE"]
+    touch(tmp_path, *names)
+    assert found(tmp_path) == kept
+    memory = fsspec.filesystem("memory")
+    memory.pipe({f"{tmp_path}/{name}": b"x" for name in names})
+    for root in (str(tmp_path), f"memory://{tmp_path}"):
+        listing = list_media([root, root, f"{root}/b.dng"])
+        assert [name.removeprefix(f"{root}/") for name in listing.files] == [*kept, "b.dng"]
+        assert listing.count_passed_over() == {".dng": 1, ".json": 1, "no suffix": 1}
+    memory.rm(str(tmp_path), recursive=True)
+
+
+def test_a_file_that_changes_while_it_is_read_gives_no_frames(tmp_path, monkeypatch):
+    path, scan = write_numbered(tmp_path / "a.ts", 10), _pyav.scan
+
+    def scan_and_append(*given):
+        table = scan(*given)
+        path.write_bytes(path.read_bytes() * 2)
+        return table
+
+    monkeypatch.setattr(_pyav, "scan", scan_and_append)
+    with pytest.raises(MediaError, match="changed while it was being read"):
+        read_frames(path)
 
 
 def test_links_are_followed_and_loops_end(tmp_path):

@@ -1,26 +1,29 @@
-"""Find media files under the paths that a user names, without reading them."""
+"""Find media files under the paths that a user names, without decoding them."""
 
 import os
 import re
 import stat
-from collections import deque
+import time
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from reelvec.errors import MediaError
+from reelvec.media.clutter import is_clutter_folder, is_typescript, live_movies
 from reelvec.results import Failure
 
-_VIDEO = "3g2 3gp asf avi divx dv f4v flv gif m2ts m2v m4v mkv mov mp4 mpeg mpg mts mxf ogv qt rm"
-_MORE_VIDEO = "rmvb ts vob webm wmv y4m"
+_VIDEO = """3g2 3gp asf avi divx dv f4v flv gif m2ts m2v m4v mkv mov mp4 mpeg mpg mts mxf ogv qt rm
+    rmvb ts vob webm wmv y4m"""
 _IMAGE = "apng avif bmp heic heif jfif jpe jpeg jpg pgm png ppm tif tiff webp"
-VIDEO_SUFFIXES = frozenset(f".{suffix}" for suffix in f"{_VIDEO} {_MORE_VIDEO}".split())
+VIDEO_SUFFIXES = frozenset(f".{suffix}" for suffix in _VIDEO.split())
 SUFFIXES = VIDEO_SUFFIXES | {f".{suffix}" for suffix in _IMAGE.split()}
 _URL = re.compile(r"[a-z][a-z0-9+]+://")
 
 
 class Stamp(NamedTuple):
-    """While a path keeps its stamp, its content is taken to be the same."""
+    """What tells that a file has changed. It holds across machines, unlike `touched_since`."""
 
     size: int
     mtime_ns: int
@@ -33,8 +36,16 @@ class Listing:
     files: dict[str, Stamp] = field(default_factory=dict)
     order: list[str] = field(default_factory=list)  # the same paths, as often as they were named
     failed: list[Failure] = field(default_factory=list)
-    mounted: list[str] = field(default_factory=list)  # the given folders that hold any file
     empty: list[str] = field(default_factory=list)  # the failed files that have no bytes
+    passed_over: dict[str, str] = field(default_factory=dict)  # each file's kind, by path
+    roots: list[str] = field(default_factory=list)  # the given folders
+    # Those, and the folders that links in them lead to, with whether each holds any file.
+    folders: dict[str, bool] = field(default_factory=dict)
+
+    def count_passed_over(self) -> dict[str, int]:
+        """Return the number of each kind, the most frequent first."""
+        kinds = (kind for path, kind in self.passed_over.items() if path not in self.files)
+        return dict(Counter(kinds).most_common())
 
 
 def stamp_file(path: str) -> Stamp:
@@ -59,6 +70,27 @@ def check_unchanged(path: str, stamp: Stamp) -> None:
         raise MediaError(path, "the file changed while it was being read", lasting=False)
 
 
+@contextmanager
+def unchanged(path: str, stamp: Stamp) -> Iterator[None]:
+    """Whatever the block made of a file that changed under it, the change is the error."""
+    try:
+        yield
+    finally:
+        check_unchanged(path, stamp)
+
+
+def touched_since(path: str, time_ns: int) -> bool:
+    """Programs can put a file's modification time back after an edit, but not its change time."""
+    try:
+        return time_ns < os.stat(path).st_ctime_ns <= time.time_ns()
+    except OSError:  # as for a URL, whose stamp is its ETag
+        return False
+
+
+def suffix_of(name: str) -> str:
+    return os.path.splitext(name)[1].lower() or "no suffix"
+
+
 def is_url(path: str) -> bool:
     return bool(_URL.match(path)) and not os.path.lexists(path)
 
@@ -75,22 +107,20 @@ def stored_path(path: str) -> str:
     return os.path.join(os.path.realpath(folder), name)
 
 
-def list_media(paths: Iterable[str]) -> Listing:
-    """List files that are named, whatever their suffix, and media files inside named folders."""
+def list_media(paths: Iterable[str], as_stored: bool = False) -> Listing:
+    """List files that are named, whatever their suffix, and media files inside named folders.
+
+    With `as_stored`, a file has its `stored_path`, and so one name, however it was reached.
+    """
     listing = Listing()
-    for path in paths:
-        path = path.removeprefix("file://")
+    for given in paths:
+        path = stored_path(given) if as_stored else given.removeprefix("file://")
         if is_url(path):
             from reelvec.media.remote import list_url
 
             list_url(path, listing)
             continue
-        if os.path.isdir(path):
-            found, occupied = _walk(path, listing.failed)
-            listing.mounted += [path] if occupied else []
-        else:
-            found = [path]
-        for name in found:
+        for name in _media_under(path, listing, as_stored) if os.path.isdir(path) else [path]:
             try:
                 listing.files[name] = stamp_file(name)
                 listing.order.append(name)
@@ -101,23 +131,34 @@ def list_media(paths: Iterable[str]) -> Listing:
     return listing
 
 
-def _walk(root: str, failed: list[Failure]) -> tuple[list[str], bool]:
-    """Return the media files below `root`, and whether it holds any visible file at all."""
-    found, occupied = [], False
-    for entry in walk_files(root, failed):
-        occupied |= not entry.name.startswith(".")
-        if _is_media(entry):
-            found.append(entry.path)
-    return sorted(found), occupied
-
-
 def walk_files(root: str, failed: list[Failure]) -> Iterator[os.DirEntry[str]]:
-    """Follow links, but visit each folder once, and no hidden one."""
+    """Follow links, but visit each folder once, and nothing that is hidden or thrown away."""
+    for _, entries in _walk(root, failed, resolve=False):
+        yield from entries
+
+
+def _media_under(root: str, listing: Listing, resolve: bool) -> list[str]:
+    listing.roots.append(root)
+    found: list[str] = []
+    for top, entries in _walk(root, listing.failed, resolve):
+        listing.folders[top] = listing.folders.get(top) or bool(entries)
+        left = {entry.path: suffix_of(entry.name) for entry in entries if not _is_media(entry)}
+        media = [entry.path for entry in entries if entry.path not in left]
+        left |= dict.fromkeys(live_movies(media), "Live Photo movies")
+        found += (path for path in media if path not in left)
+        listing.passed_over |= left
+    return sorted(found)
+
+
+def _walk(
+    root: str, failed: list[Failure], resolve: bool
+) -> Iterator[tuple[str, list[os.DirEntry[str]]]]:
+    """Yield each folder's files, after the root or the link through which it was reached."""
     visited = set()
     real_root = os.path.join(os.path.realpath(root), "")
-    folders = deque([root])
+    folders = deque([(root, root)])
     while folders:
-        folder = folders.pop()
+        top, folder = folders.pop()
         real = os.path.join(os.path.realpath(folder), "")
         # A link to a folder above the root is a loop too, and would pull in all its neighbours.
         if real in visited or (real != real_root and real_root.startswith(real)):
@@ -129,29 +170,21 @@ def walk_files(root: str, failed: list[Failure]) -> Iterator[os.DirEntry[str]]:
         except OSError as error:
             failed.append(Failure(folder, f"the folder cannot be read: {error.strerror}"))
             continue
+        files, parent = [], os.path.basename(os.path.dirname(real))
         for entry in entries:
-            hidden, link = entry.name.startswith("."), entry.is_symlink()
-            if os.path.isdir(entry) if link else entry.is_dir():
-                if not hidden:  # links go last, so that a folder is known by its own name
-                    (folders.appendleft if link else folders.append)(entry.path)
+            link = entry.is_symlink()
+            if not (os.path.isdir(entry) if link else entry.is_dir()):
+                files += [] if entry.name.startswith(".") else [entry]
+            elif is_clutter_folder(parent, entry.name):
+                continue
+            elif link:  # links go last, so that a folder is known by its own name
+                target = os.path.realpath(entry) if resolve else entry.path
+                folders.appendleft((target, target))
             else:
-                yield entry
+                folders.append((top, entry.path))
+        yield top, files
 
 
 def _is_media(entry: os.DirEntry[str]) -> bool:
-    suffix = os.path.splitext(entry.name)[1].lower()
-    if suffix not in SUFFIXES or entry.name.startswith("._"):
-        return False
-    return suffix not in (".ts", ".mts") or not _is_typescript(entry)
-
-
-def _is_typescript(entry: os.DirEntry[str]) -> bool:
-    """A transport stream is a whole number of packets, or at least holds bytes that text lacks."""
-    try:
-        size = entry.stat().st_size
-        if not entry.is_file() or (size > 16384 and (size % 188 == 0 or size % 192 == 0)):
-            return False
-        with open(entry, "rb") as file:
-            return size > 0 and b"\0" not in file.read(1024)
-    except OSError:
-        return False
+    suffix = suffix_of(entry.name)
+    return suffix in SUFFIXES and not (suffix in (".ts", ".mts") and is_typescript(entry))

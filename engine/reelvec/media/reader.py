@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 from reelvec.errors import InputError, MediaError, first_line
 from reelvec.media._pillow import open_picture
 from reelvec.media._pyav import Video
-from reelvec.media.files import stamp_file
+from reelvec.media.files import stamp_file, unchanged
 from reelvec.media.limits import MAX_READ_BYTES, Unreadable, check_frame_count
 from reelvec.media.sampling import DEFAULT_FRAMES, MICROSECONDS, Sampling, Timeline, distinct_times
 
@@ -77,7 +77,7 @@ def read_frames(path: str | os.PathLike[str], count: int = DEFAULT_FRAMES) -> Fr
     """
     check_frame_count(count)
     name, count = os.fsdecode(path), int(count)
-    with open_media(name) as media:
+    with unchanged(name, stamp_file(name)), open_media(name) as media:
         windows = Sampling(count).windows(media.timeline)
         picked, times = np.array(windows[0].times_us), distinct_times(windows)
         pixels = None

@@ -5,12 +5,14 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import urlsplit
 
 from reelvec.errors import MediaError, first_line
-from reelvec.media.files import SUFFIXES, Listing, Stamp, is_url, stamp_file
+from reelvec.media.clutter import is_clutter_folder
+from reelvec.media.files import SUFFIXES, Listing, Stamp, is_url, stamp_file, suffix_of
 from reelvec.results import Failure
 
 _TIMES = ("LastModified", "last_modified", "updated", "mtime")
@@ -28,8 +30,12 @@ def list_url(url: str, listing: Listing) -> None:
             if about["type"] == "directory" and not url.startswith(_WEB):
                 below, root = system.find(inner, detail=True), url.rstrip("/")
                 names = {name.removeprefix(inner.rstrip("/")): own for name, own in below.items()}
-                found = {root + name: own for name, own in sorted(names.items()) if _is_media(name)}
-                listing.mounted += [root] if below else []
+                found = {root + n: own for n, own in sorted(names.items()) if _is_visible(n)}
+                left = {name: suffix_of(name) for name in found if suffix_of(name) not in SUFFIXES}
+                found = {name: own for name, own in found.items() if name not in left}
+                listing.passed_over |= left
+                listing.roots.append(root)
+                listing.folders |= {root: True} if below else {}
     except MediaError as error:
         listing.failed.append(Failure(error.path, error.reason))
         return
@@ -93,9 +99,10 @@ def _reaching(url: str) -> Iterator[tuple[Any, str]]:
         raise MediaError(url, cause, lasting=False) from error
 
 
-def _is_media(name: str) -> bool:
-    is_hidden = "/." in os.path.dirname(name) or os.path.basename(name).startswith("._")
-    return os.path.splitext(name)[1].lower() in SUFFIXES and not is_hidden
+def _is_visible(name: str) -> bool:
+    *folders, file = name.split("/")
+    is_clutter = any(is_clutter_folder(*pair) for pair in pairwise(folders))
+    return bool(file) and not file.startswith(".") and not is_clutter
 
 
 def _stamp(about: dict[str, Any]) -> Stamp:

@@ -33,4 +33,5 @@ class Shard:
             {path: stamp for path, stamp in listing.files.items() if path in self},
             [path for path in listing.order if path in self],
             [failure for failure in listing.failed if failure.path in self],
+            passed_over={path: kind for path, kind in listing.passed_over.items() if path in self},
         )

@@ -7,8 +7,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, BinaryIO
@@ -17,10 +16,10 @@ from reelvec.errors import MediaError
 from reelvec.media._pyav import Video
 from reelvec.media._pyav_probe import find_route
 from reelvec.media.chunking import chunks
-from reelvec.media.files import Stamp, check_unchanged
+from reelvec.media.files import Stamp, check_unchanged, unchanged
 from reelvec.media.lanes import shrunk_pictures
 from reelvec.media.order import Order
-from reelvec.media.reader import Media, open_media
+from reelvec.media.reader import open_media
 from reelvec.media.route import Abilities
 from reelvec.media.sifting import Sifter
 from reelvec.media.views import View, render
@@ -60,7 +59,7 @@ class Worker:
     def decode(
         self, path: str, stamp: Stamp, orders: Sequence[Order], bulk: bool, threads: int
     ) -> None:
-        with self._opened(path, stamp) as media:
+        with unchanged(path, stamp), open_media(path, self._beat) as media:
             windows = [order.windows(media.timeline) for order in orders]
             self._send("item", windows)
             reopen = partial(open_media, path, self._beat)
@@ -78,24 +77,16 @@ class Worker:
                 self._send("item", [sifter.windows()])
 
     def render(self, path: str, stamp: Stamp, view: View) -> None:
-        with self._opened(path, stamp) as media:
+        with unchanged(path, stamp), open_media(path, self._beat) as media:
             data = render(media, view)
         self._send("item", data)
 
     def probe(self, path: str, stamp: Stamp, order: Order, able: Abilities) -> None:
-        with self._opened(path, stamp) as media:
+        with unchanged(path, stamp), open_media(path, self._beat) as media:
             windows, route = order.windows(media.timeline), None
             if isinstance(media, Video) and order.preprocess and (times := order.due(windows)):
                 route = find_route(media, times, order.preprocess, able)
             self._send("item", (windows, route))
-
-    @contextmanager
-    def _opened(self, path: str, stamp: Stamp) -> Iterator[Media]:
-        try:
-            with open_media(path, self._beat) as media:
-                yield media
-        finally:
-            check_unchanged(path, stamp)
 
     def _beat(self) -> None:
         if time.monotonic() - self._last_reply > _BEAT_SECONDS:
