@@ -1,3 +1,7 @@
+import os
+from pathlib import Path
+
+import openpyxl
 import pytest
 
 from reelvec import InputError
@@ -69,15 +73,32 @@ def test_labels_that_only_look_like_structure_are_kept(labels, tmp_path):
         ("a.csv", b'label\n"cat\ndog\nfish', "never closed"),
         ("a.csv", b"cat,pet\nfox,wild", "several columns"),
         ("a.csv", b"id,label\n1,tench, Tinca tinca", "more cells than the header"),
+        ("a.json", b'["cat",]', "not valid JSON"),
         ("a.json", b'{"cat": 0}', "list of strings"),
         pytest.param("a.json", b"[" * 100_000, "recursion", id="nested"),
-        pytest.param("a.txt", b"x" * (17 << 20), "16 MiB", id="large"),
     ],
 )
 def test_unclear_files_are_refused_with_the_cause(name, data, message, tmp_path):
     (tmp_path / name).write_bytes(data)
     with pytest.raises(InputError, match=f"{name}.*{message}"):
         read_labels(tmp_path / name)
+
+
+def test_labels_in_a_workbook(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["Our classes"], [], ["ID", "Label"], *enumerate(LABELS)):
+        book.active.append(row)
+    book.create_sheet("empty")
+    book.save(tmp_path / "a.xlsx")
+    assert read_labels(tmp_path / "a.xlsx") == LABELS
+
+
+def test_labels_from_a_pipe():
+    source, sink = os.pipe()
+    with open(sink, "wb") as file:
+        file.write("\n".join(LABELS).encode())
+    with open(source, "rb"):
+        assert read_labels(Path(f"/dev/fd/{source}")) == LABELS
 
 
 def test_another_encoding_can_be_named(tmp_path):

@@ -1,11 +1,11 @@
 """Read a list of class names from a file, as people write them."""
 
-import csv
 import json
 import re
 from pathlib import Path
 
-from reelvec.errors import InputError
+from reelvec.reading import read_text, reading
+from reelvec.sheets import WORKBOOK_SUFFIXES, read_sheets
 from reelvec.tables import TITLE_ROWS, split_rows
 
 MAX_FILE_BYTES = 16 << 20
@@ -20,26 +20,19 @@ _NUMBER = re.compile(r"-?\d+(\.\d+)?|")  # or nothing
 
 def read_labels(path: Path, encoding: str = "utf-8-sig") -> list[str]:
     """Read lines, numbered or not, a table with a column of names, or a JSON list."""
-    parsers = {".json": _from_json, ".csv": _from_table, ".tsv": _from_table}
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
-            raise ValueError(f"it is past the limit of {MAX_FILE_BYTES >> 20} MiB")
-        text = data.decode(encoding).removeprefix("\ufeff")
-        if "\0" in text:
-            raise UnicodeError
-        names = parsers.get(path.suffix.lower(), _from_lines)(text)
+    suffix = path.suffix.lower()
+    with reading(path):
+        if suffix in (".csv", ".tsv", *WORKBOOK_SUFFIXES):
+            sheets = list(filter(None, read_sheets(path, encoding, MAX_FILE_BYTES)))
+            if len(sheets) > 1:
+                raise ValueError("it has several sheets; keep one, or hide the others")
+            names = _from_table(sheets[0]) if sheets else []
+        else:
+            text = read_text(path, encoding, MAX_FILE_BYTES)
+            names = _from_json(text) if suffix == ".json" else _from_lines(text)
         labels = [label for label in (" ".join(name.split()) for name in names) if label]
         if not labels:
             raise ValueError("it holds no labels")
-    except OSError as error:
-        raise InputError(f"cannot read labels from {path}: {error.strerror}") from error
-    except UnicodeError as error:
-        cause = f"it is not {encoding.removesuffix('-sig')} text; name its encoding with --encoding"
-        raise InputError(f"cannot read labels from {path}: {cause}") from error
-    except (ValueError, LookupError, RecursionError, csv.Error) as error:
-        raise InputError(f"cannot read labels from {path}: {error}") from error
     return list(dict.fromkeys(labels))
 
 
@@ -57,7 +50,7 @@ def _from_lines(text: str) -> list[str]:
         lines = lines if _BULLET.match(lines[0]) else lines[1:]  # a title above a list
     lines = [_BULLET.sub("", line) for line in lines]
     if len(lines) == 1 or _header(split_rows("\n".join(lines).replace('"', "")), _HEADINGS):
-        return _from_table("\n".join(lines))
+        return _from_table(split_rows("\n".join(lines)))
     return _without_numbers(lines)
 
 
@@ -69,8 +62,7 @@ def _without_numbers(lines: list[str]) -> list[str]:
     return names if counts and len(set(names)) == len(names) > 1 else lines
 
 
-def _from_table(text: str) -> list[str]:
-    rows = split_rows(text)
+def _from_table(rows: list[list[str]]) -> list[str]:
     headings: list[int] = []
     if header := _header(rows, _TABLE_HEADINGS):
         start, headings = header

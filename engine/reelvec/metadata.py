@@ -3,7 +3,9 @@
 import json
 import math
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,7 +30,8 @@ class Metadata:
     def of(cls, rows: Mapping[str, Mapping[str, Any]]) -> "Metadata":
         try:
             return cls(
-                "metadata", {os.fspath(name): checked_values(own) for name, own in rows.items()}
+                "metadata",
+                {_checked_path(os.fspath(name)): checked_values(own) for name, own in rows.items()},
             )
         except (ValueError, AttributeError) as error:
             raise InputError(f"cannot use the metadata: {error}") from error
@@ -38,9 +41,8 @@ class Metadata:
         yield [name]
         for spelt in dict.fromkeys((name, name.replace("\\", "/"))):
             yield [stored_path(os.path.join(self.folder, spelt))]
-            yield list(
-                dict.fromkeys(os.path.join(root, spelt.removeprefix("./")) for root in roots)
-            )
+            below = (os.path.join(root, spelt.removeprefix("./")) for root in roots)
+            yield list(dict.fromkeys(map(stored_path, below)))
             yield [stored_path(spelt)]
 
 
@@ -50,9 +52,9 @@ def read_metadata(path: Path, encoding: str = "utf-8-sig") -> Metadata:
     with reading(path):
         is_lines = path.suffix.lower() in (".jsonl", ".ndjson", ".json")
         for name, values in (_from_lines if is_lines else _from_table)(path, encoding):
-            if not name or "\0" in name:
+            if not name:
                 raise ValueError(f"the row with {values} has no path")
-            if rows.setdefault(name, values := checked_values(values)) != values:
+            if rows.setdefault(_checked_path(name), values := checked_values(values)) != values:
                 raise ValueError(f"it has two different rows for {name!r}")
         if not rows:
             raise ValueError("it has no rows")
@@ -72,6 +74,13 @@ def checked_values(values: Mapping[str, Any]) -> dict[str, Any]:
     return dict(json.loads(text.encode(errors="replace")))
 
 
+def _checked_path(name: str) -> str:
+    with suppress(UnicodeError):
+        if b"\0" not in os.fsencode(name):
+            return name
+    raise ValueError(f"{name[:200]!a} cannot be a path")
+
+
 def _from_lines(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, Any]]]:
     for number, row in json_lines(path, encoding):
         keys = {plain_name(key): key for key in row}
@@ -85,9 +94,7 @@ def _from_lines(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, Any]
 def _from_table(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, Any]]]:
     if not (table := find_table(read_sheets(path, encoding), {"path": _PATH_HEADINGS})):
         raise ValueError("it has no header with `path`")
-    if twice := next(
-        (name for name in table.header if name and table.header.count(name) > 1), None
-    ):
+    if twice := next((name for name, n in Counter(table.header).items() if name and n > 1), None):
         raise ValueError(f"two of its columns are headed `{twice}`")
     for row in table.rows:
         cells = {key: cell for key, cell in zip(table.header, row, strict=True) if key and cell}

@@ -33,8 +33,10 @@ def reading(place: object) -> Iterator[None]:
     except InputError:
         raise
     except UnicodeError as error:
-        cause = "it is not in that encoding; name its own with --encoding"
+        cause = "it is in another encoding; name that with --encoding, such as gbk or utf-16"
         raise InputError(f"cannot read {place} as text: {cause}") from error
+    except json.JSONDecodeError as error:
+        raise InputError(f"cannot read {place}: it is not valid JSON: {error}") from error
     except KeyError as error:
         raise InputError(f"cannot read {place}: it has no {error}") from error
     except (*_DAMAGE, *DAMAGED_ARCHIVE, pickle.UnpicklingError) as error:
@@ -43,8 +45,26 @@ def reading(place: object) -> Iterator[None]:
 
 
 def check_size(path: Path, limit: int = MAX_TEXT_BYTES) -> None:
-    if path.stat().st_size > limit:
+    _check_count(path.stat().st_size, limit)
+
+
+def read_text(path: Path, encoding: str, limit: int) -> str:
+    check_size(path, limit)
+    with path.open("rb") as file:
+        data = file.read(-1 if path.is_file() else limit + 1)  # a pipe has no size
+    _check_count(len(data), limit)
+    return _checked_text(data.decode(encoding))
+
+
+def _check_count(size: int, limit: int) -> None:
+    if size > limit:
         raise ValueError(f"it is past the limit of {limit >> 20:,} MiB")
+
+
+def _checked_text(text: str) -> str:
+    if "\0" in text:  # UTF-16 with no mark is valid UTF-8
+        raise UnicodeError
+    return text.removeprefix("\ufeff")
 
 
 def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
@@ -52,9 +72,7 @@ def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
     check_size(path)
     with path.open(encoding=encoding) as file:
         for number, line in enumerate(file, 1):
-            if "\0" in line:
-                raise UnicodeError
-            if line := line.removeprefix("\ufeff").strip():  # joined files have a mark each
+            if line := _checked_text(line).strip():  # joined files have a mark each
                 yield number, line
 
 

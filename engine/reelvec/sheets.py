@@ -8,24 +8,22 @@ from datetime import datetime, time
 from pathlib import Path
 from typing import Any
 
-from reelvec.reading import check_size
+from reelvec.reading import check_size, read_text
 from reelvec.tables import Table, split_rows, under_header
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 MAX_TABLE_BYTES = 512 << 20  # unpacked
 
 
-def read_sheets(path: Path, encoding: str) -> list[list[list[str]]]:
+def read_sheets(path: Path, encoding: str, limit: int = MAX_TABLE_BYTES) -> list[list[list[str]]]:
     """Return the rows that are not empty, for each visible sheet."""
-    check_size(path, MAX_TABLE_BYTES)
-    if path.suffix.lower() in (".xlsx", ".xlsm"):
-        return _from_workbook(path)
+    check_size(path, limit)
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        return _from_workbook(path, limit)
     if path.suffix.lower() not in TABLE_SUFFIXES:
         raise ValueError(f"its name must end in .jsonl or one of {', '.join(TABLE_SUFFIXES)}")
-    text = path.read_text(encoding)
-    if "\0" in text:
-        raise UnicodeError
-    return [split_rows(text)]
+    return [split_rows(read_text(path, encoding, limit))]
 
 
 def find_table(sheets: list[list[list[str]]], columns: Mapping[str, str]) -> Table | None:
@@ -37,15 +35,15 @@ def find_table(sheets: list[list[list[str]]], columns: Mapping[str, str]) -> Tab
     return Table(tables[0].header, tables[0].places, rows) if tables else None
 
 
-def _from_workbook(path: Path) -> list[list[list[str]]]:
+def _from_workbook(path: Path, limit: int) -> list[list[list[str]]]:
     from openpyxl import load_workbook
 
     with zipfile.ZipFile(path) as archive:
         unpacked = sum(
             part.file_size for part in archive.infolist() if "/media/" not in part.filename
         )
-    if unpacked > MAX_TABLE_BYTES:
-        raise ValueError(f"unpacked, it is past the limit of {MAX_TABLE_BYTES >> 20} MiB")
+    if unpacked > limit:
+        raise ValueError(f"unpacked, it is past the limit of {limit >> 20} MiB")
     with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
         sheets = []
         try:

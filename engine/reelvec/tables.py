@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 TITLE_ROWS = 4  # how many may stand above a header
+MAX_CELLS = 100_000_000  # with the empty ones, which a file need not spell out
 _SEPARATORS = "\t;,|"
 
 
@@ -59,6 +60,8 @@ def under_header(rows: list[list[str]], columns: Mapping[str, str]) -> Table | N
         raise ValueError(f"two of its columns are headed `{twice}`")
     if ragged := next((row for row in body if any(row[len(header) :])), None):
         raise ValueError(f"the row {ragged} has more cells than the header; quote its text")
+    if len(header) * len(body) > MAX_CELLS:
+        raise ValueError(f"it is past the limit of {MAX_CELLS:,} cells")
     padded = [(row + [""] * len(header))[: len(header)] for row in body if row != header]
     return Table(header, places, padded)
 
