@@ -36,20 +36,23 @@ def index(
     encoding: options.Encoding = "utf-8-sig",
     as_json: options.Json = False,
 ) -> None:
-    """Add new and changed files to a store, and drop those that are gone."""
+    """Add new and changed files to a store, and drop those that are gone.
+
+    Example: reelvec index camera-roll/ --store library
+    """
     facts = read_metadata(metadata, encoding) if metadata else None
     names = options.all_paths(paths, list_file, encoding) if paths or list_file or not facts else []
-    with output.results_only(), asked.open(store, ray=ray) as engine:
+    with output.results_only(), asked.open_for_files(store, ray) as engine:
         report, whole = output.until_interrupted(
             lambda: engine.index(names, prune=prune, shard=shard, metadata=facts)
         )
-    (output.print_json if as_json else output.print_report)(report)
-    if (
-        names
-        and whole
-        and not (report.added or report.unchanged or report.removed or report.failed)
-    ):
-        output.note("no videos or images were found")
+    if as_json:
+        output.print_json({name: own for name, own in asdict(report).items() if own != {}})
+    else:
+        output.print_report(report)
+    output.note_passed_over(report.passed_over)
+    if names and whole and not any((report.added, report.unchanged, report.removed, report.failed)):
+        output.note(output.NOTHING_FOUND)
     output.finish(report.failed, whole)
 
 
@@ -78,7 +81,10 @@ def search(
     ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Find the files, and the moments in them, that best match a text or an example."""
+    """Find the files, and the moments in them, that best match a text or an example.
+
+    Example: reelvec search "a birthday cake" --store library
+    """
     if prefix and os.path.isdir(prefix):
         prefix = os.path.join(os.path.realpath(prefix), "")
     elif prefix and os.path.isdir(os.path.dirname(prefix)):
@@ -121,7 +127,10 @@ def serve(
     ] = _SERVER.file_queue,
     as_json: options.Json = False,
 ) -> None:
-    """Serve embeddings, search, classification and a search page over HTTP."""
+    """Serve embeddings, search, classification and a search page over HTTP.
+
+    Example: reelvec serve --store library
+    """
     from reelvec.serve.server import run_server
 
     settings = ServerSettings(

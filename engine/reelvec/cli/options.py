@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 from typer.core import TyperCommand
 
+from reelvec.cli import output
 from reelvec.engine import Engine
 from reelvec.errors import InputError
 from reelvec.media.limits import MAX_FRAMES
@@ -18,6 +19,16 @@ from reelvec.models.names import DEFAULT_MODEL
 from reelvec.reading import numbered_lines, reading
 from reelvec.runtimes.request import DecoderName, RuntimeName
 from reelvec.runtimes.request import Preset as PresetName
+from reelvec.store.reader import snapshot_if_any
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise InputError(f"unknown encoding {name!r}: try gbk, big5, cp1252 or utf-16") from None
+    return name
+
 
 Paths = Annotated[list[str], Argument(metavar="PATH...", help="Videos, images or folders of them.")]
 Store = Annotated[Path, Option("--store", metavar="DIR", help="The store's folder.")]
@@ -67,7 +78,7 @@ ListFile = Annotated[
     Path | None, Option("--list", metavar="FILE", help="Further paths or URLs, one on each line.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON value on stdout.")]
-Encoding = Annotated[str, Option(help="Of the text files, such as gbk.")]
+Encoding = Annotated[str, Option(help="Of the text files, such as gbk.", callback=_known_encoding)]
 _TAKE_SEVERAL = ("--task", "--model", "--frames", "--option", "--dataset")
 
 
@@ -98,6 +109,14 @@ class EngineOptions:
 
     def open(self, store: Path | None, **more: Any) -> Engine:
         return Engine(store, **{"progress": True, **asdict(self), **more})
+
+    def open_for_files(self, store: Path | None, ray: str | None = None) -> Engine:
+        """Say so if the store, and not the user, chooses the lossy preset."""
+        engine = self.open(store, ray=ray)
+        with snapshot_if_any(None if self.preset else engine.store) as reader:
+            if reader and (settings := reader.settings()) and settings.preset == "fast":
+                output.note("using the store's preset, fast; --preset exact gives exact vectors")
+        return engine
 
 
 def all_paths(paths: list[str] | None, list_file: Path | None, encoding: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, redirect_stdout
 from dataclasses import asdict
@@ -12,12 +13,19 @@ import typer
 from reelvec.results import Failure, Hit, IndexReport, Interrupted
 
 FAILED, WRONG_USAGE, SOME_FAILED, INTERRUPTED = 1, 2, 3, 130
+NOTHING_FOUND = "no videos or images were found"
 T = TypeVar("T")
+_KINDS_SHOWN = 12
 
 
 def printable(text: str) -> str:
     """Escape what a terminal would act on or could not show, such as a file name's line break."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return "".join(c if c.isprintable() or _is_spacing(c) else ascii(c)[1:-1] for c in text)
+
+
+def _is_spacing(character: str) -> bool:
+    """macOS names a screenshot with a narrow space, and emoji and Persian have joiners."""
+    return character in "\u200c\u200d" or unicodedata.category(character) == "Zs"
 
 
 def say(line: str) -> None:
@@ -71,6 +79,14 @@ def print_report(report: IndexReport) -> None:
         f"{report.added} added, {report.unchanged} unchanged, {report.removed} removed, "
         f"{len(report.failed)} failed; {report.frames_encoded} frames encoded"
     )
+
+
+def note_passed_over(counts: Mapping[str, int]) -> None:
+    kinds = [f"{count:,} {kind}" for kind, count in counts.items()]
+    if rest := sum(list(counts.values())[_KINDS_SHOWN:]):
+        kinds[_KINDS_SHOWN:] = [f"{rest:,} others"]
+    if kinds:
+        note(f"passed over: {', '.join(kinds)}")
 
 
 def results_only() -> AbstractContextManager[object]:

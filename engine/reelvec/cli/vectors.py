@@ -12,15 +12,13 @@ from reelvec.prompts import DEFAULT_TEMPLATE
 from reelvec.store.reader import snapshot
 from reelvec.vector_files import check_destination, write_vectors
 
-_NOTHING_FOUND = "no videos or images were found"
-
 
 @options.with_engine_options
 def classify(
     asked: options.EngineOptions,
     paths: options.Paths,
     labels: Annotated[
-        Path, typer.Option(metavar="FILE", help="Class names: lines, a CSV or a JSON list.")
+        Path, typer.Option(metavar="FILE", help="Class names: lines, a table or a JSON list.")
     ],
     template: Annotated[
         list[str] | None,
@@ -30,18 +28,22 @@ def classify(
         ),
     ] = None,
     k: Annotated[int, typer.Option("-k", help="How many labels per file.")] = 5,
-    encoding: Annotated[str, typer.Option(help="The label file's encoding.")] = "utf-8-sig",
+    encoding: options.Encoding = "utf-8-sig",
     store: options.SourceStore = None,
     as_json: options.Json = False,
 ) -> None:
-    """Rank class names for each file, with no training."""
+    """Rank class names for each file, with no training.
+
+    Example: reelvec classify clips/ --labels labels.txt
+    """
     names, templates = read_labels(labels, encoding), template or DEFAULT_TEMPLATE
-    with asked.open(_existing(store)) as engine:
+    with asked.open_for_files(_existing(store)) as engine:
         result, whole = output.until_interrupted(
             lambda: engine.classify(paths, names, templates=templates, k=k)
         )
+    output.note_passed_over(result.passed_over)
     if whole and not result.files and not result.failed:
-        raise InputError(_NOTHING_FOUND)
+        raise InputError(output.NOTHING_FOUND)
     if as_json:
         output.print_json(result.files)
     else:
@@ -65,13 +67,17 @@ def embed(
     store: options.SourceStore = None,
     as_json: options.Json = False,
 ) -> None:
-    """Write one unit vector per file."""
+    """Write one unit vector per file.
+
+    Example: reelvec embed clips/ -o vectors.npz
+    """
     check_destination(out)
     names = options.all_paths(paths, list_file, encoding)
-    with output.results_only(), asked.open(_existing(store), ray=ray) as engine:
+    with output.results_only(), asked.open_for_files(_existing(store), ray) as engine:
         result, whole = output.until_interrupted(lambda: engine.embed(names, shard=shard))
+    output.note_passed_over(result.passed_over)
     if whole and not result.paths and not result.failed and not shard:
-        raise InputError(_NOTHING_FOUND)
+        raise InputError(output.NOTHING_FOUND)
     if not whole:  # part of a run must not pass for all of it, nor replace an earlier whole
         out = out.with_suffix(f".partial{out.suffix}")
     if result.paths:
