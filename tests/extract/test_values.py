@@ -20,7 +20,7 @@ x|100VAC-240VAC|AC100-240V; x|3AC380V|3AC 380V; x|10%RH~90%RH|10-90%; x|-20℃�
 x|1/2"-3/4"|1/2-3/4"; 温度|60度|60 deg C; x|1450转每分钟|1450rpm; x|1百万次|100万次
 x|ABS塑料|塑料ABS
 x|3.30V|3.3v; x|.5mm|0.5 mm; x|2.5cm|25毫米; x|0.6MPa|600kPa; x|1.6Mpa|16bar; x|2h|120分钟
-x|10KΩ|10000欧姆; x|4.7uF|4700nF; x|2000MAH|2Ah; x|500ML|0.5升; x|10MM|1cm; x|5M|5米
+x|10KΩ|10000欧姆; x|4.7uF|4700nF; x|2000MAH|2Ah; x|500ML|0.5升; x|10MM|1cm; 线长|5M|5米
 x|2.4GHz|2400mhz; x|1年|12个月; x|2 years|24 months; x|1in|25.4mm; x|3/4"|0.75英寸
 x|1-1/2"|1½ inch; x|0℃|32℉; x|-40℃|-40°F; x|负0.08MPa|-80kPa; x|零下10℃至50℃|-10~+50°C
 x|-40℃--10℃|-40~-10℃; x|5 to 50 mm|5–50mm; x|不小于95%|≥95%; x|95%以上|>=95%
@@ -34,7 +34,9 @@ x|五层|5层; x|1×10^6Ω|1MΩ; x|10³Pa|10^3Pa; x|Yes|是; x|IP 65|ip65; x|DN-
 x|100Mbps|100Mb/s; x|Dark Blue|dark-blue; x|1斤|500克; x|220V 50Hz|220V,50HZ
 材质|不锈钢316L|316L不锈钢; material|Stainless steel 304|304 stainless steel
 型号|Q41F-16P|q41f 16p; 厚度(mm)|1.5|0.15cm; 绝缘等级|F级|F; 连接形式|法兰连接|法兰; 层数|五层|5
-外径|φ25mm|25mm; x|1.5 kW|1500 watts
+外径|φ25mm|25mm; x|1.5 kW|1500 watts; 净含量|500G|0.5kg; Run time|2H|120min; 载重|2T|2000kg
+x|10M-20M|10~20M; x(M)|5|5M; x|5M/S|5m/s; x|2M2|2m²; x|Acme Co., Ltd|ACME CO., LTD; 可定制|NO|否
+x|10kV·A|10kVA; x|1kW·h|3.6MJ; x|10kgf·cm|0.980665Nm; x|1N/mm²|1MPa; x|5mg/kg|5g/t; 型号|6204M|6204m
 """
 DIFFERENT = """
 触点(常开/常闭)|1常开|1常闭; 公/母头|M12公|M12母; x|10 MOhm|10 mOhm; x|5Mw|5mw; x|100Kbps|100KBps
@@ -51,7 +53,9 @@ x|20|20mm; x|6901234567890|6901234567891; x|1万次|1千次; x|waterproof|not wa
 x|toxic|non-toxic; x|含税|不含税; x|1拖2|2拖1; x|10min|≥10; x|1.5|1.5kg; 材质|316L|316000mL
 版本|V1.10|V1.1; 型号|LC1-12|LC11-2; 型号|6204-2RS|6204-2Z; 型号|5mW|5MW; 封装|0603|603
 防水性能|不防水|防水; 厚度(mm)|1.5|1.5cm; 型号|A1 2|A12; x|+0.1/-0.2|-0.1/+0.2; x|/|-
-x|5kg/袋|5kg/箱
+x|5kg/袋|5kg/箱; 带宽|10M|10m; 电阻|10M|10米; 浓度|5mM|5mm; 浓度|2μM|2um; 容量|4G|4000mg; x|2T|2吨
+硬度|2H|120min; x|3D|3天; 元素|Co|CO; 成分|Hf|HF; 触点|NO|否; x|5N·m|5J; x|1kNm|1kJ; x|1V·A|1W
+x|5mg/kg|5mL/m3; x|5L/m2|5mm; x|１０Ｍ|10m
 """
 
 

@@ -29,7 +29,7 @@ _PROSE = re.compile(rf"[{HAN}]+|(?<![\dA-Za-z])[A-Za-z][a-z]{{2,}}(?![\dA-Za-z])
 
 def has_number(value: str) -> bool:
     """In digits, or in words before a unit."""
-    words = _IN_WORDS.search(text := respell(tidy(value)))
+    words = _IN_WORDS.search((text := respell(tidy(value)))[-100:])
     return any(map(str.isdigit, text)) or bool(words and (words[1] == "次" or is_unit(words[1])))
 
 

@@ -6,9 +6,10 @@ from reelvec.extract.values.meaning import is_bare, is_unit
 
 SEPARATOR = re.compile("[,，、;；\n]")
 _NUMBER_AND_UNIT = re.compile(r"[-+]?[\d.]+( ?([^\d\s.].*))")
+_ONE_OR_TWO = re.compile(r"[-+±≤≥<>]?\d[\d.\s]*(?<=\d),(\d\d?|\d{4,})|-?0,\d+")
 _PIECE = re.compile(
     r"""(?:
-        (?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?![\d,]*\d)   # 12,000
+        (?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?!,*\d)       # 12,000
       | (?<![\w.,/-])\d+,\d{1,2}(?=\ ?[A-Za-z%°℃])(?!\w*,\d)          # 1,5 kW
       | [(（][^()（）]{0,200}[)）]
       | ,(?=\ ?(?i:ltd|inc|llc)\b)
@@ -23,6 +24,15 @@ def split_values(text: str) -> list[str]:
     if not SEPARATOR.search(text):
         return [text] if (text := text.strip()) else []
     return [piece for piece in map(str.strip, _PIECE.findall(text)) if piece]
+
+
+def typed_values(cell: str) -> list[str]:
+    """Split what a person put in a cell. Raises `ValueError` where that would be a guess."""
+    if _ONE_OR_TWO.fullmatch(cell):
+        raise ValueError(
+            f"{cell!r} may be one number or two: write a decimal point, or a semicolon"
+        )
+    return with_shared_unit(split_values(cell))
 
 
 def with_shared_unit(pieces: list[str]) -> list[str]:

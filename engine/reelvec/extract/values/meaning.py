@@ -4,11 +4,13 @@ A token is a word or a mark (a string), or a measure (a number and its base unit
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
 from typing import NamedTuple
 
+from reelvec.extract.values.capitals import Casing, casing_of
 from reelvec.extract.values.spelling import HAN, respell, tidy
 from reelvec.extract.values.units import UNIT, Unit, find_unit
 
@@ -29,8 +31,6 @@ _CODE_NAME = re.compile(
     re.I,
 )
 _DOTTED = re.compile(r"\d\.\d+\.\d|^[Vv]\d+\.\d")
-_FIT_NAME = re.compile(r"公差|配合|螺纹|tolerance|\bfit\b|thread", re.I)
-_FIT = re.compile(r"(?<![A-Za-z])[F-HKPf-hkp](?=\d\d?(?![\d.]|/\d))|(?<=\d)[GHgh](?![A-Za-z])")
 _ECHOES = ("连接", "安装", "驱动", *"级色型式层芯极目针楞")
 # What a name of this kind allows to be rewritten in a value.
 _BY_NAME = (
@@ -71,15 +71,16 @@ def same_value(name: str, first: str, second: str) -> bool:
 
 def meaning(name: str, value: str) -> Meaning:
     """Return a key that is equal for equal values of one property."""
-    about, value = _about(name), value.strip()
-    if len(value) > MAX_VALUE_CHARS:
-        return (value,)
-    for pattern, replacement in about.rewrites:
-        value = pattern.sub(replacement, value)
-    if value.endswith(about.echoes):  # under 绝缘等级, "F级" is "F"
-        value = respell(value).removesuffix(next(filter(value.endswith, about.echoes))) or value
-    found = _meaning(value, about.is_code, about.unit)
-    return (*found, *_FIT.findall(value)) if about.is_fit else found  # H7 is a hole, h7 a shaft
+    value = value.strip()
+    return (value,) if len(value) > MAX_VALUE_CHARS else _meaning(value, _about(name))
+
+
+def distinct_values(name: str, values: Iterable[str]) -> list[str]:
+    """Keep the first spelling of each value."""
+    first: dict[Meaning, str] = {}
+    for value in values:
+        first.setdefault(meaning(name, value), value)
+    return list(first.values())
 
 
 def unit_in_name(name: str) -> tuple[str, str]:
@@ -112,33 +113,42 @@ def is_quantity(name: str, value: str) -> bool:
     return opening[:1].isdigit() and (not is_code_name(name) or is_bare(value))
 
 
-class _About(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _About:
     is_code: bool
     unit: str
-    is_fit: bool
+    casing: Casing
     echoes: tuple[str, ...]
     rewrites: tuple[tuple[re.Pattern[str], str], ...]
 
 
+_shared = lru_cache(1 << 14)(_About)  # names of one kind share their values' meanings
+
+
 @lru_cache(1 << 14)
 def _about(name: str) -> _About:
-    unit = unit_in_name(name)[1]
-    return _About(
-        bool(_CODE_NAME.search(name)),
+    is_code, unit = bool(_CODE_NAME.search(name)), unit_in_name(name)[1]
+    return _shared(
+        is_code,
         unit,
-        bool(_FIT_NAME.search(name)),
+        casing_of(name, is_code, unit),
         tuple(echo for echo in _ECHOES if echo in name),
         tuple((pattern, text) for kind, pattern, text in _BY_NAME if kind.search(name)),
     )
 
 
 @lru_cache(1 << 17)
-def _meaning(value: str, is_code: bool, unit: str) -> Meaning:
-    """Most values are one number and a unit, which need none of the rules."""
-    plain = None if is_code else _PLAIN.fullmatch(value)
+def _meaning(value: str, about: _About) -> Meaning:
+    for pattern, replacement in about.rewrites:
+        value = pattern.sub(replacement, value)
+    if value.endswith(about.echoes):  # under 绝缘等级, "F级" is "F"
+        value = respell(value).removesuffix(next(filter(value.endswith, about.echoes))) or value
+    letters = about.casing.telling_letters(value)
+    # Most values are one number and a unit, which need none of the rules.
+    plain = None if about.is_code else _PLAIN.fullmatch(value)
     if plain and (known := find_unit(plain[2])):
-        return (_converted(float(plain[1]), known),)
-    return meaning_by_rules(value, is_code, unit)
+        return _converted(float(plain[1]), known), *letters
+    return *meaning_by_rules(value, about.is_code, about.unit), *letters
 
 
 def meaning_by_rules(value: str, is_code: bool, unit: str) -> Meaning:

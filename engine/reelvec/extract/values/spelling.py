@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 HAN = "\u3400-\u9fff"
-_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?![\d,]*\d)")
+_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?!,*\d)")
 _DECIMAL_COMMA = re.compile(r"^([-+±≤≥<>]?\d+),(?=\d{1,2} ?[A-Za-z%°][^,]*$)")
 _SPACED = re.compile(r"^[-+±≤≥<>]?[1-9]\d{0,2}(?: \d{3})+(?= [A-Za-z])")  # "1 200 mm"
 _MARKS = str.maketrans(

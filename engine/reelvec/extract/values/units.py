@@ -77,7 +77,7 @@ def names_a_unit(word: str) -> bool:
 @lru_cache(4096)
 def find_unit(text: str) -> Unit | None:
     """Look up what `UNIT` matched. None for counts such as "pcs", and for what is no unit."""
-    parts = re.split(r" ?([/·.*]) ?", text)
+    parts = re.split(r" ?([/·.*]) ?", re.sub("V[·.]A", "VA", text))
     names = [_pint_name(_DIVISORS.get(atom, atom)) for atom in parts[::2]]
     if None in names or len(names) > 4:
         return None
@@ -89,7 +89,13 @@ def find_unit(text: str) -> Unit | None:
     formula = "".join(f"{mark}({name})" for mark, name in zip(marks, names, strict=True))
     unit = registry.parse_expression(formula.replace("degC", "kelvin").replace("degF", "degR"))
     base = unit.to_base_units()
-    return Unit(float(base.magnitude), 0.0, str(base.units))
+    kind = str(base.units)
+    # Units that physics equates, and no buyer would.
+    if re.search("newton|force", formula) and base.check("[energy]"):
+        kind = "torque"
+    elif "/" in marks and base.dimensionality.keys() <= {"[length]"}:  # mg/kg is not mL/m3
+        kind += f" from {registry.parse_expression(str(names[0])).to_base_units().units}"
+    return Unit(float(base.magnitude), 0.0, kind)
 
 
 def _pint_name(atom: str) -> str | None:
