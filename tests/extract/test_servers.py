@@ -12,6 +12,8 @@ import pytest
 
 from reelvec import InputError
 from reelvec.extract import Model, Settings
+from reelvec.extract.chat.asker import run_loop
+from reelvec.extract.chat.choice import open_chat
 from reelvec.extract.chat.server import Server
 from reelvec_bench.products.mock_server import MockServer, Response
 from support.products import (
@@ -86,14 +88,15 @@ def test_which_key_a_url_would_get(url, key, monkeypatch):
     assert Server(Model("m", url), Settings()).client_options()["api_key"] == key
 
 
-def test_images_follow_no_redirect_and_no_proxy(products, server, monkeypatch):
+@APIS
+def test_images_follow_no_redirect_and_no_proxy(products, server, monkeypatch, api):
     with MockServer(gives_its_number) as other:
         monkeypatch.setenv("HTTP_PROXY", other.url.removesuffix("/v1"))
         for name in ("NO_PROXY", "no_proxy", "http_proxy"):
             monkeypatch.delenv(name, raising=False)
         location = {"location": f"{other.url}/chat/completions"}
         server.answer = lambda _: Response(status=307, headers=location)
-        report, _ = run(products, server)
+        report, _ = run(products, server, reader=api)
     assert server.requests
     assert not other.requests
     assert "redirects are not followed" in report.stopped
@@ -122,6 +125,9 @@ def test_a_key_that_the_server_repeats_is_in_no_output(products, server, tmp_pat
         (401, "no", 1, True),
         (404, "no such model", 1, True),
         (429, '{"error": {"code": "insufficient_quota"}}', 1, True),
+        (429, '{"error": {"details": {"error_code": "enforced_spend_limit_reached"}}}', 1, True),
+        (400, "You have reached your specified API usage limits", 1, True),
+        (400, "max_tokens=8192 cannot be greater than max_model_len=4096", 1, True),
     ],
 )
 def test_only_what_the_rules_allow_is_retried(tmp_path, server, api, status, text, tries, stops):
@@ -133,7 +139,7 @@ def test_only_what_the_rules_allow_is_retried(tmp_path, server, api, status, tex
     assert [(row["outcome"], row["status"]) for row in rows.values()] == [("failed",) * 2] * 5
     assert all(row["not_read"] and row["problems"][0]["cause"] for row in rows.values())
     server.answer, server.requests = gives_its_number, []
-    assert run(folder, server, reader=api)[0].outcomes["done"] == (0 if status in (400, 413) else 5)
+    assert run(folder, server, reader=api)[0].outcomes["done"] == (5 if stops or tries > 1 else 0)
     assert run(folder, server, reader=api, retry_failed=True)[0].outcomes["done"] == 5
     assert len(server.requests) == 5
 
@@ -251,3 +257,42 @@ def test_the_output_is_never_written_over_someone_elses_file(products, server, t
     report, rows = run(products, server, strategy="joint", limit=1)
     assert list(rows) == ["P0"]
     assert len(rows_of(tmp_path / report.files["replaced"])) == 3
+
+
+@pytest.mark.parametrize(("name", "sent"), [("default", 6), ("maker/model", 0)])
+def test_two_servers_share_replies_only_for_a_hub_id(products, server, name, sent):
+    run(products, server, models=[Model(name, server.url)])
+    with MockServer(gives_its_number) as other:
+        run(products, other, models=[Model(name, other.url)])
+    assert len(other.requests) == sent
+
+
+def test_openai_is_asked_not_to_store_and_ipv6_is_an_address(monkeypatch):
+    """Nothing is sent."""
+    monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
+
+    def opened(url):
+        return run_loop(lambda: open_chat(Model("m", url), Settings()))
+
+    assert opened("https://api.openai.com/v1")._options["store"] is False
+    assert opened("http://[::1]:8000/v1").place == "http://[::1]:8000"
+
+
+@pytest.mark.parametrize("reason", ["refusal", "schema_enforcement_failed", "content_filter"])
+def test_a_reply_that_is_withdrawn_gives_no_value_and_is_counted(products, server, reason):
+    text = '{"Power": "1W"}'
+    body = {"content": [{"type": "text", "text": text}], "stop_reason": reason}
+    body["choices"] = [{"message": {"content": text}, "finish_reason": reason}]
+    body["usage"] = {"input_tokens": 100, "prompt_tokens": 100}
+    server.answer = lambda _: Response(json.dumps(body), raw=True)
+    report, _ = run(
+        products, server, reader="openai" if reason == "content_filter" else "anthropic"
+    )
+    assert (report.outcomes["failed"], report.values, report.usage.input_tokens) == (3, 0, 600)
+
+
+def test_a_server_that_takes_one_image_does_not_stop_a_joint_run(products, server, monkeypatch):
+    monkeypatch.setattr("reelvec.extract.chat.asker._FAILURES_IN_A_ROW", 1)
+    refusal = Response("At most 1 image(s) may be provided in one prompt", 400)
+    server.answer = lambda request: refusal if request.images[1:] else gives_its_number(request)
+    assert run(products, server, strategy="joint")[0].outcomes["done"] == 3

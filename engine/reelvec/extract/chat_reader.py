@@ -65,7 +65,8 @@ class ChatReader:
             findings.add_problem("output_truncated", tiles, cause, reply.text)
             return []
         if not _usable(reply):
-            findings.add_problem("output_parse_failed", tiles, "the answer is not JSON", reply.text)
+            cause = "the answer is not JSON" if reply.text.strip() else "the answer is empty"
+            findings.add_problem("output_parse_failed", tiles, cause, reply.text)
             return []
         saved = salvage(reply.text)
         findings.answered += bool(saved)

@@ -19,9 +19,10 @@ class AnthropicChat:
         self._server = server = Server(model, settings)
         if not model.name:
             raise InputError(f"name a model for {server.place} with --model")
-        self.name, self.identity, self.place = model.name, model.name, server.place
+        self.name, self.identity, self.place = model.name, server.identity(model.name), server.place
         path = server.url.path.rstrip("/").removesuffix("/messages").removesuffix("/v1")
-        options = server.client_options("x-api-key")
+        # Its own class turns TCP keep-alive on, which a reply that takes minutes needs.
+        options = server.client_options("x-api-key", anthropic.DefaultAsyncHttpxClient)
         self._client = anthropic.AsyncAnthropic(base_url=self.place + path, **options)
         self._options: dict[str, Any] = {"max_tokens": settings.max_tokens}
         if settings.thinking is not None:
@@ -37,9 +38,7 @@ class AnthropicChat:
         )
         message: Any = await self._server.call(request, anthropic.APIError)
         try:
-            if message.stop_reason == "refusal":
-                raise Refused("the model declined to answer")
-            return Reply(
+            reply = Reply(
                 self._server.redact("".join(b.text for b in message.content if b.type == "text")),
                 message.stop_reason in ("max_tokens", "model_context_window_exceeded"),
                 sum(getattr(message.usage, name, 0) or 0 for name in _INPUT),
@@ -47,6 +46,11 @@ class AnthropicChat:
             )
         except (TypeError, AttributeError):
             raise Unanswered(f"the reply of {self.place} is not a message") from None
+        if message.stop_reason == "refusal":
+            raise Refused("the model declined to answer", reply)
+        if message.stop_reason == "schema_enforcement_failed":  # the API says to discard it
+            raise Unanswered("the answer broke its JSON schema", reply)
+        return reply
 
     async def close(self) -> None:
         await self._client.close()

@@ -108,7 +108,9 @@ class Asker:
         except Unanswered as error:
             if isinstance(error, Refused):
                 self._remember(key, str(error))
-            self._settled[key], self._failures = error.with_traceback(None), self._failures + 1
+            self._settled[key] = error.with_traceback(None)
+            # Many images are refused together where few would pass, and are then halved.
+            self._failures += not (isinstance(error, Refused) and len(question.tiles) > 1)
             if isinstance(error, Stopped):
                 self.stopped = self.stopped or str(error)
             elif self._failures >= _FAILURES_IN_A_ROW and not self.stopped:
@@ -144,6 +146,10 @@ class Asker:
                 reply = reply._replace(input_tokens=estimate, output_tokens=len(reply.text) // 2)
             self._count(reply)
             return reply._replace(seconds=round(time.perf_counter() - start, 3))
+        except Unanswered as error:
+            if error.billed:
+                self._count(error.billed)
+            raise
         finally:
             self._reserved -= most
             async with self._room:

@@ -28,7 +28,14 @@ class Reply(NamedTuple):
 
 
 class Unanswered(Exception):
-    """A question got no reply, after the retries that the API's rules allow."""
+    """A question got no reply, after the retries that the API's rules allow.
+
+    `billed` is a reply that is of no use, and was paid for all the same.
+    """
+
+    def __init__(self, cause: str, billed: Reply | None = None) -> None:
+        super().__init__(cause)
+        self.billed = billed
 
 
 class Refused(Unanswered):

@@ -3,11 +3,11 @@
 import threading
 from importlib.util import find_spec
 from typing import get_args
-from urllib.parse import urlsplit
 
 from reelvec.errors import InputError, ModelError
 from reelvec.extract.chat.base import Chat
 from reelvec.extract.chat.local import LocalChat, Runner
+from reelvec.extract.chat.server import ANTHROPIC_HOST, parse_url
 from reelvec.extract.settings import Model, ReaderName, Settings, is_chat
 from reelvec.models.names import canonical_name
 
@@ -21,7 +21,7 @@ async def open_chat(model: Model, settings: Settings) -> Chat:
         return _open_local(model, settings)
     if model.reader in ("vllm", "transformers"):
         raise InputError(f"--reader {model.reader} runs in this process; leave it out with --url")
-    is_anthropic = "api.anthropic.com" in urlsplit(model.url.replace("[", "")).netloc
+    is_anthropic = parse_url(model.url).host == ANTHROPIC_HOST
     if model.reader == "anthropic" or (model.reader == "auto" and is_anthropic):
         from reelvec.extract.chat._anthropic import AnthropicChat
 

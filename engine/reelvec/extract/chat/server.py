@@ -22,7 +22,14 @@ T = TypeVar("T")
 _VENDOR_KEYS = {OPENAI_HOST: "OPENAI_API_KEY", ANTHROPIC_HOST: "ANTHROPIC_API_KEY"}
 _PLAIN_HEADERS = {"host", "accept", "accept-encoding", "content-type", "content-length"}
 _PLAIN_HEADERS |= {"connection", "user-agent", "anthropic-version"}
-_NO_CREDIT = re.compile("insufficient_quota|billing_not_active|credit balance")
+_NO_CREDIT = re.compile(
+    "insufficient_quota|billing_not_active|credit balance|spend_limit|API usage limits"
+)
+# A 400 that every request would get, such as for more --max-tokens than the model has.
+_BAD_OPTION = re.compile(
+    "unsupported_(parameter|value)|cannot be greater than max_|maximum allowed number of output"
+)
+_HUB_ID = re.compile(r"[\w-]+/[\w.-]+")
 _LONGEST_PAUSE_SECONDS = 120
 
 
@@ -30,18 +37,26 @@ class Server:
     """A named server. Requests go to it alone: no redirect is followed."""
 
     def __init__(self, model: Model, settings: Settings) -> None:
-        self.url = _parse(model.url or "")
+        self.url = parse_url(model.url or "")
         self.is_vendor = self.url.host in _VENDOR_KEYS and self.url.scheme == "https"
         self.place = f"{self.url.scheme}://{self.url.netloc.decode()}"
+        self._address = self.place + re.sub(r"(/v1(/chat/completions)?)?/*$", "", self.url.path)
         self._key = self._find_key(model.api_key_env)
         self._key_header = ("authorization", f"Bearer {self._key}")
         self._settings = settings
 
-    def client_options(self, key_header: str | None = None) -> dict[str, Any]:
+    def identity(self, name: str) -> str:
+        """A hub id is the same model wherever it is served. "default" or "/model" may be any."""
+        return name if self.is_vendor or _HUB_ID.fullmatch(name) else f"{name} at {self._address}"
+
+    def client_options(
+        self, key_header: str | None = None, kind: type[httpx2.AsyncClient] = httpx2.AsyncClient
+    ) -> dict[str, Any]:
         if key_header:
             self._key_header = (key_header, self._key)
         slots = self._settings.concurrency
-        client = httpx2.AsyncClient(
+        client = kind(
+            follow_redirects=False,
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=slots),
             trust_env=self.url.scheme == "https",  # or a proxy could read the images
             event_hooks={"request": [self._strip_headers], "response": [_judge_response]},
@@ -81,6 +96,8 @@ class Server:
         message = f"{self.place} answered {status}: {body[:300]}"
         if status in (402, 403, 404, 405) or status < 400 or _NO_CREDIT.search(body):
             return Stopped(message + (" (redirects are not followed)" if status < 400 else ""))
+        if status == 400 and _BAD_OPTION.search(body):
+            return Stopped(f"{message} (see --max-tokens, --thinking and --no-constrain)")
         return (Unanswered if status in (408, 409, 429) or status >= 500 else Refused)(message)
 
     def _find_key(self, variable: str | None) -> str:
@@ -113,18 +130,17 @@ async def _judge_response(response: httpx2.Response) -> None:
         response.headers["x-should-retry"] = "false"
     elif response.is_success:
         try:
-            is_whole = isinstance(body := json.loads(response.content), dict) and not body.get(
-                "error"
-            )
+            body = json.loads(response.content)
         except (ValueError, RecursionError):
-            is_whole = False
+            body = None
+        is_whole = isinstance(body, dict) and not body.get("error")
         response.status_code = response.status_code if is_whole else 502
 
 
-def _parse(text: str) -> httpx2.URL:
+def parse_url(text: str) -> httpx2.URL:
     try:
         url = httpx2.URL(text)
-    except httpx2.InvalidURL:
+    except (httpx2.InvalidURL, UnicodeError):
         url = httpx2.URL()
     if url.userinfo or url.query:
         raise InputError("a server's URL may hold no password and no query: use --api-key-env")
