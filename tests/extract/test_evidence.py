@@ -23,7 +23,7 @@ from support.products import lines_of, rows_of
 from support.programs import needs_program
 from support.stores import cli
 
-SCHEMA = make_schema("型号,额定电压,功率,净重,颜色,工作温度,材质,Power,Speed")
+SCHEMA = make_schema("型号,额定电压,功率,净重,颜色,工作温度,材质,输出电流,Power,Speed")
 LAYOUTS = {
     "功率|1.5kW\n功率因数|0.8\n最大功率|3kW\n颜色|红色": "功率=1.5kW 颜色=红色",
     "颜色|红色|款式|立式\n功率|2kW|保修|1年": "颜色=红色 功率=2kW",
@@ -44,6 +44,8 @@ LAYOUTS = {
     "净重/毛重|3.2/4.1kg\n功率|1,5kW": "净重=3.2kg 功率=1,5kW",
     "序号|型号\n1|A-1\n2|A-2": "型号=A-1@A-1 型号=A-2@A-2",
     "Item|Symbol|Min|Max|Unit\nPower|Pd|2|5|W": "Power=2W@Min Power=5W@Max",
+    "输出：电压 12V 电流 2A\n电池：功率 5W\n输入：电流 1A": "额定电压=12V 输出电流=2A",
+    "Output: Power 3W\nAccessory: Speed 9rpm": "Power=3W",
     "电压|12V\n额定电压|24V": "额定电压=24V",
 }
 

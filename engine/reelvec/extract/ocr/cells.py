@@ -44,11 +44,17 @@ def make_cells(lines: Sequence[Line], labels: Labels) -> list[Cell]:
     for line in lines:
         spans = labels.spans(line.text)
         edges = sorted({0, len(line.text), *(edge for span in spans for edge in span)})
-        label = None
+        label, group = None, ""
         for start, end in pairwise(edges):
             text = line.text[start:end].strip(" ,，;；|")
             if (start, end) in spans:
-                label = cell = _cell(line, start, end, text.rstrip(" :："), angle)
+                has_colon, text = text.endswith((":", "：")), text.rstrip(" :：")
+                if has_colon:
+                    group = ""
+                elif label and not label.inline and not group:
+                    group = label.text
+                text = labels.in_full(group, text) if group else text
+                label = cell = _cell(line, start, end, text, angle)
                 cell.name, cell.is_label = labels.name_of(cell.text), True
             elif not text:
                 continue

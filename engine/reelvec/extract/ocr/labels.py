@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
@@ -28,6 +29,7 @@ _HEADING = re.compile(
     "|pressure|temperature|length|width|height|depth|thickness|diameter|capacity|flow|rate|torque"
     "|finish|mounting|package|packing|quantity|unit|notes?|remarks?|factor|efficiency|noise))$"
 )
+_OWN_GROUP = re.compile(r"输[入出]|额定|.{0,2}(参数|规格)|(in|out)put|rat(ed|ing)|spec\w*", re.I)
 _COLON = re.compile(r"(?<!\d)[:：](?!//)|[:：](?![\d/])")
 _GAP = re.compile(rf"[\s,，;；|]+|(?<=[\dA-Za-z%℃)）])(?=[{HAN}])")
 _BEFORE_VALUE = re.compile(rf"\s+|(?<=[{HAN})）])(?=[-+±≤≥<>φΦ\dA-Za-z])|(?<=[a-z]{{3}})(?=\d)")
@@ -79,7 +81,24 @@ class Labels:
         """Find the labels in a line such as "电压:220V 频率:50Hz". Values lie between them."""
         if self.name_of(text) or self.names_in(text):
             return [(0, len(text))]
-        return list(self._with_colons(text) if _COLON.search(text) else self._without_colons(text))
+        if not _COLON.search(text):
+            return list(self._without_colons(text))
+        spans = []
+        for (start, end), (stop, _) in pairwise([*self._with_colons(text), (len(text), 0)]):
+            spans += [(start, end), *self._in_group(text, (start, end), stop)]
+        return spans
+
+    def in_full(self, group: str, label: str) -> str:
+        """After "输出:", 电压 is 输出电压 or the product's own. After "电池:" it is neither."""
+        whole = f"{group} {label}"
+        return label if _OWN_GROUP.fullmatch(group) and not self.name_of(whole) else whole
+
+    def _in_group(self, text: str, group: Span, stop: int) -> list[Span]:
+        """Find the labels that follow a group's, as in "输出:电压 12V 电流 2A"."""
+        title, rest = text[slice(*group)], text[group[1] : stop].lstrip()
+        inner = [] if self.name_of(title) else list(self._without_colons(rest, title))
+        start = stop - len(rest)
+        return [(start + a, start + b) for a, b in inner] if inner and not inner[0][0] else []
 
     def _with_colons(self, text: str) -> Iterator[Span]:
         after = 0
@@ -94,7 +113,7 @@ class Labels:
                 yield choice[0], colon.end()
             after = colon.end()
 
-    def _without_colons(self, text: str) -> Iterator[Span]:
+    def _without_colons(self, text: str, group: str = "") -> Iterator[Span]:
         after = -1
         ends = [gap.start() for gap in _BEFORE_VALUE.finditer(text)]
         for start in (0, *(gap.end() for gap in _GAP.finditer(text))):
@@ -103,7 +122,8 @@ class Labels:
             for end in reversed([end for end in ends if start < end <= start + _MAX_LABEL_CHARS]):
                 label, rest = text[start:end], text[end:].split()
                 is_named = self.name_of(label) or any(self.names_in(label))
-                is_label = is_named or (after >= 0 and is_heading(label))
+                is_named = is_named or bool(group and self.name_of(f"{group} {label}"))
+                is_label = is_named or ((after >= 0 or group) and is_heading(label))
                 # "Power Factor 0.8" and "Power your home" do not give the power.
                 is_spaced = not label.isascii() and text[end].isspace()
                 if is_label and rest and (is_spaced or re.search(r"\d|^[A-Z]{2}", rest[0])):
