@@ -13,6 +13,7 @@ from reelvec.evals.attributes.paper import paper_matches
 from reelvec.evals.attributes.strict import strict_matches
 from reelvec.evals.video.statistics import share_interval
 from reelvec.extract import Model, same_value
+from reelvec.extract.review.corrections import import_review
 from reelvec_bench.products.mock_server import MockServer, Response
 from reelvec_bench.products.scoring import write_scoring_set
 from support.stores import cli, cli_json
@@ -169,3 +170,22 @@ def test_the_command_on_the_golden_files():
     report = cli_json("eval", "attributes", *words)
     assert (report["official"]["f1"], report["strict"]["gold"]) == (0.6506, 254)
     assert report["strict"]["recall"] < report["official"]["recall"]
+
+
+@pytest.mark.parametrize(
+    ("said", "pieces"), [("500g", 1), ("0.5kg,500克", 1), ("500g,500g,500g", 2)]
+)
+def test_one_gold_value_in_two_spellings_counts_once(tmp_path, said, pieces):
+    files = write(tmp_path, {"a": {"x": ["0.5kg", "500克"]}}, {"a": {"x": said}})
+    assert counts(evaluate(Scoring(**files)), "strict") == (1, pieces, 1)
+
+
+def test_a_review_grades_only_what_it_judged(tmp_path):
+    """Of `a` it is known only that 1W is wrong, `c` is not shown, and nobody saw `d` or `other`."""
+    said = {"a": "1W,2W", "b": "3W", "c": "4W", "d": "5W"}
+    files = write(tmp_path, dict.fromkeys(("p", "other"), said), {"p": said, "other": said})
+    sheet, gold = tmp_path / "sheet.csv", tmp_path / "reviewed.jsonl"
+    sheet.write_text("sku,property,value,verdict\np,a,1W,wrong\np,b,3W,right\np,c,,right")
+    import_review(sheet, gold)
+    report = evaluate(Scoring(predictions=files["predictions"], gold=gold))
+    assert [counts(report, way) for way in ("strict", "paper", "official")] == [(1, 3, 1)] * 3

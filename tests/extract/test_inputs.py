@@ -39,6 +39,7 @@ EXPECTED = [
         '\ufeffProducts\r\n\r\nItem ID;Folder\r\n0402;0402\r\n;\r\nB;"B/a, b.png"\r\n',
         "商品ID\t主图\t详情图1\n0402\t0402\\main.png\t0402/2.png|0402/10.png\nB\tB",
         "id,image\n0402,0402/main.png\nB,B\n0402,0402/2.png\n0402,0402/10.png",
+        "sku,image1,image2\n0402,0402,/\nB,-,B",
     ],
 )
 def test_tables_list_what_the_folders_do(folder, text):
@@ -133,9 +134,41 @@ def test_bad_input_names_the_file_and_the_cause(tmp_path, name, data, cause):
     [
         ("g.csv", "item_id,property,value\nA,Power,1kW\nA,Power,2kW"),
         ("g.csv", 'SKU,title,Power,Speed\nA,a pump,"1kW, 2kW",'),
+        ("g.csv", "SKU;Attribute;Value;Unit\nA;Power;1;kW\nA;POWER;2kW;kW\nA;Speed;/;rpm"),
+        ("g.csv", "sku,image1,主图,Power,Remarks\nA,a.png,b.png,1、2kW,checked"),
         ("g.jsonl", '{"item_id": "A", "cpv_results": {" Power": ["1kW", null, "2kW "]}}'),
     ],
 )
 def test_gold_as_a_table_or_as_lines(tmp_path, name, text):
-    (tmp_path / name).write_text(text)
+    (tmp_path / name).write_text(text, "utf-8")
     assert read_gold(tmp_path / name)["A"].values == {"Power": ["1kW", "2kW"]}
+
+
+def test_ids_name_files_in_one_folder(folder):
+    names = ["A_2.png", "A_main.png", "A (3).png", "A_1_x.png", "A-1.png", "AB.png", "C.PDF"]
+    for name in names:
+        (folder / name).touch()
+    (folder / "list.csv").write_text("sku\nA\nA_1\nB\nC\nD")
+    products = read_products(folder / "list.csv", folder / "schema.txt").products
+    assert [product.images for product in products] == [
+        ("A_main.png", "A (3).png", "A_2.png"), ("A_1_x.png",), ("B/a, b.png",), ("C.PDF",), ()
+    ]  # fmt: skip
+    assert "no folder or file of its name" in products[-1].problem
+    with pytest.raises(InputError, match="images from typo: no such folder"):
+        read_products(folder / "list.csv", images="typo")
+
+
+@pytest.mark.parametrize("cell", ["1,5", "1.200,50", "0,125"])
+def test_a_decimal_comma_with_no_unit_is_not_guessed(tmp_path, cell):
+    (tmp_path / "g.csv").write_text(f"sku;Power\nA;1,5 kW\nB;1,200\nC;{cell}")
+    with pytest.raises(InputError, match=f"g.csv: '{cell}' may be one number or two"):
+        read_gold(tmp_path / "g.csv")
+
+
+def test_utf8_is_not_read_as_gbk(folder):
+    (folder / "list.csv").write_text("sku,图片\nB,B", "gbk")
+    options = {"schema": folder / "schema.txt", "encoding": "gbk"}
+    with pytest.raises(InputError, match=r"schema\.txt: it is UTF-8 and not gbk"):
+        read_products(folder / "list.csv", **options)
+    (folder / "schema.txt").write_text("\n".join(NAMES), "gbk")
+    assert listed(folder / "list.csv", **options) == EXPECTED[1:]

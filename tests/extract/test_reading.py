@@ -4,6 +4,7 @@ import io
 import json
 import re
 import shutil
+from urllib.parse import unquote
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from PIL import Image
 
 from reelvec.extract import Model
 from reelvec.extract.answers import salvage, whole_entries
+from reelvec.extract.review.doubts import image_link
 from reelvec.extract.tiling import cut_rows, tile_height
 from reelvec_bench.products.mock_server import Response
 from support.products import (
@@ -22,6 +24,7 @@ from support.products import (
     says,
     values_of,
     write_image,
+    write_pdf,
     write_products,
 )
 
@@ -231,3 +234,27 @@ def test_a_products_own_row_of_a_size_table_and_the_schemas_limits(tmp_path, ser
     assert values_of(rows["family"]) == [("Power", "1kW"), ("Power", "2kW")]
     assert "conflict" not in rows["family"]["prediction_cpv_results"][0]
     assert len(rows["family"]["held"]) == 3
+
+
+def test_pdfs_are_read_and_other_files_are_listed(tmp_path, server):
+    def names_its_colour(request):
+        colour = Image.open(io.BytesIO(request.images[0])).getpixel((700, 700))
+        return says(Power=f"{np.argmax(colour)}W")
+
+    server.answer = names_its_colour
+    folder = write_products(tmp_path / "products", 0)
+    pages = [Image.new("RGB", (595, 842), colour) for colour in ("red", "white", "blue")]
+    write_pdf(folder / "A/sheet.PDF", pages)
+    for name in ("cut.pdf", "notes.docx", "Thumbs.db"):
+        (folder / "A" / name).write_bytes(b"%PDF-1.4")
+    report, rows = run(folder, server)
+    row = rows["A"]
+    assert values_of(row) == [("Power", "0W"), ("Power", "2W")]
+    page = row["prediction_cpv_results"][1]["evidence"][0]["image"]
+    assert page == "A/sheet.PDF#page=3"
+    assert Image.open(tmp_path / unquote(image_link(row, page))).getpixel((9, 9))[2] > 250
+    assert (list(row["skipped_images"]), report.other_files) == (
+        ["A/notes.docx", "A/sheet.PDF#page=2"],
+        1,
+    )
+    assert [f.reason[:34] for f in report.failed] == ["A/cut.pdf: cannot be read as a PDF"]

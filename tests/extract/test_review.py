@@ -1,10 +1,14 @@
 import json
+import os
 
 import pytest
 from openpyxl import load_workbook
 
+from reelvec.evals.attributes import Scoring, evaluate
+from reelvec.extract.inputs.gold import read_gold
+from reelvec.extract.review.corrections import import_review
 from reelvec_bench.products.mock_server import Response
-from support.products import number_of, rows_of, values_of, write_image
+from support.products import number_of, rows_of, says, values_of, write_image
 from support.stores import cli, cli_json
 
 AWKWARD = {"Package": "0402", "Port": "1/2", "Note": "=A1", "Maker": "<script>x</script>\x07"}
@@ -47,6 +51,11 @@ def test_cells_stay_text_and_doubts_come_first(extracted, tmp_path):
         f"in/007/a%20%23{n}.png" for n in (1, 2)
     ]
     assert "<script" not in (tmp_path / "out.review.html").read_text("utf-8")
+    header, cells = load_workbook(tmp_path / "out.table.xlsx")["products"].iter_rows()
+    assert [cell.value for cell in header[3:]] == [*AWKWARD, "Power", "Speed"]
+    assert [cell.value for cell in cells[:6]] == ["007", None, None, "0402", "1/2", "=A1"]
+    assert [cell.value for cell in cells if cell.fill.fill_type] == ["1W; 2W"]
+    assert read_gold(tmp_path / "out.table.xlsx")["007"].values["Power"] == ["1W", "2W"]
 
 
 def test_corrections_become_gold_and_survive_a_rerun(extracted, tmp_path):
@@ -73,6 +82,7 @@ def test_corrections_become_gold_and_survive_a_rerun(extracted, tmp_path):
     row = rows_of(out)["007"]
     assert values_of(row, "held") == [("Package", "0402"), ("Note", "=A1")]
     assert {("Package", "0603"), ("Speed", "9rpm"), ("Power", "2W")} < set(values_of(row))
+    assert evaluate(Scoring(predictions=out, gold=gold))["strict"] == scores  # as it was read
 
     edit(second, {("Port", "1/2"): {"verdict": "ok"}})
     cli("review", second, "-o", gold)
@@ -80,3 +90,18 @@ def test_corrections_become_gold_and_survive_a_rerun(extracted, tmp_path):
     assert "will not write over" in cli("review", second, "-o", out, status=2).stderr
     edit(second, {("Port", "1/2"): {"verdict": "maybe"}})
     assert "'maybe' at 007, Port" in cli("review", second, "-o", gold, status=2).stderr
+
+
+def test_awkward_names_and_gbk_through_the_whole_job(tmp_path, server):
+    root = tmp_path / os.fsdecode(b"-in [1] \xe5\x9b\xbe\xff")
+    for number, name in enumerate([b"\xb2\xfa", b"\xb2\xfb", "泵 (2)".encode(), b"-x"]):
+        write_image(root / os.fsdecode(name) / os.fsdecode(b"[\xfe].png"), number)
+    (root / "schema.txt").write_text("功率\n颜色", "gbk")
+    server.answer = lambda request: says(功率=f"{number_of(request.images[0])}瓦")
+    out, gold = root / "值 [a].jsonl", root / "gold.jsonl"
+    words = ["extract", "-o", out, "--url", server.url, "--check", "off", "--encoding", "gbk"]
+    cli(*words, "--", root.name, cwd=tmp_path)
+    import_review(root / "值 [a].review.xlsx", gold, accept_unmarked=True)
+    scores = evaluate(Scoring(predictions=out, gold=gold, encoding="gbk"))["strict"]
+    assert (scores["correct"], scores["predicted"], scores["gold"]) == (4, 4, 4)
+    assert read_gold(gold, "gbk")["泵 (2)"].values == {"功率": ["2瓦"]}

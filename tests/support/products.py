@@ -23,6 +23,11 @@ def write_image(path, number, size=(64, 64)):
     return path
 
 
+def write_pdf(path, pages):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pages[0].save(path, save_all=True, append_images=pages[1:])
+
+
 def number_of(data):
     high, low, _ = Image.open(io.BytesIO(data)).getpixel((0, 0))
     return high * 256 + low

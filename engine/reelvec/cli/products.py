@@ -40,7 +40,7 @@ def extract(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Estimate the requests and tokens; send nothing.")
     ] = False,
-    review: Annotated[bool, Option(help="Write the review sheet and page.")] = True,
+    review: Annotated[bool, Option(help="Write the table, and the review sheet and page.")] = True,
     as_json: options.Json = False,
     model: Annotated[
         list[str] | None,
@@ -213,5 +213,7 @@ def _print_report(report: dict[str, Any]) -> None:
     if (usage := report["usage"])["requests"] or usage["cached"]:
         line = "{requests} requests, {cached} cached; {input_tokens} tokens in, {output_tokens} out"
         output.say(line.format(**usage))
+    if report["other_files"]:
+        output.say(f"{report['other_files']} files are not images or PDFs; see `skipped_images`")
     for kind, path in report["files"].items():
         output.say(f"{kind}: {path}")

@@ -59,6 +59,7 @@ class Findings:
     claims: list[Claim] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)  # images, and why
+    drawn: dict[str, str] = field(default_factory=dict)  # pages of PDFs, and their pictures
     answered: int = 0  # how many reads gave anything usable, even an empty list
     requests: int = 0
     seconds: float = 0.0

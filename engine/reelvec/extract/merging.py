@@ -111,10 +111,9 @@ def _override(name: str, values: dict[Meaning, Value], known: Gold, given: str) 
     sure = {meaning(name, text): text for text in known.values[given]}
     if not sure and not known.reviewed_only:
         return
-    unjudged = {meaning(name, text) for text in known.unreviewed.get(given, ())}
     for key, value in values.items():
         if key in sure:
             value.text, value.held, value.catalogue = sure[key], "", "confirmed"
-        elif key not in unjudged and not value.held:
+        elif not value.held and known.judges(given, value.text):
             value.held, value.catalogue = "it contradicts the known value", "contradicted"
     values |= {k: Value(name, t, catalogue="unseen") for k, t in sure.items() if k not in values}

@@ -10,6 +10,7 @@ from typing import Self
 from filelock import FileLock, Timeout
 
 from reelvec.errors import InputError, ReelvecError
+from reelvec.extract.cache import work_folder
 from reelvec.extract.rows import Row
 from reelvec.writing import replace_file
 
@@ -20,10 +21,6 @@ def encode_row(row: Row) -> bytes:
 
 def _is_read(line: bytes) -> bool:
     return bool(json.loads(line).get("outcome") != "failed")
-
-
-def work_folder(path: Path) -> Path:
-    return path.with_name(path.name + ".cache")
 
 
 class Output:
@@ -67,9 +64,6 @@ class Output:
     def __exit__(self, *_: object) -> None:
         self._exits.close()
 
-    def __contains__(self, item: str) -> bool:
-        return item in self._lines
-
     def put(self, row: Row) -> None:
         line, is_new = encode_row(row), row["item_id"] not in self._lines
         if not is_new and row["outcome"] == "failed" and _is_read(self._lines[row["item_id"]]):
@@ -83,7 +77,8 @@ class Output:
         return map(json.loads, self._in_order())
 
     def _in_order(self) -> list[bytes]:
-        return [self._lines[i] for i in dict.fromkeys([*self._order, *self._lines]) if i in self]
+        items = dict.fromkeys([*self._order, *self._lines])
+        return [self._lines[item] for item in items if item in self._lines]
 
     def _rewrite(self) -> None:
         replace_file(self._path, self._in_order())
@@ -98,7 +93,7 @@ class Output:
                     row = json.loads(line)
                     self._lines[row["item_id"]], recipe = line.rstrip() + b"\n", row["recipe"]
                     self._recipes += [recipe] if recipe not in self._recipes else []
-                except (ValueError, KeyError, TypeError):
+                except (ValueError, KeyError, TypeError, RecursionError):
                     is_torn = not line.endswith(b"\n") and work_folder(self._path).exists()
                     if line.strip() and not (is_torn and b'{"item_id": "'.startswith(line[:13])):
                         cause = f"line {number} is not a row of `reelvec extract`"

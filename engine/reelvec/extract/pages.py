@@ -34,6 +34,7 @@ class Page:
     size: tuple[int, int]
     boxes: tuple[Box, ...]
     media_type: str  # if the file can be sent as it is
+    is_drawn: bool = False  # `path` is a picture of a PDF's page
 
     @property
     def whole(self) -> Box:
@@ -54,7 +55,7 @@ def hash_file(path: str) -> tuple[Stamp, str]:
     stamp = stamp_file(path)
     if stamp.size > MAX_FILE_BYTES:
         raise MediaError(path, f"the file is past the limit of {MAX_FILE_BYTES >> 20} MiB")
-    return stamp, hashlib.sha256(_read(path, stamp)).hexdigest()
+    return stamp, hashlib.sha256(read_file(path, stamp)).hexdigest()
 
 
 def survey(path: str, stamp: Stamp) -> dict[str, Any]:
@@ -105,7 +106,7 @@ def encode(page: Page, boxes: Sequence[Box], max_side: int) -> dict[Box, Picture
     """A small, plain JPEG or PNG goes untouched. All else becomes a JPEG with no metadata."""
     fits = min(page.size) >= _SHORTEST_SIDE and max(page.size) <= max_side
     if page.media_type and fits and list(boxes) == [page.whole]:
-        return {page.whole: Picture(page.media_type, _read(page.path, page.stamp))}
+        return {page.whole: Picture(page.media_type, read_file(page.path, page.stamp))}
     image, pictures = decode(page.path, page.stamp), {}
     for box in boxes:
         size = sent_size(box, max_side)
@@ -132,7 +133,7 @@ def _plain_type(path: str) -> str:
         return ""
 
 
-def _read(path: str, stamp: Stamp) -> bytes:
+def read_file(path: str, stamp: Stamp) -> bytes:
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_FILE_BYTES)

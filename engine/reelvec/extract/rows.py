@@ -43,6 +43,8 @@ def make_row(product: Product, values: Sequence[Value], findings: Findings) -> R
         ],
         "skipped_images": dict(sorted(findings.skipped.items())),
     }
+    if findings.drawn:
+        row["pdf_pages"] = findings.drawn
     if outcome == "failed":
         row["raw_output"] = problems[0].raw_output
     return row

@@ -14,6 +14,7 @@ import anyio
 
 from reelvec.errors import InputError, ModelError
 from reelvec.extract.annotation import Annotator
+from reelvec.extract.cache import open_cache, work_folder
 from reelvec.extract.chat.asker import Asker, Usage, run_loop
 from reelvec.extract.chat.base import Chat
 from reelvec.extract.chat.choice import open_chat
@@ -22,12 +23,11 @@ from reelvec.extract.claims import Findings, Problem, Reader
 from reelvec.extract.inputs.gold import read_gold
 from reelvec.extract.inputs.products import Catalogue, Product, one_for_each_image
 from reelvec.extract.ocr.reader import OcrReader
-from reelvec.extract.output import Output, work_folder
+from reelvec.extract.output import Output
 from reelvec.extract.rows import Row, make_row
 from reelvec.extract.settings import OCR, Model, Settings, is_chat
 from reelvec.extract.shelf import Shelf
 from reelvec.extract.stages import Stages
-from reelvec.memo import Memo
 from reelvec.progress import Advance, Progress
 from reelvec.results import Failure
 
@@ -45,6 +45,7 @@ class Report:
     values: int = 0
     held: int = 0
     conflicts: int = 0
+    other_files: int = 0  # in products' folders, and neither images nor PDFs
     readers: list[str] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
     seconds: float = 0.0
@@ -69,7 +70,7 @@ def extract(
     review: bool = True,
     progress: bool = False,
 ) -> Report:
-    """Write a row for each product to `out`, and with `review` a sheet and a page beside it.
+    """Write a row for each product to `out`, and with `review` the files for people beside it.
 
     Every reply is kept, so running again pays only for what is new.
     """
@@ -83,6 +84,7 @@ def extract(
         way_out = "name a --model" if uses_ocr else "turn the evidence check off with --check off"
         raise ModelError(f"OCR needs reelvec's cpu or gpu extra: install one, or {way_out}")
     report = Report(len(products), failed=list(catalogue.failed), files={"rows": str(path)})
+    report.other_files = sum(len(product.other_files) for product in products)
     with Output(path, (product.id for product in everything)) as output:
         with Progress(progress).stage("Reading", len(products), "products") as advance:
             folder = Path(settings.cache or work_folder(path))
@@ -158,7 +160,9 @@ class _Run:
             output.start(recipe)
 
             def write(product: Product, row: Row) -> None:
-                folder = os.path.relpath(product.folder.resolve(), path.parent.resolve())
+                for name, picture in row.get("pdf_pages", {}).items():
+                    row["pdf_pages"][name] = _seen_from(path, picture)
+                folder = _seen_from(path, product.folder)
                 output.put(row | {"image_folder": folder, "recipe": recipe})
                 self.report.count(row)
                 self.advance(1)
@@ -212,9 +216,8 @@ class _Run:
     async def _open(self, exits: AsyncExitStack, dry_run: bool) -> tuple[Stages, Asker]:
         settings = self.settings
         known = read_gold(Path(settings.known), settings.encoding) if settings.known else None
-        self.folder.mkdir(parents=True, exist_ok=True)
-        memo = exits.enter_context(closing(Memo(self.folder)))
-        shelf = exits.enter_context(closing(Shelf(memo)))
+        memo = exits.enter_context(open_cache(self.folder))
+        shelf = exits.enter_context(closing(Shelf(memo, self.folder / "pdf-pages")))
         asker = Asker(memo, settings, dry_run)
         self.report.usage = asker.usage
         chats: dict[Model, Chat] = {}
@@ -232,6 +235,10 @@ class _Run:
         annotator = Annotator(first, asker) if first else None
         auditor = Annotator(chats[settings.auditor], asker) if settings.auditor else None
         return Stages(settings, shelf, readers, annotator, auditor, known), asker
+
+
+def _seen_from(out: Path, path: str | Path) -> str:
+    return os.path.relpath(os.path.realpath(path), out.parent.resolve())
 
 
 async def _together(jobs: Sequence[Callable[[], Any]]) -> None:

@@ -4,15 +4,18 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from reelvec.extract.ocr.lines import Line
-from reelvec.extract.pages import Page, hash_file, make_page, survey
+from reelvec.extract.pages import Page, hash_file, make_page, read_file, survey
 from reelvec.machine import installed_version, step_back, usable_cores
+from reelvec.media.files import Stamp
 from reelvec.memo import Memo
 
+T = TypeVar("T")
 _MAX_THREADS = 32
 _SURVEY, _OCR = "survey 1", "ocr 1"  # raise a number when its result would change
 
@@ -31,10 +34,10 @@ class Once:
 
 
 class Shelf:
-    """Its methods raise `MediaError`."""
+    """Its methods raise `MediaError`. The pages of PDFs are drawn into `folder`."""
 
-    def __init__(self, memo: Memo) -> None:
-        self._memo, self._once = memo, Once()
+    def __init__(self, memo: Memo, folder: Path) -> None:
+        self._memo, self._folder, self._once = memo, folder, Once()
         threads = min(usable_cores(), _MAX_THREADS)
         self._decoders = ThreadPoolExecutor(threads)
         # OCR would take every core from the threads that keep the model's server fed.
@@ -45,13 +48,26 @@ class Shelf:
         for pool in (self._ocr_lanes, self._decoders):
             pool.shutdown(cancel_futures=True)
 
-    async def page(self, folder: Path, name: str) -> Page:
+    async def pages(self, folder: Path, name: str) -> list[Page]:
         path = name if "://" in name else os.path.join(folder, name)
-        stamp, digest = await asyncio.wrap_future(self._decoders.submit(hash_file, path))
+        if not name.lower().endswith(".pdf"):
+            return [await self._page(name, path)]
+        stamp, digest = await self._decoding(hash_file, path)
+        files = await self._decoding(_draw_pages, path, stamp, self._folder / digest[:32])
+        return [
+            replace(await self._page(f"{name}#page={number}", str(file)), is_drawn=True)
+            for number, file in enumerate(files, 1)
+        ]
+
+    async def _page(self, name: str, path: str) -> Page:
+        stamp, digest = await self._decoding(hash_file, path)
         facts = await self._remembered(
             self._decoders, partial(survey, path, stamp), _SURVEY, digest
         )
         return make_page(name, path, stamp, facts)
+
+    def _decoding(self, work: Callable[..., T], *arguments: object) -> Awaitable[T]:
+        return asyncio.wrap_future(self._decoders.submit(work, *arguments))
 
     async def lines(self, page: Page) -> list[Line]:
         key = _OCR, self._ocr_version, page.pixels
@@ -68,6 +84,12 @@ class Shelf:
 
         known = self._memo.get(*key)
         return await self._once(key, compute) if known is None else known
+
+
+def _draw_pages(path: str, stamp: Stamp, folder: Path) -> list[Path]:
+    from reelvec.extract._pdfium import draw_pages
+
+    return draw_pages(path, read_file(path, stamp), folder)
 
 
 def _read_lines(page: Page) -> list[Line]:

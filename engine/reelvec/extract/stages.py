@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from reelvec.errors import MediaError
 from reelvec.extract.annotation import Annotator
@@ -16,6 +17,8 @@ from reelvec.extract.rows import Row, make_row
 from reelvec.extract.settings import CheckName, Settings
 from reelvec.extract.shelf import Shelf
 
+_OTHER_FILE = "it is not an image or a PDF"
+
 
 @dataclass(frozen=True)
 class Stages:
@@ -28,7 +31,7 @@ class Stages:
 
     async def read(self, product: Product) -> tuple[Product, Findings]:
         """All that needs a model. Returns the product with the name that was found for it."""
-        findings = Findings()
+        findings = Findings(skipped=dict.fromkeys(product.other_files, _OTHER_FILE))
         if product.problem:
             findings.problems.append(Problem("bad_input", product.problem))
             return product, findings
@@ -51,18 +54,17 @@ class Stages:
         return make_row(product, merge(product, findings.claims, known), findings)
 
     async def _tiles(self, product: Product, findings: Findings) -> list[Tile]:
-        async def open_page(name: str) -> Page | None:
+        async def open_file(name: str) -> list[Page]:
             try:
-                return await self.shelf.page(product.folder, name)
+                return await self.shelf.pages(product.folder, name)
             except MediaError as error:
                 findings.problems.append(Problem("unreadable_image", f"{name}: {error.reason}"))
-                return None
+                return []
 
         tiles: list[Tile] = []
         seen: dict[str, Page] = {}
-        for page in filter(
-            None, await asyncio.gather(*map(open_page, dict.fromkeys(product.images)))
-        ):
+        for page in chain(*await asyncio.gather(*map(open_file, dict.fromkeys(product.images)))):
+            findings.drawn |= {page.name: page.path} if page.is_drawn else {}
             if (first := seen.setdefault(page.pixels, page)) is not page:
                 findings.skipped[page.name] = f"it repeats {first.name}"
             elif not page.boxes:

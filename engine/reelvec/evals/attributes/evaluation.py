@@ -13,7 +13,7 @@ from reelvec.evals.attributes import official, official_files
 from reelvec.evals.attributes.breakdown import Scores, difference, read_subtypes
 from reelvec.evals.attributes.predictions import Prediction, read_predictions
 from reelvec.evals.attributes.report import check_folder, write_report
-from reelvec.evals.attributes.tally import latest_rows, tally
+from reelvec.evals.attributes.tally import judged_part, latest_rows, tally
 from reelvec.extract.inputs.gold import Gold, read_gold
 from reelvec.extract.settings import Model
 from reelvec.machine import cache_folder
@@ -95,11 +95,13 @@ def _evaluate(scoring: Scoring, out: Path | None, progress: Progress) -> dict[st
 
 
 def _read(path: Path, gold: dict[str, Gold], scoring: Scoring) -> list[Prediction]:
-    rows = read_predictions(path, scoring.encoding)
+    rows = read_predictions(path)
     if not any(row.id in gold for row in rows):
         examples = f"{rows[0].id!r} against {next(iter(gold))!r}"
         raise InputError(f"no product of {path} is in {scoring.gold}: ids are such as {examples}")
-    return rows
+    if all(own.reviewed_only for own in gold.values()):
+        rows = [row for row in rows if row.id in gold]
+    return [judged_part(row, gold[row.id]) if row.id in gold else row for row in rows]
 
 
 def _open_judge(scoring: Scoring, progress: Progress) -> "ModelJudge | None":

@@ -3,11 +3,11 @@
 import asyncio
 import json
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 
 from reelvec.evals.attributes.official_files import matched_values
 from reelvec.extract.answers import json_answer
+from reelvec.extract.cache import open_cache
 from reelvec.extract.chat.asker import Asker, run_loop
 from reelvec.extract.chat.base import Question, Unanswered
 from reelvec.extract.chat.choice import open_chat
@@ -52,8 +52,7 @@ class ModelJudge:
         """Say whether there was anything to ask."""
         cases, self._open = sorted(self._open), set()
         if cases:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            with closing(Memo(self._folder)) as memo:
+            with open_cache(self._folder) as memo:
                 run_loop(lambda: self._ask_all(cases, memo))
         return bool(cases)
 

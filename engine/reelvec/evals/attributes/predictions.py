@@ -1,5 +1,6 @@
 """Read the benchmark's prediction rows."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,10 +26,11 @@ class Prediction:
         return self.status not in ("success", None)
 
 
-def read_predictions(path: Path, encoding: str = "utf-8-sig") -> list[Prediction]:
+def read_predictions(path: Path) -> list[Prediction]:
+    """A program wrote the file, so it is UTF-8 whatever the user's own files are."""
     rows = []
     with reading(path):
-        for number, row in json_lines(path, encoding):
+        for number, row in json_lines(path):
             try:
                 rows.append(_prediction(row))
             except (ValueError, TypeError, AttributeError) as error:
@@ -38,12 +40,20 @@ def read_predictions(path: Path, encoding: str = "utf-8-sig") -> list[Prediction
     return rows
 
 
+def _as_read(reported: Iterable[Any], held: Iterable[Any]) -> list[Any]:
+    """Undo `extract --known`, or a run would be graded on values that it was given."""
+    read = [entry for entry in reported if "catalogue" not in entry or entry.get("evidence")]
+    return read + [entry for entry in held if entry.get("catalogue") == "contradicted"]
+
+
 def _prediction(row: dict[str, Any]) -> Prediction:
     if "prediction_cpv_results" not in row and row.get("status") in ("success", None):
         raise ValueError("it has no `prediction_cpv_results`")
     listed = row.get("prediction_cpv_results") or ()
     if isinstance(listed, dict):
         listed = [{"property_name": n, "property_value": value} for n, value in listed.items()]
+    elif "recipe" in row:
+        listed = _as_read(listed, row.get("held") or ())
     pairs = [
         (name, value)
         for entry in listed

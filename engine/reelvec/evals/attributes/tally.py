@@ -3,7 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from reelvec.evals.attributes.official import Judge
@@ -12,7 +12,7 @@ from reelvec.evals.attributes.predictions import Prediction
 from reelvec.evals.attributes.strict import error_type, pieces_of, strict_matches
 from reelvec.extract.inputs.gold import Gold, Values
 from reelvec.extract.inputs.schema import name_key
-from reelvec.extract.values import same_value
+from reelvec.extract.values import distinct_values, meaning
 
 
 class Mistake(NamedTuple):
@@ -44,6 +44,19 @@ def latest_rows(rows: Iterable[Prediction]) -> dict[str, Prediction]:
     return latest
 
 
+def judged_part(row: Prediction, own: Gold) -> Prediction:
+    """Leave out what a review says nothing about, for all three scores."""
+    if not own.reviewed_only:
+        return row
+    names = {name_key(name): name for name in own.values}
+    pairs = []
+    for given, value in row.pairs:
+        name = given if given in own.values else names.get(name_key(given), given)
+        pieces = pieces_of(name, value, own.values.get(name, ()))
+        pairs += [(given, piece) for piece in pieces if own.judges(name, piece)]
+    return replace(row, pairs=pairs, gold=None)
+
+
 def tally(gold: dict[str, Gold], rows: dict[str, Prediction], judge: Judge | None) -> Tally:
     result = Tally(list(gold))
     names, counts = result.names, result.counts
@@ -51,10 +64,8 @@ def tally(gold: dict[str, Gold], rows: dict[str, Prediction], judge: Judge | Non
         row = rows.get(item)
         state = "not_predicted" if row is None else "failed" if row.failed else "predicted"
         result.products[state] += 1
-        values = {
-            name: v if len(v) < 2 else list(dict.fromkeys(v)) for name, v in own.values.items()
-        }
-        said, respelt = _pieces(row, own, values) if row and state == "predicted" else ({}, set())
+        values = {n: v if len(v) < 2 else distinct_values(n, v) for n, v in own.values.items()}
+        said, respelt = _pieces(row, own.values) if row and state == "predicted" else ({}, set())
         unnamed = unlisted = 0
         for name, wanted in values.items():
             if name not in said and wanted:
@@ -63,6 +74,8 @@ def tally(gold: dict[str, Gold], rows: dict[str, Prediction], judge: Judge | Non
                 counts += number, len(wanted), 0, 0, 0
         for name, pieces in said.items():
             wanted = values.get(name, [])
+            if len(wanted) < len(own.values.get(name, ())):
+                pieces = _without_respellings(name, pieces, own.values[name])
             strict = paper = len(wanted)
             if pieces != wanted:
                 wrong, missed = strict_matches(name, pieces, wanted, judge)
@@ -79,7 +92,17 @@ def tally(gold: dict[str, Gold], rows: dict[str, Prediction], judge: Judge | Non
     return result
 
 
-def _pieces(row: Prediction, own: Gold, values: Values) -> tuple[Values, set[str]]:
+def _without_respellings(name: str, pieces: list[str], gold: list[str]) -> list[str]:
+    """Where the gold spells one value in two ways, a prediction may do so too."""
+    allowed = Counter(meaning(name, value) for value in set(gold))
+    seen, kept = Counter[object](), []
+    for piece in pieces:
+        seen[key := meaning(name, piece)] += 1
+        kept += [] if 1 < seen[key] <= allowed[key] else [piece]
+    return kept
+
+
+def _pieces(row: Prediction, values: Values) -> tuple[Values, set[str]]:
     """Return the predicted values under the gold's names, and the names that the paper refuses."""
     said: Values = {}
     respelt: set[str] = set()
@@ -92,12 +115,8 @@ def _pieces(row: Prediction, own: Gold, values: Values) -> tuple[Values, set[str
             given, name = name, by_key.get(name_key(name), name)
             if given != name and len({unicodedata.normalize("NFKC", n) for n in (given, name)}) > 1:
                 respelt.add(name)
-            if own.reviewed_only and name not in values:
-                continue
         wanted = values.get(name, ())
         pieces = [value] if value in wanted else pieces_of(name, value, wanted)
-        if unjudged := own.unreviewed.get(name):
-            pieces = [p for p in pieces if not any(same_value(name, p, v) for v in unjudged)]
         if pieces:
             said.setdefault(name, []).extend(pieces)
     return said, respelt

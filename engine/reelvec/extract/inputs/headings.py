@@ -1,4 +1,8 @@
-"""What people head their columns, as `plain_name` spells it, best first."""
+"""What people head their columns, as `plain_name` spells it, best first, and what fills a gap."""
+
+import re
+
+from reelvec.tables import plain_name
 
 ID_HEADINGS = (
     "itemid recordid productid sku skuid id 商品id 产品id 商品编号 产品编号 商品编码 产品编码 "
@@ -8,3 +12,20 @@ NAME_HEADINGS = (
     "propertyname property attributename attribute properties attributes 属性名 属性名称 属性 "
     "参数名 参数名称 参数"
 )
+CATEGORY_HEADINGS = "catename category leafcategory 类目 品类 分类 类别"
+TOP_CATEGORY_HEADINGS = "cate1name topcategory 一级类目"
+UNIT_HEADINGS = "unit units 单位"
+_IMAGES = re.compile(
+    r"(main|detail|product)?(image|img|photo|picture)s?(path|file|folder|dir|url|name)?s?\d*"
+    r"|(商品|产品)?(图片|主图|详情图)(路径|文件夹|目录|地址)?\d*|(folder|path|file|pdf|datasheet)s?|文件夹"
+)
+_GAPS = frozenset(["", "-", "--", "/", "\\", "—", "N/A", "#N/A"])
+
+
+def heads_images(heading: str) -> bool:
+    return bool(_IMAGES.fullmatch(plain_name(heading)))
+
+
+def is_gap(cell: str) -> bool:
+    """Say whether a cell stands for nothing. As a path, "/" would be the whole disk."""
+    return cell.upper() in _GAPS

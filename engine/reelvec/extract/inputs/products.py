@@ -1,40 +1,28 @@
 """List products from the benchmark's JSON Lines, from a table, or from a folder for each."""
 
-import json
 import os
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from reelvec.errors import InputError
+from reelvec.extract.inputs import headings
+from reelvec.extract.inputs.encodings import check_encoding
+from reelvec.extract.inputs.folders import children, files_at, id_of, places_by_id
 from reelvec.extract.inputs.gold import record_id
-from reelvec.extract.inputs.headings import ID_HEADINGS
-from reelvec.extract.inputs.schema import (
-    CATEGORY_HEADINGS,
-    Schema,
-    Schemas,
-    make_schema,
-    split_list,
-)
-from reelvec.media.files import SUFFIXES, VIDEO_SUFFIXES, walk_files
+from reelvec.extract.inputs.schema import Schema, Schemas, make_schema, split_list
 from reelvec.reading import json_object, numbered_lines, reading
 from reelvec.results import Failure
 from reelvec.sheets import TABLE_SUFFIXES, find_table, read_sheets
-from reelvec.tables import plain_name
 
 MAX_IMAGES = 1000
-_IMAGE_SUFFIXES = (SUFFIXES - VIDEO_SUFFIXES) | {".gif"}
-_IMAGE_HEADING = re.compile(
-    r"(main|detail|product)?(image|img|photo|picture)s?(path|file|folder|dir|url|name)?s?\d*"
-    r"|(商品|产品)?(图片|主图|详情图)(路径|文件夹|目录|地址)?\d*|(folder|path|file)s?|文件夹"
-)
+_BAD_RECORD = (ValueError, TypeError, AttributeError, KeyError, OverflowError, RecursionError)
 _COLUMNS = {
-    "id": ID_HEADINGS,
+    "id": headings.ID_HEADINGS,
     "title": "title productname name 标题 商品标题 商品名称 产品名称 名称",
-    "category": CATEGORY_HEADINGS,
-    "top_category": "cate1name topcategory 一级类目",
+    "category": headings.CATEGORY_HEADINGS,
+    "top_category": headings.TOP_CATEGORY_HEADINGS,
     "entity": "mainentity entity 主体",
     "variant": "variant model 型号",
     "schema": "cpvschema schema properties attributes propertynames 属性 属性列表",
@@ -57,6 +45,7 @@ class Product:
     gold: Any = None  # as the benchmark gives it; it is copied out and never shown to a reader
     single: dict[str, Any] | None = None  # what a single-image record adds to its row
     image_records: tuple[dict[str, Any], ...] = ()  # the benchmark's, one for each image
+    other_files: tuple[str, ...] = ()  # in its folder, and neither images nor PDFs
     problem: str = ""  # why it cannot be read
 
 
@@ -74,13 +63,18 @@ def read_products(
 ) -> Catalogue:
     """`schema` serves products that list no properties. Image paths start at `images`, if given."""
     source = Path(path)
-    if not source.exists():
+    if not os.path.exists(source):
         raise InputError(f"cannot read {source}: no such file or folder")
+    if images and not os.path.isdir(images):
+        raise InputError(f"cannot read images from {images}: no such folder")
+    if images and source.is_dir():
+        raise InputError(f"--images is for a list of products, and {source} is a folder")
     if schema is None and source.is_dir():
         schema = next(iter(sorted(source.glob("[Ss]chema.*"))), None)
     schemas = Schemas(Path(schema) if schema else None, encoding)
     folder, catalogue = Path(images or source.parent), Catalogue()
     with reading(source):
+        check_encoding(source, encoding)
         if source.is_dir():
             found = _from_folders(source, schemas, catalogue.failed)
         elif source.suffix.lower() in TABLE_SUFFIXES:
@@ -114,7 +108,9 @@ def one_for_each_image(products: Iterable[Product]) -> Iterator[Product]:
             given = product.image_records[place] if product.image_records else {}
             single = {"original_item_id": product.id, "image_source": given.get("image_source")}
             name = str(given.get("record_id") or f"{product.id}#{place}")
-            yield replace(product, id=name, images=(image,), gold=None, single=single)
+            yield replace(
+                product, id=name, images=(image,), gold=None, single=single, other_files=()
+            )
 
 
 def _completed(product: Product, schemas: Schemas) -> Product:
@@ -137,7 +133,7 @@ def _from_lines(
     for number, line in numbered_lines(path, encoding):
         try:
             yield _from_record(json_object(line), folder)
-        except (ValueError, TypeError, AttributeError, KeyError, RecursionError) as error:
+        except _BAD_RECORD as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else error
             failed.append(Failure(str(path), f"line {number}: {cause}"))
 
@@ -174,56 +170,48 @@ def _from_record(row: dict[str, Any], folder: Path) -> Product:
 def _from_table(
     path: Path, folder: Path, encoding: str, failed: list[Failure]
 ) -> Iterator[Product]:
-    """A product may have several rows. With no column of images, its id names its folder."""
+    """A product may have several rows. With no column of images, its id names them."""
     if not (table := find_table(read_sheets(path, encoding), _COLUMNS)):
         raise ValueError("it has no header with `item_id` or `sku`")
-    columns = [at for at, h in enumerate(table.header) if _IMAGE_HEADING.fullmatch(plain_name(h))]
-    fields: dict[str, dict[str, str]] = {}
-    named: dict[str, list[str]] = {}
+    columns = [at for at, heading in enumerate(table.header) if headings.heads_images(heading)]
+    fields: dict[str, dict[str, Any]] = {}
+    properties: dict[str, list[str]] = {}
+    places: dict[str, list[str]] = {}
     for record, row in zip(table.records(), table.rows, strict=True):
-        if not (name := record["id"]):
+        if headings.is_gap(name := record["id"]) or not name.strip("./"):
             failed.append(Failure(str(path), f"the row {row} has no id"))
             continue
         own = fields.setdefault(name, {})
+        properties.setdefault(name, []).extend(split_list(record.pop("schema", "")))
         for key, text in record.items():
-            if key == "schema" and text:
-                own[key] = json.dumps([*split_list(own.get(key, "")), *split_list(text)] or [""])
-            elif text and own.setdefault(key, text) != text and key in ("variant", "category"):
+            if text and own.setdefault(key, text) != text and key in ("variant", "category"):
                 cause = f"the rows of {name!r} differ in their {key}; {own[key]!r} is taken"
                 failed.append(Failure(str(path), cause))
-        for cell in filter(None, (row[at] for at in columns)):
-            whole = os.path.exists(folder / cell)  # its name may hold a comma
-            named.setdefault(name, []).extend([cell] if whole else split_list(cell))
+        for cell in (row[at] for at in columns):
+            listed = [cell] if os.path.exists(folder / cell) else split_list(cell)  # "a, b.png"
+            places.setdefault(name, []).extend(p for p in listed if not headings.is_gap(p))
+    places = places if columns else places_by_id(folder, fields)
     for name, given in fields.items():
-        places = named.get(name, [] if columns else [name])
-        images = [image for place in places for image in _expand(folder, place, failed)]
-        schema = make_schema(given.pop("schema", ""))
-        texts: dict[str, Any] = given
-        yield Product(images=tuple(dict.fromkeys(images)), schema=schema, folder=folder, **texts)
-
-
-def _expand(folder: Path, place: str, failed: list[Failure]) -> list[str]:
-    if not os.path.exists(folder / place):
-        place = place.replace("\\", "/")  # typed on Windows
-    if not os.path.isdir(folder / place):
-        return [place]
-    return [os.path.join(place, image) for image in _images_in(folder / place, failed)]
+        if not (columns or places[name]):
+            given["problem"] = f"{folder} has no folder or file of its name; is --images right?"
+        images, others = files_at(folder, places[name], failed)
+        schema = make_schema(properties[name])
+        yield Product(images=images, schema=schema, folder=folder, other_files=others, **given)
 
 
 def _from_folders(root: Path, schemas: Schemas, failed: list[Failure]) -> Iterator[Product]:
     """A folder named for one of the schema's categories holds products, as its neighbours do."""
-    loose, folders = _children(root)
+    loose, folders = children(root)
     if not folders and loose:
-        yield Product(root.resolve().name, tuple(loose), (), root)
+        yield Product(id_of(root.resolve().name), tuple(loose), (), root)
         return
     by_category = any(map(schemas.has, folders))
     for name in folders:
         try:
-            stray, inner = _children(root / name)
+            stray, inner = children(root / name)
         except OSError as error:
-            yield Product(
-                name, (), (), root, problem=f"its folder cannot be read: {error.strerror}"
-            )
+            cause = f"its folder cannot be read: {error.strerror}"
+            yield Product(id_of(name), (), (), root, problem=cause)
             continue
         is_category = schemas.has(name) or (by_category and bool(inner) and not stray)
         if not (stray or inner) and any((root / name).glob("*.jsonl.cache")):
@@ -231,30 +219,7 @@ def _from_folders(root: Path, schemas: Schemas, failed: list[Failure]) -> Iterat
         inner = inner if is_category else []
         loose += [f"{name}/{image}" for image in stray if inner]
         for place in [f"{name}/{own}" for own in inner] or [name]:
-            images = tuple(_expand(root, place, failed))
-            category = name if is_category else ""
-            yield Product(os.path.basename(place), images, (), root, category=category)
+            images, others = files_at(root, [place], failed)
+            item, category = id_of(os.path.basename(place)), name if is_category else ""
+            yield Product(item, images, (), root, category=category, other_files=others)
     failed += [Failure(str(root / image), "it is in no product's folder") for image in loose]
-
-
-def _children(folder: Path) -> tuple[list[str], list[str]]:
-    """Return the images and the folders that lie right in a folder."""
-    names = [name for name in os.listdir(folder) if not name.startswith((".", "__MACOSX"))]
-    names = sorted((name for name in names if not name.endswith(".jsonl.cache")), key=_in_order)
-    folders = [name for name in names if (folder / name).is_dir()]
-    return [name for name in names if _is_image(name)], folders
-
-
-def _images_in(folder: Path, failed: list[Failure]) -> list[str]:
-    paths = [entry.path for entry in walk_files(str(folder), failed) if _is_image(entry.name)]
-    return sorted((os.path.relpath(path, folder) for path in paths), key=_in_order)
-
-
-def _is_image(name: str) -> bool:
-    return not name.startswith(".") and os.path.splitext(name)[1].lower() in _IMAGE_SUFFIXES
-
-
-def _in_order(name: str) -> tuple[bool, str]:
-    """A main image comes first, and 2 before 10."""
-    is_main = "main" in name.lower() or "主图" in name
-    return not is_main, re.sub(r"\d+", lambda number: number[0].zfill(20), name.casefold())

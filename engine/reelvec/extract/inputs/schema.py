@@ -9,7 +9,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from reelvec.extract.inputs.headings import NAME_HEADINGS
+from reelvec.extract.inputs.encodings import check_encoding
+from reelvec.extract.inputs.headings import CATEGORY_HEADINGS, NAME_HEADINGS, UNIT_HEADINGS
 from reelvec.labels import read_labels
 from reelvec.reading import check_size, reading
 from reelvec.sheets import MAX_TABLE_BYTES, find_table, read_sheets
@@ -17,12 +18,11 @@ from reelvec.tables import plain_name
 
 MAX_PROPERTIES = 1000
 MAX_NAME_CHARS = 200
-CATEGORY_HEADINGS = "catename category leafcategory 类目 品类 分类 类别"
 _COLUMNS = {
     "name": f"{NAME_HEADINGS} name names field 名称 字段",
     "category": CATEGORY_HEADINGS,
     "type": "type datatype 类型 数据类型",
-    "unit": "unit units 单位",
+    "unit": UNIT_HEADINGS,
     "values": "values allowedvalues allowed options 可选值 枚举值",
     "aliases": "aliases alias synonyms 别名",
 }
@@ -70,8 +70,8 @@ def make_schema(entries: Any) -> Schema:
             raise ValueError(f"a property's name is past the limit of {MAX_NAME_CHARS} characters")
         if item.name:
             found.setdefault(item.name, item)
-    if len(found) > MAX_PROPERTIES:
-        raise ValueError(f"a schema is past the limit of {MAX_PROPERTIES:,} properties")
+        if len(found) > MAX_PROPERTIES:
+            raise ValueError(f"a schema is past the limit of {MAX_PROPERTIES:,} properties")
     return tuple(found.values())
 
 
@@ -83,6 +83,7 @@ class Schemas:
         if path is None:
             return
         with reading(path):
+            check_encoding(path, encoding)
             listed: dict[str, list[Any]] = {"": []}
             for category, entry in _entries(path, encoding):
                 listed.setdefault(name_key(category), []).append(entry)
@@ -147,5 +148,5 @@ def _property(entry: Any) -> Property:
         tuple(split_list(given) if isinstance(given, str) else map(str, given))
         for given in (entry.get("values") or entry.get("enum") or (), entry.get("aliases") or ())
     )
-    numeric = str(entry.get("type")).lower() in _NUMERIC
+    numeric = plain_name(name_key(str(entry.get("type")))) in _NUMERIC
     return Property(entry["name"].strip(), numeric, str(entry.get("unit") or ""), values, aliases)

@@ -1,17 +1,25 @@
-"""What a person checks a run with: a sheet, a page, and the way back from the sheet to gold."""
+"""What a person gets from a run: a table, a sheet and a page; and the way from sheet to gold."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 from reelvec.extract.review.page import write_page
 from reelvec.extract.review.saving import save_beside
 from reelvec.extract.review.sheet import write_sheet
+from reelvec.extract.review.table import write_table
 from reelvec.extract.rows import Row
+
+_FILES = {
+    "table": ("table", ".xlsx", write_table),
+    "sheet": ("review", ".xlsx", write_sheet),
+    "page": ("review", ".html", write_page),
+}
 
 
 def write_review(out: Path, rows: Callable[[], Iterable[Row]]) -> dict[str, str]:
-    """Write both beside the rows' file, and return where."""
+    """Write all three beside the rows' file, and return where."""
     return {
-        "sheet": str(save_beside(out, ".xlsx", lambda path: write_sheet(path, rows()))),
-        "page": str(save_beside(out, ".html", lambda path: write_page(path, rows()))),
+        kind: str(save_beside(out, word, suffix, partial(write, rows=rows())))
+        for kind, (word, suffix, write) in _FILES.items()
     }

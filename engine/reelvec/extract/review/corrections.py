@@ -5,14 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from reelvec.errors import InputError
+from reelvec.extract.inputs.encodings import check_encoding
 from reelvec.extract.inputs.gold import Values, clean_values, record_id
 from reelvec.extract.inputs.headings import ID_HEADINGS, NAME_HEADINGS
 from reelvec.extract.output import encode_row
-from reelvec.extract.values import meaning
-from reelvec.extract.values.lists import split_values
+from reelvec.extract.values import distinct_values, meaning
+from reelvec.extract.values.lists import typed_values
 from reelvec.reading import json_lines, reading
 from reelvec.sheets import find_table, read_sheets
-from reelvec.writing import replace_file
+from reelvec.writing import check_writable, replace_file
 
 _COLUMNS = {"verdict": "verdict", "id": ID_HEADINGS, "name": NAME_HEADINGS, "value": "value"}
 _COLUMNS |= {name: name for name in ("correction", "state", "extracted")}
@@ -39,6 +40,7 @@ def import_review(
 ) -> dict[str, int]:
     """Add a sheet's verdicts to the gold in `out`. Earlier ones stay, unless they are overruled."""
     with reading(sheet):
+        check_encoding(sheet, encoding)
         marks = _read_marks(sheet, accept_unmarked, encoding)
     if not marks:
         advice = "fill in `verdict` or `correction`, or pass --accept-unmarked"
@@ -50,7 +52,7 @@ def import_review(
     for row in rows.values():
         for key in ("rejected", "unreviewed", "corrected"):
             row[key] = {name: listed for name, listed in row.get(key, {}).items() if listed}
-    out.parent.mkdir(parents=True, exist_ok=True)
+    check_writable(out)
     replace_file(out, map(encode_row, rows.values()))
     return {
         "products": len({item for item, _ in marks}),
@@ -65,12 +67,9 @@ def _apply(row: dict[str, Any], name: str, own: _Marks) -> None:
     earlier: Values = row.setdefault("corrected", {}).setdefault(name, {})
     withdrawn = [old for line in (*own.corrected, *own.right) for old in earlier.pop(line, ())]
     earlier |= own.corrected
-    dropped = {*own.wrong, *withdrawn} - {*own.unmarked}
-    kept = [value for value in row["cpv_results"].get(name, ()) if value not in dropped]
-    distinct = {meaning(name, value): value for value in reversed([*kept, *own.right])}
-    row["cpv_results"][name] = values = [
-        v for v in dict.fromkeys([*kept, *own.right]) if v in distinct.values()
-    ]
+    dropped = {meaning(name, value) for value in {*own.wrong, *withdrawn} - {*own.unmarked}}
+    kept = [v for v in row["cpv_results"].get(name, ()) if meaning(name, v) not in dropped]
+    row["cpv_results"][name] = values = distinct_values(name, [*kept, *own.right])
     rejected = row.setdefault("rejected", {})
     rejected[name] = sorted({*rejected.get(name, ()), *own.wrong} - {*values})
     judged = {*values, *rejected[name]}
@@ -94,9 +93,8 @@ def _read_marks(sheet: Path, accept_unmarked: bool, encoding: str) -> dict[tuple
         if verdict in _RIGHT and correction and value and correction != value:
             raise ValueError(f"{where} is marked right, and has a correction too")
         if correction or value != extracted:
-            typed = split_values(
-                correction or ("" if verdict in _WRONG and not extracted else value)
-            )
+            text = correction or ("" if verdict in _WRONG and not extracted else value)
+            typed = typed_values(text)
             own.right += typed
             own.corrected.setdefault(extracted, []).extend(typed)
             own.wrong += [extracted] if extracted and extracted not in own.right else []
@@ -113,9 +111,13 @@ def _read_marks(sheet: Path, accept_unmarked: bool, encoding: str) -> dict[tuple
 
 def _earlier_gold(out: Path) -> dict[str, dict[str, Any]]:
     rows = {}
-    for number, row in json_lines(out) if out.exists() else ():
+    for number, row in json_lines(out) if out.is_file() else ():
         if not row.get("reviewed_only"):
             raise InputError(f"will not write over {out}: line {number} is not from a review")
         with reading(out):
-            rows[record_id(row)] = row | {"cpv_results": clean_values(row["cpv_results"])}
+            row["cpv_results"] = clean_values(row["cpv_results"])
+            row |= {key: clean_values(row.get(key)) for key in ("rejected", "unreviewed")}
+            corrected = row.get("corrected", {}).items()
+            row["corrected"] = {name: dict(own) for name, own in corrected}
+            rows[record_id(row)] = row
     return rows

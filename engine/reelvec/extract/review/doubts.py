@@ -48,7 +48,7 @@ def items_of(row: Row) -> Iterator[Item]:
 
 def image_link(row: Row, image: str) -> str:
     """A URL relative to the rows' folder. Quoting keeps a name such as "javascript:..." a name."""
-    path = os.path.join(row["image_folder"], image)
+    path = row.get("pdf_pages", {}).get(image) or os.path.join(row["image_folder"], image)
     return ("file://" if os.path.isabs(path) else "") + quote(
         os.fsencode(path.replace(os.sep, "/"))
     )

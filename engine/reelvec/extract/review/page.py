@@ -1,19 +1,18 @@
 """The review page: each product's values beside its images, with the boxes drawn."""
 
 from collections.abc import Iterable
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from reelvec.extract.review.doubts import STATES, image_link, items_of
 from reelvec.extract.rows import Row
 from reelvec.templates import template
 
 
-def write_page(path: Path, rows: Iterable[Row]) -> None:
+def write_page(file: BinaryIO, rows: Iterable[Row]) -> None:
     """Images are linked and load as they scroll into view, so the page stays small."""
     products = (_product(number, row) for number, row in enumerate(rows))
-    with path.open("w", encoding="utf-8", errors="replace") as file:
-        file.writelines(template("extract/review/page.html").generate(products=products))
+    parts = template("extract/review/page.html").generate(products=products)
+    file.writelines(part.encode(errors="replace") for part in parts)
 
 
 def _product(number: int, row: Row) -> dict[str, Any]:

@@ -2,22 +2,22 @@
 
 import os
 from collections.abc import Callable
-from contextlib import closing
 from itertools import count
 from pathlib import Path
+from typing import BinaryIO
 
-from reelvec.extract.output import work_folder
-from reelvec.memo import Memo
-from reelvec.writing import hash_of
+from reelvec.extract.cache import open_cache, work_folder
+from reelvec.writing import hash_of, whole_file
 
 
-def save_beside(out: Path, suffix: str, write: Callable[[Path], None]) -> Path:
-    """Take the first of OUT.review, OUT.review-2, ... that is free, or is as a run left it."""
-    draft = work_folder(out) / f"draft{suffix}"
-    write(draft)
-    with closing(Memo(work_folder(out))) as memo:
+def save_beside(out: Path, word: str, suffix: str, write: Callable[[BinaryIO], None]) -> Path:
+    """Take the first of OUT.word, OUT.word-2, ... that is free, or is as a run left it."""
+    draft = work_folder(out) / f"{word}{suffix}"
+    with whole_file(draft) as file:
+        write(file)
+    with open_cache(work_folder(out)) as memo:
         for number in count(1):
-            path = out.with_name(f"{out.stem}.review{f'-{number}' if number > 1 else ''}{suffix}")
+            path = out.with_name(f"{out.stem}.{word}{f'-{number}' if number > 1 else ''}{suffix}")
             # Excel and LibreOffice mark a file that is open, perhaps with edits not yet saved.
             marks = (f"~${path.name}", f".~lock.{path.name}#")
             is_open = any(path.with_name(mark).exists() for mark in marks)
