@@ -31,7 +31,8 @@ class Cluster:
         if not jobs:
             return
         if self._runner is None:
-            prepare_environment(loopback=self._arguments[0].startswith((LOCAL, "127.")))
+            host = self._arguments[0].partition(":")[0]
+            prepare_environment(loopback=host in (LOCAL, "localhost") or host.startswith("127."))
             from reelvec.cluster._ray import RayRunner, connected
 
             self._exits.enter_context(connected(self._arguments[0]))

@@ -125,6 +125,7 @@ class RayRunner:
             with _answering(wave, admit) as exchange:
                 dataset = ray.data.from_items(blobs, override_num_blocks=len(blobs)).map_batches(
                     _Actor,
+                    batch_size=1,  # a row is a task. Without a size, Ray refuses to use GPUs
                     fn_constructor_args=(exchange, self._cards, self._request, cores),
                     compute=ray.data.ActorPoolStrategy(
                         min_size=1, max_size=pool, initial_size=pool
@@ -140,7 +141,8 @@ class RayRunner:
         sizes = [
             (int(own.get("CPU", 0)), int(own.get("GPU", 0))) for own in nodes if own.get("CPU")
         ]
-        with_gpus = [(cpus, gpus) for cpus, gpus in sizes if gpus and self._request.device != "cpu"]
+        on_cpu = self._request.device == "cpu" or self._request.runtime == "openvino"
+        with_gpus = [(cpus, gpus) for cpus, gpus in sizes if gpus and not on_cpu]
         if with_gpus:
             cores = max(1, min(cpus // gpus for cpus, gpus in with_gpus))
             return sum(gpus for _, gpus in with_gpus), cores, 1
