@@ -16,12 +16,14 @@ from reelvec.models.model import Model
 from reelvec.progress import Progress
 from reelvec.runtimes.gpus import find_gpus
 from support import fake_tensorrt
+from support.programs import needs_program, program
 from support.stand_in import stand_in, try_in_process
 
 
 @pytest.fixture
 def cpu_as_gpu(monkeypatch):
-    pytest.importorskip("cuda.bindings", reason="torch is not a CUDA build")
+    needs_program(installed_version("cuda-bindings"), "torch is not a CUDA build")
+    program("g++")  # it compiles the kernel's source
     return stand_in(monkeypatch)
 
 
@@ -53,6 +55,7 @@ def need(gpu, monkeypatch):
         if not backend.startswith("torch") and not installed_version(name):
             pytest.skip(f"absent: {name}")
         if backend == "tensorrt" and not real and not find_spec("tensorrt"):
+            program("cc")
             monkeypatch.setitem(sys.modules, "tensorrt", fake_tensorrt.module())
             fake_tensorrt.builds.clear()
 

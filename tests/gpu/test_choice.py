@@ -15,6 +15,7 @@ from reelvec.runtimes.base import Backend
 from reelvec.runtimes.gpus import Gpu, NoGpu, find_gpus
 from reelvec.runtimes.request import Request
 from reelvec.runtimes.verdicts import Verdict, Verdicts
+from support.programs import program
 
 H100, T4 = Gpu(0, "H100", "9.0", 13000), Gpu(1, "T4", "7.5", 13000)
 DRIVER = r"""
@@ -31,12 +32,22 @@ int cuDeviceGetAttribute(int* value, int attribute, int device) {
     *value = attribute == 75 ? (device == 10 ? 9 : 7) : (device == 10 ? 0 : 5);
     return attribute != 75 && attribute != 76;
 }
+int held, current;
+int cuDevicePrimaryCtxRetain(void** context, int device) { return device == 11 ? 2 : !++held; }
+int cuDevicePrimaryCtxRelease_v2(int device) { return held-- != 1; }
+int cuCtxPushCurrent_v2(void* context) { return !++current; }
+int cuCtxPopCurrent_v2(void** context) { return current-- != 1; }
+int cuMemGetInfo_v2(size_t* free, size_t* total) {
+    *free = held == 1 && current == 1 ? 70ul << 30 : 1;
+    return 0;
+}
 """
 
 
 @pytest.mark.parametrize("status", [0, 100])
 def test_gpus_are_read_from_the_driver(status, tmp_path, monkeypatch):
-    command = ["cc", "-shared", "-fPIC", f"-DSTATUS={status}", "-xc", "-", "-o", tmp_path / "cuda"]
+    command = [program("cc"), "-shared", "-fPIC", f"-DSTATUS={status}", "-xc", "-"]
+    command += ["-o", tmp_path / "cuda"]
     subprocess.run(command, input=DRIVER.encode(), check=True)
     monkeypatch.setattr(gpus, "_DRIVER", str(tmp_path / "cuda"))
     if status:
@@ -44,6 +55,8 @@ def test_gpus_are_read_from_the_driver(status, tmp_path, monkeypatch):
             find_gpus()
     else:
         assert find_gpus() == [H100, T4]
+    room = 0 if status else 70 << 30
+    assert [gpus.free_bytes(index) for index in (0, 1, 0)] == [room, 0, room]
 
 
 @pytest.mark.parametrize(
@@ -68,11 +81,11 @@ def choose(monkeypatch):
     monkeypatch.setattr(request, "find_spec", lambda name: True)
     monkeypatch.setattr(plan, "installed_version", lambda name: "1")
 
-    def choose(seconds, *options, broken=None, drift=0):
+    def choose(seconds, *options, broken=None):
         def judge(subject, backend):
             name = f"{backend.runtime} {backend.precision}" if subject == "encoder" else subject
             passed = name in seconds and backend.gpu != broken
-            return Verdict(passed, "fine" if passed else "not finite", seconds.get(name, 0), drift)
+            return Verdict(passed, "fine" if passed else "not finite", seconds.get(name, 0))
 
         return plan.make_plan(Request(*options), judge)
 
@@ -110,15 +123,14 @@ def test_each_stage_is_judged_apart(choose):
         chosen = choose(dict.fromkeys(["torch fp16", *passing], 1))
         return chosen.decoder.name, chosen.scorer.name, chosen.search.name
 
-    assert stages("dali", "faiss") == ("dali+pyav", "numpy", "faiss-gpu")
+    assert stages("faiss") == ("pyav", "numpy", "faiss-gpu")
     assert stages("kernel") == ("pyav", "fused", "faiss")
 
 
-def test_a_decoder_that_drifts_runs_only_when_named(choose):
+def test_dali_runs_only_when_named(choose):
     times = {"torch fp16": 1, "dali": 1}
-    assert "too far" in choose(times, drift=0.1).decoder.reason
-    assert choose(times, drift=0.1).decoder.name == "pyav"
-    assert choose(times, "auto", "auto", "dali", drift=0.1).decoder.name == "dali"
+    assert choose(times).decoder.name == "pyav"
+    assert choose(times, "auto", "auto", "dali").decoder.name == "dali+pyav"
 
 
 def test_verdicts_are_remembered_until_something_changes(model, monkeypatch, tmp_path):

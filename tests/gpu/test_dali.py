@@ -17,10 +17,8 @@ from reelvec.media.preprocess import Preprocess
 from reelvec.media.sampling import Sampling
 from reelvec.media.writing import write_video
 from reelvec.models import probes
-from reelvec.models.names import DEFAULT_MODEL
 from reelvec.runtimes import verdicts
 from reelvec.runtimes.base import Backend
-from reelvec_export.parity import HALF_TOLERANCE
 from support import make_media
 from support.reference import EXACT, cosines
 
@@ -109,12 +107,11 @@ def test_pyav_takes_over_when_dali_is_wrong_or_fails(dali, pyav, write, monkeypa
     assert dali.frames_given == 5
 
 
-@pytest.mark.parametrize(("decoder", "chosen"), [("auto", "dali+pyav"), ("dali", "dali")])
-def test_a_bad_file_fails_alone_in_a_mixed_run(dali, write, tiny, videos, decoder, chosen):
+def test_a_bad_file_fails_alone_in_a_mixed_run(dali, write, tiny, videos):
     whole = write("videos/whole.mkv")
     whole.with_stem("cut").write_bytes(whole.read_bytes()[: whole.stat().st_size // 2])
-    with Engine(model=tiny, runtime="torch", decoder=decoder) as fast:
-        assert fast.plan.decoder.name == chosen, fast.plan.decoder.reason
+    with Engine(model=tiny, runtime="torch", decoder="dali") as fast:
+        assert fast.plan.decoder.name == "dali+pyav", fast.plan.decoder.reason
         got = fast.embed([whole, videos])
         assert sum(getattr(d, "frames_given", 0) for d in fast._encoder.pipeline._decoders) >= 16
     want = Engine(model=tiny, device="cpu").embed([whole, videos])
@@ -129,14 +126,6 @@ def test_named_it_runs_on_a_cpu_and_never_serves_an_exact_run(dali, write, tiny,
     for decoder, encoded in [("dali", 3), ("dali", 0), ("auto", 3)]:
         with Engine(tmp_path / "store", decoder=decoder, **options) as engine:
             assert engine.index(clip).frames_encoded == encoded
-
-
-@pytest.mark.real_model
-@stand_in_only
-def test_the_default_model_is_too_sensitive_for_auto_to_choose_it(dali, gpu):
-    verdict = verdicts.run_trial("dali", Backend("torch", gpu=gpu), DEFAULT_MODEL)
-    assert verdict.passed
-    assert verdict.drift > HALF_TOLERANCE
 
 
 @stand_in_only

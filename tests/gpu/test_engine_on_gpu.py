@@ -7,10 +7,10 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
-from reelvec import Engine
+from reelvec import Engine, ModelError
 from reelvec.cli.app import app
 from reelvec.runtimes.base import Backend
-from reelvec.runtimes.verdicts import run_trial
+from reelvec.runtimes.verdicts import Verdict, run_trial
 from support.clips import write_clip
 from support.reference import EXACT, cosines
 from support.stores import counts, execute
@@ -83,6 +83,30 @@ def test_each_gpu_has_a_line_and_one_writer_takes_all(cpu_as_gpu, tiny, tmp_path
         got = engine.embed(paths).vectors
     want = Engine(model=tiny, frames=4, device="cpu").embed(paths).vectors
     assert np.array_equal((got @ want.T).argmax(axis=1), np.arange(12))
+
+
+def test_a_full_gpu_is_left_out_though_its_kind_has_passed(cpu_as_gpu, tiny, videos, monkeypatch):
+    from reelvec.runtimes._gpu import GpuRuntime
+
+    full, idle = (replace(cpu_as_gpu, name=name) for name in ("a full one", "an idle one"))
+    monkeypatch.setattr("reelvec.runtimes.request.find_gpus", lambda: [full, idle])
+    monkeypatch.setattr("reelvec.runtimes.verdicts.run_trial", lambda *_: Verdict(True, "", 1))
+    encode = GpuRuntime._encode
+
+    def cramped(runtime, parts):
+        if runtime._backend.gpu == full:
+            raise RuntimeError("CUDA out of memory")
+        return encode(runtime, parts)
+
+    monkeypatch.setattr(GpuRuntime, "_encode", cramped)
+    monkeypatch.setattr("reelvec.runtimes.pool.free_bytes", lambda index: 0)
+    monkeypatch.setattr("gc.collect", lambda: None)  # each halving would take half a second
+    with Engine(model=tiny, frames=2, **TORCH) as engine:
+        assert len(engine.embed(videos).paths) == 3
+        assert [backend.gpu for backend in engine.plan.backends] == [idle]
+        assert "out of memory" in engine.plan.device.reason
+    with pytest.raises(ModelError, match="out of memory"):
+        Engine(model=tiny, device="cuda:0,1", **TORCH).embed(videos)
 
 
 def test_one_query_does_not_wait_for_a_gpu(cpu_as_gpu, engine, videos, monkeypatch):

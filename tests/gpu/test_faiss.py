@@ -18,6 +18,7 @@ def index(gpu, need, monkeypatch):
     from reelvec.search import _faiss
 
     if gpu.index is None:
+        monkeypatch.setattr("reelvec.runtimes._faiss_gpu.free_bytes", lambda index: 1 << 40)
         resources = SimpleNamespace(setTempMemory=lambda size: None)
         monkeypatch.setattr(faiss, "StandardGpuResources", lambda: resources, raising=False)
         monkeypatch.setattr(
@@ -53,6 +54,13 @@ def test_the_cpu_answers_past_the_limit_on_k_and_when_the_gpu_is_full(index, mon
     monkeypatch.setattr(index._copy, "nearest", full)
     assert is_right(index, 3000, 2049) and index._copy is not None
     assert is_right(index, 3000, 5) and index._copy is None
+
+
+def test_faiss_is_not_started_on_a_gpu_where_it_would_abort(index, monkeypatch):
+    monkeypatch.setattr("reelvec.runtimes._faiss_gpu.free_bytes", lambda index: 100 << 20)
+    monkeypatch.setattr("faiss.StandardGpuResources", lambda: pytest.fail("it was started"))
+    index.add(VECTORS)
+    assert is_right(index, 3000, 5) and is_right(index, 3000, 5)
 
 
 def test_its_trial_passes(index, gpu, tiny):

@@ -12,6 +12,7 @@ from reelvec.progress import Progress
 from reelvec.runtimes import _gpu
 from reelvec.runtimes._gpu_upload import Uploader
 from reelvec.runtimes.base import Backend
+from reelvec.runtimes.exports import export_image_tower
 from reelvec.runtimes.pool import open_runtime
 from support.reference import EXACT, cosines
 
@@ -102,3 +103,17 @@ def test_onnx_runtime_may_not_slip_back_to_the_cpu(cpu_as_gpu, model, monkeypatc
         pytest.raises(ModelError, match="cannot start its CUDAExecutionProvider"),
     ):
         runtime(model, "onnxruntime", "fp16", cpu_as_gpu).load_image_tower()
+
+
+def test_a_full_gpu_is_seen_at_the_end_of_a_long_message(cpu_as_gpu, model, monkeypatch):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    fast, session = runtime(model, "onnxruntime", "fp16", cpu_as_gpu), onnxruntime.InferenceSession
+    export_image_tower(model, "fp16", Progress())
+
+    def full_once(*_, **__):
+        monkeypatch.setattr(onnxruntime, "InferenceSession", session)
+        raise OSError("a C++ signature " * 40 + "CUDA failure 2: out of memory")
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", full_once)
+    fast.load_image_tower()
+    assert fast.batch_size == 4

@@ -116,6 +116,31 @@ def test_an_engine_that_does_not_load_is_built_again(gpu, model, pixels):
 
 
 @stand_in_only
+@pytest.mark.parametrize(
+    ("owner", "call"),
+    [("Builder", "build_serialized_network"), ("Runtime", "deserialize_cuda_engine")],
+)
+def test_a_full_gpu_halves_the_batch_whatever_is_logged_last(
+    gpu, model, pixels, monkeypatch, owner, call
+):
+    from reelvec.runtimes._tensorrt import LOGGER, trt
+
+    owner = getattr(fake_tensorrt, owner)
+    with_room = getattr(owner, call)
+
+    def full_once(*_):
+        monkeypatch.setattr(owner, call, with_room)
+        for message in ("Cuda Runtime (out of memory)", "Could not find any implementation"):
+            LOGGER.log(trt.ILogger.Severity.ERROR, message)
+
+    monkeypatch.setattr(owner, call, full_once)
+    runtime = open_runtime(Backend("tensorrt", "fp16", gpu), model, 1, Progress())
+    runtime.batch_size = 6
+    runtime.encode_images(pixels)
+    assert runtime.batch_size == 3
+
+
+@stand_in_only
 def test_the_fake_refuses_obsolete_and_wrong_calls(gpu):
     import tensorrt as trt
 

@@ -7,7 +7,10 @@ import faiss
 import numpy as np
 from numpy.typing import NDArray
 
+from reelvec.runtimes.gpus import free_bytes
+
 _SCRATCH_BYTES = 256 << 20  # FAISS would take 1.5 GiB from the encoder
+_SPARE_BYTES = 1 << 30  # for the scratch, streams, cuBLAS and the kernels
 
 
 class GpuCopy:
@@ -16,6 +19,9 @@ class GpuCopy:
     max_count = 2048  # FAISS's limit on a GPU
 
     def __init__(self, index: Any, gpu_index: int) -> None:
+        # FAISS raises if its vectors do not fit, but ends the process if its own setup does not.
+        if free_bytes(gpu_index) < _SPARE_BYTES + 4 * index.ntotal * index.d:
+            raise RuntimeError(f"cuda:{gpu_index} is out of memory")
         self._resources = faiss.StandardGpuResources()  # it must outlive the index
         self._resources.setTempMemory(_SCRATCH_BYTES)
         self._index = faiss.index_cpu_to_gpu(self._resources, gpu_index, index)

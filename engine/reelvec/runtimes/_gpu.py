@@ -38,7 +38,10 @@ class GpuRuntime:
         if self._device.type == "cuda" and not torch.cuda.is_available():
             raise ModelError(f"torch {torch.__version__} cannot use this machine's GPU or driver")
         self._api = torch.get_device_module(self._device)
-        self._upload, self._compute = self._api.Stream(self._device), self._api.Stream(self._device)
+        try:
+            self._upload, self._compute = (self._api.Stream(self._device) for _ in range(2))
+        except RuntimeError as error:  # the first call that needs memory there
+            raise ModelError(f"{self._device} cannot be opened: {first_line(error)}") from error
         self._uploader = Uploader(model.card.preprocess, self._device)
         self._image_tower: Tower | None = None
         self._text_tower: TextTower | None = None

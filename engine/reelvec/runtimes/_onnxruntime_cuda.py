@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 import torch
 
-from reelvec.errors import ModelError, first_line
+from reelvec.errors import ModelError
 from reelvec.models.model import Model
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend
@@ -28,7 +28,7 @@ class OnnxTower:
                 path, options, [(name, settings)], enable_fallback=False
             )
         except Exception as error:  # ONNX Runtime's errors share no other base
-            raise RuntimeError(first_line(error)) from error
+            raise RuntimeError(str(error)) from error  # whole: "out of memory" comes at its end
         # Whatever keeps it from the GPU, ONNX Runtime carries on with the CPU and says nothing.
         if self._session.get_providers()[0] != name:
             raise ModelError(

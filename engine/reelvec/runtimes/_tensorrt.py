@@ -6,13 +6,13 @@ from pathlib import Path
 import tensorrt as trt
 import torch
 
-from reelvec.errors import ModelError
 from reelvec.machine import cache_folder
 from reelvec.models.model import CACHE_VERSION, Model, cached
 from reelvec.models.names import digest_of
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend
 from reelvec.runtimes.exports import export_image_tower
+from reelvec.runtimes.gpus import is_out_of_memory
 from reelvec_export.tensorrt import LOGGER, BuildError, build_engine, engine_inputs
 
 _OUTPUT_TYPES = {
@@ -32,11 +32,12 @@ class TensorRtTower:
             data = engine_file(backend, model, batch_size, progress, rebuild).read_bytes()
             if (engine := self._runtime.deserialize_cuda_engine(data)) is not None:
                 break
-        else:
-            raise ModelError(f"TensorRT cannot load the engine that it built: {LOGGER.last_error}")
+            error = RuntimeError(f"TensorRT cannot load its engine: {LOGGER.take_errors()}")
+            if rebuild or is_out_of_memory(error):  # then the file is not at fault
+                raise error
         self._engine, self._context = engine, engine.create_execution_context()
         if self._context is None:
-            raise MemoryError(f"TensorRT is out of memory: {LOGGER.last_error}")
+            raise MemoryError(f"TensorRT is out of memory: {LOGGER.take_errors()}")
         names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
         is_output = [engine.get_tensor_mode(name) == trt.TensorIOMode.OUTPUT for name in names]
         self._input, self._output = names[is_output.index(False)], names[is_output.index(True)]
@@ -81,4 +82,4 @@ def engine_file(
 
 def _check(succeeded: bool) -> None:
     if not succeeded:
-        raise RuntimeError(f"TensorRT refused a batch: {LOGGER.last_error}")
+        raise RuntimeError(f"TensorRT refused a batch: {LOGGER.take_errors()}")

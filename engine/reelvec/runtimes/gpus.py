@@ -3,6 +3,7 @@
 import ctypes
 import re
 import sys
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 _DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
@@ -28,36 +29,54 @@ class NoGpu(Exception):
     """Why there is none."""
 
 
-def find_gpus() -> list[Gpu]:
-    """Return those that `CUDA_VISIBLE_DEVICES` leaves, numbered as torch numbers them."""
-    try:
-        driver = ctypes.CDLL(_DRIVER)
-    except OSError:
-        raise NoGpu("no NVIDIA driver is installed") from None
+class _Driver:
+    def __init__(self) -> None:
+        try:
+            self._library = ctypes.CDLL(_DRIVER)
+        except OSError:
+            raise NoGpu("no NVIDIA driver is installed") from None
+        self.call("cuInit", 0)
 
-    def call(name: str, *arguments: object) -> None:
-        if status := getattr(driver, name)(*arguments):
+    def call(self, name: str, *arguments: object) -> None:
+        if status := getattr(self._library, name)(*arguments):
             text = ctypes.c_char_p()
-            driver.cuGetErrorName(status, ctypes.byref(text))
+            self._library.cuGetErrorName(status, ctypes.byref(text))
             raise NoGpu(f"the NVIDIA driver reports {(text.value or b'an error').decode()}")
 
-    def number(name: str, *arguments: object) -> int:
+    def number(self, name: str, *arguments: object) -> int:
         value = ctypes.c_int()
-        call(name, ctypes.byref(value), *arguments)
+        self.call(name, ctypes.byref(value), *arguments)
         return value.value
 
-    call("cuInit", 0)
-    gpus = []
-    for index in range(number("cuDeviceGetCount")):
-        handle, name = number("cuDeviceGet", index), ctypes.create_string_buffer(256)
-        call("cuDeviceGetName", name, len(name), handle)
-        major, minor = (number("cuDeviceGetAttribute", at, handle) for at in _CAPABILITY_ATTRIBUTES)
-        gpus.append(
-            Gpu(index, name.value.decode(), f"{major}.{minor}", number("cuDriverGetVersion"))
+
+def find_gpus() -> list[Gpu]:
+    """Return those that `CUDA_VISIBLE_DEVICES` leaves, numbered as torch numbers them."""
+    driver, gpus = _Driver(), []
+    for index in range(driver.number("cuDeviceGetCount")):
+        handle, name = driver.number("cuDeviceGet", index), ctypes.create_string_buffer(256)
+        driver.call("cuDeviceGetName", name, len(name), handle)
+        major, minor = (
+            driver.number("cuDeviceGetAttribute", at, handle) for at in _CAPABILITY_ATTRIBUTES
         )
+        version = driver.number("cuDriverGetVersion")
+        gpus.append(Gpu(index, name.value.decode(), f"{major}.{minor}", version))
     if not gpus:
         raise NoGpu("the NVIDIA driver sees no GPU")
     return gpus
+
+
+def free_bytes(index: int) -> int:
+    """A GPU has none if it is too full to open, or if another program has it to itself."""
+    context, free, total = ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_size_t()
+    with suppress(NoGpu), ExitStack() as undo:
+        driver = _Driver()
+        handle = driver.number("cuDeviceGet", index)
+        driver.call("cuDevicePrimaryCtxRetain", ctypes.byref(context), handle)
+        undo.callback(driver.call, "cuDevicePrimaryCtxRelease_v2", handle)
+        driver.call("cuCtxPushCurrent_v2", context)
+        undo.callback(driver.call, "cuCtxPopCurrent_v2", ctypes.byref(context))
+        driver.call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
+    return free.value
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -10,7 +10,6 @@ from reelvec.runtimes.base import Backend, Precision
 from reelvec.runtimes.gpus import Gpu, NoGpu
 from reelvec.runtimes.request import Request, missing_module
 from reelvec.runtimes.verdicts import Subject, Verdict
-from reelvec_export.parity import HALF_TOLERANCE
 
 Judge = Callable[[Subject, Backend], Verdict]
 _RIVAL_MARGIN = 0.95  # to displace torch, which starts sooner, a rival must take less of its time
@@ -41,13 +40,21 @@ class Plan:
         return gpu.device if gpu and self.scorer.name == "fused" else None
 
 
-def make_plan(request: Request, judge: Judge) -> Plan:
-    """Imports no backend. `judge` is asked only if there is a GPU."""
+def make_plan(
+    request: Request, judge: Judge, find_fault: Callable[[Backend], str | None] = lambda _: None
+) -> Plan:
+    """Imports no backend. `judge` is asked only if there is a GPU.
+
+    A verdict is for a kind of GPU. `find_fault` says why one of that kind cannot work just now.
+    """
     try:
         gpus = request.gpus()
     except NoGpu as error:
         return cpu_plan(request, str(error))
     picks = {gpu: _choose_encoder(request, gpu, judge) for gpu in gpus}
+    for gpu, (backend, _) in picks.items():
+        if backend and (fault := find_fault(backend)):
+            picks[gpu] = None, fault
     backends = tuple(backend for backend, _ in picks.values() if backend)
     faults = [f"{gpu.device} is ruled out: {why}" for gpu, (pick, why) in picks.items() if not pick]
     if faults and request.needs_gpu and (not backends or ":" in request.device):
@@ -55,22 +62,20 @@ def make_plan(request: Request, judge: Judge) -> Plan:
     if not backends:
         return cpu_plan(request, "; ".join(faults))
 
-    def tried(subject: Subject, fast: str, plain: Choice, drift: float = HALF_TOLERANCE) -> Choice:
+    def tried(subject: Subject, fast: str, plain: Choice) -> Choice:
         verdicts = [judge(subject, Backend("torch", gpu=backend.gpu)) for backend in backends]
         for verdict in verdicts:
-            if not verdict.passed or verdict.drift > drift:
-                why = verdict.detail + (", which is too far" if verdict.passed else "")
-                return replace(plain, reason=f"{subject} is ruled out: {why}")
+            if not verdict.passed:
+                return replace(plain, reason=f"{subject} is ruled out: {verdict.detail}")
         return Choice(fast, verdicts[0].detail)
 
     plain = cpu_plan(replace(request, decoder="auto"), "")
     decoder, search = plain.decoder, plain.search
+    # Only when named: its pixels are not PyAV's, and a file that crashes it ends the run.
     if request.decoder == "dali":
-        decoder = tried("dali", "dali", decoder, drift=math.inf)
-        if decoder.name != "dali":
-            raise ModelError(f"cannot use DALI: {decoder.reason}")
-    elif (request.decoder, request.preset) == ("auto", "exact") and not missing_module("dali"):
         decoder = tried("dali", "dali+pyav", decoder)
+        if decoder.name == "pyav":
+            raise ModelError(f"cannot use DALI: {decoder.reason}")
     if installed_version("faiss-gpu"):
         search = tried("faiss", "faiss-gpu", search)
     used = [gpu for gpu in gpus if picks[gpu][0]]

@@ -6,17 +6,23 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from reelvec.errors import ModelError
 from reelvec.machine import usable_cores
 from reelvec.models.model import Model
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend, Runtime
 from reelvec.runtimes.cpu_choice import with_cpu_encoder
+from reelvec.runtimes.gpus import free_bytes
 from reelvec.runtimes.plan import Plan, make_plan
 from reelvec.runtimes.request import Request, missing_module
 from reelvec.runtimes.verdicts import Verdicts
 
 if TYPE_CHECKING:
     from reelvec.runtimes._torch_causal import CausalTower
+
+_AMPLE_BYTES = 16 << 30  # the largest CLIP takes 10 GB in fp32
 
 
 class RuntimePool:
@@ -40,7 +46,7 @@ class RuntimePool:
         """The plan for all but frames, which on a CPU needs no trial."""
         with self._lock:
             if self._device_plan is None:
-                self._device_plan = make_plan(self._request, self._judge)
+                self._device_plan = make_plan(self._request, self._judge, self._find_fault)
             return self._device_plan
 
     def opener(self, backend: Backend) -> Callable[[], Runtime]:
@@ -67,6 +73,20 @@ class RuntimePool:
         from reelvec.runtimes._torch_causal import open_causal
 
         return open_causal(self.device_plan.backends[0], self._model)
+
+    def _find_fault(self, backend: Backend) -> str | None:
+        """Only encoding a frame shows whether the model fits on a GPU that others have filled."""
+        assert backend.gpu
+        if free_bytes(backend.gpu.index or 0) >= _AMPLE_BYTES:
+            return None
+        size = self._model.card.preprocess
+        frame = np.zeros((1, size.height, size.width, 3), np.uint8)
+        try:
+            self._runtime(backend).encode_images(frame)
+        except ModelError as error:
+            self._runtimes.pop(backend, None)
+            return str(error)
+        return None
 
     def _runtime(self, backend: Backend) -> Runtime:
         with self._lock:

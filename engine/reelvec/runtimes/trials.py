@@ -58,7 +58,7 @@ def try_backend(subject: Subject, backend: Backend, model: Model) -> Verdict:
         crowded = is_out_of_memory(fault) or "busy or unavailable" in str(fault)
         return Verdict.passing_fault(first_line(fault), 0 if crowded else DAY_SECONDS)
     detail = f"{1 / seconds:,.0f} {unit}/s, and {error:.2g} from the reference"
-    return Verdict(True, detail, seconds, error)
+    return Verdict(True, detail, seconds)
 
 
 def _encoder(backend: Backend, model: Model) -> tuple[float, float, str]:
