@@ -1,3 +1,5 @@
+import os
+import shutil
 from types import SimpleNamespace
 
 import httpx2
@@ -33,3 +35,20 @@ def site(tiny, tmp_path_factory):
             yield SimpleNamespace(
                 folder=folder, engine=engine, url=server.url, http=client, awkward=AWKWARD
             )
+
+
+@pytest.fixture
+def odd_names(site):
+    """More files in the store, by the names that the API gives them."""
+    names = {name: name for name in ("-a [1] (2) #3 100%+.mp4", "旅行 1/海边.mp4")}
+    names[r"caf\xe9/\xca\xd3.mp4"] = os.fsdecode(b"caf\xe9/\xca\xd3.mp4")
+    names[r"caf\x5cxe9/a\b.mp4"] = r"caf\xe9/a\b.mp4"
+    folder = site.folder / "videos/odd"
+    files = {
+        f"{folder}/{shown}": write_clip(folder / name, seed)
+        for seed, (shown, name) in enumerate(names.items(), 20)
+    }
+    site.engine.index(site.folder / "videos")
+    yield files
+    shutil.rmtree(folder)
+    site.engine.index(site.folder / "videos")

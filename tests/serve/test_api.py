@@ -39,6 +39,9 @@ def test_the_openai_client(site, encoding):
     for wrong in ({"input": [[1, 2]]}, {"input": ""}, {"input": "a", "dimensions": 8}):
         with pytest.raises(openai.BadRequestError):
             client.embeddings.create(model="any", **wrong)
+    assert client.embeddings.create(model=reply.model, input="a").model == reply.model
+    with pytest.raises(openai.NotFoundError, match=reply.model):
+        client.embeddings.create(model="text-embedding-3-small", input="a")
 
 
 def test_uploads_are_embedded_classified_and_searched_by(site):
@@ -199,4 +202,4 @@ def test_schemathesis_finds_no_server_error(site, tmp_path):
     command += ["--max-examples", os.environ.get("REELVEC_FUZZ_EXAMPLES", "30")]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-2000:]
-    assert "Tested: 10" in done.stdout
+    assert "Tested: 12" in done.stdout

@@ -48,6 +48,17 @@ def test_names_and_queries_stay_text_and_thumbnails_load(page, site):
     )
 
 
+def test_files_with_any_name_are_shown_and_play(page, site, odd_names):
+    page.goto(f"{site.url}/?q=a")
+    for shown in odd_names:
+        card = page.locator("#hits li", has_text=os.path.basename(shown))
+        card.locator(".picture").click()
+        expect(card.locator("img")).to_have_js_property("naturalWidth", 64)
+        expect(page.locator("video")).to_have_js_property("videoWidth", 64)
+        expect(page.locator("#playing")).to_have_text(shown)
+        page.keyboard.press("Escape")
+
+
 def test_a_dropped_image_finds_a_moment_that_plays_from_there(page, site):
     drop = """(data) => {
         const dataTransfer = new DataTransfer();

@@ -5,13 +5,17 @@ import os
 import socket
 import threading
 from contextlib import closing
+from types import SimpleNamespace
 
 import httpx2
 import pytest
 
-from reelvec import InputError
+from reelvec import Engine, InputError, ReelvecError
 from reelvec.serve.errors import Refusal
 from reelvec.serve.lanes import Lane
+from reelvec.serve.metrics import Metrics
+from reelvec.serve.server import run_server
+from reelvec.serve.service import Service
 from reelvec.serve.settings import ServerSettings
 from reelvec_bench.serving import load, search
 from reelvec_bench.serving.churn import search_during_changes
@@ -69,6 +73,33 @@ def test_a_large_request_shares_the_lane_and_is_dropped_with_its_client():
     assert (done.count(0) <= 1, done.count(1), done.index(2) < 70) == (True, 100, True)
 
 
+@pytest.mark.parametrize("runtime", ["openvino", "onnxruntime"])
+def test_nothing_starts_openvinos_threads_at_a_texts_priority(tiny, runtime, monkeypatch):
+    def priority(*_):
+        return [os.getpriority(os.PRIO_PROCESS, threading.get_native_id())]
+
+    monkeypatch.setattr("reelvec.serve.service._embed_files", priority)
+    monkeypatch.setattr(Service, "_embed_texts", priority)
+    with closing(Service(Engine(model=tiny, runtime=runtime), ServerSettings(), Metrics())) as own:
+        [texts], [files], [examples] = (
+            asyncio.run(lane.run([0])) for lane in (own.texts, own.files, own.examples)
+        )
+    assert (files, examples) == (15, 15 if runtime == "openvino" else texts)
+    assert [texts] == priority()
+
+
+def test_the_port_is_held_while_the_model_loads():
+    def load(_):
+        with pytest.raises(ReelvecError, match="in use"):
+            run_server(SimpleNamespace(store=None), settings, print)
+        raise InterruptedError
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        settings = ServerSettings(port=free.getsockname()[1])
+    with pytest.raises(InterruptedError):
+        run_server(SimpleNamespace(store=None, embed_texts=load), settings, print)
+
+
 def test_a_paused_download_does_not_hold_the_drain(engine, videos):
     with (videos / "a.mp4").open("ab") as file:
         file.write((40 << 20).to_bytes(4) + b"free" + bytes((40 << 20) - 8))
@@ -100,6 +131,8 @@ def test_a_key_guards_all_but_the_empty_page_and_health(site):
     ):
         guarded = [
             "/search?q=a",
+            "/store",
+            "/files",
             "/files/1",
             "/files/1/thumbnail",
             "/metrics",
@@ -121,7 +154,7 @@ def test_sigterm_finishes_what_was_taken(tiny):
     head = "POST /v1/embeddings HTTP/1.1\r\nhost: localhost\r\nexpect: 100-continue\r\n"
     with served("--model", tiny) as server:
         address = "127.0.0.1", int(server.url.rpartition(":")[2])
-        assert "cannot listen" in cli("serve", "--port", address[1], status=1).stderr
+        assert "another with --port" in cli("serve", "--port", address[1], status=1).stderr
         with socket.create_connection(address, 30) as client:
             client.sendall(f"{head}content-length: {len(body)}\r\n\r\n".encode())
             assert b" 100 " in client.recv(999)

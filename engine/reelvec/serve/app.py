@@ -17,6 +17,7 @@ from reelvec.errors import InputError, MediaError, ReelvecError
 from reelvec.serve.errors import Refusal
 from reelvec.serve.files import file_routes
 from reelvec.serve.guard import COOKIE, Guard, session_token
+from reelvec.serve.holdings import holding_routes
 from reelvec.serve.metrics import Measured, Metrics
 from reelvec.serve.searching import search_routes
 from reelvec.serve.service import Service
@@ -44,12 +45,13 @@ def make_app(service: Service, settings: ServerSettings, metrics: Metrics) -> Fa
         },
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    for routes in (vector_routes, search_routes, file_routes):
+    for routes in (vector_routes, search_routes, holding_routes, file_routes):
         app.include_router(routes(service))
     app.add_middleware(Guard, settings=settings)
     app.add_middleware(Measured, metrics=metrics)
     for kind in (*_ERRORS, RequestValidationError, ValidationError):
         app.add_exception_handler(kind, _answer_error)
+    app.add_exception_handler(Exception, _answer_fault)
 
     @app.get("/healthz")
     def health() -> dict[str, str]:
@@ -91,6 +93,8 @@ async def _answer_error(request: Request, error: Any) -> Response:
     if isinstance(error, RequestValidationError | ValidationError):
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))[:200]
+        if first["type"] == "json_invalid":
+            where = "the body must be JSON or a multipart form"
         error = Refusal(400, f"{where}: {first['msg']}" if where else first["msg"])
     elif isinstance(error, HTTPException):
         error = Refusal(error.status_code, error.detail, error.headers)
@@ -103,3 +107,8 @@ async def _answer_error(request: Request, error: Any) -> Response:
         )
     response: Response = error.response()
     return response
+
+
+async def _answer_fault(request: Request, error: Exception) -> Response:
+    """Starlette raises it again afterwards, and uvicorn logs it."""
+    return Refusal(500, "the server has failed; its log has the cause").response()

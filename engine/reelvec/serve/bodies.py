@@ -3,7 +3,8 @@
 import base64
 import re
 import shutil
-from collections.abc import AsyncIterator
+from collections import Counter
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +13,8 @@ from typing import Any, BinaryIO, Generic, TypeVar, get_origin
 
 from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
-from starlette.datastructures import UploadFile
+from starlette.datastructures import FormData, UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
 from reelvec.serve.errors import Refusal
@@ -22,6 +24,7 @@ from reelvec.serve.settings import MAX_FILES, MAX_TEXTS
 M = TypeVar("M", bound=BaseModel)
 _DATA_URL = re.compile(r"\s{0,9}data:[^,]{0,200};base64,", re.I)
 _OTHER_DATA_URL = re.compile(r"\s{0,9}data:(image|video)/[^,\s]{1,200},", re.I)
+_MAX_FIELDS = MAX_TEXTS + 100  # the texts, and the other fields of their form
 _MAX_JSON_BYTES = 32 << 20  # parsing it holds every other request up
 _MAX_JSON_MARKS = 100_000  # commas and brackets. Parsed, each takes many times its size
 _JSON_TEXT = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.S)
@@ -72,7 +75,7 @@ async def read_body(request: Request, model: type[M]) -> AsyncIterator[Body[M]]:
     body = None
     try:
         if has_uploads(request):
-            async with request.form(max_files=MAX_FILES, max_fields=MAX_TEXTS) as form:
+            async with _form(request) as form:
                 parts = form.multi_items()
                 texts = [(name, part) for name, part in parts if isinstance(part, str)]
                 body = Body(model.model_validate(_form_fields(model, texts)))
@@ -86,6 +89,13 @@ async def read_body(request: Request, model: type[M]) -> AsyncIterator[Body[M]]:
     finally:
         if body:
             body.close()
+
+
+def check_single(model: type[BaseModel], pairs: Iterable[tuple[str, str]]) -> None:
+    """Of a field that comes twice in a URL or a form, the first would be lost."""
+    for name, count in Counter(name for name, _ in pairs).items():
+        if count > 1 and name in model.model_fields and not _is_list(model, name):
+            raise Refusal(400, f"`{name}` may be given only once")
 
 
 def openapi_body(model: type[BaseModel]) -> dict[str, Any]:
@@ -110,6 +120,37 @@ def openapi_body(model: type[BaseModel]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": content}}
 
 
+class _FormParser(MultiPartParser):
+    """Starlette would read a field that is not UTF-8 as Latin-1, which is longer when encoded."""
+
+    def on_part_begin(self) -> None:
+        super().on_part_begin()
+        self._part_bytes = 0
+
+    def on_part_data(self, data: bytes, start: int, end: int) -> None:
+        super().on_part_data(data, start, end)
+        self._part_bytes += end - start
+
+    def on_part_end(self) -> None:
+        super().on_part_end()
+        name, part = self.items[-1]
+        if isinstance(part, str) and len(part.encode()) != self._part_bytes:
+            raise MultiPartException(f"`{name[:80]}` is not UTF-8")
+
+
+@asynccontextmanager
+async def _form(request: Request) -> AsyncIterator[FormData]:
+    limits = {"max_files": MAX_FILES, "max_fields": _MAX_FIELDS}
+    try:
+        form = await _FormParser(request.headers, request.stream(), **limits).parse()
+    except MultiPartException as error:
+        raise Refusal(400, error.message) from None
+    try:
+        yield form
+    finally:
+        await form.close()
+
+
 async def _json_bytes(request: Request) -> bytearray:
     data = bytearray()
     async for chunk in request.stream():
@@ -127,16 +168,21 @@ async def _json_bytes(request: Request) -> bytearray:
 
 
 def _form_fields(model: type[BaseModel], texts: list[tuple[str, str]]) -> dict[str, Any]:
+    check_single(model, texts)
     fields: dict[str, Any] = {}
     for name, text in texts:
         if name == "file":
             raise Refusal(400, "`file` must be an upload: in curl, write file=@NAME")
-        about = model.model_fields.get(name)
-        if about and (get_origin(about.annotation) is list or name in ("input", "where")):
+        if _is_list(model, name):
             fields.setdefault(name, []).append(text)
         else:
             fields[name] = text
     return fields
+
+
+def _is_list(model: type[BaseModel], name: str) -> bool:
+    about = model.model_fields.get(name)
+    return bool(about and (get_origin(about.annotation) is list or name in ("input", "where")))
 
 
 def _write(content: str | BinaryIO, path: Path) -> None:

@@ -12,6 +12,7 @@ from reelvec.errors import MediaError
 from reelvec.media.files import Stamp, check_unchanged
 from reelvec.media.views import View
 from reelvec.serve.errors import Refusal
+from reelvec.serve.names import shown_path
 from reelvec.serve.service import Service
 from reelvec.store.reader import snapshot
 
@@ -36,7 +37,10 @@ def file_routes(service: Service) -> APIRouter:
         """The file itself. Ranges work, so a player can seek."""
         path, _ = await locate(id)
         kind = _TYPES.get(os.path.splitext(path)[1][1:].lower(), "application/octet-stream")
-        return FileResponse(path, media_type=kind, headers=_FRESH)
+        name = shown_path(os.path.basename(path))
+        return FileResponse(
+            path, media_type=kind, headers=_FRESH, filename=name, content_disposition_type="inline"
+        )
 
     @routes.get("/files/{id}/thumbnail", response_class=Response)
     async def thumbnail(

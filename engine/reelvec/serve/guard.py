@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import re
+from urllib.parse import unquote
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import HTTPConnection
@@ -83,6 +84,7 @@ class Guard:
         try:
             headers = Headers(scope=scope)
             self._admit(scope, headers)
+            _check_query(scope["query_string"])
             check_size(int(headers.get("content-length", 0)))
         except Refusal as refusal:
             return await refusal.response()(scope, receive, send_safely)
@@ -118,6 +120,14 @@ class Guard:
             if not (has_key or _same(cookie, session_token(settings.api_key))):
                 challenge = {"WWW-Authenticate": "Bearer"}
                 raise Refusal(401, "send the API key as `Authorization: Bearer KEY`", challenge)
+
+
+def _check_query(query: bytes) -> None:
+    """Starlette would garble any other bytes in silence, and the search would be for that."""
+    try:
+        unquote(query.decode("ascii"), errors="strict")
+    except UnicodeError:
+        raise Refusal(400, "the URL must be percent-encoded UTF-8") from None
 
 
 def _name_of(host: str) -> str:

@@ -1,6 +1,5 @@
-"""/search: by text, by a stored item, or by an upload."""
+"""/search: by text, by a stored item, by a vector, or by an upload."""
 
-import os
 from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Any
@@ -10,12 +9,16 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from reelvec.media.sampling import MICROSECONDS
-from reelvec.serve.bodies import openapi_body, read_body
+from reelvec.serve.bodies import check_single, openapi_body, read_body
 from reelvec.serve.errors import Refusal
+from reelvec.serve.names import real_path, shown_path
 from reelvec.serve.service import Service, Upload, Vector
 from reelvec.serve.settings import MAX_K, MAX_TEXT_CHARACTERS
 from reelvec.store.filters import MAX_VALUES, parse_where
 from reelvec.store.reader import snapshot
+
+Prefix = Annotated[str | None, Field(max_length=4096, description="The start of the absolute path")]
+Where = Annotated[list[str], Field(max_length=MAX_VALUES, description="Metadata, as KEY=VALUE")]
 
 
 class Search(BaseModel, extra="forbid"):  # or a mistyped filter would return everything
@@ -25,19 +28,18 @@ class Search(BaseModel, extra="forbid"):  # or a mistyped filter would return ev
     k: int = Field(10, ge=1, le=MAX_K, description="How many hits")
     offset: int = Field(0, ge=0, lt=MAX_K, description="How many to skip")
     min_score: float | None = Field(None, ge=-1, le=1, description="The least cosine")
-    prefix: str | None = Field(
-        None, max_length=4096, description="The start of a hit's path, which is absolute"
-    )
+    prefix: Prefix = None
     moments: bool = Field(False, description="Allow several hits in one long video")
 
 
 class SearchQuery(Search):
-    where: list[str] = Field([], max_length=MAX_VALUES, description="Metadata, as KEY=VALUE")
+    where: Where = []
 
 
 class SearchRequest(Search):
     where: list[str] | dict[str, Any] = Field({}, description="Metadata: values, or lists of them")
     example: str | None = Field(None, description="Or an image or video, as a data URL")
+    vector: list[float] = Field([], fail_fast=True, description="Or a vector of this model")
 
 
 class Found(BaseModel):
@@ -56,26 +58,31 @@ def search_routes(service: Service) -> APIRouter:
         asked: Annotated[SearchQuery, Query()], request: Request, response: Response
     ) -> list[Found]:
         """The best files, each at its best moment. A full page has a `Link` header to the next."""
-        hits = await find(asked, parse_where(asked.where), [])
+        check_single(SearchQuery, request.query_params.multi_items())
+        hits = await find(asked, parse_where(asked.where))
         if len(hits) == asked.k and asked.offset + 2 * asked.k <= MAX_K:
-            following = request.url.include_query_params(offset=asked.offset + asked.k)
-            response.headers["Link"] = f'</search?{following.query}>; rel="next"'
+            link_next(request, response, offset=asked.offset + asked.k)
         return hits
 
     @routes.post("/search", openapi_extra=openapi_body(SearchRequest))
     async def search_by_example(request: Request) -> list[Found]:
-        """The same, and also by an image or a video that is not in the store."""
+        """The same, and also by a vector, or by an image or a video that is not in the store."""
         async with read_body(request, SearchRequest) as body:
             asked, uploads = body.fields, body.uploads
             if asked.example is not None:
                 uploads.append(await body.save(asked.example, "the example"))
             where = parse_where(asked.where) if isinstance(asked.where, list) else asked.where
-            return await find(asked, where, uploads)
+            return await find(asked, where, uploads, asked.vector)
 
-    async def find(asked: Search, where: dict[str, Any], uploads: Sequence[Upload]) -> list[Found]:
+    async def find(
+        asked: Search,
+        where: dict[str, Any],
+        uploads: Sequence[Upload] = (),
+        vector: Sequence[float] | Vector = (),
+    ) -> list[Found]:
         service.need_store()
-        if len(uploads) + (asked.q is not None) + (asked.like is not None) != 1:
-            raise Refusal(400, "give one of `q`, `like` and an example")
+        if len(uploads) + (asked.q is not None) + (asked.like is not None) + bool(len(vector)) != 1:
+            raise Refusal(400, "give one of `q`, `like`, `vector` and an example")
         if asked.offset + asked.k > MAX_K:
             raise Refusal(400, f"`offset` and `k` may add up to {MAX_K} at most")
         if asked.q is not None:
@@ -83,18 +90,14 @@ def search_routes(service: Service) -> APIRouter:
             vector = (await service.texts.run([asked.q], urgent=True))[0].vector
         elif uploads:
             vector = (await service.examples.run(uploads))[0].vector
-        else:
+        elif asked.like is not None:
             vector = await service.with_store(partial(stored_vector, asked))
-        options = asked.model_dump(include={"k", "offset", "min_score", "prefix", "moments"})
+        options = asked.model_dump(include={"k", "offset", "min_score", "moments"})
+        prefix = real_path(asked.prefix or "")
         hits = await service.with_store(
-            lambda: engine.search(vector=vector, where=where, **options)
+            lambda: engine.search(vector=vector, prefix=prefix, where=where, **options)
         )
-        return [
-            Found(
-                id=h.id, path=_shown(h.path), score=h.score, seconds=h.seconds, metadata=h.metadata
-            )
-            for h in hits
-        ]
+        return [Found(**vars(hit) | {"path": shown_path(hit.path)}) for hit in hits]
 
     def stored_vector(asked: Search) -> Vector:
         with snapshot(service.need_store()) as reader:
@@ -108,5 +111,6 @@ def search_routes(service: Service) -> APIRouter:
     return routes
 
 
-def _shown(path: str) -> str:
-    return os.fsencode(path).decode(errors="backslashreplace")
+def link_next(request: Request, response: Response, **fields: int) -> None:
+    following = request.url.include_query_params(**fields)
+    response.headers["Link"] = f'<{following.path}?{following.query}>; rel="next"'

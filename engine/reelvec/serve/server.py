@@ -1,6 +1,7 @@
 """Run the application under uvicorn."""
 
 import asyncio
+import errno
 import socket
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -27,7 +28,7 @@ class _Server(uvicorn.Server):
 
     async def _cut_stalled_downloads(self) -> None:
         """A paused player reads no more of its file, and would hold the drain to its end."""
-        unsent: dict[object, int] = {}
+        unsent: dict[asyncio.Transport, int] = {}
         while True:
             now = {
                 own.transport: own.transport.get_write_buffer_size()
@@ -36,7 +37,7 @@ class _Server(uvicorn.Server):
             for transport, size in now.items():
                 if size and unsent.get(transport) == size:
                     transport.abort()
-            unsent = dict(now.items())
+            unsent = now
             await asyncio.sleep(_STALL_SECONDS)
 
 
@@ -45,7 +46,7 @@ def run_server(engine: Engine, settings: ServerSettings, announce: Callable[[str
     if engine.store:
         with snapshot(engine.store):
             pass
-    with _bound(settings) as listener:
+    with _listening(settings) as listener:
         engine.embed_texts("warm up")
         if engine.store:
             engine.search(vector=np.ones(engine.card.dimension))
@@ -60,22 +61,25 @@ def run_server(engine: Engine, settings: ServerSettings, announce: Callable[[str
                 timeout_keep_alive=75,  # longer than the clients', who then never meet a closed one
                 timeout_graceful_shutdown=_DRAIN_SECONDS,
             )
-            listener.listen(config.backlog)
             host, port = listener.getsockname()[:2]
             with suppress(KeyboardInterrupt):  # uvicorn raises the signal again once it has drained
                 announce(f"http://{f'[{host}]' if ':' in host else host}:{port}")
                 _Server(config).run([listener])
 
 
-def _bound(settings: ServerSettings) -> socket.socket:
-    """A port that is taken should not cost the time that loading the model does."""
+def _listening(settings: ServerSettings) -> socket.socket:
+    """Before the model loads: a taken port fails at once, and an early client only has to wait."""
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    # asyncio turns Nagle's delay off only if the protocol is named, as `create_server` does not.
     listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
         listener.bind((settings.host.strip("[]"), settings.port))
+        listener.listen()
     except OSError as error:
         listener.close()
-        where = f"{settings.host}:{settings.port}"
-        raise ReelvecError(f"cannot listen on {where}: {error.strerror}") from error
+        cause = f"cannot listen on {settings.host}:{settings.port}: {error.strerror}"
+        if error.errno in (errno.EADDRINUSE, errno.EACCES):
+            cause += "; name another with --port, where 0 takes a free one"
+        raise ReelvecError(cause) from error
     return listener

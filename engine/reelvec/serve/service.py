@@ -1,4 +1,4 @@
-"""The engine behind its queues. Queries have threads of their own, so none waits behind a video."""
+"""The engine behind its queues. Texts have a thread of their own, so none waits behind a video."""
 
 import os
 import threading
@@ -49,9 +49,10 @@ class Service:
         self.texts = lane("texts", self._embed_texts, settings.text_queue, batch_size)
         files = partial(_embed_files, engine)
         self.files = lane("files", files, settings.file_queue, 2 * cores, background=True)
-        self.examples = lane(
-            "examples", partial(_embed_files, self._twin), settings.file_queue, cores
-        )
+        examples = partial(_embed_files, self._twin)
+        # OpenVINO's threads serve both lanes, at the priority of whichever starts them.
+        is_shared = engine.plan.runtime.name == "openvino"
+        self.examples = lane("examples", examples, settings.file_queue, cores, background=is_shared)
         self._searches = lane("searches", _call_each, _WAITING_JOBS)
         self._views = lane(
             "views", _call_each, _WAITING_JOBS, threads=min(cores, 8), background=True
@@ -76,6 +77,10 @@ class Service:
         [result] = await self._searches.run([job])
         return result  # type: ignore[no-any-return]
 
+    async def in_background(self, job: Callable[[], T]) -> T:
+        [result] = await self._views.run([job])
+        return result  # type: ignore[no-any-return]
+
     async def with_decoder(self, job: Callable[[Decoder], T]) -> T:
         def run() -> T:
             if not hasattr(self._own, "decoder"):
@@ -83,8 +88,7 @@ class Service:
                 self._decoders.append(self._own.decoder)
             return job(self._own.decoder)
 
-        [result] = await self._views.run([run])
-        return result  # type: ignore[no-any-return]
+        return await self.in_background(run)
 
     def _embed_texts(self, texts: list[str]) -> list[Embedded]:
         return list(map(Embedded, self.engine.embed_texts(texts), self.engine.count_tokens(texts)))

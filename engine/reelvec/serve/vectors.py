@@ -50,7 +50,7 @@ class Inputs(BaseModel):
 
 
 class EmbeddingsRequest(Inputs):
-    model: str | None = Field(None, description="Ignored: the reply names the server's model")
+    model: str | None = Field(None, description="The server's model, or `any`")
     encoding_format: Literal["float", "base64"] | None = "float"
     dimensions: int | None = Field(None, description="If given, it must be the model's own")
 
@@ -74,6 +74,11 @@ def vector_routes(service: Service) -> APIRouter:
             service.files.check_room()
         async with read_body(request, EmbeddingsRequest) as body:
             asked, width = body.fields, service.card.dimension
+            # Its vectors would be mixed with those of the model that was asked for.
+            if asked.model not in (None, "any", service.model_name, service.card.name):
+                raise Refusal(
+                    404, f"`model` must be this server's, {service.model_name!r}, or 'any'"
+                )
             if asked.dimensions not in (None, width):
                 raise Refusal(
                     400, f"this model's vectors have {width} dimensions, and cannot be cut"
