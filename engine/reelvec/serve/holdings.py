@@ -49,7 +49,7 @@ def holding_routes(service: Service) -> APIRouter:
 
         def count() -> Summary:
             with snapshot(service.need_store()) as reader:
-                return Summary(**reader.info() | {"model": service.model_name})
+                return Summary.model_validate(reader.info() | {"model": service.model_name})
 
         return await service.in_background(count)
 

@@ -97,7 +97,7 @@ def search_routes(service: Service) -> APIRouter:
         hits = await service.with_store(
             lambda: engine.search(vector=vector, prefix=prefix, where=where, **options)
         )
-        return [Found(**vars(hit) | {"path": shown_path(hit.path)}) for hit in hits]
+        return [Found.model_validate(vars(hit) | {"path": shown_path(hit.path)}) for hit in hits]
 
     def stored_vector(asked: Search) -> Vector:
         with snapshot(service.need_store()) as reader:
