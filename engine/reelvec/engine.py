@@ -240,7 +240,7 @@ class Engine:
         """Return a unit vector for each file, however long. Folders are searched for media."""
         files, width = self._reduce(paths, pool_videos, shard), self.card.dimension
         vectors = np.array(files.values, np.float32).reshape(len(files.paths), width)
-        return _if_whole(files, Embeddings(files.paths, vectors, files.failed))
+        return _if_whole(files, Embeddings(files.paths, vectors, files.failed, files.passed_over))
 
     def check_query(self, text: str) -> None:
         """Raise `InputError` for a text that cannot be searched for."""
@@ -283,7 +283,7 @@ class Engine:
 
         files = self._reduce(paths, rank)
         ranked = list(map(Classification, files.paths, files.values))
-        return _if_whole(files, Classifications(ranked, files.failed))
+        return _if_whole(files, Classifications(ranked, files.failed, files.passed_over))
 
     def ask(
         self, path: PathLike, question: str, choices: Iterable[str], *, k: int = 5

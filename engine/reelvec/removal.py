@@ -8,9 +8,6 @@ from reelvec.media.files import Listing, is_url, touched_since
 from reelvec.results import Failure, IndexReport
 from reelvec.store.writer import Writer
 
-_COPIES = """SELECT path FROM contents JOIN samplings ON samplings.content = contents.id
-    JOIN items ON sampling = samplings.id WHERE sha256 = ?"""
-
 
 class Remover:
     def __init__(self, store: Writer, listing: Listing) -> None:
@@ -37,9 +34,7 @@ class Remover:
         """Content that has turned up at a new path leaves its old ones, wherever they were."""
         if digest in self._followed:
             return 0
-        paths = [
-            os.fsdecode(path) for (path,) in self._store.connection.execute(_COPIES, (digest,))
-        ]
+        paths = self._store.paths_with(digest)
         if len(paths) > 1:  # or a thousand copies would each look at all the others
             self._followed.add(digest)
         return sum(self._store.hide(p) for p in paths if not is_url(p) and self._is_gone(p))

@@ -165,10 +165,8 @@ def test_a_decimal_comma_with_no_unit_is_not_guessed(tmp_path, cell):
         read_gold(tmp_path / "g.csv")
 
 
-def test_utf8_is_not_read_as_gbk(folder):
+def test_a_table_and_its_schema_in_gbk(folder):
     (folder / "list.csv").write_text("sku,图片\nB,B", "gbk")
-    options = {"schema": folder / "schema.txt", "encoding": "gbk"}
-    with pytest.raises(InputError, match=r"schema\.txt: it is UTF-8 and not gbk"):
-        read_products(folder / "list.csv", **options)
     (folder / "schema.txt").write_text("\n".join(NAMES), "gbk")
+    options = {"schema": folder / "schema.txt", "encoding": "gbk"}
     assert listed(folder / "list.csv", **options) == EXPECTED[1:]

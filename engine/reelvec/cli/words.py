@@ -22,7 +22,7 @@ def ask(
     ] = None,
     choice: Annotated[list[str] | None, typer.Option(help="An answer. May be repeated.")] = None,
     k: Annotated[int, typer.Option("-k", help="How many answers to show.")] = 5,
-    encoding: Annotated[str, typer.Option(help="The answer file's encoding.")] = "utf-8-sig",
+    encoding: options.Encoding = "utf-8-sig",
     as_json: options.Json = False,
 ) -> None:
     """Rank the possible answers to a question about one file.

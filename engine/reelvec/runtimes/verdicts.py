@@ -36,15 +36,11 @@ DAY_SECONDS = 24 * 3600
 
 @dataclass(frozen=True)
 class Verdict:
-    """`seconds` is the time per item, and `drift` the relative distance from the reference.
-
-    A verdict that may be bad luck lapses at `expires`.
-    """
+    """`seconds` is the time per item. A verdict that may be bad luck lapses at `expires`."""
 
     passed: bool
     detail: str
     seconds: float = 0.0
-    drift: float = 0.0
     expires: float | None = None
 
     @classmethod

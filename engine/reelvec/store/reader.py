@@ -133,6 +133,15 @@ class Reader:
         )
         return [os.fsdecode(path) for (path,) in rows]
 
+    def paths_with(self, digest: bytes) -> list[str]:
+        """Return the items in the results that have this content."""
+        rows = self.connection.execute(
+            """SELECT path FROM contents JOIN samplings ON samplings.content = contents.id
+            JOIN items ON sampling = samplings.id WHERE sha256 = ?""",
+            (digest,),
+        )
+        return [os.fsdecode(path) for (path,) in rows]
+
     def described_copies(self, digest: bytes, limit: int) -> list[tuple[str, Stamp, str]]:
         """Return the path, stamp and metadata of items that have metadata, and had this content."""
         rows = self.connection.execute(

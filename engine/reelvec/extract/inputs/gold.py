@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from reelvec.extract.inputs import headings
-from reelvec.extract.inputs.encodings import check_encoding
 from reelvec.extract.inputs.schema import name_key
 from reelvec.extract.values.lists import typed_values
 from reelvec.extract.values.meaning import is_bare, same_value
@@ -83,7 +82,6 @@ def read_gold(path: Path, encoding: str = "utf-8-sig") -> dict[str, Gold]:
     with reading(path):
         with path.open("rb") as file:  # a review's gold is UTF-8, whatever the user's files are
             encoding = "utf-8-sig" if b'"reviewed_only"' in file.readline(1 << 24) else encoding
-        check_encoding(path, encoding)
         is_table = path.suffix.lower() in TABLE_SUFFIXES
         gold = _from_table(path, encoding) if is_table else _from_lines(path, encoding)
         if not any(own.values for own in gold.values()):

@@ -8,7 +8,6 @@ from typing import Any
 
 from reelvec.errors import InputError
 from reelvec.extract.inputs import headings
-from reelvec.extract.inputs.encodings import check_encoding
 from reelvec.extract.inputs.folders import children, files_at, id_of, places_by_id
 from reelvec.extract.inputs.gold import record_id
 from reelvec.extract.inputs.schema import Schema, Schemas, make_schema, split_list
@@ -74,7 +73,6 @@ def read_products(
     schemas = Schemas(Path(schema) if schema else None, encoding)
     folder, catalogue = Path(images or source.parent), Catalogue()
     with reading(source):
-        check_encoding(source, encoding)
         if source.is_dir():
             found = _from_folders(source, schemas, catalogue.failed)
         elif source.suffix.lower() in TABLE_SUFFIXES:

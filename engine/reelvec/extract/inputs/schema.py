@@ -9,7 +9,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from reelvec.extract.inputs.encodings import check_encoding
 from reelvec.extract.inputs.headings import CATEGORY_HEADINGS, NAME_HEADINGS, UNIT_HEADINGS
 from reelvec.labels import read_labels
 from reelvec.reading import check_size, reading
@@ -83,7 +82,6 @@ class Schemas:
         if path is None:
             return
         with reading(path):
-            check_encoding(path, encoding)
             listed: dict[str, list[Any]] = {"": []}
             for category, entry in _entries(path, encoding):
                 listed.setdefault(name_key(category), []).append(entry)

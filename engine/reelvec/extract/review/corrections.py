@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from reelvec.errors import InputError
-from reelvec.extract.inputs.encodings import check_encoding
 from reelvec.extract.inputs.gold import Values, clean_values, record_id
 from reelvec.extract.inputs.headings import ID_HEADINGS, NAME_HEADINGS
 from reelvec.extract.output import encode_row
@@ -40,7 +39,6 @@ def import_review(
 ) -> dict[str, int]:
     """Add a sheet's verdicts to the gold in `out`. Earlier ones stay, unless they are overruled."""
     with reading(sheet):
-        check_encoding(sheet, encoding)
         marks = _read_marks(sheet, accept_unmarked, encoding)
     if not marks:
         advice = "fill in `verdict` or `correction`, or pass --accept-unmarked"
