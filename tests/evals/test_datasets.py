@@ -3,6 +3,7 @@ import os
 import pickle
 
 import pytest
+from openpyxl import Workbook
 
 from reelvec import InputError
 from reelvec.evals.video.datasets import folder
@@ -113,7 +114,11 @@ def test_a_damaged_file_is_named_with_its_cause(tmp_path, monkeypatch, data, mes
 @pytest.mark.parametrize(
     ("text", "kind", "item"),
     [
-        ("My set\n\nFile Name;Class\nclips\\a.mp4;Cat\nb;cat", "recognition", Item("b", "", "Cat")),
+        (
+            "My set\n\nFile Name;Class\nclips\\a.mp4;Cat\nb;cat\nc;dog",
+            "recognition",
+            Item("b", "", "Cat"),
+        ),
         ('path,caption\nclips/a.mp4,x\nb,"a, b"', "retrieval", Item("b", "a, b")),
         ("video\tQuestion\tAnswer\na\twho?\tme\nb\twhy?\tso", "qa", Item("b", "why?", "so")),
         ("video,a1,a2,a3,answer\na,x,y,z,x\nb,x,y,,Y", "choice", Item("b", "", "y", ("x", "y"))),
@@ -131,6 +136,7 @@ def test_a_tables_columns_say_what_it_is(tmp_path, text, kind, item):
         ("a.mp4,cat", "no header"),
         ("video,label", "no rows"),
         ("video,label\na,1\nb,2", "labels are numbers"),
+        ("video,label\na,cat\nb,Cat", "'cat' is the only answer"),
         ("video,label\na,cat\nb,", "row of b has no label"),
         ("video,caption\na,one, two", "more cells"),
         ("video,label,label\na,b,c", "two of its columns"),
@@ -159,3 +165,100 @@ def test_lists_as_other_systems_save_them(tmp_path):
     assert find(tmp_path, "tgif-action").split.items[0].answer == "e"
     put(tmp_path / "tgif", {"Test_action_question.csv": table + "n/a"})
     assert "'n/a' is not a number from 0 to 4" in find(tmp_path, "tgif-action").problem
+
+
+OWN = [("Video", "Label"), ("猫 [1].mp4", "猫"), ("-b.mp4", "dog, big")]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ('\ufeffVIDEO,label\r\n猫 [1].MP4,猫\r\n,\r\n-b.mp4,"dog, big"\r\n', "utf-8"),
+        ("视频清单;\n\nVideo;Label\n猫 [1].mp4;猫\n-b.mp4;dog, big", "gbk"),
+        ("video\tlabel\r\n猫 [1].mp4\t猫\r\n-b.mp4\tdog, big", "utf-16"),
+    ],
+)
+def test_a_table_as_people_save_it(tmp_path, text, encoding):
+    put(tmp_path, {"own.csv": text.encode(encoding), "猫 [1].mp4": "1", "-b.mp4": "1"})
+    [found] = read_own(tmp_path / "own.csv", encoding)
+    assert [(os.path.basename(found.paths[i.video]), i.answer) for i in found.split.items] == OWN[
+        1:
+    ]
+    if encoding != "utf-8":
+        with pytest.raises(InputError, match=r"own\.csv as text.*--encoding"):
+            read_own(tmp_path / "own.csv", "utf-8-sig")
+
+
+def test_a_workbook_is_a_table(tmp_path):
+    book = Workbook()
+    for row in [("My clips",), (), *OWN]:
+        book.active.append(row)
+    book.save(tmp_path / "own.xlsx")
+    [found] = read_own(tmp_path / "own.xlsx", "utf-8-sig")
+    assert [(item.video, item.answer) for item in found.split.items] == OWN[1:]
+
+
+def test_one_file_is_one_video_however_a_table_spells_it(tmp_path):
+    cells = ["clips/a.mp4", "A", tmp_path / "clips/a.mp4", "C:\\Users\\ann\\clips\\b.mp4", "/ann/c"]
+    rows = "".join(f"{cell},text\n" for cell in cells)
+    put(tmp_path, {"own.csv": f"video,caption\n{rows}", "clips/a.mp4": "1", "clips/b.mp4": "1"})
+    found = read_own(tmp_path / "own.csv", "utf-8-sig")[0]
+    assert [item.video for item in found.split.items] == [*["clips/a.mp4"] * 3, "b.mp4", "c"]
+    assert found.missing == ["c"]
+
+
+def test_a_class_whose_name_is_not_text_is_refused(tmp_path):
+    put(tmp_path, {"cat/a.mp4": "1", os.fsdecode("狗/b.mp4".encode("gbk")): "1"})
+    with pytest.raises(InputError, match="not valid Unicode"):
+        read_own(tmp_path, "utf-8-sig")
+
+
+def test_another_case_makes_no_new_class_or_answer(tmp_path):
+    put(tmp_path / "ucf101", {"testlist01.txt": "yoyo/v.avi", "classInd.txt": "1 YoYo\n2 Rowing"})
+    split = find(tmp_path, "ucf101").split
+    assert (split.answers, split.items[0].answer) == (["Rowing", "YoYo"], "YoYo")
+    asked = '[{"video_id": 1, "question": "who?", "answer": "Man"}]'
+    put(tmp_path / "msrvtt", {"test_qa.json": asked, "train_ans2label.json": '["man", "MAN", 2]'})
+    split = find(tmp_path, "msrvtt-qa").split
+    assert (split.answers, split.items[0].answer) == (["man", "2"], "man")
+
+
+def test_a_copy_that_differs_by_its_mark_is_the_same(tmp_path):
+    put(tmp_path / "ucf101", {"a/testlist01.txt": "\ufeffA/v.avi", "b/testlist01.txt": "A/v.avi"})
+    found = Catalogue(tmp_path, "1", "utf-8").find(TASKS["ucf101"])
+    assert found.split.items == [Item("A/v", "", "A")]
+
+
+@pytest.mark.parametrize(
+    ("task", "name", "data", "message"),
+    [
+        ("ucf101", "testlist01.txt", "My list\nA/v.avi", "'My list' is not CLASS and VIDEO"),
+        ("ucf101", "testlist01.txt", "A/v.avi".encode("utf-16-le"), "--encoding"),
+        ("hmdb51", "a_test_split1.txt", "v.avi;2", "'v.avi;2' is not VIDEO and FLAG"),
+        ("k700", "val.csv", "label,youtube_id,time_start,time_end\n,x,0,1", "is empty"),
+        ("msvd-caption", "captions_msvd.json", '{"v": "a man"}', "v needs a list of texts"),
+        ("msvd-caption", "captions_msvd.json", '{"v": []}', "v needs a list of texts"),
+        ("msvd-caption", "raw-captions.pkl", b"]r\xff\xff\xff\x7f.", "it is damaged"),
+        ("msvd-qa", "test_qa.json", '[{"video_id":1,"question":"?","answer":null}]', "NoneType"),
+        ("msrvtt-mc", "mc_test.jsonl", "{}\n# mine", "'# mine' is not a JSON object"),
+        ("msrvtt-mc", "mc_test.jsonl", '{"clip_name":1,"answer":0,"options":"ab"}', "a list"),
+    ],
+)
+def test_a_file_that_would_be_misread_is_refused(tmp_path, task, name, data, message):
+    put(tmp_path / TASKS[task].dataset, {name: data, "test_list.txt": "v"})
+    found = find(tmp_path, task)
+    assert found.damaged and name in found.problem and message in found.problem
+
+
+def test_a_pickle_of_whole_sentences_is_not_spelt_out(tmp_path):
+    put(tmp_path / "msvd", {"test_list.txt": "v", "raw-captions.pkl": pickle.dumps({"v": ["a b"]})})
+    assert find(tmp_path, "msvd-retrieval").split.items == [Item("v", "a b")]
+
+
+def test_a_file_past_the_limit_is_not_read_to_its_end(tmp_path):
+    put(tmp_path, {"ucf101/testlist01.txt": "", "own.csv": ""})
+    for name in ("ucf101/testlist01.txt", "own.csv"):
+        os.truncate(tmp_path / name, 1 << 40)  # sparse, and more than any memory
+    assert "past the limit of 256 MiB" in find(tmp_path, "ucf101").problem
+    with pytest.raises(InputError, match="past the limit of 512 MiB"):
+        read_own(tmp_path / "own.csv", "utf-8-sig")

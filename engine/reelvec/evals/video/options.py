@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from reelvec.errors import InputError
 from reelvec.evals.video.datasets.folder import Place
-from reelvec.evals.video.datasets.formats import item
+from reelvec.evals.video.datasets.formats import texts
 from reelvec.evals.video.tasks import Kind
 from reelvec.reading import reading
 from reelvec.tables import plain_name
@@ -36,10 +36,10 @@ ENSEMBLE = (
 _POOL_TEMPERATURE, _SOFTMAX_TEMPERATURE = 0.1, 0.01
 
 
-def query_pooled(frames: NDArray[np.float32], texts: NDArray[np.float32]) -> NDArray[np.float32]:
+def query_pooled(frames: NDArray[np.float32], queries: NDArray[np.float32]) -> NDArray[np.float32]:
     """Return one video's cosine to each text, with its frames weighted by their likeness to it."""
     frames = unit_length(frames)
-    likeness = texts @ frames.T
+    likeness = queries @ frames.T
     weights = np.exp(likeness / _POOL_TEMPERATURE)
     lengths = np.sqrt((weights @ (frames @ frames.T) * weights).sum(axis=1))
     return np.asarray((weights * likeness).sum(axis=1) / lengths)
@@ -53,12 +53,12 @@ def softmax_weights(scores: NDArray[np.float64]) -> NDArray[np.float64]:
 def read_descriptions(path: Path | None, encoding: str) -> dict[str, list[str]]:
     """Read {class: sentence or sentences}, or reelvec's own for UCF101. Keys are plain names."""
     with reading(path):
-        data = Place(path).read() if path else (files(__package__) / "ucf101.json").read_bytes()
-        entries = json.loads(data.decode(encoding if path else "utf-8"))
+        own = files(__package__) / "ucf101.json"
+        entries = json.loads(Place(path).text(encoding) if path else own.read_text("utf-8"))
         if not isinstance(entries, dict):
             raise ValueError("it must be a JSON object of classes and their descriptions")
         lists = {name: [v] if isinstance(v, str) else v for name, v in entries.items()}
-        return {plain_name(name): list(item(name, choices=v).choices) for name, v in lists.items()}
+        return {plain_name(name): list(texts(v, name)) for name, v in lists.items()}
 
 
 def describe(

@@ -1,9 +1,11 @@
 """Kinetics-700-2020, UCF101 and HMDB51. Classes are matched by name, never by position."""
 
 import re
+from functools import partial
 
-from reelvec.evals.video.datasets.folder import Folder, MissingFile, video_stem
-from reelvec.evals.video.datasets.formats import item, lines
+from reelvec.evals.video.datasets.folder import Folder, MissingFile
+from reelvec.evals.video.datasets.formats import labelled, one_spelling, pairs, words
+from reelvec.evals.video.datasets.videos import video_stem
 from reelvec.evals.video.tasks import Item, Split, SplitName
 from reelvec.tables import read_records
 
@@ -18,9 +20,7 @@ _KINETICS_COLUMNS = {
 def k700(folder: Folder, _: SplitName) -> Split:
     def parse(text: str) -> list[Item]:
         return [
-            item(
-                f"{r['id']}_{int(float(r['start'])):06d}_{int(float(r['end'])):06d}", "", r["label"]
-            )
+            labelled(f"{r['id']}_{_seconds(r['start'])}_{_seconds(r['end'])}", r["label"])
             for r in read_records(text, _KINETICS_COLUMNS)
         ]
 
@@ -30,18 +30,15 @@ def k700(folder: Folder, _: SplitName) -> Split:
 
 def ucf101(folder: Folder, split: SplitName) -> Split:
     def parse(text: str) -> list[Item]:
-        paths = [line.split()[0].replace("\\", "/") for line in lines(text)]
-        if bad := next((path for path in paths if path.count("/") != 1), None):
-            raise ValueError(f"the line {bad!r} is not CLASS/VIDEO")
-        return [item(video_stem(path), "", path.partition("/")[0]) for path in paths]
+        found = pairs(text, r"(?P<CLASS>[^\s/\\]+)[/\\](?P<VIDEO>[^\s/\\]+)(?:\s+\d+)?")
+        return [labelled(f"{label}/{video_stem(name)}", label) for label, name in found]
 
     names = ["testlist01.txt", "trainlist01.txt"] if split == "all" else [f"testlist0{split}.txt"]
     items = [entry for name in names for entry in folder.read(parse, name)]
     classes = []
     if folder.has("classInd.txt"):
-        classes = folder.read(
-            lambda text: [line.split()[1] for line in lines(text)], "classInd.txt"
-        )
+        form = r"(?P<NUMBER>\d+)\s+(?P<CLASS>\S+)"
+        classes = [name for _, name in folder.read(lambda text: pairs(text, form), "classInd.txt")]
     return _with_classes(items, split, classes)
 
 
@@ -51,11 +48,12 @@ def hmdb51(folder: Folder, split: SplitName) -> Split:
     if not lists:
         raise MissingFile(f"the lists CLASS_test_split{number}.txt are missing")
 
-    def parse(text: str) -> list[str]:
-        rows = [line.rsplit(maxsplit=1) for line in lines(text)]
-        return [video_stem(row[0]) for row in rows if int(row[-1]) == 2 or split == "all"]
+    def parse(name: str, text: str) -> list[Item]:
+        label, found = words(name, "its name"), pairs(text, r"(?P<VIDEO>.*\S)\s+(?P<FLAG>[012])")
+        taken = (video for video, flag in found if flag == "2" or split == "all")
+        return [labelled(f"{label}/{video_stem(video)}", label) for video in taken]
 
-    items = [item(f"{m[1]}/{name}", "", m[1]) for m in lists for name in folder.read(parse, m[0])]
+    items = [item for m in lists for item in folder.read(partial(parse, m[1]), m[0])]
     return _with_classes(items, split, [match[1] for match in lists])
 
 
@@ -71,5 +69,11 @@ def class_folder_names(video: str) -> list[str]:
 
 
 def _with_classes(items: list[Item], split: SplitName, listed: list[str] | None = None) -> Split:
-    classes = sorted({*(listed or ()), *(entry.answer for entry in items)})
-    return Split(items, classes, [] if split == "1" else [f"split {split}"])
+    items, classes = one_spelling(items, [*(listed or ()), *(entry.answer for entry in items)])
+    return Split(items, sorted(classes), [] if split == "1" else [f"split {split}"])
+
+
+def _seconds(cell: str) -> str:
+    if not (number := re.fullmatch(r"(\d+)([.,]\d*)?", cell)):
+        raise ValueError(f"the time {cell!r} is not a number of seconds")
+    return f"{int(number[1]):06d}"

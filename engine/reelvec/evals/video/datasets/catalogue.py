@@ -8,6 +8,7 @@ from pathlib import Path
 from reelvec.errors import InputError
 from reelvec.evals.video.datasets import actions, didemo, msrvtt, msvd, tgif
 from reelvec.evals.video.datasets.folder import Folder, MissingFile
+from reelvec.evals.video.datasets.formats import one_spelling
 from reelvec.evals.video.tasks import Split, SplitName, Task
 from reelvec.tables import plain_name
 
@@ -93,6 +94,11 @@ class Catalogue:
             found = Found(task, _READERS[task.name](folder, self._split))
             if not found.split.items:
                 raise InputError(f"the test list of {task.name} in {place} is empty")
+            if task.kind == "qa":
+                split = found.split
+                split.items, split.answers = one_spelling(split.items, split.answers)
+                if not split.answers:
+                    raise InputError(f"the vocabulary of {task.name} in {place} is empty")
             self._find_videos(found, folder)
         except MissingFile as error:
             source = _ANNOTATION_SOURCES.get(task.name, source)
@@ -126,7 +132,7 @@ class Catalogue:
         uses = Counter(name.casefold() for listed in variants.values() for name in set(listed))
         doubled = []
         for video, listed in variants.items():
-            if files := folder.find_video(
+            if files := folder.videos.find(
                 n for n in listed if n == video or uses[n.casefold()] == 1
             ):
                 found.paths[video] = files[0]

@@ -1,7 +1,8 @@
 """DiDeMo as paragraph-to-video retrieval."""
 
-from reelvec.evals.video.datasets.folder import Folder, video_stem
-from reelvec.evals.video.datasets.formats import grouped, item, json_records
+from reelvec.evals.video.datasets.folder import Folder
+from reelvec.evals.video.datasets.formats import grouped, json_records, query, words
+from reelvec.evals.video.datasets.videos import video_stem
 from reelvec.evals.video.tasks import Item, Split, SplitName
 from reelvec.tables import split_rows
 
@@ -9,11 +10,16 @@ from reelvec.tables import split_rows
 def retrieval(folder: Folder, _: SplitName) -> Split:
     def from_moments(text: str) -> list[Item]:
         # 33 videos are listed under two suffixes. Each name is a query; the gallery has them once.
-        groups = grouped((r["video"], r["description"]) for r in json_records(text))
-        return [item(video_stem(video), " ".join(texts)) for video, texts in groups.items()]
+        groups = grouped(
+            (r["video"], words(r["description"], r["video"])) for r in json_records(text)
+        )
+        return [query(video_stem(video), " ".join(texts)) for video, texts in groups.items()]
 
     def from_table(text: str) -> list[Item]:
-        return [item(video_stem(video), paragraph) for paragraph, video in split_rows(text)]
+        rows = split_rows(text)
+        if bad := next((row for row in rows if len(row) != 2), None):
+            raise ValueError(f"the row {bad} is not a paragraph and a video")
+        return [query(video_stem(video), paragraph) for paragraph, video in rows]
 
     names = ("test_data.json", "DiDeMo_test.tsv")
     return Split(folder.read(from_moments if folder.has(names[0]) else from_table, *names))

@@ -1,18 +1,17 @@
-"""Find a dataset's annotation files and videos by name, at any depth."""
+"""Find a dataset's annotation files by name, at any depth."""
 
+import codecs
 import gzip
-import os
 import re
-import unicodedata
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from reelvec.errors import InputError
-from reelvec.media.files import VIDEO_SUFFIXES, walk_files
+from reelvec.evals.video.datasets.videos import Videos, list_files
+from reelvec.media.files import VIDEO_SUFFIXES
 from reelvec.reading import DAMAGED_ARCHIVE, reading
 
 MAX_FILE_BYTES = 256 << 20  # unpacked
@@ -44,17 +43,22 @@ class Place(NamedTuple):
             raise ValueError(f"it is past the limit of {MAX_FILE_BYTES >> 20} MiB")
         return data
 
+    def text(self, encoding: str) -> str:
+        text = self.read().decode(encoding)
+        if "\0" in text:  # UTF-16 passes for UTF-8
+            raise UnicodeError
+        return text.replace("\ufeff", "")  # joined files have a mark each
+
 
 class Folder:
     """One dataset, in one or more folders. Letter case does not matter."""
 
     def __init__(self, roots: Iterable[Path], encoding: str = "utf-8-sig") -> None:
-        self.files = [Path(entry.path) for root in roots for entry in walk_files(str(root), [])]
-        self.files = sorted(path for path in self.files if not path.name.startswith("._"))
+        self.videos = Videos(files := list_files(roots))
         self.packed: list[Path] = []  # archives that may hold videos, or that cannot be opened
         self._encoding = encoding
         self._places: dict[str, list[Place]] = defaultdict(list)
-        for path in self.files:
+        for path in files:
             name = path.name.lower()
             if name.endswith(".zip"):
                 self._add_members(path)
@@ -71,36 +75,18 @@ class Folder:
 
     def read(self, parse: Callable[[str], T], *names: str) -> T:
         """Parse the text of the first of `names` that is there."""
-        return self.read_bytes(lambda data: parse(data.decode(self._encoding)), *names)
+        with reading(place := self.find(*names)):
+            return parse(place.text(self._encoding))
 
-    def read_bytes(self, parse: Callable[[bytes], T], *names: str) -> T:
+    def find(self, *names: str) -> Place:
         name = next(filter(self.has, names), None)
         if name is None:
             others = f" (or {', '.join(names[1:])})" if names[1:] else ""
             raise MissingFile(f"{names[0]}{others} is missing")
         first, *copies = self._places[name.lower()]
-        with reading(first):
-            data = first.read()
-        for copy in copies:
-            with reading(copy):
-                if copy.read().split() != data.split():
-                    raise InputError(f"{first} and {copy} differ: remove the wrong one")
-        with reading(first):
-            return parse(data)
-
-    def find_video(self, names: Iterable[str]) -> list[str]:
-        """Return the files that go by the first known name: a stem, or `folder/stem`."""
-        return next(filter(None, (self._videos.get(_folded(name)) for name in names)), [])
-
-    @cached_property
-    def _videos(self) -> dict[str, list[str]]:
-        videos = defaultdict(list)
-        for path in self.files:
-            if path.suffix.lower() in VIDEO_SUFFIXES or path.name.endswith("."):
-                stem = _folded(video_stem(path.name))
-                videos[stem].append(str(path))
-                videos[f"{_folded(path.parent.name)}/{stem}"].append(str(path))
-        return videos
+        if other := next((copy for copy in copies if _words(copy) != _words(first)), None):
+            raise InputError(f"{first} and {other} differ: remove the wrong one")
+        return first
 
     def _add_members(self, path: Path) -> None:
         try:
@@ -115,12 +101,6 @@ class Folder:
                 self._places[name.lower()].append(Place(path, member))
 
 
-def _folded(name: str) -> str:
-    """macOS writes accents in file names as separate characters."""
-    return unicodedata.normalize("NFC", name).casefold()
-
-
-def video_stem(name: str) -> str:
-    """Drop video suffixes: converted files often have two, and some of DiDeMo's end in a dot."""
-    stem, suffix = os.path.splitext(name.rstrip("."))
-    return video_stem(stem) if suffix.lower() in VIDEO_SUFFIXES else stem + suffix
+def _words(place: Place) -> list[bytes]:
+    with reading(place):
+        return place.read().removeprefix(codecs.BOM_UTF8).split()

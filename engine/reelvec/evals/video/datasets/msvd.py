@@ -3,11 +3,22 @@
 import io
 import json
 import pickle
-from typing import NoReturn
+import pickletools
+from typing import Any, NoReturn
 
-from reelvec.evals.video.datasets.folder import Folder, video_stem
-from reelvec.evals.video.datasets.formats import grouped, item, json_records, lines, most_frequent
+from reelvec.evals.video.datasets.folder import Folder
+from reelvec.evals.video.datasets.formats import (
+    captioned,
+    grouped,
+    json_records,
+    lines,
+    most_frequent,
+    pairs,
+    question,
+)
+from reelvec.evals.video.datasets.videos import video_stem
 from reelvec.evals.video.tasks import Item, Split, SplitName
+from reelvec.reading import reading
 
 _MAPPING, _SENTENCES = "youtube_mapping.txt", "sents_test_lc_nopunc.txt"
 _CAPTIONS, _PICKLE = "captions_msvd.json", "raw-captions.pkl"
@@ -26,24 +37,22 @@ def captions(folder: Folder, _: SplitName) -> Split:
         names = youtube_names(folder)
 
         def from_sentences(text: str) -> list[Item]:
-            rows = (line.split(maxsplit=1) for line in lines(text))
-            groups = grouped((names[row[0]], row[1]) for row in rows)
-            return [item(video, choices=texts) for video, texts in groups.items()]
+            found = pairs(text, r"(?P<VIDEO>\S+)\s+(?P<CAPTION>.+)")
+            groups = grouped((names[video.lower()], caption) for video, caption in found)
+            return [captioned(video, own) for video, own in groups.items()]
 
         return Split(folder.read(from_sentences, _SENTENCES))
     videos = list(map(video_stem, folder.read(lines, "test_list.txt", _SENTENCES)))
 
     def from_json(text: str) -> list[Item]:
         groups = json.loads(text)
-        return [item(video, choices=groups[video]) for video in videos]
-
-    def from_pickle(data: bytes) -> list[Item]:
-        groups = _PlainData(io.BytesIO(data)).load()
-        return [item(video, choices=map(" ".join, groups[video])) for video in videos]
+        return [captioned(video, groups[video]) for video in videos]
 
     if folder.has(_CAPTIONS):
         return Split(folder.read(from_json, _CAPTIONS))
-    return Split(folder.read_bytes(from_pickle, _CAPTIONS, _PICKLE, _SENTENCES))
+    with reading(place := folder.find(_CAPTIONS, _PICKLE, _SENTENCES)):
+        groups = _unpickle(place.read())
+        return Split([captioned(video, list(map(_joined, groups[video]))) for video in videos])
 
 
 def retrieval(folder: Folder, split: SplitName) -> Split:
@@ -54,7 +63,9 @@ def retrieval(folder: Folder, split: SplitName) -> Split:
 def qa(folder: Folder, _: SplitName) -> Split:
     def parse(text: str) -> list[Item]:
         return [
-            item(f"vid{str(r['video_id']).removeprefix('vid')}", r["question"], r["answer"])
+            question(
+                f"vid{str(r['video_id']).lower().removeprefix('vid')}", r["question"], r["answer"]
+            )
             for r in json_records(text)
         ]
 
@@ -69,4 +80,17 @@ def qa(folder: Folder, _: SplitName) -> Split:
 
 def youtube_names(folder: Folder) -> dict[str, str]:
     """Map names such as vid1301 to the clips' own."""
-    return folder.read(lambda text: {b: a for a, b in map(str.split, lines(text))}, _MAPPING)
+    found = folder.read(lambda text: pairs(text, r"(?P<CLIP>\S+)\s+(?P<NUMBER>\S+)"), _MAPPING)
+    return {number.lower(): clip for clip, number in found}
+
+
+def _unpickle(data: bytes) -> Any:
+    """A length or an index in a damaged pickle could claim gigabytes, so they are read first."""
+    for code, argument, _ in pickletools.genops(data):
+        if code.name.endswith(("PUT", "FRAME")) and argument and argument > len(data):
+            raise pickle.UnpicklingError("it is damaged")
+    return _PlainData(io.BytesIO(data)).load()
+
+
+def _joined(caption: Any) -> str:
+    return caption if isinstance(caption, str) else " ".join(caption)

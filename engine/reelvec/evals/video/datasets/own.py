@@ -1,44 +1,52 @@
 """A user's own dataset: class folders, or a table whose columns say what kind of task it is."""
 
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 
 from reelvec.errors import InputError
 from reelvec.evals.video.datasets.catalogue import Found
-from reelvec.evals.video.datasets.folder import Folder, Place, video_stem
-from reelvec.evals.video.datasets.formats import grouped, item, most_frequent
+from reelvec.evals.video.datasets.formats import (
+    captioned,
+    grouped,
+    labelled,
+    most_frequent,
+    one_spelling,
+    query,
+    question,
+    texts,
+    words,
+)
+from reelvec.evals.video.datasets.videos import Videos, list_files, short_names, video_stem
 from reelvec.evals.video.tasks import CHOICE_PROMPT, Item, Kind, Split, Task
 from reelvec.media.files import list_media
 from reelvec.prompts import QA_PROMPT
 from reelvec.reading import reading
-from reelvec.tables import read_records
+from reelvec.sheets import TABLE_SUFFIXES, find_table, read_sheets
 
 _CLASS_PROMPT = "a video of {answer}"
 _SPLIT_NAMES = ("train", "training", "val", "valid", "validation", "dev", "test", "testing")
-_OPTIONS = {f"option{n}": [f"option{n}", f"choice{n}", f"a{n}"] for n in range(1, 27)}
+_OPTIONS = {f"option{n}": f"option{n} choice{n} a{n}" for n in range(1, 27)}
 _COLUMNS = {
-    "video": ["video", "path", "videopath", "file", "filename", "filepath", "videoid", "clip"],
-    "label": ["label", "class", "classname", "category"],
-    "caption": ["caption", "query", "sentence", "text", "description"],
-    "question": ["question"],
-    "answer": ["answer"],
+    "video": "video path videopath file filename filepath videoid clip",
+    "label": "label class classname category",
+    "caption": "caption query sentence text description",
+    "question": "question",
+    "answer": "answer",
 } | _OPTIONS
+_OUTSIDE = re.compile(r"/|\.\./|~|\w:/")  # how a path starts that leaves the table's folder
 
 
 def read_own(path: Path, encoding: str) -> list[Found]:
     """Captions give two rows, retrieval and captioning. Any other dataset gives one."""
     name = path.resolve().name if path.is_dir() else path.stem
-    if path.is_dir():
-        return [_from_folders(name, path)]
     with reading(path):
-        records = read_records(Place(path).read().decode(encoding), _COLUMNS)
-        if not records:
-            raise ValueError("it has no rows under its header")
-        for record in records:  # or two spellings of a path would be rivals in a gallery
-            record["video"] = os.path.normpath(record["video"].replace("\\", "/"))
-        kind, prompt, split = _from_records(records)
-    paths = _find_videos({entry.video for entry in split.items}, path.parent)
+        if path.is_dir():
+            return [_from_folders(name, path)]
+        records = _read_records(path, encoding)
+        names, paths = _find_videos([record["video"] for record in records], path.parent)
+        kind, prompt, split = _from_records([r | {"video": names[r["video"]]} for r in records])
     problem = (
         None if paths else f"none of its videos is there, by path or by name under {path.parent}"
     )
@@ -46,7 +54,7 @@ def read_own(path: Path, encoding: str) -> list[Found]:
     if kind != "retrieval":
         return [found]
     groups = grouped((entry.video, entry.text) for entry in split.items)
-    references = Split([item(video, choices=texts) for video, texts in groups.items()])
+    references = Split([captioned(video, own) for video, own in groups.items()])
     return [
         replace(found, task=Task(f"{name}-retrieval", "retrieval", name), notes=[]),
         replace(found, task=Task(f"{name}-caption", "caption", name), split=references),
@@ -56,8 +64,8 @@ def read_own(path: Path, encoding: str) -> list[Found]:
 def _from_folders(name: str, root: Path) -> Found:
     listing = list_media([str(root)])
     files = {os.path.relpath(file, root): file for file in (*listing.files, *listing.empty)}
-    items = [Item(video, "", Path(video).parts[0]) for video in files if os.sep in video]
-    classes = sorted({entry.answer for entry in items})
+    items = [labelled(video, Path(video).parts[0]) for video in files if os.sep in video]
+    items, classes = one_spelling(items, sorted({entry.answer for entry in items}))
     if len(classes) < 2:
         raise InputError(f"{root} needs a folder of videos for each of at least two classes")
     if all(label.isdigit() or label.lower() in _SPLIT_NAMES for label in classes):
@@ -70,6 +78,19 @@ def _from_folders(name: str, root: Path) -> Found:
     return found
 
 
+def _read_records(path: Path, encoding: str) -> list[dict[str, str]]:
+    if path.exists() and path.suffix.lower() not in TABLE_SUFFIXES:
+        raise ValueError(f"it must be a folder, or end in one of {', '.join(TABLE_SUFFIXES)}")
+    table = find_table(read_sheets(path, encoding), _COLUMNS)
+    if not table or len(table.places) < 2:
+        raise ValueError("it has no header with `video` and the other columns")
+    if not table.rows:
+        raise ValueError("it has no rows under its header")
+    if nameless := next((row for row in table.rows if not row[table.places["video"]]), None):
+        raise ValueError(f"the row {nameless} has no video")
+    return table.records()
+
+
 def _from_records(records: list[dict[str, str]]) -> tuple[Kind, str, Split]:
     def filled(column: str) -> list[str]:
         if blank := next((record for record in records if not record[column]), None):
@@ -80,16 +101,16 @@ def _from_records(records: list[dict[str, str]]) -> tuple[Kind, str, Split]:
     if "answer" in columns and "option2" in columns:
         return "choice", CHOICE_PROMPT, Split(list(map(_with_options, records)))
     if "answer" in columns and "question" in columns:
-        items = list(map(item, videos, filled("question"), _one_spelling(filled("answer"))))
-        return "qa", QA_PROMPT, Split(items, most_frequent(entry.answer for entry in items))
+        items = list(map(question, videos, filled("question"), filled("answer")))
+        items = one_spelling(items, filled("answer"))[0]
+        return "qa", QA_PROMPT, Split(items, _several(most_frequent(i.answer for i in items)))
     if "label" in columns:
-        labels = _one_spelling(filled("label"))
-        if all(label.isdigit() for label in labels):
+        items, labels = one_spelling(list(map(labelled, videos, filled("label"))), filled("label"))
+        if all(re.fullmatch(r"[\d.,]+", label) for label in labels):
             raise ValueError("its labels are numbers, and the model needs the classes' names")
-        items = [item(video, "", label) for video, label in zip(videos, labels, strict=True)]
-        return "recognition", _CLASS_PROMPT, Split(items, sorted(set(labels)))
+        return "recognition", _CLASS_PROMPT, Split(items, _several(sorted(labels)))
     if "caption" in columns:
-        return "retrieval", "", Split(list(map(item, videos, filled("caption"))))
+        return "retrieval", "", Split(list(map(query, videos, filled("caption"))))
     raise ValueError("it needs a `label`, a `caption`, or a `question` and an `answer` column")
 
 
@@ -100,22 +121,34 @@ def _with_options(record: dict[str, str]) -> Item:
     if not right:
         answer = f"the answer {record['answer']!r} for {record['video']}"
         raise ValueError(f"{answer} is not the text of one of its options")
-    return item(record["video"], record.get("question", ""), right[0], options)
+    video, text = record["video"], record.get("question", "")
+    return Item(video, words(text, video, blank=True), right[0], texts(_several(options), video))
 
 
-def _one_spelling(names: list[str]) -> list[str]:
-    first: dict[str, str] = {}
-    return [first.setdefault(name.casefold(), name) for name in names]
+def _several(answers: list[str]) -> list[str]:
+    if len(answers) < 2:
+        raise ValueError(f"{answers[0]!r} is the only answer, so any model would be right")
+    return answers
 
 
-def _find_videos(videos: set[str], root: Path) -> dict[str, str]:
-    """Take a path from the table's folder or, failing that, the one file below it of that name."""
-    paths = {video: os.path.join(root, video) for video in videos}
-    found = {video: path for video, path in paths.items() if os.path.isfile(path)}
-    if lost := videos - found.keys():
-        folder = Folder([root])
+def _find_videos(cells: list[str], root: Path) -> tuple[dict[str, str], dict[str, str]]:
+    """Return each cell's name for its video, and the file of each name that has one.
+
+    A cell is a path from the table's folder or, failing that, names the one file below it.
+    """
+    spelt = {cell: os.path.normpath(cell.replace("\\", "/")) for cell in cells}
+    paths = {video: os.path.join(root, video) for video in spelt.values()}
+    if lost := [video for video, path in paths.items() if not os.path.isfile(path)]:
+        below = Videos(list_files([root]))
         for video in lost:
-            stem = video_stem("/".join(Path(video).parts[-2:]))
-            if len(files := folder.find_video([stem])) == 1:
-                found[video] = files[0]
-    return found
+            files = below.find([video_stem("/".join(video.split("/")[-2:]))])
+            paths[video] = files[0] if len(files) == 1 else ""
+    first: dict[str, str] = {}  # or two spellings of one file would be rivals in a gallery
+    same = {
+        v: first.setdefault(os.path.abspath(path) if path else v, v) for v, path in paths.items()
+    }
+    # Names go into reports, which must not say where the videos lie.
+    short = short_names(first.values())
+    names = {video: short[video] if _OUTSIDE.match(video) else video for video in first.values()}
+    found = {name: paths[video] for video, name in names.items() if paths[video]}
+    return {cell: names[same[video]] for cell, video in spelt.items()}, found

@@ -1,7 +1,8 @@
 """TGIF-QA's three rows. The column `description` gives answers away, and is never read."""
 
-from reelvec.evals.video.datasets.folder import Folder, video_stem
-from reelvec.evals.video.datasets.formats import item, most_frequent, option
+from reelvec.evals.video.datasets.folder import Folder
+from reelvec.evals.video.datasets.formats import choice, most_frequent, question
+from reelvec.evals.video.datasets.videos import video_stem
 from reelvec.evals.video.tasks import Item, Split, SplitName
 from reelvec.tables import read_records
 
@@ -29,15 +30,13 @@ def frame(folder: Folder, _: SplitName) -> Split:
 
 def _open(text: str) -> list[Item]:
     return [
-        item(video_stem(r["gif"]), r["question"], r["answer"]) for r in read_records(text, _COLUMNS)
+        question(video_stem(r["gif"]), r["question"], r["answer"])
+        for r in read_records(text, _COLUMNS)
     ]
 
 
 def _with_options(text: str) -> list[Item]:
-    rows = [
-        (record, [record[name] for name in _OPTIONS]) for record in read_records(text, _COLUMNS)
-    ]
     return [
-        item(video_stem(r["gif"]), r["question"], option(texts, r["answer"]), texts)
-        for r, texts in rows
+        choice(video_stem(r["gif"]), r["question"], [r[name] for name in _OPTIONS], r["answer"])
+        for r in read_records(text, _COLUMNS)
     ]

@@ -1,0 +1,144 @@
+"""Whatever a file holds, the readers give items that can be scored, or name the problem."""
+
+import json
+import math
+import pickle
+import shutil
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from reelvec import InputError
+from reelvec.evals.video.datasets.catalogue import Catalogue
+from reelvec.evals.video.datasets.own import read_own
+from reelvec.evals.video.options import read_descriptions
+from reelvec.evals.video.settings import parse_duration
+from reelvec.evals.video.tasks import TASKS
+
+QA = [{"video_id": 1, "question": "who?", "answer": "man"}]
+CHOICES = "question,a1,a2,a3,a4,a5,answer\ng,q,a,b,c,d,e,4"
+MAPPING = {"youtube_mapping.txt": "v vid1"}
+SOUND = [
+    ("k700", {"val.csv": "label,youtube_id,time_start,time_end\ncat,x,0,10\ndog,y,5,15"}),
+    ("ucf101", {"testlist01.txt": "A/v.avi\nB/w.avi", "classInd.txt": "1 A\n2 B"}),
+    ("hmdb51", {"a_test_split1.txt": "v.avi 2\nw.avi 1"}),
+    ("msrvtt-retrieval", {"MSRVTT_JSFUSION_test.csv": "video_id,sentence\nvideo1,a man"}),
+    ("msrvtt-qa", {"test_qa.json": QA, "train_ans2label.json": {"man": 0}}),
+    ("msrvtt-mc", {"mc_test.jsonl": {"clip_name": "video1", "answer": 1, "options": ["a", "b"]}}),
+    ("msrvtt-mc", {"MSR_MC_test.csv": f"vid_key,{CHOICES}"}),
+    ("msrvtt-caption", {"MSR_VTT.json": {"sentences": [{"video_id": 7010, "caption": "a"}]}}),
+    ("msvd-retrieval", {"test_list.txt": "v", "captions_msvd.json": {"v": ["a man"]}}),
+    ("msvd-caption", {"test_list.txt": "v", "raw-captions.pkl": {"v": [["a", "man"]]}}),
+    ("msvd-caption", {"sents_test_lc_nopunc.txt": "vid1\ta man"} | MAPPING),
+    ("msvd-qa", {"test_qa.json": QA, "answer_set.txt": "man"} | MAPPING),
+    ("didemo-retrieval", {"test_data.json": [{"video": "v.mov", "description": "a man"}]}),
+    ("didemo-retrieval", {"DiDeMo_test.tsv": "a man\tv.mov"}),
+    ("tgif-action", {"Test_action_question.csv": f"gif_name,{CHOICES}"}),
+    ("tgif-frame", {"Test_frameqa_question.csv": "gif_name,question,answer\ng,who?,man"}),
+]
+TABLES = [
+    "video,label\na.mp4,cat\n/x/b,dog",
+    "video;caption\na.mp4;a cat\n../a;a dog",
+    "video,question,answer\na,who?,me\nb,why?,so",
+    "video,a1,a2,answer\na,x,y,x",
+]
+PIECES = st.sampled_from([*(c.encode() for c in '\0\n\r\t ,;|"/\\._-9[{²\ufeff'), b".mp4" * 2000])
+VALUES = st.recursive(
+    st.sampled_from([None, True, -1, 0, 1.5, math.inf, "", " ", "a", "\ud800", "1"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.just("v"), inner),
+    max_leaves=3,
+)
+
+
+def encoded(name, content):
+    if name.endswith(".pkl"):
+        return pickle.dumps(content)
+    return (content if isinstance(content, str) else json.dumps(content)).encode(errors="replace")
+
+
+def with_a_value_changed(draw, value):
+    if not isinstance(value, list | dict) or draw(st.integers(0, 3)) == 3:
+        return draw(VALUES)
+    key = draw(st.sampled_from(list(value) if isinstance(value, dict) else range(len(value))))
+    (copy := value.copy())[key] = with_a_value_changed(draw, value[key])
+    return copy
+
+
+def damaged(draw, name, content):
+    if not isinstance(content, str) and draw(st.booleans()):
+        return encoded(name, with_a_value_changed(draw, content))
+    data = encoded(name, content)
+    for _ in range(draw(st.integers(1, 3))):
+        start = draw(st.integers(0, len(data)))
+        end = start + draw(st.integers(0, 6))
+        data = data[:start] + draw(PIECES | st.binary(max_size=3)) + data[end:]
+    return data
+
+
+def assert_can_be_scored(found):
+    assert found.split.items
+    for item in found.split.items:
+        "".join([item.text, item.answer, *item.choices]).encode()
+        assert {
+            "recognition": item.answer.strip() and item.answer in found.split.answers,
+            "retrieval": isinstance(item.text, str),
+            "qa": item.text.strip() and item.answer.strip() and found.split.answers,
+            "choice": item.answer in item.choices,
+            "caption": item.choices,
+        }[found.task.kind]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("fuzz")
+
+
+def read(folder, task, files):
+    shutil.rmtree(root := folder / TASKS[task].dataset, ignore_errors=True)
+    root.mkdir()
+    for name, data in files.items():
+        (root / name).write_bytes(data)
+    return Catalogue(folder, "1", "utf-8-sig").find(TASKS[task])
+
+
+@pytest.mark.parametrize(("task", "files"), SOUND)
+def test_annotation_files(folder, task, files):
+    sound = {name: encoded(name, content) for name, content in files.items()}
+    assert_can_be_scored(read(folder, task, sound))
+
+    @settings(max_examples=40)
+    @given(st.sampled_from(list(files)), st.data())
+    def check(name, data):
+        found = read(folder, task, sound | {name: damaged(data.draw, name, files[name])})
+        if found.damaged:
+            assert str(folder) in found.problem
+        else:
+            assert_can_be_scored(found)
+
+    check()
+
+
+@settings(max_examples=200)
+@given(st.sampled_from(TABLES), st.data())
+def test_own_tables(folder, table, data):
+    (folder / "own.csv").write_bytes(damaged(data.draw, "own.csv", table))
+    with suppress(InputError):
+        for found in read_own(folder / "own.csv", "utf-8-sig"):
+            assert_can_be_scored(found)
+
+
+@given(st.data())
+def test_descriptions(folder, data):
+    (folder / "d.json").write_bytes(damaged(data.draw, "d.json", {"cat": ["a cat"], "dog": "it"}))
+    with suppress(InputError):
+        for texts in read_descriptions(folder / "d.json", "utf-8-sig").values():
+            assert "".join(texts).strip().encode()
+
+
+@settings(max_examples=200)
+@given(st.lists(st.sampled_from([*"1.hms -e²٣", "9" * 400, "min", "inf", "0"])).map("".join))
+def test_durations(text):
+    with suppress(InputError):
+        assert 0 <= parse_duration(text) < math.inf
