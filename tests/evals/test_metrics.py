@@ -14,8 +14,8 @@ from reelvec.evals.video.metrics import Prediction, score
 from reelvec.evals.video.statistics import share_interval
 from reelvec.evals.video.tasks import TASKS, Item
 from reelvec.memo import Memo
+from support.programs import program
 
-needs_java = pytest.mark.skipif(not shutil.which("java"), reason="Java is not installed")
 CAPTIONS = {
     "A man's riding a horse.": ("a man rides a horse", "someone is riding, fast", "a cowboy"),
     "Two dogs don't play": ("two dogs play in the snow", "the puppies are playing"),
@@ -30,8 +30,8 @@ def judge(folder):
         return judge.score(MADE)[0]
 
 
-@needs_java
 def test_caption_metrics_equal_pycocoevalcaps_with_java_and_without(monkeypatch, tmp_path):
+    program("java")
     given, wanted = (
         PTBTokenizer().tokenize(
             {n: [{"caption": t} for t in texts] for n, texts in enumerate(side)}
@@ -45,6 +45,8 @@ def test_caption_metrics_equal_pycocoevalcaps_with_java_and_without(monkeypatch,
     assert scores.metrics == pytest.approx(
         want | {"meteor": Meteor().compute_score(wanted, given)[0]}
     )
+    tally = scores.headline
+    assert tally.metric(tally.counts.sum(axis=0, keepdims=True)) == pytest.approx([want["b4"]])
     for name, value in scores.metrics.items():
         assert scores.intervals[name][0] <= value <= scores.intervals[name][1]
     monkeypatch.setattr(shutil, "which", lambda name: None)
@@ -53,12 +55,12 @@ def test_caption_metrics_equal_pycocoevalcaps_with_java_and_without(monkeypatch,
     assert "METEOR is missing" in without.notes[0]
 
 
-@needs_java
 def test_the_simple_tokenizer_agrees_on_real_captions(real_data):
+    java = program("java")
     catalogue = Catalogue(real_data, "1", "utf-8-sig")
     splits = (catalogue.find(TASKS[name]).split for name in ("msrvtt-caption", "msvd-caption"))
     texts = [" ".join(t.split()) for split in splits for item in split.items for t in item.choices]
-    want = caption_metrics._by_java("java", texts)
+    want = caption_metrics._by_java(java, texts)
     assert (
         np.mean([caption_metrics.simple_tokens(t) == w for t, w in zip(texts, want, strict=True)])
         > 0.999

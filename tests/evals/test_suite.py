@@ -1,4 +1,3 @@
-import csv
 import json
 import shutil
 import time
@@ -17,6 +16,7 @@ from reelvec.evals.video.tasks import TASKS
 from reelvec.media.decoder import Decoder
 from reelvec.media.writing import write_video
 from reelvec.models import names
+from reelvec.texts import TextEncoder
 from support.clips import write_clip
 from support.plain_suite import unit
 from support.stores import cli, cli_json
@@ -73,7 +73,7 @@ def test_a_video_is_decoded_once_for_all_models_rows_and_counts(
     monkeypatch.setattr(
         Decoder, "decode", lambda d, p, *rest: decoded.append(p) or decode(d, p, *rest)
     )
-    monkeypatch.setattr("reelvec.evals.video.reports.page._thumbnail", lambda *_: "")
+    monkeypatch.setattr("reelvec.evals.video.reports.misses._thumbnail", lambda *_: "")
     tasks = [name for name in TASKS if name.startswith("msvd")]
     result = run(*tasks, models=[tiny, other_tiny, blip2], frames=[1, 2, 3])
     assert len(decoded) == len(set(decoded)) == 4
@@ -91,8 +91,8 @@ def test_a_repeated_question_is_encoded_once(run):
 def test_a_stopped_run_resumes(run, monkeypatch, tmp_path):
     want, keep = run("ucf101", "tgif-action", store=tmp_path / "other"), Bank._keep
 
-    def stop_in_the_second_row(bank, handover):
-        keep(bank, handover)
+    def stop_in_the_second_row(bank, *rest):
+        keep(bank, *rest)
         if bank.videos_decoded > 4:
             raise KeyboardInterrupt
 
@@ -169,7 +169,7 @@ def test_options_are_reported_apart_and_match_their_definitions(run, made, tmp_p
         for n, row in enumerate(scores):  # stored vectors are fp16, so a near tie goes either way
             slack = abs(row[n]) * 0.01 if option == "dual-softmax" else 1e-4
             assert (row > row[n] + slack).sum() < ranks[f"{n}.mp4"] <= (row >= row[n] - slack).sum()
-    before, _, after = (result.out / "results.md").read_text().partition("## With options")
+    _, before, after, _ = (result.out / "results.md").read_text().split("## ")
     assert "query-pool" in after and "query-pool" not in before
 
 
@@ -226,9 +226,9 @@ def test_a_budget_is_shared_out_and_a_later_run_goes_further(run, tmp_path, monk
         write_clip(tmp_path / ("quick", "slow")[n % 2] / "ab"[n // 2 % 2] / f"{n}.mp4", n, frames=2)
     now, keep = [0.0], Bank._keep
 
-    def keep_slowly(bank, handover):
+    def keep_slowly(bank, handover, encoders):
         now[0] += sum(4 if "/slow/" in job.path else 1 for job in handover.finished)
-        keep(bank, handover)
+        keep(bank, handover, encoders)
 
     monkeypatch.setattr(Bank, "_keep", keep_slowly)
     monkeypatch.setattr("reelvec.evals.video.clock.time", replace_clock(lambda: now[0]))
@@ -244,21 +244,22 @@ def test_a_budget_is_shared_out_and_a_later_run_goes_further(run, tmp_path, monk
     assert [line["estimated_seconds"] for line in estimate] == [line["seconds"] for line in real]
 
 
+def test_a_row_goes_on_after_its_classes_have_used_up_its_first_share(run, monkeypatch):
+    """On a fake clock, a class takes 1 s. Its six are more than a share, and within the budget."""
+    now, embed = [0.0], TextEncoder.embed
+
+    def embed_slowly(encoder, texts, *rest):
+        now[0] += sum("person doing" in text for text in texts)
+        return embed(encoder, texts, *rest)
+
+    monkeypatch.setattr(TextEncoder, "embed", embed_slowly)
+    monkeypatch.setattr("reelvec.evals.video.clock.time", replace_clock(lambda: now[0]))
+    result = run("ucf101", "msrvtt-mc", frames=[1], budget_seconds=10)
+    assert ([line["scored"] for line in result.rows], now) == ([4, 4], [6])
+
+
 def replace_clock(monotonic):
     return type("Time", (), vars(time) | {"monotonic": staticmethod(monotonic)})
-
-
-def test_names_stay_text_in_every_report(run, made, tmp_path):
-    folder = tmp_path / "=A1|<b>"
-    for n, name in enumerate(["<script>x", "$x^$ *y*"] * 2):
-        (folder / name).mkdir(parents=True, exist_ok=True)
-        shutil.copy(made.sample[0], folder / name / f"{n}.mp4")
-    out = run(data=None, datasets=[folder]).out
-    page = (out / "report.html").read_text()
-    assert "<script" not in page and "&lt;script&gt;x" in page and "data:image/jpeg" in page
-    assert r"=A1\|\<b\>" in (out / "results.md").read_text()
-    with (out / "results.csv").open() as file:
-        assert {row["task"] for row in csv.DictReader(file)} == {"'=A1|<b>"}
 
 
 def test_a_captioner_that_fails_costs_only_its_own_lines(run, tiny, blip2, tmp_path):
@@ -273,20 +274,6 @@ def test_a_model_of_another_family_is_not_replaced_by_the_default(run, tmp_path)
     (tmp_path / "config.json").write_text('{"model_type": "siglip2"}')
     [line] = run("ucf101", models=[str(tmp_path)]).rows
     assert (line["scored"], "is a siglip2 model" in line["problem"]) == (0, True)
-
-
-def test_missing_videos_are_named_and_an_empty_report_replaces_none(run):
-    first = run("k700")
-    assert first.missing["k700"][0] == "gone0_000000_000010"
-    assert "6 of its videos are missing, such as gone0" in (first.out / "results.csv").read_text()
-    assert run("k700", dry_run=True).predictions == first.predictions != []
-
-
-def test_someone_elses_files_are_not_replaced(run, tmp_path):
-    (tmp_path / "out").mkdir()
-    (tmp_path / "out/results.csv").write_text("mine")
-    with pytest.raises(InputError, match="is not a report"):
-        run("ucf101")
 
 
 def test_didemo_samples_only_what_was_described():

@@ -15,7 +15,10 @@ from reelvec.evals.video.tasks import TASKS, SplitName
 from reelvec.extract.settings import Model, ReaderName
 from reelvec.results import Failure
 
-evals = typer.Typer(no_args_is_help=True, help="Score models on benchmarks.")
+evals = typer.Typer(
+    no_args_is_help=True,
+    help="Score models on benchmarks.\n\nExample: reelvec eval video --data data/ --dry-run",
+)
 Breakdown = StrEnum(
     "Breakdown", "category leaf_category property image_count attribute_count subtype error"
 )
@@ -47,7 +50,7 @@ def video(
         typer.Option("--output", "-o", metavar="DIR", show_default="reelvec-eval/TIME"),
     ] = None,
     dataset: Annotated[
-        list[Path] | None, typer.Option(help="Your own: class folders, or a CSV file.")
+        list[Path] | None, typer.Option(help="Your own: class folders, or a CSV or xlsx table.")
     ] = None,
     option: Annotated[
         list[str] | None,
@@ -67,13 +70,16 @@ def video(
         Path | None,
         typer.Option(metavar="DIR", help="Where finished work is kept.", show_default="the cache"),
     ] = None,
-    encoding: Annotated[str, typer.Option(help="Of the annotation files.")] = "utf-8-sig",
+    encoding: options.Encoding = "utf-8-sig",
     device: options.Device = "auto",
     runtime: options.Runtime = "auto",
     ray: options.Ray = None,
     as_json: options.Json = False,
 ) -> None:
-    """Run the zero-shot video suite: recognition, retrieval, QA, multiple choice and captions."""
+    """Run the zero-shot video suite: recognition, retrieval, QA, multiple choice and captions.
+
+    Example: reelvec eval video --data data/ --model clip openclip --budget 10m -o results
+    """
     from reelvec.evals.video.evaluation import evaluate
     from reelvec.evals.video.settings import Suite, parse_duration
 
@@ -104,6 +110,8 @@ def video(
     (output.print_json if as_json else _print_tables)(report)
     if out and report["saved"]:
         output.note(f"saved {out / 'report.html'} and the files beside it")
+        if report["earlier"]:
+            output.note(f"the report that was there is now in {report['earlier']}")
     _finish(report, suite.tasks)
 
 
@@ -181,12 +189,12 @@ def attributes(
 
 
 def _print_tables(report: dict[str, Any]) -> None:
-    from reelvec.evals.video.reports.table import remarks, sections
+    from reelvec.evals.video.reports.table import remarks, sections, verdicts
 
     for title, grid in sections(report).items():
         output.print_grid(grid, title)
-    for remark in remarks(report):
-        output.say(remark)
+    for line in (*remarks(report), *verdicts(report)):
+        output.say(line)
 
 
 def _finish(report: dict[str, Any], named: Sequence[str]) -> None:

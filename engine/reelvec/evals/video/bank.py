@@ -2,26 +2,29 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, closing
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.captioners.captioner import Captioner
 from reelvec.captioning import write_captions
-from reelvec.errors import MediaError, ModelError
+from reelvec.errors import MediaError
 from reelvec.evals.video.clock import Clock
 from reelvec.evals.video.encoder import Encoder
+from reelvec.evals.video.faults import on_model_fault
 from reelvec.evals.video.row import Row
 from reelvec.machine import usable_cores
-from reelvec.media.files import stamp_file
+from reelvec.media.files import Stamp, stamp_file
 from reelvec.media.order import Order
 from reelvec.media.sampling import Sampling, Window
 from reelvec.memo import Memo
 from reelvec.pipeline import Handover, Hash, Job, Pipeline, Runner
 from reelvec.progress import Advance
 
+Wants = Mapping[str, Sequence[Row]]  # the rows that want each video
 _MAX_HELD_VIDEOS = 32  # captioners take whole pictures, so only so many are decoded ahead
 
 
@@ -32,11 +35,13 @@ class Bank:
         """A `cluster` encodes the frames. Captioners take whole pictures, and so run here."""
         self.failed: dict[str, str] = {}  # reasons by path
         self.captioning_seconds = 0.0  # charged to the caption rows, whichever row is running
-        self.broken: dict[Captioner, str] = {}
+        self.broken: dict[Encoder | Captioner, str] = {}
         self.videos_decoded = self.frames_encoded = self.captions_written = 0
         self._encoders, self._memo, self._clock = encoders, memo, clock
-        self._pipeline = Pipeline([encoder.runtimes for encoder in encoders])
+        self._pipeline, self._piped = Pipeline([]), list[Encoder]()
         self._cluster = cluster
+        # A file is held to its first stamp, or a newer one's frames would be kept as the old one's.
+        self._stamps: dict[str, Stamp] = {}
         self._digests: dict[str, bytes] = {}
         self._orders: dict[Job, list[Order]] = {}
         self._lock = threading.Lock()  # of the databases, which the decoders' threads read
@@ -53,8 +58,7 @@ class Bank:
     def frames(self, encoder: Encoder, path: str, sampling: Sampling) -> NDArray[np.float16]:
         """Return raw vectors [frames, D] of a video that `fill` has seen."""
         digest = self._digests[path]
-        times = self._memo.get("times", digest, sampling)
-        return encoder.store.frame_vectors(digest, encoder.card.recipe, times, encoder.backends)
+        return encoder.frame_vectors(digest, self._memo.get("times", digest, sampling))
 
     def caption(self, captioner: Captioner, path: str, sampling: Sampling) -> str | None:
         caption: str | None = self._memo.get(
@@ -64,79 +68,94 @@ class Bank:
 
     def is_due(self, path: str, rows: Sequence[Row]) -> bool:
         """Say whether a video must be read for these rows, from its size and time alone."""
-        if path not in self._digests and path not in self.failed:
+        if path not in self._stamps and path not in self.failed:
             try:
-                digest = self._memo.get("file", os.path.abspath(path), stamp_file(path))
+                stamp = self._stamps[path] = stamp_file(path)
             except MediaError as error:
                 self.failed[path] = error.reason
             else:
-                if digest is None:
-                    return True
-                self._digests[path] = digest
-        return path not in self.failed and any(o.samplings for o in self._make_orders(path, rows))
+                if digest := self._memo.get("file", os.path.abspath(path), stamp):
+                    self._digests[path] = digest
+        return path not in self.failed and (
+            path not in self._digests
+            or any(order.samplings for order in self._make_orders(path, rows, self._encoders))
+        )
 
-    def fill(self, wants: Mapping[str, Sequence[Row]], advance: Advance) -> None:
+    def fill(self, wants: Wants, advance: Advance) -> None:
         """Read these videos, which are due, for the rows that want each."""
         rows = {row for listed in wants.values() for row in listed}
         encoders = {encoder for row in rows for encoder in row.encoders.values()}
         if self._cluster and encoders:
-            self._read(self._cluster, list(wants), wants, advance)
+            self._read(self._cluster, self._encoders, wants, advance)
             wants = {path: own for path, own in wants.items() if self.is_due(path, own)}
             advance, encoders = lambda _: None, set()
-        for encoder in encoders:
-            encoder.load_image_tower()
+        for encoder in encoders - self.broken.keys():
+            with self._ruling_out(encoder):
+                encoder.load_image_tower()
         captioners = {captioner for row in rows for captioner in row.captioners.values()}
         for captioner in captioners - self.broken.keys():
             with self._clock.loading(), self._ruling_out(captioner):
                 _ = captioner.write
-        paths = list(wants)
-        step = min(2 * usable_cores(), _MAX_HELD_VIDEOS) if captioners else len(paths)
-        for start in range(0, len(paths), max(step, 1)):
-            jobs = self._read(self._pipeline, paths[start : start + step], wants, advance)
-            self._write_captions([job for job in jobs if not job.error], wants.__getitem__)
+        pairs = list(wants.items())
+        step = min(2 * usable_cores(), _MAX_HELD_VIDEOS) if captioners else len(pairs)
+        for start in range(0, len(pairs), max(step, 1)):
+            jobs = self._read_here(encoders, dict(pairs[start : start + step]), advance)
+            self._write_captions([job for job in jobs if not job.error], wants)
+
+    def _read_here(self, wanted: set[Encoder], wants: Wants, advance: Advance) -> list[Job]:
+        """A failure does not say whose it is, so after one each model reads on its own."""
+
+        def read(encoders: list[Encoder]) -> list[Job]:
+            if encoders != self._piped:
+                self._pipeline.close()
+                self._pipeline, self._piped = Pipeline([e.runtimes for e in encoders]), encoders
+            return self._read(self._pipeline, encoders, wants, advance)
+
+        used = wanted.union(self._piped) - self.broken.keys()
+        working = [encoder for encoder in self._encoders if encoder in used]
+        with on_model_fault(lambda _: None):
+            return read(working)
+        for encoder in working:
+            with self._ruling_out(encoder):
+                read([encoder])
+        return read([])
 
     def _read(
-        self, runner: Runner, paths: list[str], wants: Mapping[str, Sequence[Row]], advance: Advance
+        self, runner: Runner, encoders: Sequence[Encoder], wants: Wants, advance: Advance
     ) -> list[Job]:
         def admit(job: Job, hash_file: Hash) -> list[Order] | None:
             digest = self._digests.get(job.path) or hash_file()
             with self._lock:
                 job.digest = self._digests[job.path] = digest
                 self._memo.put(digest, "file", os.path.abspath(job.path), job.stamp)
-                orders = self._make_orders(job.path, wants[job.path])
+                orders = self._make_orders(job.path, wants[job.path], encoders)
                 orders = self._orders[job] = orders[:-1] if runner is self._cluster else orders
             return orders if any(order.samplings for order in orders) else None
 
-        jobs = [job for path in paths if (job := self._job(path))]
+        jobs = [Job(path, self._stamps[path]) for path in wants if path not in self.failed]
         with closing(runner.run(jobs, admit)) as run:
             for handover in run:
-                self._keep(handover)
+                self._keep(handover, encoders)
                 advance(handover.files_done)
                 self._clock.check()
         return jobs
 
-    @contextmanager
-    def _ruling_out(self, captioner: Captioner) -> Iterator[None]:
-        try:
-            yield
-        except ModelError as error:
-            self.broken[captioner] = str(error)
+    def _ruling_out(self, model: Encoder | Captioner) -> AbstractContextManager[None]:
+        return on_model_fault(partial(self.broken.__setitem__, model))
 
-    def _job(self, path: str) -> Job | None:
-        try:
-            return Job(path, stamp_file(path))
-        except MediaError as error:
-            self.failed[path] = error.reason
-            return None
-
-    def _make_orders(self, path: str, rows: Sequence[Row]) -> list[Order]:
+    def _make_orders(
+        self, path: str, rows: Sequence[Row], encoders: Sequence[Encoder]
+    ) -> list[Order]:
         """Return an order for each encoder, then one for all the captioners."""
         digest, orders = self._digests[path], []
-        for encoder in self._encoders:
-            wanted = {s: None for r in rows if encoder in r.encoders.values() for s in r.samplings}
-            known = set()
-            if wanted:
-                known = encoder.store.frame_times(digest, encoder.card.recipe, encoder.backends)
+        for encoder in encoders:
+            own = (
+                []
+                if encoder in self.broken
+                else [r for r in rows if encoder in r.encoders.values()]
+            )
+            wanted = {sampling: None for row in own for sampling in row.samplings}
+            known = encoder.frame_times(digest) if wanted else set()
             due = (
                 s for s in wanted if not known >= set(self._memo.get("times", digest, s) or [-1])
             )
@@ -154,14 +173,10 @@ class Bank:
             if c not in self.broken and self.caption(c, path, sampling) is None
         ]
 
-    def _keep(self, handover: Handover) -> None:
+    def _keep(self, handover: Handover, encoders: Sequence[Encoder]) -> None:
         with self._lock:
-            for number, encoder in enumerate(self._encoders):
-                with encoder.store.transaction():
-                    for job, time_us, vector, backend, owner in handover.frames:
-                        if owner == number and job.digest:
-                            recipe = encoder.card.recipe
-                            encoder.store.add_frame(job.digest, recipe, backend, time_us, vector)
+            for number, encoder in enumerate(encoders):
+                encoder.keep_frames(frame for frame in handover.frames if frame.encoder == number)
             self.frames_encoded += len(handover.frames)
             for job in handover.finished:
                 orders = self._orders.pop(job, [])
@@ -175,10 +190,10 @@ class Bank:
                 job.windows = job.windows if job.pictures else None  # or memory grows with the run
             self._memo.commit()
 
-    def _write_captions(self, jobs: list[Job], wants: Callable[[str], Sequence[Row]]) -> None:
+    def _write_captions(self, jobs: list[Job], wants: Wants) -> None:
         groups: dict[tuple[Captioner, Sampling], list[tuple[Job, Window]]] = {}
         for job in jobs:
-            pairs = self._uncaptioned(job.path, wants(job.path)) if job.windows else []
+            pairs = self._uncaptioned(job.path, wants[job.path]) if job.windows else []
             samplings = list(dict.fromkeys(sampling for _, sampling in pairs))  # as it was ordered
             for captioner, sampling in pairs:
                 assert job.windows
@@ -194,6 +209,6 @@ class Bank:
                     self.captioning_seconds += seconds * len(batch)
                     for (job, _), caption in zip(batch, captions, strict=True):
                         self._memo.put(caption, "caption", captioner.recipe, job.digest, sampling)
-                        next(row for row in wants(job.path) if row.captioners).seconds += seconds
+                        next(row for row in wants[job.path] if row.captioners).seconds += seconds
                     self.captions_written += len(batch)
                     self._memo.commit()

@@ -1,11 +1,12 @@
 """Spread a budget evenly over the rows, in steps that are sized from the ones before."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from reelvec.evals.video.clock import OutOfTime
 from reelvec.evals.video.row import Row
 from reelvec.evals.video.runner import Runner
+from reelvec.progress import Progress
 
 _GROWTH = 4
 _FIRST_REACH = 16
@@ -19,6 +20,15 @@ class _Pace:
 
 
 def run_within_budget(runner: Runner, rows: Sequence[Row]) -> None:
+    """Show one bar, of the time: bars for each of the many steps would fill the terminal."""
+    progress, runner.progress, shown = runner.progress, Progress(), 0.0
+    with progress.stage("Scoring", round(runner.clock.budget_seconds), "s") as advance:
+        for _ in _steps(runner, rows):
+            advance((elapsed := runner.clock.elapsed) - shown)
+            shown = elapsed
+
+
+def _steps(runner: Runner, rows: Sequence[Row]) -> Iterator[None]:
     """What an earlier run did costs almost nothing, so a later one goes on past it."""
     clock, paces = runner.clock, {row: _Pace() for row in rows}
 
@@ -52,10 +62,13 @@ def run_within_budget(runner: Runner, rows: Sequence[Row]) -> None:
                 paces[row] = _Pace(count, max(seconds, pace.item_seconds / _GROWTH))
         except OutOfTime:
             # Part of the step is stored now. Go on in smaller ones, or in a longer one.
-            seconds = (row.seconds - before) / count
+            # A row's start goes on its classes' texts, which say nothing of an item's cost.
+            is_starting = row.task.kind == "recognition" and not row.taken
+            seconds = 0 if is_starting else (row.seconds - before) / count
             paces[row] = _Pace(
                 count // _GROWTH**2, max(seconds, 2 * pace.item_seconds, _LEAST_SECONDS)
             )
+        yield
 
 
 def _scoring_seconds(row: Row, more: int) -> float:

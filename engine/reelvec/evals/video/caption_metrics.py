@@ -19,7 +19,7 @@ from pycocoevalcap.tokenizer import ptbtokenizer
 
 from reelvec.errors import ReelvecError
 from reelvec.evals.video.metrics import Prediction, Scores
-from reelvec.evals.video.statistics import MIN_BOOTSTRAP_VIDEOS, bootstrap
+from reelvec.evals.video.statistics import MIN_BOOTSTRAP_VIDEOS, Tally, bootstrap
 from reelvec.memo import Memo
 
 _BLEUS = ("bleu1", "bleu2", "bleu3", "bleu4", "b4")
@@ -59,7 +59,8 @@ class CaptionJudge:
         self._tokenize([*captions, *(text for item in items for text in item.choices)])
         references = [tuple(self._tokens[text] for text in item.choices) for item in items]
         [(common, _)] = Counter(text for texts in references for text in set(texts)).most_common(1)
-        scores, videos = Scores(notes=[] if self._java else [_NO_JAVA]), [i.video for i in items]
+        scores = Scores("caption", notes=[] if self._java else [_NO_JAVA])
+        videos = [item.video for item in items]
         others = [texts[0] for texts in references[1:] + references[:1]]
         scores.chance = self._measure(others, references)[0] if len(made) > 1 else {}
         if len(made) >= MIN_BOOTSTRAP_VIDEOS:  # of fewer, it is simply one of their captions
@@ -67,6 +68,7 @@ class CaptionJudge:
         scores.metrics, counts, singles = self._measure(
             [self._tokens[caption] for caption in captions], references
         )
+        scores.headline = Tally(videos, counts, lambda sums: _bleus(sums)[:, -1])
         low, high = bootstrap(lambda rows: _bleus(counts[rows].sum(axis=0)), videos).tolist()
         scores.intervals = dict(zip(_BLEUS, zip(low, high, strict=True), strict=True))
         for name, values in singles.items():
@@ -146,7 +148,8 @@ def _closest(lengths: list[int], length: int) -> int:
 
 
 def _bleus(counts: NDArray[np.float64]) -> NDArray[np.float64]:
-    precisions = (counts[:4] + 1e-15) / (counts[4:8] + 1e-9)
-    brevity = np.exp(min(0.0, 1 - counts[9] / (counts[8] + 1e-9)))
-    values = brevity * np.cumprod(precisions) ** (1 / np.arange(1, 5))
-    return np.append(values, values.mean())
+    """From counts [..., 10] to BLEU-1 to 4 and their mean."""
+    precisions = (counts[..., :4] + 1e-15) / (counts[..., 4:8] + 1e-9)
+    brevity = np.exp(np.minimum(0.0, 1 - counts[..., 9:] / (counts[..., 8:9] + 1e-9)))
+    values = brevity * np.cumprod(precisions, axis=-1) ** (1 / np.arange(1, 5))
+    return np.concatenate([values, values.mean(axis=-1, keepdims=True)], axis=-1)

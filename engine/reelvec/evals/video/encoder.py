@@ -1,6 +1,6 @@
 """A dual encoder in the suite, with its store of frame vectors and its remembered texts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from functools import cached_property
@@ -10,14 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from reelvec.errors import ModelError
 from reelvec.evals.video.clock import Clock
 from reelvec.media.sampling import DEFAULT_FRAMES
 from reelvec.memo import Memo
 from reelvec.models.model import Model
 from reelvec.models.names import digest_of
+from reelvec.pipeline.jobs import Frame
 from reelvec.progress import Advance, Progress
 from reelvec.runtimes.pool import RuntimePool
 from reelvec.runtimes.request import Request
+from reelvec.store.database import store_errors
 from reelvec.store.writer import open_writer
 from reelvec.texts import TextEncoder
 
@@ -33,21 +36,47 @@ class Encoder:
         self.model, self.memo, self._clock = Model(name, progress), memo, clock
         self.name, self.card = self.model.name, self.model.card
         self.runtimes = RuntimePool(request, self.model, progress)
-        self.texts_encoded = 0
+        self.texts_encoded, self._is_loaded = 0, False
         # A run that names a backend is there to measure it, and takes no other's vectors.
         is_named = (request.device, request.runtime) != ("auto", "auto")
-        self.backends = sorted({b.name for b in self.runtimes.plan.backends}) if is_named else None
+        self.backends = self.planned_backends if is_named else None
         self.key = digest_of([self.card.recipe, asdict(self.card.text), self.backends])
 
+    @property
+    def planned_backends(self) -> list[str]:
+        return sorted({backend.name for backend in self.runtimes.plan.backends})
+
     def open_store(self, folder: Path, stack: ExitStack) -> None:
-        self.store = stack.enter_context(open_writer(folder / digest_of(self.card.recipe)))
-        with self.store.transaction():
-            self.store.adopt(self.card, DEFAULT_FRAMES)
+        self._store = stack.enter_context(open_writer(folder / digest_of(self.card.recipe)))
+        with self._store.transaction():
+            self._store.adopt(self.card, DEFAULT_FRAMES)
+
+    def frame_times(self, digest: bytes) -> set[int]:
+        with store_errors(self._store.folder):
+            return self._store.frame_times(digest, self.card.recipe, self.backends)
+
+    def frame_vectors(self, digest: bytes, times_us: Sequence[int]) -> NDArray[np.float16]:
+        with store_errors(self._store.folder):
+            return self._store.frame_vectors(digest, self.card.recipe, times_us, self.backends)
+
+    def keep_frames(self, frames: Iterable[Frame]) -> None:
+        with store_errors(self._store.folder), self._store.transaction():
+            for job, time_us, vector, backend, _ in frames:
+                assert job.digest
+                self._store.add_frame(job.digest, self.card.recipe, backend, time_us, vector)
 
     def load_image_tower(self) -> None:
+        """Left to the pipeline, a tower that gives no numbers would fail each video for all."""
+        if self._is_loaded:
+            return
         with self._clock.loading():
             for backend in self.runtimes.plan.backends:
-                self.runtimes.opener(backend)().load_image_tower()
+                (runtime := self.runtimes.opener(backend)()).load_image_tower()
+            shape = 1, self.card.preprocess.height, self.card.preprocess.width, 3
+            vector = runtime.encode_images(np.full(shape, 128, np.uint8))
+        if not np.abs(vector).max() <= np.finfo(np.float16).max:
+            raise ModelError("its frame vectors are not finite in 16 bits")
+        self._is_loaded = True
 
     @cached_property
     def text_encoder(self) -> TextEncoder:
@@ -74,10 +103,11 @@ class Encoder:
             with progress.stage("Encoding texts", len(missing), "texts") as advance:
                 for start in range(0, len(missing), step):
                     batch = missing[start : start + step]
-                    vectors = self.text_encoder.embed(batch, self._counting(advance))
+                    vectors = self.text_encoder.embed(batch)
                     for text, vector in zip(batch, vectors, strict=True):
                         self.memo.put(vector.tobytes(), "text", self.key, text)
                     self.memo.commit()
+                    self._counting(advance)(len(batch))  # last, since time may be up
         data = b"".join(self.memo.get("text", self.key, text) for text in texts)
         return np.frombuffer(data, np.float32).reshape(len(texts), self.card.dimension)
 

@@ -1,9 +1,11 @@
 """Estimate each row's time by doing a little of its work, which is kept."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 from reelvec.evals.video.clock import Clock
+from reelvec.evals.video.faults import on_model_fault
 from reelvec.evals.video.predict import Predictor
 from reelvec.evals.video.row import Row
 from reelvec.evals.video.runner import Runner
@@ -26,7 +28,9 @@ def estimate(runner: Runner, rows: Sequence[Row]) -> None:
                 if row.captioners
                 else _video_seconds(runner, row, counted)
             )
-            seconds += sum(_text_seconds(runner, row, each) for each in runner.predictors(row))
+            for predictor in runner.predictors(row):
+                with on_model_fault(partial(row.drop, predictor.model)):
+                    seconds += _text_seconds(runner, row, predictor)
             row.estimated_seconds = seconds + _scoring_seconds(runner, row)
 
 

@@ -12,9 +12,12 @@ from reelvec.errors import StoreError
 from reelvec.evals.video.bank import Bank
 from reelvec.evals.video.budget import run_within_budget
 from reelvec.evals.video.clock import Clock
+from reelvec.evals.video.comparison import compare
 from reelvec.evals.video.estimate import estimate
 from reelvec.evals.video.lineup import add_models, make_rows
-from reelvec.evals.video.reports.files import check_folder, write_reports
+from reelvec.evals.video.reports.files import write_reports
+from reelvec.evals.video.reports.folder import check_folder
+from reelvec.evals.video.reports.names import Names
 from reelvec.evals.video.row import Row
 from reelvec.evals.video.runner import Runner
 from reelvec.evals.video.settings import Suite
@@ -23,7 +26,6 @@ from reelvec.machine import cache_folder
 from reelvec.memo import Memo
 from reelvec.progress import Progress
 from reelvec.provenance import describe_machine
-from reelvec.runtimes.request import Request
 from reelvec.store.database import store_errors
 
 __all__ = ["Suite", "evaluate"]
@@ -34,32 +36,37 @@ def evaluate(suite: Suite, out: Path | None = None, progress: bool = False) -> d
 
     Ctrl-C gives a report of the finished rows, with `interrupted` set.
     """
-    clock, bars = Clock(math.inf if suite.dry_run else suite.budget_seconds), Progress(progress)
+    clock = Clock(math.inf if suite.dry_run else suite.budget_seconds)
+    folder, rows = Path(os.path.abspath(suite.store or cache_folder() / "suite")), make_rows(suite)
     if out:
         check_folder(out)
-    folder = Path(os.path.abspath(suite.store or cache_folder() / "suite"))
-    rows, interrupted = make_rows(suite), False
+    report = _score(suite, rows, folder, clock, Progress(progress))
+    return report | (write_reports(out, report, rows, Names(suite, rows), clock) if out else {})
+
+
+def _score(
+    suite: Suite, rows: list[Row], folder: Path, clock: Clock, progress: Progress
+) -> dict[str, Any]:
     with store_errors(folder), ExitStack() as stack:
         try:
             folder.mkdir(parents=True, exist_ok=True)
+            memo = stack.enter_context(closing(Memo(folder)))
         except OSError as error:
             raise StoreError(f"cannot write to the store {folder}: {error.strerror}") from error
-        memo = stack.enter_context(closing(Memo(folder)))
-        encoders = add_models(suite, rows, folder, memo, clock, bars, stack)
-        cluster = None
+        encoders = add_models(suite, rows, folder, memo, clock, progress, stack)
+        stack.enter_context(store_errors(folder))  # or the last model's store would take the blame
+        cluster, interrupted = None, False
         if suite.ray and not suite.dry_run:
-            request = Request(suite.device, suite.runtime, decoder="pyav")
             cards = [encoder.card for encoder in encoders]
-            cluster = stack.enter_context(closing(Cluster(suite.ray, cards, request)))
+            cluster = stack.enter_context(closing(Cluster(suite.ray, cards, suite.request)))
         bank = stack.enter_context(closing(Bank(encoders, memo, clock, cluster)))
         try:
-            _run(
-                suite, Runner(bank, clock, memo, bars, stack), [row for row in rows if row.can_run]
-            )
+            _run(suite, Runner(bank, clock, memo, progress, stack), [r for r in rows if r.can_run])
         except KeyboardInterrupt:
             interrupted = True
-        report = {
+        return {
             "rows": [asdict(line) for row in rows for line in lines_of(row)],
+            "comparisons": list(map(asdict, compare(rows))),
             "failed": [{"path": path, "reason": why} for path, why in sorted(bank.failed.items())],
             "missing": {row.task.name: row.found.missing for row in rows if row.found.paths},
             "damaged": list(dict.fromkeys(r.found.problem for r in rows if r.found.damaged)),
@@ -76,11 +83,9 @@ def evaluate(suite: Suite, out: Path | None = None, progress: bool = False) -> d
             "models": _describe_models(rows),
             "prompts": {row.task.name: row.task.prompt for row in rows if row.task.prompt},
             "seed": suite.seed,
+            "budget_seconds": clock.budget_seconds if math.isfinite(clock.budget_seconds) else None,
             **describe_machine(),
         }
-        if out:
-            report["saved"] = write_reports(out, report, rows, clock)
-    return report
 
 
 def _run(suite: Suite, runner: Runner, rows: list[Row]) -> None:
@@ -96,10 +101,9 @@ def _run(suite: Suite, runner: Runner, rows: list[Row]) -> None:
 
 def _describe_models(rows: list[Row]) -> dict[str, dict[str, Any]]:
     models: dict[str, dict[str, Any]] = {}
-    for row in rows:
+    for row in sorted(rows, key=lambda row: bool(row.scores)):  # a plan may take a trial
         for label, encoder in row.encoders.items():
-            backends = sorted({backend.name for backend in encoder.runtimes.plan.backends})
-            card = encoder.card
+            card, backends = encoder.card, encoder.planned_backends if row.scores else []
             models[label] = {"name": card.pinned_name, "recipe": card.recipe, "backends": backends}
         for label, captioner in row.captioners.items():
             described = {"name": captioner.name, "recipe": captioner.recipe}

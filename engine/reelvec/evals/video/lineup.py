@@ -18,7 +18,6 @@ from reelvec.memo import Memo
 from reelvec.models import names
 from reelvec.models.sources import find_configuration
 from reelvec.progress import Progress
-from reelvec.runtimes.request import Request
 
 
 def make_rows(suite: Suite) -> list[Row]:
@@ -62,7 +61,6 @@ def add_models(
     stack: ExitStack,
 ) -> list[Encoder]:
     """Open the models that have something to do. One that cannot be had costs its own lines."""
-    request = Request(suite.device, suite.runtime, decoder="pyav")
     captioning = {label: _writes_captions(label) for label in suite.models}
     opened: dict[str, Encoder | Captioner | str] = {}
 
@@ -70,9 +68,9 @@ def add_models(
         try:
             name = _with_checkpoint(label, suite.data)
             if captions:
-                return Captioner(name, request, progress)
+                return Captioner(name, suite.request, progress)
             with clock.loading():
-                encoder = Encoder(name, request, memo, clock, progress)
+                encoder = Encoder(name, suite.request, memo, clock, progress)
             twins = (e for e in opened.values() if isinstance(e, Encoder))
             if twin := next((e for e in twins if e.card.recipe == encoder.card.recipe), None):
                 return twin  # one model under two names

@@ -6,7 +6,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from reelvec.evals.video.statistics import MIN_BOOTSTRAP_VIDEOS, Interval, bootstrap, share_interval
+from reelvec.evals.video.paper import HEADLINES
+from reelvec.evals.video.statistics import (
+    MIN_BOOTSTRAP_VIDEOS,
+    Interval,
+    Tally,
+    bootstrap,
+    share_interval,
+)
 from reelvec.evals.video.tasks import Item, Kind
 
 
@@ -25,6 +32,8 @@ class Prediction:
 
 @dataclass
 class Scores:
+    kind: Kind
+    headline: Tally | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     intervals: dict[str, Interval] = field(default_factory=dict)
     chance: dict[str, float] = field(default_factory=dict)
@@ -35,14 +44,17 @@ class Scores:
         self, name: str, made: Sequence[Prediction], top: int, chance: float, majority: float
     ) -> None:
         hits = [entry.rank is not None and entry.rank <= top for entry in made]
+        videos = [entry.item.video for entry in made]
         self.metrics[name] = float(np.mean(hits))
-        self.intervals[name] = share_interval(hits, [entry.item.video for entry in made])
+        self.intervals[name] = share_interval(hits, videos)
+        if name == HEADLINES[self.kind]:
+            self.headline = Tally.of_hits(hits, videos)
         self.chance[name], self.majority[name] = min(chance, 1.0), majority
 
 
 def score(kind: Kind, made: Sequence[Prediction], answer_count: int) -> Scores:
     """The majority baseline always gives the answers that are most often right in this sample."""
-    scores, items = Scores(), [entry.item for entry in made]
+    scores, items = Scores(kind), [entry.item for entry in made]
     if kind == "retrieval":
         gallery, ranks = len({item.video for item in items}), np.array([p.rank for p in made])
         for top in (1, 5, 10):

@@ -29,7 +29,7 @@ class Predictor:
     """One model on one row, at each of its frame counts and options."""
 
     def __init__(self, row: Row, model: str, bank: Bank, clock: Clock, progress: Progress) -> None:
-        self.encoder = row.encoders[model]
+        self.model, self.encoder = model, row.encoders[model]
         self._row, self._bank, self._clock, self._progress = row, bank, clock, progress
         self._settings = {
             Setting(model, sampling.frames, option): sampling

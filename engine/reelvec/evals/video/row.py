@@ -57,6 +57,12 @@ class Row:
     def answer_rows(self) -> dict[str, int]:
         return {answer: row for row, answer in enumerate(self.found.split.answers)}
 
+    def drop(self, model: str, cause: str) -> None:
+        """Go on without a model that has failed. Its scores so far stay."""
+        self.problems[model] = cause
+        self.encoders.pop(model, None)
+        self.captioners.pop(model, None)
+
     def is_answerable(self, item: Item) -> bool:
         return self.task.kind != "qa" or item.answer in self.answer_rows
 

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from reelvec.errors import ReelvecError, StoreError
 from reelvec.evals.video import metrics
 from reelvec.evals.video.bank import Bank
 from reelvec.evals.video.clock import Clock
+from reelvec.evals.video.faults import on_model_fault
 from reelvec.evals.video.metrics import Prediction, Scores
 from reelvec.evals.video.predict import Made, Predictor
 from reelvec.evals.video.row import Row, Setting
@@ -41,6 +42,7 @@ class Runner:
         return {path: rows for path, rows in wants.items() if self.bank.is_due(path, rows)}
 
     def predictors(self, row: Row) -> list[Predictor]:
+        self._drop_broken(row)
         return [Predictor(row, name, self.bank, self.clock, self.progress) for name in row.encoders]
 
     def count_done(self, row: Row, most: int) -> int:
@@ -96,9 +98,9 @@ class Runner:
         row.taken = stop
 
     def _drop_broken(self, row: Row) -> None:
-        for name, captioner in list(row.captioners.items()):
-            if captioner in self.bank.broken:
-                row.problems[name] = self.bank.broken[row.captioners.pop(name)]
+        for name, model in [*row.encoders.items(), *row.captioners.items()]:
+            if model in self.bank.broken:
+                row.drop(name, self.bank.broken[model])
 
     def _predict(self, row: Row, items: Sequence[Item]) -> Made:
         self._drop_broken(row)
@@ -111,9 +113,10 @@ class Runner:
             for sampling in row.samplings
         }
         for predictor in self.predictors(row):
-            made |= predictor.predict(items)
-            _ = predictor.encoder.frame_gflops  # now, within the budget
-            predictor.encoder.memo.commit()
+            with on_model_fault(partial(row.drop, predictor.model)):
+                _ = predictor.encoder.frame_gflops  # now, within the budget
+                made |= predictor.predict(items)
+            self._memo.commit()
         return made
 
     def _score(self, row: Row, made: list[Prediction]) -> tuple[Scores, list[Prediction]]:

@@ -11,10 +11,10 @@ from reelvec.errors import InputError
 from reelvec.evals.video.options import OPTIONS
 from reelvec.evals.video.tasks import TASKS, SplitName
 from reelvec.media.limits import check_frame_count
-from reelvec.runtimes.request import RuntimeName, check_option
+from reelvec.runtimes.request import Request, RuntimeName, check_option
 
 _UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1}
-_SPAN = r"(\d+(?:\.\d+)?)\s*(h|m|s)(?:ours?|rs?|inutes?|ins?|econds?|ecs?)?\s*"
+_SPAN = r"(\d{1,9}(?:\.\d+)?)\s*(h|m|s)(?:ours?|rs?|inutes?|ins?|econds?|ecs?)?\s*"
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,10 @@ class Suite:
             raise InputError("a budget is planned from one machine's rates: use --limit with --ray")
         if not self.budget_seconds > 0:
             raise InputError("the budget must be more than nothing")
+
+    @property
+    def request(self) -> Request:
+        return Request(self.device, self.runtime, decoder="pyav")
 
 
 def parse_duration(text: str) -> float:

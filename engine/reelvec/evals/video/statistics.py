@@ -1,7 +1,8 @@
-"""95% intervals. Items that share a video are not independent, so videos are what is counted."""
+"""Intervals and tests. A video's items are not independent, so videos are what is counted."""
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,21 @@ Interval = tuple[float, float]
 MIN_BOOTSTRAP_VIDEOS = 4  # with fewer, an interval is the metric's whole range
 _Z = 1.959964
 _RESAMPLES = 200
+_HALVES, _HALVES_PER_CALL = 20_000, 500
+
+
+@dataclass(frozen=True)
+class Tally:
+    """A metric as a function of counts that add up over items."""
+
+    videos: Sequence[str]  # of each item
+    counts: NDArray[np.float64]  # [items, K]
+    metric: Callable[[NDArray[np.float64]], NDArray[np.float64]]  # from sums [N, K] to [N]
+
+    @classmethod
+    def of_hits(cls, hits: Sequence[bool], videos: Sequence[str]) -> "Tally":
+        counts = np.column_stack([hits, np.ones(len(hits))])
+        return cls(videos, counts, lambda sums: sums[:, 0] / np.maximum(sums[:, 1], 1e-12))
 
 
 def share_interval(hits: Sequence[bool], videos: Sequence[str]) -> Interval:
@@ -36,3 +52,40 @@ def bootstrap(statistic: Callable[[NDArray[np.int64]], Any], videos: Sequence[st
         draws = np.bincount(random.integers(count, size=count), minlength=count)
         values.append(statistic(np.repeat(np.arange(len(clusters)), draws[clusters])))
     return np.percentile(values, [2.5, 97.5], axis=0)
+
+
+def paired_test(ours: Tally, theirs: Tally) -> tuple[float, Interval, float]:
+    """Return the difference of a metric on the same items, its interval, and a two-sided p-value.
+
+    Both come from the difference on random halves of the videos. For a share, that is the test
+    that swaps the two models on each video at random; with one item a video, it is McNemar's.
+    """
+    assert ours.videos == theirs.videos
+    clusters = np.unique(ours.videos, return_inverse=True)[1]
+    totals = np.zeros((count := int(clusters.max()) + 1, 2 * ours.counts.shape[1]))
+    np.add.at(totals, clusters, np.hstack([ours.counts, theirs.counts]))
+    kinds, sizes = np.unique(totals, axis=0, return_counts=True)  # recognition has four
+
+    def differences(taken: NDArray[np.int64]) -> NDArray[np.float64]:
+        one, other = np.hsplit(taken @ kinds, 2)
+        return (ours.metric(one) - ours.metric(other)).round(12)  # so that a tie is one
+
+    random, lows, highs = np.random.default_rng(0), [], []
+    for _ in range(_HALVES // _HALVES_PER_CALL):
+        taken = random.binomial(sizes, 0.5, (_HALVES_PER_CALL, len(sizes)))
+        values, is_empty = differences(taken), ~taken.any(axis=1)
+        lows += np.where(is_empty, -1, values).tolist()
+        highs += np.where(is_empty, 1, values).tolist()
+    against = min(sum(low <= 0 for low in lows), sum(high >= 0 for high in highs))
+    # Wider by a video each way, or models that agree on a few would seem to be surely equal.
+    low = max(float(np.percentile(lows, 2.5)) - 1 / count, -1.0)
+    high = min(float(np.percentile(highs, 97.5)) + 1 / count, 1.0)
+    p_value = min(2 * (against + 1) / (_HALVES + 1), 1.0)
+    return float(differences(sizes[None])[0]), (low, high), p_value
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjust them so that a level bounds the chance of any false finding among them."""
+    order = np.argsort(p_values)
+    adjusted = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1))
+    return list(map(float, np.minimum(adjusted, 1)[np.argsort(order)]))

@@ -53,7 +53,7 @@ def lines_of(row: Row) -> Iterator[Line]:
     labels: list[str | None] = [*row.encoders, *row.captioners, *row.problems]
     for model in labels or [None]:
         for frames in row.frame_counts:
-            for option in row.options if model in row.encoders else [None]:
+            for option in row.options if model in row.encoders or row.made else [None]:
                 line = Line(
                     task.name,
                     task.kind,
@@ -63,7 +63,7 @@ def lines_of(row: Row) -> Iterator[Line]:
                     **shared,  # type: ignore[arg-type]
                     in_vocabulary=known,
                     headline=HEADLINES[task.kind],
-                    problem=row.found.problem or row.problems.get(model or ""),
+                    problem=row.found.problem or _problem_of(model, row),
                     notes=list(notes),
                     seconds=round(row.seconds, 2),
                     estimated_seconds=row.estimated_seconds and round(row.estimated_seconds, 2),
@@ -71,6 +71,12 @@ def lines_of(row: Row) -> Iterator[Line]:
                 if model and (setting := Setting(model, frames, option)) in row.scores:
                     _add_scores(line, row, setting)
                 yield line
+
+
+def _problem_of(model: str | None, row: Row) -> str | None:
+    if not (model and (cause := row.problems.get(model))):
+        return None
+    return cause if model in cause else f"{model}: {cause}"
 
 
 def _add_scores(line: Line, row: Row, setting: Setting) -> None:

@@ -16,9 +16,9 @@ def draw_charts(lines: list[Line]) -> dict[str, bytes]:
     plain = [line for line in lines if line["scored"] and not line["option"]]
     costed = [line for line in plain if line["gflops_per_video"]]
     charts = {}
-    # A name's dollar signs are not mathematics, and a glyph that the font lacks is no fault.
+    # A name's dollar signs are not mathematics, and the browser's own fonts draw its letters.
     with (
-        matplotlib.rc_context({"text.parse_math": False}),
+        matplotlib.rc_context({"text.parse_math": False, "svg.fonttype": "none"}),
         warnings.catch_warnings(action="ignore"),
     ):
         if len({(line["task"], line["frames"]) for line in plain}) > len(
@@ -52,13 +52,17 @@ def _draw(lines: list[Line], along: str, label: str) -> bytes:
                 axes.vlines(xs, lows, highs, colour, alpha=0.4)
                 ys = [100 * line["metrics"][metric] for line in points]
                 [handles[model]] = axes.plot(xs, ys, "o-", color=colour)
-        title = task + ("" if own[0]["complete"] else " (partial)")
+        title = _legible(task) + ("" if own[0]["complete"] else " (partial)")
         axes.set(title=title, xlabel=label, ylabel=f"{metric_name(metric)}, %")
         axes.locator_params(nbins=4)
         axes.spines[["top", "right"]].set_visible(False)
     bottom = (0.7 + 0.25 * len(models)) / height
     figure.subplots_adjust(0.7 / width, bottom, 0.98, 1 - 0.35 / height, wspace=0.35, hspace=0.5)
-    figure.legend(handles.values(), list(handles), loc="lower left", frameon=False)
+    figure.legend(handles.values(), list(map(_legible, handles)), loc="lower left", frameon=False)
     data = io.BytesIO()
     figure.savefig(data, format="svg", metadata={"Date": None})
     return data.getvalue()
+
+
+def _legible(name: str) -> str:
+    return "".join(filter(str.isprintable, name))

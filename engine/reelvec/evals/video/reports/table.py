@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 Line = dict[str, Any]
@@ -30,14 +31,41 @@ def sections(report: dict[str, Any]) -> dict[str, Table]:
         "Scores, in percent": [line for line in scored if not line["option"]],
         "With options that are not the paper's": [line for line in scored if line["option"]],
     }
-    return {title: _scores(group) for title, group in groups.items() if group}
+    tables = {title: _scores(group) for title, group in groups.items() if group}
+    if report["comparisons"]:
+        tables["Differences on the same items, in points"] = _differences(report["comparisons"])
+    return tables
+
+
+def verdicts(report: dict[str, Any]) -> list[str]:
+    """Return a sentence for each two models that met."""
+    several = len({(n["task"], n["frames"]) for n in report["comparisons"]}) > len(
+        {n["task"] for n in report["comparisons"]}
+    )
+    sentences = []
+    for pair, group in groupby(report["comparisons"], lambda n: (_contender(n), n["rival"])):
+        tasks: dict[str | None, list[str]] = {name: [] for name in (*pair, None)}
+        for line in group:
+            frames = f" at {line['frames']} frames" if several and line["frames"] else ""
+            tasks[_better(line)].append(line["task"] + frames)
+        wins = [
+            f"{name} is better than {other} on {', '.join(tasks[name])}."
+            for name, other in (pair, pair[::-1])
+            if tasks[name]
+        ]
+        between = "" if wins else f" between {pair[0]} and {pair[1]}"
+        unclear = f"There is no clear difference{between} on {', '.join(tasks[None])}."
+        sentences.append(" ".join(wins + [unclear] * bool(tasks[None])))
+    return sentences
 
 
 def remarks(report: dict[str, Any]) -> list[str]:
+    why = " within the budget" if report["budget_seconds"] else ""
+
     def each() -> Iterator[str]:
         for line in report["rows"]:
             idle = line["model"] and not (line["scored"] or line["problem"] or report["dry_run"])
-            for remark in (line["problem"], *line["notes"], idle and "nothing was scored"):
+            for remark in (line["problem"], *line["notes"], idle and f"nothing was scored{why}"):
                 if remark and remark != "a sample":
                     yield f"{line['task']}: {remark}"
 
@@ -48,7 +76,7 @@ def markdown(report: dict[str, Any]) -> str:
     def escaped(text: str) -> str:
         return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(text.split()))
 
-    parts = ["# Zero-shot video results"]
+    parts = ["# Zero-shot video results", *map(escaped, verdicts(report))]
     for title, (header, *rows) in sections(report).items():
         table = [header, ["---"] * len(header), *([escaped(cell) for cell in row] for row in rows)]
         parts += [f"## {title}", "\n".join(f"| {' | '.join(row)} |" for row in table)]
@@ -94,6 +122,36 @@ def _scores(lines: list[Line]) -> Table:
             ]
         )
     return table
+
+
+def _differences(lines: list[Line]) -> Table:
+    table = [["Task", "Model", "Rival", "Frames", "Videos", "Difference", "95%", "p", "Better"]]
+    for line in lines:
+        p_value = line["adjusted_p_value"]
+        table.append(
+            [
+                line["task"],
+                _contender(line),
+                line["rival"],
+                str(line["frames"] or ""),
+                f"{line['videos']:,}",
+                f"{metric_name(line['metric'])} {100 * line['difference']:+.1f}",
+                " to ".join(f"{100 * bound:+.1f}" for bound in line["interval"]),
+                "<0.01" if p_value < 0.01 else f"{p_value:.3f}",
+                _better(line) or "not clear",
+            ]
+        )
+    return table
+
+
+def _contender(line: Line) -> str:
+    return str(line["model"]) + (f" + {line['option']}" if line["option"] else "")
+
+
+def _better(line: Line) -> str | None:
+    if not line["is_clear"]:
+        return None
+    return _contender(line) if line["difference"] > 0 else str(line["rival"])
 
 
 def _found(lines: list[Line]) -> Table:
