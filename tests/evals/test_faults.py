@@ -11,6 +11,7 @@ from reelvec.evals.video.encoder import Encoder
 from reelvec.evals.video.runner import Runner
 from reelvec.memo import Memo
 from reelvec.runtimes.pool import RuntimePool
+from support.stores import execute
 
 VALUES = {n: bytes([n]) * 900 if n % 2 else [n, "text" * n] for n in range(200)}
 
@@ -73,6 +74,18 @@ def test_damaged_work_is_named_and_done_again(run, tmp_path, caplog):
     again = run(*tasks, frames=[2])
     assert again.predictions == want.predictions and f"{file} is damaged" in caplog.text
     assert (again.work["frames_encoded"], again.work["texts_encoded"]) == (0, 6 + 3 * 6)
+
+
+def test_damaged_frames_are_named_and_encoded_again(run, tmp_path, caplog):
+    want = run("ucf101", frames=[2])
+    [store] = (tmp_path / "store").glob("*/")
+    execute(store, "UPDATE frames SET vector = zeroblob(length(vector)) WHERE id = 3")
+    again = run("ucf101", frames=[2])
+    assert (again.predictions, again.work["frames_encoded"]) == (want.predictions, 1)
+    assert f"{store} is damaged" in caplog.text
+    (store / "reelvec.sqlite").write_bytes(b"x" * 5000)
+    again = run("ucf101", frames=[2])
+    assert (again.predictions, again.work["frames_encoded"]) == (want.predictions, 8)
 
 
 @pytest.mark.parametrize("fault", ["raises", "is not finite", "texts"])

@@ -14,6 +14,7 @@ from reelvec.evals.video.budget import run_within_budget
 from reelvec.evals.video.clock import Clock
 from reelvec.evals.video.comparison import compare
 from reelvec.evals.video.estimate import estimate
+from reelvec.evals.video.faults import mend_store
 from reelvec.evals.video.lineup import add_models, make_rows
 from reelvec.evals.video.reports.files import write_reports
 from reelvec.evals.video.reports.folder import check_folder
@@ -26,7 +27,7 @@ from reelvec.machine import cache_folder
 from reelvec.memo import Memo
 from reelvec.progress import Progress
 from reelvec.provenance import describe_machine
-from reelvec.store.database import store_errors
+from reelvec.store.database import DamagedStore, store_errors
 
 __all__ = ["Suite", "evaluate"]
 
@@ -40,7 +41,17 @@ def evaluate(suite: Suite, out: Path | None = None, progress: bool = False) -> d
     folder, rows = Path(os.path.abspath(suite.store or cache_folder() / "suite")), make_rows(suite)
     if out:
         check_folder(out)
-    report = _score(suite, rows, folder, clock, Progress(progress))
+    mended: set[Path] = set()
+    while True:
+        try:
+            report = _score(suite, rows, folder, clock, Progress(progress))
+            break
+        except DamagedStore as error:
+            if (store := error.args[0]) in mended or store.parent != folder:
+                raise
+            mend_store(*error.args)
+            mended.add(store)
+            rows = make_rows(suite)
     return report | (write_reports(out, report, rows, Names(suite, rows), clock) if out else {})
 
 
