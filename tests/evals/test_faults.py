@@ -67,24 +67,24 @@ def test_a_damaged_memo_gives_nothing_wrong_and_mends(tmp_path, caplog, damage, 
 
 def test_damaged_work_is_named_and_done_again(run, tmp_path, caplog):
     tasks = "ucf101", "msvd-qa"
-    want = run(*tasks, frames=[2])
+    want = run(*tasks, frames=[2], runtime="onnxruntime")
     [file] = (tmp_path / "store").glob("memo*.sqlite")
     with closing(sqlite3.connect(file)) as connection, connection:
         connection.execute("UPDATE memo SET value = substr(value, 1, length(value) - 1) || '7'")
-    again = run(*tasks, frames=[2])
+    again = run(*tasks, frames=[2], runtime="onnxruntime")
     assert again.predictions == want.predictions and f"{file} is damaged" in caplog.text
     assert (again.work["frames_encoded"], again.work["texts_encoded"]) == (0, 6 + 3 * 6)
 
 
 def test_damaged_frames_are_named_and_encoded_again(run, tmp_path, caplog):
-    want = run("ucf101", frames=[2])
+    want = run("ucf101", frames=[2], runtime="onnxruntime")
     [store] = (tmp_path / "store").glob("*/")
     execute(store, "UPDATE frames SET vector = zeroblob(length(vector)) WHERE id = 3")
-    again = run("ucf101", frames=[2])
+    again = run("ucf101", frames=[2], runtime="onnxruntime")
     assert (again.predictions, again.work["frames_encoded"]) == (want.predictions, 1)
     assert f"{store} is damaged" in caplog.text
     (store / "reelvec.sqlite").write_bytes(b"x" * 5000)
-    again = run("ucf101", frames=[2])
+    again = run("ucf101", frames=[2], runtime="onnxruntime")
     assert (again.predictions, again.work["frames_encoded"]) == (want.predictions, 8)
 
 
@@ -135,7 +135,7 @@ def test_a_video_that_is_replaced_in_a_run_is_not_taken_for_the_old_one(
         (tmp_path / "own" / name).mkdir(parents=True)
         shutil.copy(made.sample[number], tmp_path / "own" / name / "v.mp4")
     asked, due = {"data": None, "datasets": [tmp_path / "own"]}, Runner.due
-    run(**asked, frames=[1])
+    run(**asked, frames=[1], runtime="onnxruntime")
 
     def due_and_replace(*arguments):
         wants = due(*arguments)
@@ -144,6 +144,6 @@ def test_a_video_that_is_replaced_in_a_run_is_not_taken_for_the_old_one(
 
     with monkeypatch.context() as patch:
         patch.setattr(Runner, "due", due_and_replace)
-        [failure] = run(**asked, frames=[2]).failed
+        [failure] = run(**asked, frames=[2], runtime="onnxruntime").failed
     assert "changed while" in failure["reason"]
-    assert run(**asked, frames=[1]).work["frames_encoded"] == 1
+    assert run(**asked, frames=[1], runtime="onnxruntime").work["frames_encoded"] == 1
