@@ -70,6 +70,8 @@ def newcomer(tiny, other_tiny, tmp_path_factory):
     for name in ("photo.jpg", "photos/a.png", "camera-roll/IMG_0002.JPG"):
         (home / name).parent.mkdir(exist_ok=True)
         Image.effect_noise((64, 48), 50).convert("RGB").save(home / name)
+    shutil.copytree(home / "clips", home / "data/ucf101")
+    (home / "data/ucf101/testlist01.txt").write_text("Surfing/1.avi\nSkiing/2.avi\n")
     for name in ("labels.txt", "answers.txt"):
         (home / name).write_text("Surfing\nSkiing\n")
     command = [BIN / "reelvec", "index", "videos", "--store", "library", "--json"]
