@@ -29,7 +29,7 @@ test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 faults: install
-	REELVEC_KILLS=200 REELVEC_DAMAGES=300 $(BIN)/pytest tests/faults --capture=no
+	REELVEC_KILLS=200 REELVEC_DAMAGES=300 $(BIN)/pytest tests/faults -rP
 
 lint: install
 	$(BIN)/ruff check .

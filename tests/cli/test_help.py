@@ -18,9 +18,9 @@ def test_help_imports_no_heavy_library():
     assert not imported & set(HEAVY.split())
 
 
-@pytest.mark.parametrize(("name", "command"), every_command().items())
-def test_each_commands_help_has_an_example_that_parses(name, command):
-    examples = re.findall(r"Example: (.*)", command.help)
+@pytest.mark.parametrize("name", list(every_command()))
+def test_each_commands_help_has_an_example_that_parses(name):
+    examples = re.findall(r"Example: (.*)", every_command()[name].help)
     assert examples
     for example in examples:
         assert parse(example).startswith(name)

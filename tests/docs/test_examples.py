@@ -100,7 +100,7 @@ def runnable(page):
     return [step for step in steps(page) if not re.search("|".join(NOT_RUN.values()), step[1])]
 
 
-@pytest.mark.parametrize("page", filter(runnable, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(runnable, PAGES)], ids=lambda page: page.name)
 def test_a_pages_examples_run(page, newcomer, tmp_path):
     options = {"cwd": shutil.copytree(newcomer[0], tmp_path / "home"), "env": newcomer[1]}
     with socket.socket() as probe:

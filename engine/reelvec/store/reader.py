@@ -176,6 +176,8 @@ class Reader:
         rows = self.connection.execute(
             f"""SELECT vector, checksum FROM json_each(:times) AS wanted LEFT JOIN frames AS own
             ON own.id = (SELECT min(frames.id) {_FRAMES} AND time_us = wanted.value)
+            AND +own.time_us = wanted.value  -- a damaged index may lead to another row
+            AND +own.content = (SELECT id FROM contents WHERE sha256 = :digest)
             ORDER BY wanted.key""",
             values | {"times": json.dumps(list(times_us))},
         )
