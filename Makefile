@@ -26,7 +26,7 @@ demo: $(VENV)/.cpu
 	$(BIN)/reelvec demo
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 faults: install
 	REELVEC_KILLS=200 REELVEC_DAMAGES=300 $(BIN)/pytest tests/faults -rP

@@ -14,6 +14,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 # A background job starts with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # spinning takes the other worker's core
 if not os.environ.get("REELVEC_GPU_CHECK"):  # or `auto` would move the CPU's tests to a GPU
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
