@@ -136,3 +136,10 @@ def test_a_damaged_index_costs_only_speed_and_is_rebuilt(add, tmp_path, damage, 
     maintenance.repair(store)
     with snapshot(store) as reader:
         assert reader.index_record() and find_problems(reader) == []
+
+
+def test_an_index_that_a_killed_run_left_is_deleted(add, tmp_path):
+    first = add(0, ROWS)
+    (tmp_path / "store/search-left.faiss").write_bytes(b"half")
+    assert add(ROWS, ROWS + 1) == first
+    assert [file.name for file in tmp_path.glob("store/*.faiss")] == [first.file]

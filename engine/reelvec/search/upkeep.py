@@ -41,6 +41,7 @@ def is_far_behind(store: Writer) -> bool:
 def update_index(
     store: Writer, embed_texts: EmbedTexts, progress: Progress, compacted: bool = False
 ) -> None:
+    _drop_other_files(store)  # those of a run that was killed
     record = store.index_record()
     is_sound = bool(record and record.is_whole(store.folder, by_hash=compacted))
     if record and is_sound and not compacted and store.newest_window() - record.covers < TAIL_ROWS:
@@ -60,10 +61,14 @@ def update_index(
         cause = f"{error.strerror}; the vectors are kept, and searches are slower until it is made"
         raise StoreError(f"cannot write the search index of {store.folder}: {cause}") from error
     finally:
-        current = store.index_record()
-        for path in store.folder.glob(INDEX_FILES):
-            if not current or path.name != current.file:
-                path.unlink(missing_ok=True)  # those who have it mapped go on reading it
+        _drop_other_files(store)
+
+
+def _drop_other_files(store: Writer) -> None:
+    current = store.index_record()
+    for path in store.folder.glob(INDEX_FILES):
+        if not current or path.name != current.file:
+            path.unlink(missing_ok=True)  # those who have it mapped go on reading it
 
 
 def _build(
