@@ -199,7 +199,7 @@ def test_bad_files_and_models_cost_only_themselves(made, tiny, tmp_path):
     lines = {(line["task"], line["model"]): line for line in report["rows"]}
     assert (lines["ucf101", tiny]["scored"], len(report["failed"])) == (3, 1)
     assert "facebookresearch/SLIP" in lines["ucf101", "slip"]["problem"]
-    assert "test_qa.json: Expecting" in lines["msvd-qa", tiny]["problem"]
+    assert "test_qa.json: it is not valid JSON" in lines["msvd-qa", tiny]["problem"]
     assert "serre-lab" in lines["hmdb51", tiny]["problem"]
     assert "nothing was scored" in cli(*words, "--task", "hmdb51", status=1).stderr
 
