@@ -49,6 +49,7 @@ def _script(
         _CLIPS_PER_BATCH,
         num_workers=workers,
         persistent_workers=True,
+        multiprocessing_context="spawn",  # a fork of this threaded process can hang inside FFmpeg
         pin_memory=device.type == "cuda",
     )
 
