@@ -1,4 +1,6 @@
 import json
+import os
+import pickle
 import shutil
 import sqlite3
 import subprocess
@@ -10,7 +12,9 @@ import psutil
 import pytest
 
 from reelvec import Engine
+from reelvec.cluster import prepare_environment
 from reelvec.media.remote import _stamp
+from reelvec.results import Failure
 from reelvec_bench.footage import write_clips
 from support.clips import write_clip
 from support.stores import REELVEC, cli, cli_json, counts, dump, execute
@@ -70,6 +74,31 @@ def test_two_nodes_and_a_killed_worker_give_a_local_runs_store(
     assert report["frames_encoded"] == local.frames_encoded
     assert by_content(store) == by_content(engine.store)
     assert source == "s3" or dump(store) == dump(engine.store)
+
+
+def test_a_file_that_kills_its_actor_fails_alone(tiny, tmp_path, monkeypatch, capsys):
+    prepare_environment(loopback=True)
+    from reelvec.cluster import _ray
+
+    class Actor(_ray._Actor):
+        def __call__(self, batch):
+            self.tasks = pickle.loads(batch["item"][0])
+            return super().__call__(batch)
+
+        def _ask(self, number, digest):
+            if any(t.number == number and t.path.endswith("/2.mp4") for t in self.tasks):
+                for _ in range(2):  # as if it had died before: each restart takes seconds
+                    _ray.ray.get(self._exchange.count_try.remote(self.tasks[0].number))
+                os._exit(1)
+            return super()._ask(number, digest)
+
+    monkeypatch.setattr(_ray, "_Actor", Actor)
+    folder = write_clips(tmp_path / "clips", 8)[0].parent
+    with Engine(tmp_path / "store", model=tiny, frames=2, ray="local") as engine:
+        report = engine.index(folder)
+    assert report.failed == [Failure(f"{folder}/2.mp4", "its worker died 3 times while reading it")]
+    assert (report.added, capsys.readouterr().out) == (7, "")
+    assert Engine(tmp_path / "store").index(folder).added == 1
 
 
 def test_ray_local_embeds_and_evaluates_as_one_machine_does(engine, videos, tiny, tmp_path):

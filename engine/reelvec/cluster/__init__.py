@@ -33,7 +33,8 @@ class Cluster:
         if self._runner is None:
             host = self._arguments[0].partition(":")[0]
             prepare_environment(loopback=host in (LOCAL, "localhost") or host.startswith("127."))
-            from reelvec.cluster._ray import RayRunner, connected
+            from reelvec.cluster._ray import RayRunner
+            from reelvec.cluster._ray_connection import connected
 
             self._exits.enter_context(connected(self._arguments[0]))
             self._runner = RayRunner(*self._arguments[1:])

@@ -5,20 +5,18 @@ import logging
 import os
 import pickle
 import threading
+from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import ray
 import ray.data
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from reelvec.cluster import LOCAL
 from reelvec.cluster.worker import Outcome, Task, Worker
-from reelvec.errors import ReelvecError, first_line
-from reelvec.machine import usable_cores
+from reelvec.errors import MediaError, ReelvecError, first_line
 from reelvec.media.files import is_url
 from reelvec.models.card import ModelCard
 from reelvec.pipeline.jobs import Admit, Frame, Handover, Job
@@ -27,36 +25,8 @@ from reelvec.runtimes.request import Request
 _CPU_ACTOR_CORES = 8
 _FILES_PER_CORE = 8  # in one task: an actor idles a little at the end of each
 _TASKS_PER_WAVE = 4096  # Ray Data holds all of a dataset's input at once
-
-
-@contextmanager
-def without_dashboard() -> Iterator[None]:
-    """Start a head node so. Its dashboard process polls the clouds' metadata services, even with
-    `include_dashboard=False` and usage reports off."""
-    with patch("ray._private.node.Node.start_api_server"):
-        yield
-
-
-@contextmanager
-def connected(address: str) -> Iterator[None]:
-    """A connection that the program has made itself is used, and left open."""
-    if ray.is_initialized():
-        yield
-        return
-    local = {"num_cpus": usable_cores(), "include_dashboard": False} if address == LOCAL else {}
-    if address.startswith("ray://"):
-        raise ReelvecError(
-            "Ray Data cannot use a ray:// address: give the head's HOST:PORT, or auto"
-        )
-    try:
-        with without_dashboard():
-            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **local)
-    except (ConnectionError, ValueError, RuntimeError) as error:
-        raise ReelvecError(f"cannot reach Ray at {address}: {first_line(error)}") from error
-    try:
-        yield
-    finally:
-        ray.shutdown()
+_TRIES = 3  # of a task; Ray itself would never give up
+_DIED = f"its worker died {_TRIES} times while reading it"
 
 
 class _Exchange:
@@ -65,6 +35,11 @@ class _Exchange:
     def __init__(self) -> None:
         self._questions: asyncio.Queue[tuple[int, bytes]] = asyncio.Queue()
         self._waiting: dict[int, list[asyncio.Future[bytes]]] = {}
+        self._tries = Counter[int]()
+
+    async def count_try(self, number: int) -> int:
+        self._tries[number] += 1
+        return self._tries[number]
 
     async def ask(self, number: int, digest: bytes) -> bytes:
         self._waiting.setdefault(number, []).append(answer := asyncio.Future[bytes]())
@@ -89,10 +64,16 @@ class _Actor:
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
         """A fault of ours goes back as a value. Raised, Ray would wrap it, or try for ever."""
         result: list[Outcome] | ReelvecError
+        tasks = [task for blob in batch["item"] for task in pickle.loads(blob)]
         try:
-            self._worker = self._worker or Worker(*self._arguments)
-            tasks = [task for blob in batch["item"] for task in pickle.loads(blob)]
-            result = self._worker.work(tasks, self._ask)
+            if ray.get(self._exchange.count_try.remote(tasks[0].number)) > _TRIES:
+                result = [
+                    Outcome(task.number, None, MediaError(task.path, _DIED, lasting=False), [])
+                    for task in tasks
+                ]
+            else:
+                self._worker = self._worker or Worker(*self._arguments)
+                result = self._worker.work(tasks, self._ask)
         except ReelvecError as error:
             result = error
         return {"result": np.array([pickle.dumps(result)], object)}
@@ -112,8 +93,20 @@ class RayRunner:
         logging.getLogger("ray.data").setLevel(logging.ERROR)
 
     def run(self, jobs: Sequence[Job], admit: Admit) -> Generator[Handover, None, None]:
-        actors, cores, gpus = self._shape()
+        """The files of a task that keeps dying go again, a task each, so that one fails alone."""
+        actors, cores, _ = self._shape()
         size = max(1, min(_FILES_PER_CORE * cores, len(jobs) // (4 * actors)))
+        suspects: list[Job] = []
+        for handover in self._run(jobs, admit, size):
+            if size > 1:
+                suspects += filter(_is_suspect, handover.finished)
+                handover.finished = [job for job in handover.finished if not _is_suspect(job)]
+                handover.files_done = len(handover.finished)
+            yield handover
+        yield from self._run(suspects, admit, 1)
+
+    def _run(self, jobs: Sequence[Job], admit: Admit, size: int) -> Iterator[Handover]:
+        actors, cores, gpus = self._shape()
         step = size * _TASKS_PER_WAVE
         for start in range(0, len(jobs), step):
             wave = jobs[start : start + step]
@@ -150,6 +143,10 @@ class RayRunner:
             raise ReelvecError("the Ray cluster has no node with a CPU to work on")
         cores = max(1, min(_CPU_ACTOR_CORES, *(cpus for cpus, _ in sizes)))
         return max(1, sum(cpus // cores for cpus, _ in sizes)), cores, 0
+
+
+def _is_suspect(job: Job) -> bool:
+    return job.error is not None and job.error.reason == _DIED
 
 
 def _handovers(dataset: Any, jobs: Sequence[Job]) -> Iterator[Handover]:
