@@ -47,6 +47,7 @@ from reelvec.runtimes.recipe import recipe_of
 from reelvec.runtimes.request import DecoderName, Preset, Request, RuntimeName
 from reelvec.search.searcher import Query, Searcher
 from reelvec.search.upkeep import is_far_behind, update_index
+from reelvec.store.compaction import keep_deletions
 from reelvec.store.filters import Filter
 from reelvec.store.kept import KeptConnection
 from reelvec.store.reader import Reader, Settings, snapshot, snapshot_if_any
@@ -186,6 +187,8 @@ class Engine:
 
                 run = IndexRun(writer, card, encoder.recipe, sampling, resample, keep_up)
                 report = run.run(names, encoder.pipeline, self._progress, prune, share, facts)
+                if share:
+                    keep_deletions(writer)
                 try:
                     update()
                 except KeyboardInterrupt:

@@ -13,7 +13,7 @@ from reelvec.media.sampling import DEFAULT_FRAMES
 from reelvec.progress import Progress
 from reelvec.results import Failure, IndexReport
 from reelvec.search.upkeep import update_index
-from reelvec.store.compaction import drop_unused, shrink
+from reelvec.store.compaction import drop_unused, keep_deletions, shrink
 from reelvec.store.database import DamagedStore, store_errors
 from reelvec.store.merging import merge_store
 from reelvec.store.reader import Settings, snapshot, snapshot_if_any
@@ -69,20 +69,28 @@ def remove(store: PathLike, names: Iterable[str]) -> IndexReport:
 def merge(store: PathLike, sources: Iterable[PathLike], progress: bool = False) -> IndexReport:
     """The sources are only read. All must be of one model, and a damaged one is left out."""
     folder = _folder(store)
-    settings = {source: _settings(source) for source in map(_folder, sources)}
-    if not settings or any(source.resolve() == folder.resolve() for source in settings):
+    if not (named := list(map(_folder, sources))) or folder.resolve() in map(Path.resolve, named):
         raise InputError("name one or more other stores to merge into this one")
+    settings, failed = {}, []
+    for source in dict.fromkeys(named):
+        try:
+            settings[source] = _settings(source)
+        except DamagedStore as error:
+            failed.append(Failure(str(source), str(error)))
+    if not settings:
+        return IndexReport(failed=failed)
     first_folder, first = next(iter(settings.items()))
     for own in settings.values():
         first.check_space(own.card, first_folder)
-    counts, failed = Counter[str](), []
+    counts = Counter[str]()
     with open_writer(folder) as writer:
-        if existing := writer.settings():
-            existing.check_space(first.card, folder)
-        else:
-            with writer.transaction():
+        with writer.transaction():
+            if existing := writer.settings():
+                existing.check_space(first.card, folder)
+            else:
                 presets = {own.preset for own in settings.values()}
                 writer.adopt(first.card, first.frames, "fast" if presets == {"fast"} else "exact")
+            keep_deletions(writer)
         for source in settings:
             with snapshot(source) as reader, store_errors(folder):
                 if damage := find_damage(reader):

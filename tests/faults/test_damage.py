@@ -84,13 +84,37 @@ def test_a_store_past_repair_is_left_as_it_is(tmp_path):
     (file := tmp_path / "reelvec.sqlite").write_bytes(b"garbage" * 1000)
     assert "past repair" in cli("store", "repair", "--store", tmp_path, status=1).stderr
     assert file.read_bytes() == b"garbage" * 1000
+    assert sorted(os.listdir(tmp_path)) == ["reelvec.sqlite", "writer.lock"]
 
 
-def test_a_damaged_shard_is_named_and_the_others_are_merged(tiny, videos, tmp_path):
+def test_the_users_own_files_in_a_stores_folder_are_kept(engine, videos):
+    engine.index(videos)
+    own = [write_clip(engine.store / "repair/tap.mp4", 1), engine.store / "search-mine.faiss"]
+    own[1].touch()
+    execute(engine.store, "UPDATE frames SET vector = zeroblob(48) WHERE id = 1")
+    assert maintenance.repair(engine.store).lost
+    assert all(file.exists() for file in own)
+
+
+@pytest.mark.parametrize("damaged", ["shard", "library"])
+def test_what_a_repair_loses_is_no_deletion_to_a_merge(engine, videos, tmp_path, damaged):
+    engine.index(videos)
+    maintenance.merge(library := tmp_path / "library", [engine.store])
+    store = engine.store if damaged == "shard" else library
+    execute(store, "UPDATE frames SET vector = zeroblob(48) WHERE id = 1")
+    assert len(maintenance.repair(store).lost) == 1
+    maintenance.merge(library, [engine.store])
+    assert len(every_hit(library)) == 3
+
+
+@pytest.mark.parametrize("part", ["vector", "header"])
+def test_a_damaged_shard_is_named_and_the_others_are_merged(tiny, videos, tmp_path, part):
     shards = [tmp_path / name for name in "abc"]
     for shard in shards:
         Engine(shard, model=tiny, frames=2).index(videos / f"{shard.name}.mp4")
     execute(shards[1], "UPDATE frames SET vector = zeroblob(48) WHERE id = 1")
+    if part == "header":
+        (shards[1] / "reelvec.sqlite").write_bytes(b"garbage" * 1000)
     report = maintenance.merge(tmp_path / "all", shards)
     assert (report.added, [failure.path for failure in report.failed]) == (2, [str(shards[1])])
 

@@ -180,6 +180,20 @@ def test_in_a_merge_the_later_record_wins(engine, videos, tmp_path):
     assert described(library) == {"a.mp4": {}}
 
 
+@pytest.mark.parametrize("deleted_in", ["shard", "library"])
+def test_a_deletion_outlasts_compaction_between_merges(engine, videos, tmp_path, deleted_in):
+    engine.index(videos, shard="1/1", metadata={"a.mp4": {"secret": 1}, "b.mp4": {"x": 1}})
+    maintenance.merge(library := tmp_path / "library", [engine.store])
+    store = engine.store if deleted_in == "shard" else library
+    maintenance.remove(store, [str(videos / "a.mp4")])
+    assert maintenance.compact(store)["frames_dropped"] == 4
+    assert b"secret" not in (store / "reelvec.sqlite").read_bytes()
+    maintenance.merge(library, [engine.store])
+    assert described(library) == {"b.mp4": {"x": 1}, "c.mp4": {}}
+    assert cli_json("store", "verify", "--store", store)["ok"]
+    assert Engine(store).index(videos).added == 1
+
+
 def test_a_videos_windows_may_come_back_in_any_order(engine, videos, tmp_path):
     write_clip(videos / "long.mp4", 7, frames=70, rate=1)
     engine.index(videos)

@@ -8,7 +8,7 @@ from contextlib import closing
 
 REELVEC = [sys.executable, "-P", "-m", "reelvec"]
 _CONTENT = {
-    "settings": "SELECT * FROM settings WHERE key NOT IN ('id', 'compactions', 'search_index')",
+    "settings": "SELECT * FROM settings WHERE key IN ('card', 'frames', 'preset')",
     "contents": "SELECT sha256 FROM contents",
     "frames": "SELECT sha256, time_us, vector FROM frames JOIN contents c ON c.id = content",
     "windows": """SELECT sha256, frames, start_us, end_us, times_us, vector FROM windows

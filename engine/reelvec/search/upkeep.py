@@ -15,7 +15,13 @@ from numpy.typing import NDArray
 
 from reelvec.errors import ModelError, StoreError
 from reelvec.progress import Progress
-from reelvec.store.index_record import INDEX_FILES, INDEX_SETTING, IndexRecord, hash_head
+from reelvec.store.index_record import (
+    INDEX_FILE,
+    INDEX_FILES,
+    INDEX_SETTING,
+    IndexRecord,
+    hash_head,
+)
 from reelvec.store.writer import Writer
 from reelvec.writing import hash_of
 
@@ -109,7 +115,7 @@ def _build(
         "text": truth.scores[len(examples) :, _K - 1],
     }
     tuned = {k: _tune(store, index, own, floors[k], k == "example") for k, own in queries.items()}
-    index.save(path := store.folder / INDEX_FILES.replace("*", uuid.uuid4().hex))
+    index.save(path := store.folder / INDEX_FILE.format(uuid.uuid4().hex))
     return IndexRecord(
         file=path.name,
         size=path.stat().st_size,

@@ -3,8 +3,12 @@
 from reelvec.store.writer import Writer
 
 COMPACTED_SETTING = "compactions"  # a searcher starts afresh when it changes
+_MERGES_SETTING = "merges"
+_HIDDEN = "sampling IS NULL AND failure IS NULL"
 _UNUSED = {
-    "items": "sampling IS NULL AND failure IS NULL",
+    "items": f"""{_HIDDEN} AND NOT (
+        EXISTS (SELECT 1 FROM settings WHERE key = '{_MERGES_SETTING}')
+        AND EXISTS (SELECT 1 FROM changes WHERE item = items.id AND state_ns))""",
     "windows": "NOT EXISTS (SELECT 1 FROM items WHERE items.sampling = windows.sampling)",
     "samplings": "NOT EXISTS (SELECT 1 FROM items WHERE items.sampling = samplings.id)",
     "frames": """id NOT IN (SELECT own.id FROM samplings
@@ -23,9 +27,13 @@ def drop_unused(store: Writer) -> dict[str, int]:
     run("PRAGMA foreign_keys = OFF")
     try:
         with store.transaction():
-            gone = f"SELECT id FROM items WHERE {_UNUSED['items']}"
-            for table in ("tags", "changes"):
-                run(f"DELETE FROM {table} WHERE item IN ({gone})")
+            hidden = f"SELECT id FROM items WHERE {_HIDDEN}"
+            run(f"DELETE FROM tags WHERE item IN ({hidden})")
+            run(f"UPDATE changes SET metadata_ns = 0 WHERE item IN ({hidden})")
+            run(f"UPDATE items SET content = NULL, metadata = '{{}}' WHERE {_HIDDEN}")
+            run(
+                f"DELETE FROM changes WHERE item IN (SELECT id FROM items WHERE {_UNUSED['items']})"
+            )
             counts = {
                 t: run(f"DELETE FROM {t} WHERE {rows}").rowcount for t, rows in _UNUSED.items()
             }
@@ -33,6 +41,12 @@ def drop_unused(store: Writer) -> dict[str, int]:
     finally:
         run("PRAGMA foreign_keys = ON")
     return {name: counts[name] for name in ("items", "windows", "frames")}
+
+
+def keep_deletions(store: Writer) -> None:
+    """From now on a deleted item's name outlasts compaction, or a merge could bring it back."""
+    if not store.setting(_MERGES_SETTING):
+        store.put_setting(_MERGES_SETTING, "yes")
 
 
 def count_compaction(store: Writer) -> None:

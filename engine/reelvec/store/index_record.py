@@ -9,7 +9,8 @@ from xxhash import xxh3_64_hexdigest
 from reelvec.writing import hash_of
 
 INDEX_SETTING = "search_index"
-INDEX_FILES = "search-*.faiss"
+INDEX_FILE = "search-{}.faiss"
+INDEX_FILES = INDEX_FILE.format("[0-9a-f]" * 32)  # the folder may hold files of the user's too
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import shutil
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -41,19 +41,26 @@ UPDATE items SET content = NULL WHERE content NOT IN (SELECT id FROM contents);
 
 def rebuild(folder: Path) -> tuple[Path, list[Failure]]:
     """Return where the damaged database is kept, and what was lost. Ids stay as they were."""
-    with store_errors(folder), writer_lock(folder):
-        shutil.rmtree(draft := folder / "repair", ignore_errors=True)  # left by a killed run
-        with open_writer(draft) as new:
-            with closing(_open_damaged(folder)) as old:
-                lost = _salvage(old, new)
-            # With no connection open, since closing a file drops the process's locks on it.
-            (kept := folder / f"damaged-{time.time_ns()}").mkdir()
-            for file in folder.glob(f"{FILE_NAME}*"):
-                shutil.copy(file, kept)
-            with closing(_open_damaged(folder)) as old:
-                new.connection.backup(old)  # one transaction, which readers see as any other
-        shutil.rmtree(draft)
+    with store_errors(folder), writer_lock(folder), _draft_in(folder) as new:
+        with closing(_open_damaged(folder)) as old:
+            lost = _salvage(old, new)
+        # With no connection open, since closing a file drops the process's locks on it.
+        (kept := folder / f"damaged-{time.time_ns()}").mkdir()
+        for file in folder.glob(f"{FILE_NAME}*"):
+            shutil.copy(file, kept)
+        with closing(_open_damaged(folder)) as old:
+            new.connection.backup(old)  # one transaction, which readers see as any other
     return kept, lost
+
+
+@contextmanager
+def _draft_in(folder: Path) -> Iterator[Writer]:
+    shutil.rmtree(draft := folder / ".reelvec-repair", ignore_errors=True)  # left by a killed run
+    try:
+        with open_writer(draft) as new:
+            yield new
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def _open_damaged(folder: Path) -> sqlite3.Connection:
@@ -91,6 +98,7 @@ def _salvage(old: sqlite3.Connection, new: Writer) -> list[Failure]:
         for path, size in run(f"{hidden} RETURNING path, size").fetchall():
             again = "import" if size is None else "index"
             lost.append(Failure(os.fsdecode(path), f"its vectors were damaged: {again} it again"))
+            new.mark(os.fsdecode(path), "state_ns", 0)  # it is no deletion, so a merge restores it
         lost += _restore_tags(new)
     if not is_table_sound(old, "items"):
         cause = "items may be gone, with their names and metadata: index everything again"
@@ -133,6 +141,7 @@ def _restore_tags(new: Writer) -> Iterator[Failure]:
             tags = [(*tag, item) for tag in tags_of(json.loads(text))]
         except (ValueError, TypeError, AttributeError):
             run("UPDATE items SET metadata = '{}' WHERE id = ?", (item,))
+            new.mark(os.fsdecode(path), "metadata_ns", 0)
             yield Failure(os.fsdecode(path), "its metadata was damaged: give it again")
         else:
             new.connection.executemany("INSERT OR IGNORE INTO tags VALUES (?, ?, ?)", tags)
