@@ -6,6 +6,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from reelvec import MediaError, read_frames
+from reelvec.media.reader import open_media
 from support.clips import numbers
 from support.make_media import draw, read_marks
 
@@ -21,6 +22,16 @@ def test_a_phones_heic_is_read_upright(tmp_path):
     card(7).rotate(90, expand=True).save(tmp_path / "IMG.HEIC", exif=tags.tobytes())
     marks = read_marks(read_frames(tmp_path / "IMG.HEIC", 1).pixels[0])
     assert (marks["frame"], marks["upright"]) == (7, True)
+
+
+def test_a_photo_of_200_megapixels_is_read_upright_at_half_its_size(tmp_path):
+    photo = Image.new("L", (16320, 12240))
+    photo.paste(255, (0, 0, 8160, 6120))
+    photo.save(path := tmp_path / "a.jpg", exif=exif(6))
+    with open_media(str(path)) as media:
+        [picture] = media.pictures([0])
+    assert picture.size == (6120, 8160)
+    assert np.asarray(picture.resize((2, 2), 0))[..., 0].tolist() == [[0, 255], [0, 0]]
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.webp", "a.avif", "a.gif"])
@@ -77,6 +88,12 @@ def test_only_a_jpegs_own_end_mark_lets_zeros_follow(tmp_path):
 def test_a_heic_that_libheif_refuses_is_not_read_as_a_video(tmp_path):
     pillow_heif.from_pillow(card(1)).save(path := tmp_path / "a.heic")
     path.write_bytes(path.read_bytes().replace(b"pitm", b"free"))
+    with pytest.raises(MediaError, match="the image is damaged"):
+        read_frames(path)
+
+
+def test_a_jpeg_with_a_broken_header_is_called_damaged(tmp_path):
+    (path := tmp_path / "a.jpg").write_bytes(b"\xff\xd8\xff")
     with pytest.raises(MediaError, match="the image is damaged"):
         read_frames(path)
 

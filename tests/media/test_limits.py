@@ -41,7 +41,7 @@ REFUSALS = {
     "read_frames('a.png', 1024)": "more than 8 GiB",
     "read_frames('13000.pgm')": IMAGE_PIXELS,
     "read_frames('20000.pgm')": IMAGE_PIXELS,
-    "read_frames('huge.jpg')": IMAGE_PIXELS,
+    "read_frames('huge.jpg')": "limit of 268,435,456 pixels",
     "read_frames('huge.heic')": IMAGE_PIXELS,
     "read_frames('huge.y4m')": VIDEO_PIXELS,
     "read_frames('huge.gif')": VIDEO_PIXELS,
@@ -84,7 +84,7 @@ def write_media(folder):
     Image.new("L", (2000, 2000)).save(folder / "a.png")
     for side in (13_000, 20_000):
         (folder / f"{side}.pgm").write_bytes(f"P5 {side} {side} 255 ".encode() + bytes(100))
-    (folder / "huge.jpg").write_bytes(jpeg_that_claims(13_000))
+    (folder / "huge.jpg").write_bytes(jpeg_that_claims(16_385))
     pillow_heif.from_pillow(Image.new("RGB", (64, 64))).save(folder / "huge.heic")
     data = bytearray((folder / "huge.heic").read_bytes())
     struct.pack_into(">II", data, data.index(b"ispe") + 8, 13_000, 13_000)

@@ -10,18 +10,20 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 from reelvec.media._truncation import check_whole
-from reelvec.media.limits import MAX_IMAGE_PIXELS, Unreadable, check_pixels
+from reelvec.media.limits import MAX_IMAGE_PIXELS, MAX_JPEG_PIXELS, Unreadable, check_pixels
 from reelvec.media.sampling import Timeline
 
 # Named one by one, because some of Pillow's other readers run programs. GIF goes through FFmpeg.
-_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "AVIF", "PPM")
+_FORMATS = ("PNG", "BMP", "WEBP", "TIFF", "AVIF", "PPM")
 _ANIMATED = ("PNG", "WEBP", "AVIF")  # the further pages of a JPEG or TIFF are not frames
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"mif1")
 _AVIF_BRANDS = (b"avif", b"avis")
 _VIDEO_HEAD = re.compile(rb"....ftyp|RIFF....AVI |GIF8|\x1a\x45\xdf\xa3", re.DOTALL)
 _DEFAULT_DELAY_MS = 100  # what browsers use for a delay of zero
+_DAMAGED = "the image is damaged, or its codec is not supported"
 _Turn = Image.Transpose
 _EXIF_TURNS = {
     2: _Turn.FLIP_LEFT_RIGHT,
@@ -38,7 +40,7 @@ class Picture:
     """One image file. `beat` is called whenever work moves on."""
 
     def __init__(self, image: Image.Image, beat: Callable[[], None]) -> None:
-        check_pixels(*image.size, MAX_IMAGE_PIXELS)
+        check_pixels(*image.size, MAX_JPEG_PIXELS if image.format == "JPEG" else MAX_IMAGE_PIXELS)
         self._image, self._beat = image, beat
         self._first = int(bool(image.info.get("default_image")))  # a PNG's poster is not a frame
         pages = getattr(image, "n_frames", 1) if image.format in _ANIMATED else 1
@@ -50,8 +52,11 @@ class Picture:
         self._image.close()
 
     def pictures(self, times_us: Sequence[int], side: int | None = None) -> Iterator[Image.Image]:
+        width, height = self._image.size
         if side:  # a JPEG is then decoded at a half, a quarter or an eighth of its size
             self._image.draft(None, (2 * side, 2 * side))
+        elif width * height > MAX_IMAGE_PIXELS:
+            self._image.draft(None, (width // 2, height // 2))
         for index in np.searchsorted(self.timeline.times_us, times_us).tolist():
             if self.timeline.duration_us:
                 self._image.seek(self._first + index)
@@ -82,6 +87,11 @@ def open_picture(file: BinaryIO, beat: Callable[[], None]) -> Picture | None:
         check_whole(file, "heif")
     elif head.startswith(b"\xff\xd8\xff"):
         check_whole(file, "jpeg")
+        file.seek(0)
+        try:
+            return Picture(JpegImageFile(file), beat)  # `Image.open` stops at 179 megapixels
+        except SyntaxError as error:
+            raise Unreadable(_DAMAGED) from error
     elif head[8:12] == b"WEBP":
         check_whole(file, "webp")
     elif _VIDEO_HEAD.match(head):
@@ -91,7 +101,7 @@ def open_picture(file: BinaryIO, beat: Callable[[], None]) -> Picture | None:
             return Picture(Image.open(file, formats=formats), beat)
     except UnidentifiedImageError as error:
         if brand:  # FFmpeg would take one of its tiles for a video
-            raise Unreadable("the image is damaged, or its codec is not supported") from error
+            raise Unreadable(_DAMAGED) from error
         return None
     except Image.DecompressionBombError as error:
         raise Unreadable(f"the image is past the limit of {MAX_IMAGE_PIXELS:,} pixels") from error
