@@ -3,6 +3,7 @@ import os
 import shutil
 import sys
 import time
+from importlib.metadata import version
 from pathlib import Path
 from queue import Queue
 
@@ -115,6 +116,66 @@ def test_deleting_a_folders_last_files_removes_them(engine, videos):
         path.rename(videos / f".trashed-1735689600-{path.name}")
     report = engine.index(videos)
     assert (counts(report), report.failed, names(engine)) == ((0, 0, 4, 0), [], [])
+
+
+def test_a_disk_that_is_not_mounted_inside_a_folder_keeps_its_files(engine, videos, tmp_path):
+    (mount := videos / "nas").mkdir()
+    shutil.copytree(uncovered := videos.rename(tmp_path / "uncovered"), videos)
+    write_clip(mount / "2024/d.mp4", seed=4)
+    engine.index(videos)
+    videos.rename(tmp_path / "covered")
+    uncovered.rename(videos)  # the same files, and an empty `nas` that is older than the index
+    shutil.copy(tmp_path / "covered/nas/2024/d.mp4", videos / "copy.mp4")
+    report = engine.index(videos)
+    assert (counts(report), [own.path for own in report.failed]) == ((1, 3, 0, 0), [str(mount)])
+    assert counts(engine.index(videos, prune=True)) == (0, 4, 1, 0)
+
+
+def test_a_touched_file_leaves_its_copy_on_an_unplugged_disk_alone(engine, videos, tmp_path):
+    engine.index([videos, backup := shutil.copytree(videos, tmp_path / "backup")])
+    backup.rename(tmp_path / "unplugged")
+    os.utime(videos / "a.mp4", (1, 1))
+    assert counts(engine.index([videos, backup])) == (0, 3, 0, 0)
+
+
+@pytest.mark.parametrize("moved", ["videos", "videos/2024"])
+def test_a_folder_that_moves_and_leaves_a_link_is_found_once(engine, videos, tmp_path, moved):
+    write_clip(videos / "2024/d.mp4", seed=4)
+    engine.index(videos, metadata={"2024/d.mp4": {"album": "Lisbon"}})
+    (tmp_path / moved).symlink_to((tmp_path / moved).rename(tmp_path / "large disk"))
+    engine.index(videos)
+    assert names(engine) == ["a.mp4", "b.mp4", "c.mp4", "d.mp4"]
+    [hit] = engine.search("a", where={"album": "Lisbon"})
+    assert hit.path == str((videos / "2024/d.mp4").resolve())
+
+
+@pytest.mark.parametrize("fault", ["empty", "changing"])
+def test_a_file_that_is_indexed_while_it_is_saved_keeps_its_metadata(
+    engine, videos, monkeypatch, fault
+):
+    engine.index(videos, metadata={"a.mp4": {"album": "Lisbon"}})
+    path, decode = write_clip(videos / "a.mp4", seed=8), decoder.Decoder.decode
+    with monkeypatch.context() as patch:
+        if fault == "empty":
+            path.write_bytes(b"")
+        patch.setattr(decoder.Decoder, "decode", lambda *given: os.utime(path) or decode(*given))
+        next_tick()
+        assert len(engine.index(videos).failed) == 1
+    write_clip(path, seed=9)
+    assert counts(engine.index(videos)) == (1, 2, 0, 4)
+    assert [hit.path for hit in engine.search("a", where={"album": "Lisbon"})] == [str(path)]
+
+
+def test_a_bad_file_is_tried_again_with_a_new_image_library(engine, videos, monkeypatch):
+    (videos / "bad.heic").write_text("a codec of the future")
+    engine.index(videos)
+    forbid(monkeypatch, "reelvec.media.decoder.Decoder.decode")
+    assert len(engine.index(videos).failed) == 1
+    monkeypatch.setattr(
+        "reelvec.indexing.version", lambda name: version(name) + ".1" * (name == "pillow-heif")
+    )
+    with pytest.raises(AssertionError, match="to be spared"):
+        engine.index(videos)
 
 
 def test_an_edit_that_keeps_size_and_time_is_seen(engine, tmp_path):

@@ -64,6 +64,8 @@ class Describer:
     def _has_left(self, path: str, stamp: Stamp) -> bool:
         if path in self._listing.files:
             return self._listing.files[path] != stamp
+        if self._listing.is_alias(path):
+            return True
         if is_url(path):
             return not self._is_known(path)
         try:

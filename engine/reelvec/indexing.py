@@ -42,7 +42,8 @@ class IndexRun:
         # Exact vectors are good enough for a fast run, and never the other way round.
         self._good_recipes = [card.recipe, recipe] if sampling.fast else [recipe]
         # A failure is remembered only as long as nothing that could mend it has changed.
-        self._attempt = f"reelvec {__version__}, av {version('av')}, {self._frames} frames"
+        readers = ", ".join(f"{name} {version(name)}" for name in ("av", "pillow", "pillow-heif"))
+        self._attempt = f"reelvec {__version__}, {readers}, {self._frames} frames"
         self._attempt += ", fast" * sampling.fast
         self._report = IndexReport()
         self._lookup_lock = threading.Lock()
@@ -147,7 +148,8 @@ class IndexRun:
             # Vectors of the file as it still is stay in the results; those of its past do not.
             is_same = before and before.stamp == job.stamp and job.digest in (None, before.digest)
             if not (before and before.sampling and is_same):
-                failure = (job.error.reason, self._attempt) if job.error.lasting else (None, None)
+                # With no failure on record, the file would pass for deleted and lose its metadata.
+                failure = job.error.reason, self._attempt if job.error.lasting else ""
                 store.put_item(job.path, job.stamp, job.digest, failure=failure)
             return Failure(job.path, job.error.reason)
         assert job.digest
@@ -162,5 +164,6 @@ class IndexRun:
             return "copy"
         store.put_item(job.path, job.stamp, job.digest, sampling)
         self._describer.follow(job.path, job.digest, before)
-        self._report.removed += self._remover.remove_moved(job.digest)
+        if not (before and before.sampling and before.digest == job.digest):
+            self._report.removed += self._remover.remove_moved(job.digest)
         return "unchanged" if before and before.sampling == sampling else "added"

@@ -2,9 +2,12 @@
 
 import os
 import stat
+from collections import Counter
+from functools import cache
+from pathlib import PurePath
 
 from reelvec.media import remote
-from reelvec.media.files import Listing, is_url, touched_since
+from reelvec.media.files import EMPTY, Listing, Stamp, is_url, touched_since, walk_files
 from reelvec.results import Failure, IndexReport
 from reelvec.store.writer import Writer
 
@@ -13,21 +16,26 @@ class Remover:
     def __init__(self, store: Writer, listing: Listing) -> None:
         self._store, self._listing = store, listing
         self._followed: set[bytes] = set()
+        self._holds_files = cache(lambda folder: any(walk_files(folder, [])))
 
     def remove_gone(self, report: IndexReport, prune: bool) -> None:
         """Look under the folders that were listed or, with `prune`, everywhere."""
-        gone = set(self._gone_under(None)) if prune else set()
-        for folder, holds_files in {} if prune else self._listing.folders.items():
-            missing = self._gone_under(folder)
-            deleted = missing if holds_files else list(filter(self._was_deleted, missing))
-            gone.update(deleted)
-            if kept := len(missing) - len(deleted):
-                reason = f"it is empty, as if its disk were not mounted, so its {kept:,} files stay"
-                report.failed.append(Failure(folder, f"{reason}; --prune drops them"))
+        folders = [None] if prune else self._listing.folders
+        known = {path for folder in folders for path in self._store.paths_under(folder)}
+        gone, kept = [], Counter[str]()
+        for path in filter(self._is_gone, known):
+            if not prune and (folder := self._bare_mount_point(path)):
+                kept[folder] += 1
+            else:
+                gone.append(path)
+        for folder, count in kept.items():
+            reason = f"it is empty, as if its disk were not mounted, so its {count:,} files stay"
+            report.failed.append(Failure(folder, f"{reason}; --prune drops them"))
         with self._store.transaction():
             hidden = sum(map(self._store.hide, gone))
-            for path in self._listing.empty:
-                self._store.hide(path)
+            for path in self._listing.empty:  # failed and not gone, so it keeps its metadata
+                if (item := self._store.item(path)) and (item.sampling or item.failure):
+                    self._store.put_item(path, Stamp(0, 0), item.digest, failure=(EMPTY, ""))
         report.removed += hidden
 
     def remove_moved(self, digest: bytes) -> int:
@@ -37,17 +45,16 @@ class Remover:
         paths = self._store.paths_with(digest)
         if len(paths) > 1:  # or a thousand copies would each look at all the others
             self._followed.add(digest)
-        return sum(self._store.hide(p) for p in paths if not is_url(p) and self._is_gone(p))
+        gone = (path for path in paths if not is_url(path) and self._is_gone(path))
+        return sum(self._store.hide(path) for path in gone if not self._bare_mount_point(path))
 
-    def _gone_under(self, folder: str | None) -> list[str]:
-        return list(filter(self._is_gone, self._store.paths_under(folder)))
-
-    def _was_deleted(self, path: str) -> bool:
-        """A deletion touches a folder. Unmounting uncovers one that is older than the index."""
-        folder = os.path.dirname(path)
-        while not os.path.isdir(folder):
-            folder = os.path.dirname(folder)
-        return touched_since(folder, self._store.changed(path)[0])
+    def _bare_mount_point(self, path: str) -> str | None:
+        """A deletion touches a folder. Unmounting uncovers an empty one, older than the index."""
+        if is_url(path) or os.path.lexists(path):
+            return None
+        folder = str(next(filter(os.path.isdir, PurePath(path).parents), ""))
+        was_deleted = touched_since(folder, self._store.changed(path)[0])
+        return None if was_deleted or self._holds_files(folder) else folder
 
     def _is_gone(self, path: str) -> bool:
         """A file in a folder that cannot be read is not known to be gone."""
@@ -56,7 +63,7 @@ class Remover:
         if is_url(path):
             return remote.is_gone(path)
         try:
-            return stat.S_ISDIR(os.lstat(path).st_mode)
+            return stat.S_ISDIR(os.lstat(path).st_mode) or self._listing.is_alias(path)
         except (FileNotFoundError, NotADirectoryError):
             return True
         except OSError:

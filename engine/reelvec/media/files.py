@@ -19,6 +19,7 @@ _VIDEO = """3g2 3gp asf avi divx dv f4v flv gif m2ts m2v m4v mkv mov mp4 mpeg mp
 _IMAGE = "apng avif bmp heic heif jfif jpe jpeg jpg pgm png ppm tif tiff webp"
 VIDEO_SUFFIXES = frozenset(f".{suffix}" for suffix in _VIDEO.split())
 SUFFIXES = VIDEO_SUFFIXES | {f".{suffix}" for suffix in _IMAGE.split()}
+EMPTY = "the file is empty"
 _URL = re.compile(r"[a-z][a-z0-9+]+://")
 
 
@@ -39,8 +40,11 @@ class Listing:
     empty: list[str] = field(default_factory=list)  # the failed files that have no bytes
     passed_over: dict[str, str] = field(default_factory=dict)  # each file's kind, by path
     roots: list[str] = field(default_factory=list)  # the given folders
-    # Those, and the folders that links in them lead to, with whether each holds any file.
-    folders: dict[str, bool] = field(default_factory=dict)
+    folders: set[str] = field(default_factory=set)  # those, and where links in them lead
+
+    def is_alias(self, path: str) -> bool:
+        """Say whether a listed file is reached by this path too, through a link to a folder."""
+        return path not in self.files and stored_path(path) in self.files
 
     def count_passed_over(self) -> dict[str, int]:
         """Return the number of each kind, the most frequent first."""
@@ -61,7 +65,7 @@ def stamp_file(path: str) -> Stamp:
     if not stat.S_ISREG(status.st_mode):
         raise MediaError(path, "not a regular file", lasting=False)
     if not status.st_size:
-        raise MediaError(path, "the file is empty")
+        raise MediaError(path, EMPTY)
     return Stamp(status.st_size, (status.st_mtime_ns + 2**63) % 2**64 - 2**63)  # fits SQLite
 
 
@@ -141,7 +145,7 @@ def _media_under(root: str, listing: Listing, resolve: bool) -> list[str]:
     listing.roots.append(root)
     found: list[str] = []
     for top, entries in _walk(root, listing.failed, resolve):
-        listing.folders[top] = listing.folders.get(top) or bool(entries)
+        listing.folders.add(top)
         left = {entry.path: suffix_of(entry.name) for entry in entries if not _is_media(entry)}
         media = [entry.path for entry in entries if entry.path not in left]
         left |= dict.fromkeys(live_movies(media), "Live Photo movies")

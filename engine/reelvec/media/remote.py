@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from reelvec.errors import MediaError, first_line
 from reelvec.media.clutter import is_clutter_folder
-from reelvec.media.files import SUFFIXES, Listing, Stamp, is_url, stamp_file, suffix_of
+from reelvec.media.files import EMPTY, SUFFIXES, Listing, Stamp, is_url, stamp_file, suffix_of
 from reelvec.results import Failure
 
 _TIMES = ("LastModified", "last_modified", "updated", "mtime")
@@ -35,13 +35,13 @@ def list_url(url: str, listing: Listing) -> None:
                 found = {name: own for name, own in found.items() if name not in left}
                 listing.passed_over |= left
                 listing.roots.append(root)
-                listing.folders |= {root: True} if below else {}
+                listing.folders |= {root} if below else set()
     except MediaError as error:
         listing.failed.append(Failure(error.path, error.reason))
         return
     for name, own in found.items():
         if own.get("size") == 0:
-            listing.failed.append(Failure(name, "the file is empty"))
+            listing.failed.append(Failure(name, EMPTY))
             listing.empty.append(name)
         else:
             listing.files[name] = _stamp(own)
