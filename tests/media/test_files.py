@@ -30,10 +30,11 @@ def test_only_media_is_taken_from_a_folder(tmp_path):
     assert found(tmp_path) == ["a.MP4", "sub/b.jpg", "tv.ts"]
 
 
-def test_waste_bins_and_thumbnails_are_ignored_and_the_rest_is_counted(tmp_path):
-    kept = ["a.jpg", "classes/trash/b.jpg"]
+def test_what_is_left_out_of_a_folder_is_counted(tmp_path):
+    kept = ["Recycler/a.jpg", "a.jpg", "classes/trash/b.jpg"]
     ignored = [".trashed-1-a.jpg", ".pending-1-a.mp4", "@eaDir/a.jpg/THUMB.jpg", "#recycle/a.jpg"]
     ignored += ["$Recycle.Bin/S-1-5/$R1.jpg", "Google Photos/Trash/a.jpg", "@eaDir/notes.txt"]
+    ignored += ["RECYCLER/a.jpg", "...and then.mp4", "._a.jpg", ".DS_Store"]
     names = [*kept, *ignored, "a.DNG", "b.dng", "a.jpg.json", "LICENSE"]
     touch(tmp_path, *names)
     assert found(tmp_path) == kept
@@ -42,7 +43,9 @@ def test_waste_bins_and_thumbnails_are_ignored_and_the_rest_is_counted(tmp_path)
     for root in (str(tmp_path), f"memory://{tmp_path}"):
         listing = list_media([root, root, f"{root}/b.dng"])
         assert [name.removeprefix(f"{root}/") for name in listing.files] == [*kept, "b.dng"]
-        assert listing.count_passed_over() == {".dng": 1, ".json": 1, "no suffix": 1}
+        assert listing.count_passed_over() == {
+            ".dng": 1, ".json": 1, "no suffix": 1, "hidden files": 3, "hidden or system folders": 5
+        }  # fmt: skip
     memory.rm(str(tmp_path), recursive=True)
 
 

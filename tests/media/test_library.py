@@ -37,6 +37,7 @@ def test_a_camera_roll(engine, ffmpeg, tmp_path):
     ffmpeg("-i", clip, live, roll / "IMG_1.MOV")
     shutil.copy(roll / "IMG_1.MOV", roll / "no still.MOV")
     shutil.copy(clip, roll / "IMG_2.MOV")  # only its number is the photo's
+    ffmpeg("-stream_loop 9 -i", clip, live, roll / "PXL_3.MP.mov")  # too long for a Live Photo's
     for name in ("IMG_1.AAE", "IMG_2.JPG.json", "PXL_3.MP.jpg.json", "IMG_5.DNG"):
         (roll / name).write_text("other")
     whole = write_photo(tmp_path / "IMG_6.HEIC", 9).read_bytes()
@@ -44,15 +45,18 @@ def test_a_camera_roll(engine, ffmpeg, tmp_path):
 
     report = engine.index(roll)
     found = {Path(hit.path).name for hit in engine.search("a", k=99)}
-    assert found == {*photos, "IMG_2.MOV", "no still.MOV"}
-    assert report.passed_over == {".json": 2, ".aae": 1, ".dng": 1, "Live Photo movies": 1}
+    assert found == {*photos, "IMG_2.MOV", "no still.MOV", "PXL_3.MP.mov"}
+    assert report.passed_over == {
+        ".json": 2, ".aae": 1, ".dng": 1, "Live Photo movies": 1,
+        "hidden files": 1, "hidden or system folders": 1,
+    }  # fmt: skip
     assert [("IMG_6" in own.path, "truncated" in own.reason) for own in report.failed] == [(1, 1)]
 
     (roll / "IMG_6.HEIC").write_bytes(whole)
     (roll / "IMG_2.JPG").rename(roll / ".trashed-2-IMG_2.JPG")
     done = cli("index", roll.rename(tmp_path / "photos"), "--store", engine.store, "--prune")
-    assert done.stdout == "6 added, 0 unchanged, 6 removed, 0 failed; 1 frames encoded\n"
-    assert "passed over: 2 .json, 1 .aae, 1 .dng, 1 Live Photo movies\n" in done.stderr
+    assert done.stdout == "7 added, 0 unchanged, 7 removed, 0 failed; 1 frames encoded\n"
+    assert "passed over: 2 hidden files, 2 .json, 1 hidden or system folders, 1 .aae" in done.stderr
 
 
 def test_odd_names_through_every_command(tiny, tmp_path):

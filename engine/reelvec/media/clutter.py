@@ -7,7 +7,7 @@ from reelvec.media._truncation import mp4_boxes
 # Waste bins, thumbnails and snapshots: of Windows, Synology, QNAP, macOS's zip files and fsck.
 _FOLDERS = frozenset(
     (
-        *("$recycle.bin", "recycler", "system volume information"),
+        *("$recycle.bin", "system volume information"),
         *("@eadir", "#recycle", "#snapshot"),
         *("@recycle", "@recently-snapshot"),
         "__macosx",
@@ -19,12 +19,14 @@ _TAKEOUT_BINS = frozenset((("google photos", "trash"), ("google photos", "bin"))
 _LIVE_STILLS, _LIVE_MOVIES = (".heic", ".heif", ".jpg", ".jpeg"), (".mov", ".mp4")
 _LIVE_KEY = b"com.apple.quicktime.content.identifier"
 _MAX_LIVE_INDEX_BYTES = 1 << 20
+_MAX_LIVE_SECONDS = 10  # most last 3
 
 
 def is_clutter_folder(parent: str, name: str) -> bool:
     """Both are bare names."""
-    name = name.lower()
-    return name.startswith(".") or name in _FOLDERS or (parent.lower(), name) in _TAKEOUT_BINS
+    if name.startswith(".") or name == "RECYCLER":  # in any other case it is an ordinary word
+        return True
+    return name.lower() in _FOLDERS or (parent.lower(), name.lower()) in _TAKEOUT_BINS
 
 
 def live_movies(paths: list[str]) -> list[str]:
@@ -44,7 +46,11 @@ def _is_live(path: str) -> bool:
             for kind, start, end in mp4_boxes(file, file.seek(0, os.SEEK_END)):
                 if kind == b"moov":
                     file.seek(start)
-                    return _LIVE_KEY in file.read(min(end - start, _MAX_LIVE_INDEX_BYTES))
+                    index = file.read(min(end - start, _MAX_LIVE_INDEX_BYTES))
+                    # A film that was made of Live Photos may have inherited the key.
+                    header = index.partition(b"mvhd")[2]
+                    second, length = int.from_bytes(header[12:16]), int.from_bytes(header[16:20])
+                    return _LIVE_KEY in index and length < _MAX_LIVE_SECONDS * second
     except OSError:
         pass  # reading it as a video reports the cause
     return False

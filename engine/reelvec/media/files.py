@@ -19,6 +19,7 @@ _VIDEO = """3g2 3gp asf avi divx dv f4v flv gif m2ts m2v m4v mkv mov mp4 mpeg mp
 _IMAGE = "apng avif bmp heic heif jfif jpe jpeg jpg pgm png ppm tif tiff webp"
 VIDEO_SUFFIXES = frozenset(f".{suffix}" for suffix in _VIDEO.split())
 SUFFIXES = VIDEO_SUFFIXES | {f".{suffix}" for suffix in _IMAGE.split()}
+HIDDEN_FILES, HIDDEN_FOLDERS = "hidden files", "hidden or system folders"
 EMPTY = "the file is empty"
 _URL = re.compile(r"[a-z][a-z0-9+]+://")
 
@@ -48,8 +49,8 @@ class Listing:
 
     def count_passed_over(self) -> dict[str, int]:
         """Return the number of each kind, the most frequent first."""
-        kinds = (kind for path, kind in self.passed_over.items() if path not in self.files)
-        return dict(Counter(kinds).most_common())
+        left = (p for p in self.passed_over if p not in self.files and p not in self.folders)
+        return dict(Counter(self.passed_over[path] for path in left).most_common())
 
 
 def stamp_file(path: str) -> Stamp:
@@ -95,6 +96,11 @@ def suffix_of(name: str) -> str:
     return os.path.splitext(name)[1].lower() or "no suffix"
 
 
+def is_hidden_media(name: str) -> bool:
+    """macOS keeps the attributes of NAME in ._NAME."""
+    return name.startswith(".") and not name.startswith("._") and suffix_of(name) in SUFFIXES
+
+
 def is_url(path: str) -> bool:
     return bool(_URL.match(path)) and not os.path.lexists(path)
 
@@ -137,14 +143,14 @@ def list_media(paths: Iterable[str], as_stored: bool = False) -> Listing:
 
 def walk_files(root: str, failed: list[Failure]) -> Iterator[os.DirEntry[str]]:
     """Follow links, but visit each folder once, and nothing that is hidden or thrown away."""
-    for _, entries in _walk(root, failed, resolve=False):
+    for _, entries in _walk(root, Listing(failed=failed), resolve=False):
         yield from entries
 
 
 def _media_under(root: str, listing: Listing, resolve: bool) -> list[str]:
     listing.roots.append(root)
     found: list[str] = []
-    for top, entries in _walk(root, listing.failed, resolve):
+    for top, entries in _walk(root, listing, resolve):
         listing.folders.add(top)
         left = {entry.path: suffix_of(entry.name) for entry in entries if not _is_media(entry)}
         media = [entry.path for entry in entries if entry.path not in left]
@@ -155,7 +161,7 @@ def _media_under(root: str, listing: Listing, resolve: bool) -> list[str]:
 
 
 def _walk(
-    root: str, failed: list[Failure], resolve: bool
+    root: str, listing: Listing, resolve: bool
 ) -> Iterator[tuple[str, list[os.DirEntry[str]]]]:
     """Yield each folder's files, after the root or the link through which it was reached."""
     visited = set()
@@ -172,15 +178,18 @@ def _walk(
             with os.scandir(folder) as scan:
                 entries = sorted(scan, key=lambda entry: entry.name)
         except OSError as error:
-            failed.append(Failure(folder, f"the folder cannot be read: {error.strerror}"))
+            listing.failed.append(Failure(folder, f"the folder cannot be read: {error.strerror}"))
             continue
         files, parent = [], os.path.basename(os.path.dirname(real))
         for entry in entries:
             link = entry.is_symlink()
             if not (os.path.isdir(entry) if link else entry.is_dir()):
-                files += [] if entry.name.startswith(".") else [entry]
+                if not entry.name.startswith("."):
+                    files.append(entry)
+                elif is_hidden_media(entry.name):
+                    listing.passed_over[entry.path] = HIDDEN_FILES
             elif is_clutter_folder(parent, entry.name):
-                continue
+                listing.passed_over[entry.path] = HIDDEN_FOLDERS
             elif link:  # links go last, so that a folder is known by its own name
                 target = os.path.realpath(entry) if resolve else entry.path
                 folders.appendleft((target, target))

@@ -12,7 +12,18 @@ from urllib.parse import urlsplit
 
 from reelvec.errors import MediaError, first_line
 from reelvec.media.clutter import is_clutter_folder
-from reelvec.media.files import EMPTY, SUFFIXES, Listing, Stamp, is_url, stamp_file, suffix_of
+from reelvec.media.files import (
+    EMPTY,
+    HIDDEN_FILES,
+    HIDDEN_FOLDERS,
+    SUFFIXES,
+    Listing,
+    Stamp,
+    is_hidden_media,
+    is_url,
+    stamp_file,
+    suffix_of,
+)
 from reelvec.results import Failure
 
 _TIMES = ("LastModified", "last_modified", "updated", "mtime")
@@ -30,10 +41,7 @@ def list_url(url: str, listing: Listing) -> None:
             if about["type"] == "directory" and not url.startswith(_WEB):
                 below, root = system.find(inner, detail=True), url.rstrip("/")
                 names = {name.removeprefix(inner.rstrip("/")): own for name, own in below.items()}
-                found = {root + n: own for n, own in sorted(names.items()) if _is_visible(n)}
-                left = {name: suffix_of(name) for name in found if suffix_of(name) not in SUFFIXES}
-                found = {name: own for name, own in found.items() if name not in left}
-                listing.passed_over |= left
+                found = {root + n: names[n] for n in sorted(names) if _is_taken(root, n, listing)}
                 listing.roots.append(root)
                 listing.folders |= {root} if below else set()
     except MediaError as error:
@@ -99,10 +107,20 @@ def _reaching(url: str) -> Iterator[tuple[Any, str]]:
         raise MediaError(url, cause, lasting=False) from error
 
 
-def _is_visible(name: str) -> bool:
+def _is_taken(root: str, name: str, listing: Listing) -> bool:
+    """Count what is not, as in a local folder. `name` starts with a slash."""
     *folders, file = name.split("/")
-    is_clutter = any(is_clutter_folder(*pair) for pair in pairwise(folders))
-    return bool(file) and not file.startswith(".") and not is_clutter
+    for depth, pair in enumerate(pairwise(folders), 2):
+        if is_clutter_folder(*pair):
+            listing.passed_over[root + "/".join(folders[:depth])] = HIDDEN_FOLDERS
+            return False
+    if is_hidden_media(file):
+        listing.passed_over[root + name] = HIDDEN_FILES
+    elif file and not file.startswith("."):
+        if suffix_of(file) in SUFFIXES:
+            return True
+        listing.passed_over[root + name] = suffix_of(file)
+    return False
 
 
 def _stamp(about: dict[str, Any]) -> Stamp:
