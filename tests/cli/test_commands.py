@@ -25,6 +25,9 @@ def test_index_search_and_store_commands(tiny, videos, tmp_path):
     info = cli_json("store", "info", *store)
     assert (info["files"], info["frames"], info["backends"]) == (3, 2, ["openvino/cpu/fp32"])
     assert cli_json("store", "verify", *store) == {"ok": True, "problems": []}
+    assert "no file passes" in cli("search", "a", *store, "--where", "typo=1").stderr
+    (videos / "c.mp4").unlink()
+    assert cli_json("index", "--prune", *store)["removed"] == 1
 
 
 def test_classify(tiny, videos, tmp_path):

@@ -76,7 +76,7 @@ def test_two_nodes_and_a_killed_worker_give_a_local_runs_store(
     assert source == "s3" or dump(store) == dump(engine.store)
 
 
-def test_a_file_that_kills_its_actor_fails_alone(tiny, tmp_path, monkeypatch, capsys):
+def test_a_file_that_kills_its_actor_fails_alone(tiny, tmp_path, monkeypatch):
     prepare_environment(loopback=True)
     from reelvec.cluster import _ray
 
@@ -97,7 +97,7 @@ def test_a_file_that_kills_its_actor_fails_alone(tiny, tmp_path, monkeypatch, ca
     with Engine(tmp_path / "store", model=tiny, frames=2, ray="local") as engine:
         report = engine.index(folder)
     assert report.failed == [Failure(f"{folder}/2.mp4", "its worker died 3 times while reading it")]
-    assert (report.added, capsys.readouterr().out) == (7, "")
+    assert report.added == 7
     assert Engine(tmp_path / "store").index(folder).added == 1
 
 

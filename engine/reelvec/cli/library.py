@@ -41,7 +41,8 @@ def index(
     Example: reelvec index camera-roll/ --store library
     """
     facts = read_metadata(metadata, encoding) if metadata else None
-    names = options.all_paths(paths, list_file, encoding) if paths or list_file or not facts else []
+    needs_paths = paths or list_file or not (facts or prune)
+    names = options.all_paths(paths, list_file, encoding) if needs_paths else []
     with output.results_only(), asked.open_for_files(store, ray) as engine:
         report, whole = output.until_interrupted(
             lambda: engine.index(names, prune=prune, shard=shard, metadata=facts)
@@ -101,6 +102,9 @@ def search(
         )
     else:
         output.print_hits(hits)
+    if not hits:
+        is_narrowed = prefix or where or offset or min_score is not None
+        output.note("no file passes these options" if is_narrowed else "the store has no files")
 
 
 @options.with_engine_options

@@ -1,13 +1,11 @@
-"""Join a Ray cluster or start one, with no dashboard and nothing printed on stdout."""
+"""Join a Ray cluster or start one, with no dashboard."""
 
 import logging
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from unittest.mock import patch
 
 import ray
-from ray._private.worker import print_worker_logs
 
 from reelvec.cluster import LOCAL
 from reelvec.errors import ReelvecError, first_line
@@ -38,13 +36,7 @@ def connected(address: str) -> Iterator[None]:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **local)
     except (ConnectionError, ValueError, RuntimeError) as error:
         raise ReelvecError(f"cannot reach Ray at {address}: {first_line(error)}") from error
-    with patch("ray._private.worker.print_worker_logs", _to_stderr):
-        try:
-            yield
-        finally:
-            ray.shutdown()
-
-
-def _to_stderr(data: dict[str, str], _: object, ignore_prefix: bool = False) -> None:
-    """Ray reports a dead worker on stdout, which is for results."""
-    print_worker_logs(data, sys.stderr, ignore_prefix)
+    try:
+        yield
+    finally:
+        ray.shutdown()
