@@ -105,7 +105,7 @@ def test_search_pages_and_filters(site):
     assert paths(min_score=(hits[1].score + hits[2].score) / 2) == [hit.path for hit in hits[:2]]
     assert paths(prefix=f"{site.folder}/videos/sub/") == [f"{site.folder}/videos/sub/c.mp4"]
     assert paths(where=["camera=one", "tags=y"]) == [f"{site.folder}/videos/a.mp4"]
-    assert paths(where="camera=' OR 1=1 --") == paths(prefix="%") == []
+    assert paths(where="camera=' OR 1=1 --") == paths(prefix="/%") == []
     for wrong in ({"k": 1001}, {"k": 0}, {"offset": 995}, {"q": " "}, {"like": 1}, {"prefx": "a"}):
         assert site.http.get("/search", params={"q": "a"} | wrong).status_code == 400
 

@@ -1,9 +1,12 @@
 """What a program that calls the server needs: the store's contents, and any name or text."""
 
+import io
 import os
 from urllib.parse import unquote
 
+import numpy as np
 import pytest
+from PIL import Image
 
 
 def refusal(reply):
@@ -72,3 +75,30 @@ def test_a_field_that_comes_twice_or_in_a_plain_form_is_refused(site):
     twice = [("q", (None, "a")), ("q", (None, "b"))]
     assert "only once" in refusal(site.http.post("/search", files=twice))
     assert "multipart form" in refusal(site.http.post("/search", data={"q": "a"}))
+
+
+def test_a_relative_prefix_is_refused_and_does_not_just_find_nothing(site):
+    for url in ("/search?q=a&", "/files?"):
+        assert "'videos/sub/' is relative" in refusal(site.http.get(f"{url}prefix=videos/sub/"))
+        for nowhere in ("/nowhere/", "other://nowhere/"):
+            assert site.http.get(f"{url}prefix={nowhere}").json() == []
+
+
+def test_a_form_that_is_cut_short_does_not_lose_its_last_field(site):
+    parts = [("q", (None, "a")), ("prefix", (None, "/nowhere/"))]
+    whole = site.http.build_request("POST", "/search", files=parts)
+    body, headers = whole.read(), {"content-type": whole.headers["content-type"]}
+    assert site.http.post("/search", content=body, headers=headers).json() == []
+    cut = body[: body.rindex(b"\r\n--")]
+    assert "cut short" in refusal(site.http.post("/search", content=cut, headers=headers))
+
+
+def test_a_picture_that_is_edited_and_keeps_its_size_and_time_is_drawn_again(site, odd_names):
+    file, thumbnails = site.folder / "videos/odd/edited.bmp", []
+    for colour in ("red", "blue"):
+        Image.new("RGB", (32, 32), colour).save(file)
+        os.utime(file, (1, 1))
+        site.engine.index(site.folder / "videos")
+        [held] = site.http.get("/files", params={"prefix": str(file)}).json()
+        thumbnails.append(site.http.get(f"/files/{held['id']}/thumbnail").content)
+    assert [np.argmax(Image.open(io.BytesIO(t)).getpixel((0, 0))) for t in thumbnails] == [0, 2]

@@ -121,7 +121,15 @@ def openapi_body(model: type[BaseModel]) -> dict[str, Any]:
 
 
 class _FormParser(MultiPartParser):
-    """Starlette would read a field that is not UTF-8 as Latin-1, which is longer when encoded."""
+    """Starlette would read a field that is not UTF-8 as Latin-1, which is longer when encoded.
+
+    It would also drop the last part of a form that is cut short.
+    """
+
+    is_whole = False
+
+    def on_end(self) -> None:
+        self.is_whole = True
 
     def on_part_begin(self) -> None:
         super().on_part_begin()
@@ -140,12 +148,16 @@ class _FormParser(MultiPartParser):
 
 @asynccontextmanager
 async def _form(request: Request) -> AsyncIterator[FormData]:
-    limits = {"max_files": MAX_FILES, "max_fields": _MAX_FIELDS}
+    parser = _FormParser(
+        request.headers, request.stream(), max_files=MAX_FILES, max_fields=_MAX_FIELDS
+    )
     try:
-        form = await _FormParser(request.headers, request.stream(), **limits).parse()
+        form = await parser.parse()
     except MultiPartException as error:
         raise Refusal(400, error.message) from None
     try:
+        if not parser.is_whole:
+            raise Refusal(400, "the form is cut short: it lacks its closing boundary")
         yield form
     finally:
         await form.close()

@@ -29,13 +29,13 @@ _FRESH = {"cache-control": "private, no-cache"}
 
 def file_routes(service: Service) -> APIRouter:
     routes = APIRouter()
-    rendered: OrderedDict[tuple[str, Stamp, View], bytes] = OrderedDict()
+    rendered: OrderedDict[tuple[str, int, View], bytes] = OrderedDict()
     kept_bytes = 0
 
     @routes.get("/files/{id}", response_class=Response)
     async def file(id: Id) -> Response:
         """The file itself. Ranges work, so a player can seek."""
-        path, _ = await locate(id)
+        path, *_ = await locate(id)
         kind = _TYPES.get(os.path.splitext(path)[1][1:].lower(), "application/octet-stream")
         name = shown_path(os.path.basename(path))
         return FileResponse(
@@ -57,7 +57,7 @@ def file_routes(service: Service) -> APIRouter:
         data = await render(id, View(seconds, _PREVIEW_SIDE, moving=True))
         return Response(data, headers=_FRESH, media_type="video/mp4")
 
-    async def locate(item: int) -> tuple[str, Stamp]:
+    async def locate(item: int) -> tuple[str, Stamp, int]:
         def look_up() -> tuple[str, Stamp] | None:
             with snapshot(service.need_store()) as reader:
                 return reader.file_of(item)
@@ -66,16 +66,16 @@ def file_routes(service: Service) -> APIRouter:
         if not found or not os.path.isabs(found[0]):  # a URL is never fetched
             raise Refusal(404, f"item {item} has no file on this machine")
         try:
-            await run_in_threadpool(check_unchanged, *found)  # its disk may be slow
-        except MediaError:
+            return *found, await run_in_threadpool(_change_time, *found)  # its disk may be slow
+        except (MediaError, OSError):
             raise Refusal(404, f"the file of item {item} has changed or gone") from None
-        return found
 
     async def render(item: int, view: View) -> bytes:
         nonlocal kept_bytes
-        key = *await locate(item), view
+        path, stamp, changed_ns = await locate(item)
+        key = path, changed_ns, view
         if (data := rendered.get(key)) is None:
-            data = await service.with_decoder(lambda decoder: decoder.render(*key))
+            data = await service.with_decoder(lambda decoder: decoder.render(path, stamp, view))
         kept_bytes += len(data) - len(rendered.pop(key, b""))
         rendered[key] = data
         while kept_bytes > _KEPT_BYTES:
@@ -83,3 +83,9 @@ def file_routes(service: Service) -> APIRouter:
         return data
 
     return routes
+
+
+def _change_time(path: str, stamp: Stamp) -> int:
+    """It tells an edit that kept the size and put the modification time back."""
+    check_unchanged(path, stamp)
+    return os.stat(path).st_ctime_ns

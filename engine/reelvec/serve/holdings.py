@@ -1,7 +1,5 @@
 """What the store holds: /store counts it, and /files lists it."""
 
-import json
-import os
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
@@ -13,6 +11,7 @@ from reelvec.serve.searching import Prefix, Where, link_next
 from reelvec.serve.service import Service
 from reelvec.serve.settings import MAX_K
 from reelvec.store.filters import Filter, parse_where
+from reelvec.store.listing import check_prefix, list_items
 from reelvec.store.reader import snapshot
 
 
@@ -60,17 +59,12 @@ def holding_routes(service: Service) -> APIRouter:
         """The files that a search can find, by id. A full page has a `Link` header to the next."""
         check_single(Listing, request.query_params.multi_items())
         only = Filter.make(real_path(asked.prefix or ""), parse_where(asked.where))
-        condition, values = only.test()
-        query = f"""SELECT id, path, metadata FROM items
-            WHERE id > ? AND sampling AND {condition} ORDER BY id LIMIT ?"""
 
         def read() -> list[Held]:
             with snapshot(service.need_store()) as reader:
-                rows = reader.connection.execute(query, (asked.after, *values, asked.limit))
-                return [
-                    Held(id=item, path=shown_path(os.fsdecode(path)), metadata=json.loads(metadata))
-                    for item, path, metadata in rows
-                ]
+                check_prefix(reader, only.prefix)
+                items = list_items(reader, only, asked.after, asked.limit)
+            return [Held(id=n.id, path=shown_path(n.path), metadata=n.metadata) for n in items]
 
         held = await service.in_background(read)
         if len(held) == asked.limit:
