@@ -6,6 +6,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from reelvec.evals.video.encoder import Encoder
 from reelvec.evals.video.runner import Runner
@@ -147,3 +148,21 @@ def test_a_video_that_is_replaced_in_a_run_is_not_taken_for_the_old_one(
         [failure] = run(**asked, frames=[2], runtime="onnxruntime").failed
     assert "changed while" in failure["reason"]
     assert run(**asked, frames=[1], runtime="onnxruntime").work["frames_encoded"] == 1
+
+
+def test_an_edit_that_keeps_a_files_size_and_time_is_seen(run, tmp_path):
+    def save(name, colour):
+        (file := tmp_path / "own" / name / "v.bmp").parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (32, 32), colour).save(file)
+        os.utime(file, (1, 1))
+
+    def frames_encoded():
+        result = run(data=None, datasets=[tmp_path / "own"], frames=[1], runtime="onnxruntime")
+        return result.work["frames_encoded"]
+
+    save("a", "red")
+    save("b", "green")
+    assert frames_encoded() == 2
+    save("a", "blue")
+    save("b", "green")
+    assert frames_encoded() == 1

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, closing
 from functools import partial
@@ -17,7 +18,7 @@ from reelvec.evals.video.encoder import Encoder
 from reelvec.evals.video.faults import on_model_fault
 from reelvec.evals.video.row import Row
 from reelvec.machine import usable_cores
-from reelvec.media.files import Stamp, stamp_file
+from reelvec.media.files import Stamp, stamp_file, touched_since
 from reelvec.media.order import Order
 from reelvec.media.sampling import Sampling, Window
 from reelvec.memo import Memo
@@ -42,6 +43,7 @@ class Bank:
         self._cluster = cluster
         # A file is held to its first stamp, or a newer one's frames would be kept as the old one's.
         self._stamps: dict[str, Stamp] = {}
+        self._began_ns = time.time_ns()  # before any file is stamped or hashed
         self._digests: dict[str, bytes] = {}
         self._orders: dict[Job, list[Order]] = {}
         self._lock = threading.Lock()  # of the databases, which the decoders' threads read
@@ -67,15 +69,16 @@ class Bank:
         return caption
 
     def is_due(self, path: str, rows: Sequence[Row]) -> bool:
-        """Say whether a video must be read for these rows, from its size and time alone."""
+        """Say whether a video must be read for these rows, from its size and times alone."""
         if path not in self._stamps and path not in self.failed:
             try:
                 stamp = self._stamps[path] = stamp_file(path)
             except MediaError as error:
                 self.failed[path] = error.reason
             else:
-                if digest := self._memo.get("file", os.path.abspath(path), stamp):
-                    self._digests[path] = digest
+                known = self._memo.get("digest", os.path.abspath(path), stamp)
+                if known and not touched_since(path, known["checked_ns"]):
+                    self._digests[path] = bytes.fromhex(known["sha256"])
         return path not in self.failed and (
             path not in self._digests
             or any(order.samplings for order in self._make_orders(path, rows, self._encoders))
@@ -127,7 +130,8 @@ class Bank:
             digest = self._digests.get(job.path) or hash_file()
             with self._lock:
                 job.digest = self._digests[job.path] = digest
-                self._memo.put(digest, "file", os.path.abspath(job.path), job.stamp)
+                known = {"sha256": digest.hex(), "checked_ns": self._began_ns}
+                self._memo.put(known, "digest", os.path.abspath(job.path), job.stamp)
                 orders = self._make_orders(job.path, wants[job.path], encoders)
                 orders = self._orders[job] = orders[:-1] if runner is self._cluster else orders
             return orders if any(order.samplings for order in orders) else None
