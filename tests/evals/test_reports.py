@@ -10,8 +10,11 @@ from xml.etree import ElementTree
 import pytest
 
 from reelvec import InputError, ReelvecError
+from reelvec.evals.video import Suite
 from reelvec.evals.video.reports import folder
 from reelvec.evals.video.reports.folder import NAMES, check_folder, publish
+from reelvec.evals.video.reports.names import Names
+from reelvec.evals.video.reports.table import remarks
 
 
 def test_no_file_of_a_report_says_where_anything_lies(run, made, tiny, tmp_path):
@@ -26,6 +29,7 @@ def test_no_file_of_a_report_says_where_anything_lies(run, made, tiny, tmp_path)
     (home / "runs/1").mkdir()
     (home / "runs/1/best").symlink_to(tiny)
     rows = [f"{video},text {n}" for n, video in enumerate([*made.sample, home / "my clips/x.mp4"])]
+    rows += [f"file://{home}/y.mp4,a", "https://smith:key@host.invalid/my clips/z.mp4,b"]
     (home / "own.csv").write_text("\n".join(["video,caption", *rows]))
     (home / "lost.csv").write_text("video,caption\nx.mp4,a")
     models = [str(home / "runs/1/best"), str(broken), str(home / "gone"), f"slip:{home}/a b.pt"]
@@ -41,6 +45,22 @@ def test_no_file_of_a_report_says_where_anything_lies(run, made, tiny, tmp_path)
     page = (result.out / "report.html").read_text()
     assert "/v_0: " in page and "image/jpeg" not in page and "text 1" not in page
     assert "href=" not in page and page.count("src=") == page.count('src="data:') == 1
+
+
+def test_a_path_that_a_library_quotes_keeps_only_its_last_part():
+    error = FileNotFoundError(2, "No such file", "/Volumes/Ann Smith/hub/config.json")
+    assert Names(Suite(data=Path("data")), []).text(str(error)).endswith(": 'config.json'")
+
+
+def test_datasets_that_are_not_there_share_one_remark(run, made, tmp_path):
+    data = shutil.copytree(made.root / "UCF-101", tmp_path / "data/UCF-101").parent
+    (data / "didemo").mkdir()
+    (data / "didemo/test_data.json").write_text("[{")
+    asked = "ucf101", "didemo-retrieval", "k700", "msvd-caption"
+    *_, damaged, absent = found = remarks(vars(run(*asked, data=data, frames=[1])))
+    assert len(found) == 3 and "not valid JSON" in damaged
+    assert absent.startswith("k700, msvd-caption: not run")
+    assert "cvdfoundation" in "".join(remarks(vars(run(*asked, data=data, dry_run=True))))
 
 
 def test_names_stay_text_in_every_report(run, made, tmp_path):

@@ -35,7 +35,7 @@ _COLUMNS = {
     "question": "question",
     "answer": "answer",
 } | _OPTIONS
-_OUTSIDE = re.compile(r"/|\.\./|~|\w:/")  # how a path starts that leaves the table's folder
+_OUTSIDE = re.compile(r"/|\.\./|~|[\w+]+:/")  # how a path starts that leaves the table's folder
 
 
 def read_own(path: Path, encoding: str) -> list[Found]:

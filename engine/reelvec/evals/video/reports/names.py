@@ -13,7 +13,8 @@ from reelvec.evals.video.settings import Suite
 from reelvec.machine import cache_folder
 from reelvec.models.names import checkpoint_file
 
-_FOLDERS = re.compile(r"""(?<![^\s'"(\[=:])/(?:[^\s'"/]+/)+""")  # of an absolute path
+# Of an absolute path. Only quotes show where one with spaces ends.
+_FOLDERS = re.compile(r"""(?<=['"])/[^'"\n]*/|(?<![^\s'"(\[=:])/(?:[^\s'"/]+/)+""")
 
 
 class Names:

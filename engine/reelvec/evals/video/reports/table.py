@@ -61,13 +61,22 @@ def verdicts(report: dict[str, Any]) -> list[str]:
 
 def remarks(report: dict[str, Any]) -> list[str]:
     why = " within the budget" if report["budget_seconds"] else ""
+    # A dry run, or one with nothing else to show, says of each dataset where to get it.
+    is_brief = any(line["scored"] for line in report["rows"])
+    absent = dict.fromkeys(
+        line["task"]
+        for line in report["rows"]
+        if is_brief and not line["listed"] and line["problem"] not in report["damaged"]
+    )
 
     def each() -> Iterator[str]:
-        for line in report["rows"]:
+        for line in (line for line in report["rows"] if line["task"] not in absent):
             idle = line["model"] and not (line["scored"] or line["problem"] or report["dry_run"])
             for remark in (line["problem"], *line["notes"], idle and f"nothing was scored{why}"):
                 if remark and remark != "a sample":
                     yield f"{line['task']}: {remark}"
+        if absent:
+            yield f"{', '.join(absent)}: not run, for want of files that --dry-run names"
 
     return list(dict.fromkeys(each()))
 
