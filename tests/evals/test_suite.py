@@ -2,13 +2,14 @@ import json
 import shutil
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from reelvec import InputError, read_frames
-from reelvec.evals.video import lineup
+from reelvec.evals.video import Suite, evaluate, lineup
 from reelvec.evals.video.bank import Bank
 from reelvec.evals.video.datasets import catalogue
 from reelvec.evals.video.settings import parse_duration
@@ -82,6 +83,12 @@ def test_a_video_is_decoded_once_for_all_models_rows_and_counts(
     assert len(result.rows) == (2 + 2 + 1) * 3
     assert "Score by frame count" in (result.out / "report.html").read_text()
     assert run("msvd-qa", frames=[3, 5]).work["frames_encoded"] == 4 * 2
+
+
+def test_python_takes_texts_for_paths_and_one_name_for_a_list(made, tiny, tmp_path):
+    suite = Suite(str(made.root), "ucf101", models=Path(tiny), frames=[1], store=str(tmp_path))
+    assert evaluate(suite, str(tmp_path / "out"))["rows"][0]["scored"] == 4
+    assert Suite(datasets="clips").datasets == [Path("clips")]
 
 
 def test_a_repeated_question_is_encoded_once(run):

@@ -32,13 +32,14 @@ from reelvec.store.database import DamagedStore, store_errors
 __all__ = ["Suite", "evaluate"]
 
 
-def evaluate(suite: Suite, out: Path | None = None, progress: bool = False) -> dict[str, Any]:
+def evaluate(suite: Suite, out: Path | str | None = None, progress: bool = False) -> dict[str, Any]:
     """Return the report as plain data, and write it in every form to the folder `out`.
 
     Ctrl-C gives a report of the finished rows, with `interrupted` set.
     """
     clock = Clock(math.inf if suite.dry_run else suite.budget_seconds)
     folder, rows = Path(os.path.abspath(suite.store or cache_folder() / "suite")), make_rows(suite)
+    out = Path(out) if out else None
     if out:
         check_folder(out)
     mended: set[Path] = set()

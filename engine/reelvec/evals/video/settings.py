@@ -1,6 +1,7 @@
 """What a run of the suite is asked to do."""
 
 import math
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -41,6 +42,7 @@ class Suite:
     ray: str | None = None
 
     def __post_init__(self) -> None:
+        self._take_texts_and_paths()
         if self.data is None and (self.tasks or not self.datasets):
             raise InputError(
                 "name the folder of the datasets with --data, or your own with --dataset"
@@ -59,6 +61,16 @@ class Suite:
             raise InputError("a budget is planned from one machine's rates: use --limit with --ray")
         if not self.budget_seconds > 0:
             raise InputError("the budget must be more than nothing")
+
+    def _take_texts_and_paths(self) -> None:
+        """As `Engine` does, take a text for a path, and one name for a list of them."""
+        for name in ("data", "descriptions", "store"):
+            if (path := getattr(self, name)) is not None:
+                object.__setattr__(self, name, Path(path))
+        for name, kind in {"tasks": str, "options": str, "models": str, "datasets": Path}.items():
+            given = getattr(self, name)
+            values = [given] if isinstance(given, str | os.PathLike) else given
+            object.__setattr__(self, name, list(map(kind, values)))
 
     @property
     def request(self) -> Request:
