@@ -1,11 +1,13 @@
+import itertools
 import math
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from reelvec.evals.video.reports.table import verdicts
-from reelvec.evals.video.statistics import Tally, holm, paired_test
+from reelvec.evals.video.statistics import Tally, holm, paired_test, share_interval
 
 
 def compared(ours, theirs, videos=None):
@@ -21,6 +23,44 @@ def test_with_one_item_a_video_the_test_is_mcnemars(won, lost):
     assert p_value == pytest.approx(min(2 * tail, 1), rel=0.1)
     assert low < difference == pytest.approx((won - lost) / len(ours))
     assert difference < high
+
+
+def test_with_several_items_a_video_it_is_the_exact_permutation_test():
+    random = np.random.default_rng(1)
+    videos = np.repeat(np.arange(12), random.integers(1, 20, 12))
+    ours, theirs = (random.random(len(videos)) < share for share in (0.6, 0.45))
+    leads = np.bincount(videos, ours * 1.0 - theirs)
+    swapped = np.array(list(itertools.product([1, -1], repeat=12))) @ leads
+    want = np.mean(abs(swapped) >= abs(leads.sum()))
+    assert compared(ours, theirs, videos)[2] == pytest.approx(want, rel=0.1)
+
+
+@pytest.mark.parametrize("lead", [0.012, 0.025, 0.06, 0.97])
+def test_the_interval_covers_a_lead_that_few_videos_show(lead):
+    covered = 0
+    for won in range(81):
+        if (chance := math.comb(80, won) * lead**won * (1 - lead) ** (80 - won)) > 1e-3:
+            low, high = compared(np.arange(80) < won, [0] * 80)[1]
+            covered += chance * (low <= lead <= high)
+    assert covered >= 0.95
+
+
+def test_a_small_row_leaves_the_mean_of_the_rows_unsure():
+    counts = np.vstack([np.ones((5, 2)) / 5, np.ones((500, 2)) / 500])
+    rows = replace(Tally.of_hits([], list(map(str, range(505)))), counts=counts)
+    assert paired_test(rows, rows)[1][1] > 0.1  # one video of the five is that much of the mean
+
+
+def test_clips_of_one_recording_count_as_one_video(run, made, tiny, other_tiny, tmp_path):
+    names = [f"{name}/v_{name}_g01_c0{n}.avi" for name in ("Swing", "Punch") for n in range(4)]
+    for name in names:
+        (tmp_path / "ucf101" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(made.sample[0], tmp_path / "ucf101" / name)
+    (tmp_path / "ucf101/testlist01.txt").write_text("\n".join(names))
+    asked = {"data": tmp_path, "frames": [1], "runtime": "onnxruntime"}
+    result = run("ucf101", models=[tiny, other_tiny], **asked)
+    assert [(line["items"], line["videos"]) for line in result.comparisons] == [(8, 2)]
+    assert result.rows[0]["intervals"]["accuracy"] == share_interval([0, 1], ["a", "b"])
 
 
 def test_many_items_of_a_few_videos_prove_nothing():

@@ -262,3 +262,10 @@ def test_a_file_past_the_limit_is_not_read_to_its_end(tmp_path):
     assert "past the limit of 256 MiB" in find(tmp_path, "ucf101").problem
     with pytest.raises(InputError, match="past the limit of 512 MiB"):
         read_own(tmp_path / "own.csv", "utf-8-sig")
+
+
+@pytest.mark.parametrize(
+    ("task", "count"), [("ucf101", 707), ("hmdb51", 590), ("msvd-caption", 522)]
+)
+def test_the_real_lists_clips_are_traced_to_their_recordings(real_data, task, count):
+    assert len({item.recording for item in find(real_data, task).split.items}) == count

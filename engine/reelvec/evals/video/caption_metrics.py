@@ -60,7 +60,7 @@ class CaptionJudge:
         references = [tuple(self._tokens[text] for text in item.choices) for item in items]
         [(common, _)] = Counter(text for texts in references for text in set(texts)).most_common(1)
         scores = Scores("caption", notes=[] if self._java else [_NO_JAVA])
-        videos = [item.video for item in items]
+        videos = [item.recording for item in items]
         others = [texts[0] for texts in references[1:] + references[:1]]
         scores.chance = self._measure(others, references)[0] if len(made) > 1 else {}
         if len(made) >= MIN_BOOTSTRAP_VIDEOS:  # of fewer, it is simply one of their captions
@@ -76,7 +76,7 @@ class CaptionJudge:
             bounds = bootstrap(lambda rows, values=values: values[rows].mean(), videos)  # type: ignore[misc]
             low, high = np.maximum(bounds + scores.metrics[name] - values.mean(), 0).tolist()
             scores.intervals[name] = low, high
-        if len(made) < MIN_BOOTSTRAP_VIDEOS:
+        if len(set(videos)) < MIN_BOOTSTRAP_VIDEOS:
             scores.intervals = {name: (0, 10 if name == "cider" else 1) for name in scores.metrics}
         losses = (-singles["cider"]).tolist()
         return scores, [replace(entry, loss=loss) for entry, loss in zip(made, losses, strict=True)]

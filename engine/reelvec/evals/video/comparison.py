@@ -82,11 +82,13 @@ def _tallies(row: Row, *settings: Setting) -> list[Tally]:
 def _pooled(rows: dict[Row, tuple[Setting, Setting]]) -> Iterator[Tally]:
     """Rows weigh the same, and a file that several of them use is one video."""
     for side in zip(*(_tallies(row, *pair) for row, pair in rows.items()), strict=True):
-        paths = [
-            row.found.paths[v] for row, own in zip(rows, side, strict=True) for v in own.videos
+        videos = [
+            row.found.paths.get(video) or f"{row.task.dataset}:{video}"  # or it is a recording
+            for row, own in zip(rows, side, strict=True)
+            for video in own.videos
         ]
         yield Tally(
-            paths, np.vstack([own.counts / len(own.videos) for own in side]), side[0].metric
+            videos, np.vstack([own.counts / len(own.videos) for own in side]), side[0].metric
         )
 
 

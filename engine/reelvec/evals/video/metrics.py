@@ -44,7 +44,7 @@ class Scores:
         self, name: str, made: Sequence[Prediction], top: int, chance: float, majority: float
     ) -> None:
         hits = [entry.rank is not None and entry.rank <= top for entry in made]
-        videos = [entry.item.video for entry in made]
+        videos = [entry.item.recording for entry in made]
         self.metrics[name] = float(np.mean(hits))
         self.intervals[name] = share_interval(hits, videos)
         if name == HEADLINES[self.kind]:
@@ -61,9 +61,10 @@ def score(kind: Kind, made: Sequence[Prediction], answer_count: int) -> Scores:
             majority = _majority([item.video for item in items], top)
             scores.add_share(f"r{top}", made, top, top / gallery, majority)
         scores.metrics["median_rank"] = float(np.median(ranks))
-        low, high = bootstrap(lambda rows: np.median(ranks[rows]), [item.video for item in items])
+        videos = [item.recording for item in items]
+        low, high = bootstrap(lambda rows: np.median(ranks[rows]), videos)
         scores.intervals["median_rank"] = (
-            (1, gallery) if gallery < MIN_BOOTSTRAP_VIDEOS else (float(low), float(high))
+            (1, gallery) if len(set(videos)) < MIN_BOOTSTRAP_VIDEOS else (float(low), float(high))
         )
         scores.chance["median_rank"] = (gallery + 1) / 2
     elif kind == "choice":

@@ -1,4 +1,7 @@
-"""Intervals and tests. A video's items are not independent, so videos are what is counted."""
+"""Intervals and tests. A video's items are not independent, so videos are what is counted.
+
+Clips that were cut from one recording are not independent either, and count as one video.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,6 +15,7 @@ Interval = tuple[float, float]
 MIN_BOOTSTRAP_VIDEOS = 4  # with fewer, an interval is the metric's whole range
 _Z = 1.959964
 _RESAMPLES = 200
+_UNSEEN_VIDEOS = 3  # the rule of three: 1 sample in 20 lacks a kind of which 3 are expected
 _HALVES, _HALVES_PER_CALL = 20_000, 500
 
 
@@ -20,7 +24,7 @@ class Tally:
     """A metric as a function of counts that add up over items."""
 
     videos: Sequence[str]  # of each item
-    counts: NDArray[np.float64]  # [items, K]
+    counts: NDArray[np.float64]  # [items, K]; the last is the item's weight
     metric: Callable[[NDArray[np.float64]], NDArray[np.float64]]  # from sums [N, K] to [N]
 
     @classmethod
@@ -62,7 +66,7 @@ def paired_test(ours: Tally, theirs: Tally) -> tuple[float, Interval, float]:
     """
     assert ours.videos == theirs.videos
     clusters = np.unique(ours.videos, return_inverse=True)[1]
-    totals = np.zeros((count := int(clusters.max()) + 1, 2 * ours.counts.shape[1]))
+    totals = np.zeros((clusters.max() + 1, 2 * ours.counts.shape[1]))
     np.add.at(totals, clusters, np.hstack([ours.counts, theirs.counts]))
     kinds, sizes = np.unique(totals, axis=0, return_counts=True)  # recognition has four
 
@@ -77,11 +81,14 @@ def paired_test(ours: Tally, theirs: Tally) -> tuple[float, Interval, float]:
         lows += np.where(is_empty, -1, values).tolist()
         highs += np.where(is_empty, 1, values).tolist()
     against = min(sum(low <= 0 for low in lows), sum(high >= 0 for high in highs))
-    # Wider by a video each way, or models that agree on a few would seem to be surely equal.
-    low = max(float(np.percentile(lows, 2.5)) - 1 / count, -1.0)
-    high = min(float(np.percentile(highs, 97.5)) + 1 / count, 1.0)
     p_value = min(2 * (against + 1) / (_HALVES + 1), 1.0)
-    return float(differences(sizes[None])[0]), (low, high), p_value
+    # Without this margin, models that seldom disagree would seem to be surely equal.
+    weights = totals[:, -1]
+    margin = _UNSEEN_VIDEOS * (weights @ weights) / weights.sum() ** 2  # Kish's effective count
+    middle = float(differences(sizes[None])[0])
+    low = middle - math.hypot(middle - np.percentile(lows, 2.5), margin)
+    high = middle + math.hypot(np.percentile(highs, 97.5) - middle, margin)
+    return middle, (max(low, -1.0), min(high, 1.0)), p_value
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

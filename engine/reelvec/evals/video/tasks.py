@@ -33,6 +33,12 @@ class Item:
     text: str = ""  # the question or the query
     answer: str = ""  # the right class, answer or option
     choices: tuple[str, ...] = ()  # the options, or the reference captions
+    source: str = ""  # what the video was cut from, if its name tells
+
+    @property
+    def recording(self) -> str:
+        """The unit of intervals and tests."""
+        return self.source or self.video
 
 
 @dataclass

@@ -1,8 +1,9 @@
 """The suite's rows under `--data`: where each dataset is, how it is read, and where to get it."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from reelvec.errors import InputError
@@ -55,6 +56,11 @@ _USUAL_ITEMS: dict[str, Sequence[int]] = {
     "msrvtt-caption": (2_990,),
     "msvd-caption": (670,),
 }
+_CLIP_NAMES = {  # the group names the recording that a clip was cut from
+    "ucf101": r"(.+_g\d+)_c\d+",
+    "hmdb51": r"(.+)_[a-z]+_[a-z]+_np\d+_[a-z]+_[a-z]+_\d+",
+    "msvd": r"(.+)_\d+_\d+",
+}
 _QA_SOURCE = "github.com/xudejing/video-question-answering"
 _ANNOTATION_SOURCES = {
     "msrvtt-qa": _QA_SOURCE,
@@ -105,6 +111,9 @@ class Catalogue:
             return Found(task, Split([]), problem=f"{error} from {place}: see {source}{unpack}")
         except InputError as error:
             return Found(task, Split([]), problem=str(error), damaged=True)
+        if form := _CLIP_NAMES.get(task.dataset):
+            clips = ((item, re.fullmatch(form, item.video)) for item in found.split.items)
+            found.split.items = [replace(i, source=clip[1]) if clip else i for i, clip in clips]
         count, usual = len(found.split.items), _USUAL_ITEMS[task.name]
         if count not in usual and not (task.kind == "recognition" and found.split.changes):
             found.split.changes.append(
