@@ -50,6 +50,7 @@ from reelvec.search.upkeep import is_far_behind, update_index
 from reelvec.store.compaction import keep_deletions
 from reelvec.store.filters import Filter
 from reelvec.store.kept import KeptConnection
+from reelvec.store.listing import check_prefix
 from reelvec.store.reader import Reader, Settings, snapshot, snapshot_if_any
 from reelvec.store.writer import open_writer
 from reelvec.texts import PADDED_BATCH, TextEncoder
@@ -212,8 +213,8 @@ class Engine:
         """Return the `k` files that best match a text, the file `like`, or a vector, best first.
 
         Each file appears once, at its best window. With `moments`, every window may be a hit.
-        Hits have a path that starts with `prefix`, and for each key of `where` its value or one
-        of its list. A large store is searched approximately, unless `exact`.
+        Hits have an absolute path that starts with `prefix`, and for each key of `where` its value
+        or one of its list. A large store is searched approximately, unless `exact`.
         """
         folder, k, only = self._need_store("search"), _checked_k(k), Filter.make(prefix, where)
         if sum(given is not None for given in (text, like, vector)) != 1:
@@ -233,9 +234,12 @@ class Engine:
                 self._searchers[exact] = Searcher(backend, find_gpu, exact)
             unit = _checked_vector(vector, encoder.model.card.dimension)
             floor = -math.inf if min_score is None else min_score
-            return self._searchers[exact].search(
+            hits = self._searchers[exact].search(
                 reader, Query(unit, k, moments, only, floor, offset)
             )
+            if not hits:
+                check_prefix(reader, only.prefix)
+            return hits
 
     def embed(
         self, paths: PathLike | Iterable[PathLike], *, shard: str | None = None
@@ -421,8 +425,9 @@ def _strings(texts: str | Iterable[str]) -> list[str]:
 
 
 def _checked_vector(given: ArrayLike | None, width: int) -> NDArray[np.float32]:
-    vector = np.asarray(given, np.float32)
-    if vector.shape != (width,) or not 0 < np.linalg.norm(vector) < math.inf:
+    with np.errstate(over="ignore"):
+        length = np.linalg.norm(vector := np.asarray(given, np.float32))
+    if vector.shape != (width,) or not 0 < length < math.inf:
         raise InputError(f"the query must be {width} finite numbers, and not all zero")
     return unit_length(vector[None])[0]  # type: ignore[no-any-return]
 

@@ -9,14 +9,12 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from reelvec.media.sampling import MICROSECONDS
-from reelvec.results import Hit
 from reelvec.serve.bodies import check_single, openapi_body, read_body
 from reelvec.serve.errors import Refusal
 from reelvec.serve.names import real_path, shown_path
 from reelvec.serve.service import Service, Upload, Vector
 from reelvec.serve.settings import MAX_K, MAX_TEXT_CHARACTERS
 from reelvec.store.filters import MAX_VALUES, parse_where
-from reelvec.store.listing import check_prefix
 from reelvec.store.reader import snapshot
 
 Prefix = Annotated[str | None, Field(max_length=4096, description="The start of the absolute path")]
@@ -95,16 +93,8 @@ def search_routes(service: Service) -> APIRouter:
         elif asked.like is not None:
             vector = await service.with_store(partial(stored_vector, asked))
         options = asked.model_dump(include={"k", "offset", "min_score", "moments"})
-        prefix = real_path(asked.prefix or "")
-
-        def look() -> list[Hit]:
-            hits = engine.search(vector=vector, prefix=prefix, where=where, **options)
-            if prefix and not hits:
-                with snapshot(service.need_store()) as reader:
-                    check_prefix(reader, prefix)
-            return hits
-
-        hits = await service.with_store(look)
+        options |= {"prefix": real_path(asked.prefix or ""), "where": where}
+        hits = await service.with_store(partial(engine.search, vector=vector, **options))
         return [Found.model_validate(vars(hit) | {"path": shown_path(hit.path)}) for hit in hits]
 
     def stored_vector(asked: Search) -> Vector:
