@@ -13,6 +13,7 @@ from typing import Any
 from reelvec.errors import InputError, first_line
 
 MAX_TEXT_BYTES = 2 << 30
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 DAMAGED_ARCHIVE = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 _DAMAGE = (
     ValueError,
@@ -53,7 +54,20 @@ def read_text(path: Path, encoding: str, limit: int) -> str:
     with path.open("rb") as file:
         data = file.read(-1 if path.is_file() else limit + 1)  # a pipe has no size
     _check_count(len(data), limit)
-    return _checked_text(data.decode(encoding))
+    with _encoding_of(path, encoding) as own:
+        return _checked_text(data.decode(own))
+
+
+@contextmanager
+def _encoding_of(path: Path, named: str) -> Iterator[str]:
+    """JSON is UTF-8 by its standard, whatever was named for a run's tables and lists."""
+    is_json = path.suffix.lower() in JSON_SUFFIXES
+    try:
+        yield "utf-8-sig" if is_json else named
+    except UnicodeError:
+        if is_json:
+            raise ValueError("JSON must be UTF-8; save it as that") from None
+        raise
 
 
 def _check_count(size: int, limit: int) -> None:
@@ -67,10 +81,10 @@ def _checked_text(text: str) -> str:
     return text.removeprefix("\ufeff")
 
 
-def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
+def numbered_lines(path: Path, encoding: str = "utf-8-sig") -> Iterator[tuple[int, str]]:
     """Yield the lines that are not blank."""
     check_size(path)
-    with path.open(encoding=encoding) as file:
+    with _encoding_of(path, encoding) as own, path.open(encoding=own) as file:
         for number, line in enumerate(file, 1):
             if line := _checked_text(line).strip():  # joined files have a mark each
                 yield number, line

@@ -40,7 +40,7 @@ def matched_values(verdict: dict[str, Any]) -> list[str]:
 def read_cache(path: Path) -> JudgeCache:
     cache: JudgeCache = {}
     with reading(path):
-        for _, line in numbered_lines(path, "utf-8-sig"):
+        for _, line in numbered_lines(path):
             with suppress(ValueError, TypeError, KeyError):  # the scorer skips these too
                 row = json_object(line)
                 name, piece, own = row["key"]

@@ -27,7 +27,6 @@ class Prediction:
 
 
 def read_predictions(path: Path) -> list[Prediction]:
-    """A program wrote the file, so it is UTF-8 whatever the user's own files are."""
     rows = []
     with reading(path):
         for number, row in json_lines(path):

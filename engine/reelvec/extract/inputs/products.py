@@ -11,7 +11,7 @@ from reelvec.extract.inputs import headings
 from reelvec.extract.inputs.folders import children, files_at, id_of, places_by_id
 from reelvec.extract.inputs.gold import record_id
 from reelvec.extract.inputs.schema import Schema, Schemas, make_schema, split_list
-from reelvec.reading import json_object, numbered_lines, reading
+from reelvec.reading import JSON_SUFFIXES, json_object, numbered_lines, reading
 from reelvec.results import Failure
 from reelvec.sheets import TABLE_SUFFIXES, find_table, read_sheets
 
@@ -77,8 +77,8 @@ def read_products(
             found = _from_folders(source, schemas, catalogue.failed)
         elif source.suffix.lower() in TABLE_SUFFIXES:
             found = _from_table(source, folder, encoding, catalogue.failed)
-        elif source.suffix.lower() in (".jsonl", ".ndjson", ".json"):
-            found = _from_lines(source, folder, encoding, catalogue.failed)
+        elif source.suffix.lower() in JSON_SUFFIXES:
+            found = _from_lines(source, folder, catalogue.failed)
         else:
             raise ValueError("give a folder, or a .jsonl, .csv or .xlsx file")
         by_id: dict[str, Product] = {}
@@ -125,10 +125,8 @@ def _completed(product: Product, schemas: Schemas) -> Product:
     return replace(product, schema=schema, problem=problem)
 
 
-def _from_lines(
-    path: Path, folder: Path, encoding: str, failed: list[Failure]
-) -> Iterator[Product]:
-    for number, line in numbered_lines(path, encoding):
+def _from_lines(path: Path, folder: Path, failed: list[Failure]) -> Iterator[Product]:
+    for number, line in numbered_lines(path):
         try:
             yield _from_record(json_object(line), folder)
         except _BAD_RECORD as error:

@@ -11,7 +11,7 @@ from typing import Any
 
 from reelvec.extract.inputs.headings import CATEGORY_HEADINGS, NAME_HEADINGS, UNIT_HEADINGS
 from reelvec.labels import read_labels
-from reelvec.reading import check_size, reading
+from reelvec.reading import read_text, reading
 from reelvec.sheets import MAX_TABLE_BYTES, find_table, read_sheets
 from reelvec.tables import plain_name
 
@@ -100,8 +100,7 @@ class Schemas:
 
 def _entries(path: Path, encoding: str) -> list[tuple[str, Any]]:
     if path.suffix.lower() == ".json":
-        check_size(path, MAX_TABLE_BYTES)
-        return _from_json(json.loads(path.read_text(encoding).removeprefix("\ufeff")))
+        return _from_json(json.loads(read_text(path, encoding, MAX_TABLE_BYTES)))
     sheets = read_sheets(path, encoding)
     table = find_table(sheets, _COLUMNS)
     # In a plain list "Name" is a property, and "Property" a heading.
