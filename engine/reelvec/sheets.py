@@ -14,6 +14,7 @@ from reelvec.tables import Table, split_rows, under_header
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 MAX_TABLE_BYTES = 512 << 20  # unpacked
+_MEDIA = "/media/"  # where a workbook keeps its pictures
 
 
 def read_sheets(path: Path, encoding: str, limit: int = MAX_TABLE_BYTES) -> list[list[list[str]]]:
@@ -35,13 +36,18 @@ def find_table(sheets: list[list[list[str]]], columns: Mapping[str, str]) -> Tab
     return Table(tables[0].header, tables[0].places, rows) if tables else None
 
 
+def holds_pictures(path: Path) -> bool:
+    if path.suffix.lower() not in WORKBOOK_SUFFIXES:
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return any(_MEDIA in name for name in archive.namelist())
+
+
 def _from_workbook(path: Path, limit: int) -> list[list[list[str]]]:
     from openpyxl import load_workbook
 
     with zipfile.ZipFile(path) as archive:
-        unpacked = sum(
-            part.file_size for part in archive.infolist() if "/media/" not in part.filename
-        )
+        unpacked = sum(part.file_size for part in archive.infolist() if _MEDIA not in part.filename)
     if unpacked > limit:
         raise ValueError(f"unpacked, it is past the limit of {limit >> 20} MiB")
     with warnings.catch_warnings(action="ignore"), path.open("rb") as file:

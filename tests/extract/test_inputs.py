@@ -2,11 +2,14 @@ import json
 
 import pytest
 from openpyxl import Workbook
+from openpyxl.drawing.image import Image
 
 from reelvec import InputError
-from reelvec.extract import read_products
+from reelvec.extract import Model, Settings, extract, read_products
 from reelvec.extract.inputs.gold import read_gold
 from reelvec.extract.inputs.schema import Schemas
+from reelvec.labels import read_labels
+from reelvec.metadata import read_metadata
 from support.products import write_image
 
 NAMES = ["功率", "Net weight"]
@@ -170,3 +173,45 @@ def test_a_table_and_its_schema_in_gbk(folder):
     (folder / "schema.txt").write_text("\n".join(NAMES), "gbk")
     options = {"schema": folder / "schema.txt", "encoding": "gbk"}
     assert listed(folder / "list.csv", **options) == EXPECTED[1:]
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "cp1252", "utf-16"])
+def test_json_is_utf_8_whatever_the_encoding_of_the_tables(tmp_path, encoding):
+    row = {"item_id": "泵", "path": "泵", "cpv_schema": NAMES, "cpv_results": {"功率": ["瓦特"]}}
+    (lines := tmp_path / "a.jsonl").write_text(json.dumps(row, ensure_ascii=False), "utf-8")
+    (names := tmp_path / "a.JSON").write_text(json.dumps(NAMES, ensure_ascii=False), "utf-8-sig")
+    assert listed(lines, encoding=encoding) == [("泵", [], NAMES)]
+    assert read_gold(lines, encoding)["泵"].values == row["cpv_results"]
+    assert list(read_metadata(lines, encoding).rows) == ["泵"]
+    assert [item.name for item in Schemas(names, encoding).of()] == NAMES
+    assert read_labels(names, encoding) == NAMES
+    for path, read in ((lines, read_gold), (names, Schemas)):
+        path.write_text(path.read_text("utf-8-sig"), "gbk")
+        with pytest.raises(InputError, match=f"{path.name}: JSON must be UTF-8"):
+            read(path, encoding)
+
+
+@pytest.mark.parametrize("heading", ["Image URL", "图片链接"])
+def test_urls_are_named_as_the_cause(folder, server, heading):
+    (folder / "list.csv").write_text(f"sku,{heading}\nA,{server.url}/a.jpg", "utf-8")
+    catalogue = read_products(folder / "list.csv", folder / "schema.txt")
+    settings = Settings(models=[Model("mock", server.url)], check="off")
+    [failure] = extract(catalogue, folder / "out.jsonl", settings, review=False).failed
+    assert "URLs are not fetched" in failure.reason
+
+
+@pytest.mark.parametrize(
+    ("heading", "cell"),
+    [("Picture", ""), ("Look", ""), ("Picture", "#VALUE!"), ("图片", '=DISPIMG("ID_1",1)')],
+)
+def test_pictures_in_a_workbook_are_named_as_the_cause(folder, heading, cell):
+    """A picture lies over a cell, or is in it, as Excel and WPS leave that."""
+    book = Workbook()
+    for row in (["sku", heading], ["A", cell], ["B", "B"]):
+        book.active.append(row)
+    book.active["B2"].data_type = "s"
+    book.active.add_image(Image(folder / "0402/2.png"), "B2")
+    book.save(folder / "list.xlsx")
+    first, second = read_products(folder / "list.xlsx", folder / "schema.txt").products
+    assert "pictures inside a workbook are not read" in first.problem
+    assert (second.images, second.problem) == (("B/a, b.png",), "")

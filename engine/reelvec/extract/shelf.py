@@ -9,10 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from reelvec.errors import MediaError
+from reelvec.extract.inputs.folders import URLS_ARE_NOT_FETCHED
 from reelvec.extract.ocr.lines import Line
 from reelvec.extract.pages import Page, hash_file, make_page, read_file, survey
 from reelvec.machine import installed_version, step_back, usable_cores
-from reelvec.media.files import Stamp
+from reelvec.media.files import Stamp, is_url
 from reelvec.memo import Memo
 
 T = TypeVar("T")
@@ -49,7 +51,9 @@ class Shelf:
             pool.shutdown(cancel_futures=True)
 
     async def pages(self, folder: Path, name: str) -> list[Page]:
-        path = name if "://" in name else os.path.join(folder, name)
+        if is_url(name):
+            raise MediaError(name, URLS_ARE_NOT_FETCHED, lasting=False)
+        path = os.path.join(folder, name)
         if not name.lower().endswith(".pdf"):
             return [await self._page(name, path)]
         stamp, digest = await self._decoding(hash_file, path)

@@ -8,6 +8,7 @@ from pathlib import Path
 from reelvec.media.files import SUFFIXES, VIDEO_SUFFIXES, walk_files
 from reelvec.results import Failure
 
+URLS_ARE_NOT_FETCHED = "URLs are not fetched: download the images, and list their files"
 _READ_SUFFIXES = (SUFFIXES - VIDEO_SUFFIXES) | {".gif", ".pdf"}
 _LITTER = re.compile(r"\..*|~\$.*|__MACOSX|thumbs\.db|desktop\.ini|.*\.jsonl\.cache", re.I | re.S)
 _ID_END = re.compile(r"(?=[_ ])")  # not a hyphen: "A-1.jpg" may well show the product A-1

@@ -19,6 +19,8 @@ _IMAGES = re.compile(
     r"(main|detail|product)?(image|img|photo|picture)s?(path|file|folder|dir|url|name)?s?\d*"
     r"|(商品|产品)?(图片|主图|详情图)(路径|文件夹|目录|地址)?\d*|(folder|path|file|pdf|datasheet)s?|文件夹"
 )
+# What a cell reads as, when Excel or WPS shows a picture in it.
+PICTURE_CELL = re.compile(r"#VALUE!|=?(_xlfn\.)?DISPIMG\(.*")
 _GAPS = frozenset(["", "-", "--", "/", "\\", "—", "N/A", "#N/A"])
 
 

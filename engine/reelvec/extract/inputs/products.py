@@ -8,15 +8,24 @@ from typing import Any
 
 from reelvec.errors import InputError
 from reelvec.extract.inputs import headings
-from reelvec.extract.inputs.folders import children, files_at, id_of, places_by_id
+from reelvec.extract.inputs.folders import (
+    URLS_ARE_NOT_FETCHED,
+    children,
+    files_at,
+    id_of,
+    places_by_id,
+)
 from reelvec.extract.inputs.gold import record_id
 from reelvec.extract.inputs.schema import Schema, Schemas, make_schema, split_list
+from reelvec.media.files import is_url
 from reelvec.reading import JSON_SUFFIXES, json_object, numbered_lines, reading
 from reelvec.results import Failure
-from reelvec.sheets import TABLE_SUFFIXES, find_table, read_sheets
+from reelvec.sheets import TABLE_SUFFIXES, find_table, holds_pictures, read_sheets
 
 MAX_IMAGES = 1000
 _BAD_RECORD = (ValueError, TypeError, AttributeError, KeyError, OverflowError, RecursionError)
+_NO_PLACE = "no column is headed `images`, and {} has no folder or file of its name (see --images)"
+_PICTURES_ARE_NOT_READ = "pictures inside a workbook are not read: save them, and list their files"
 _COLUMNS = {
     "id": headings.ID_HEADINGS,
     "title": "title productname name 标题 商品标题 商品名称 产品名称 名称",
@@ -173,6 +182,7 @@ def _from_table(
     fields: dict[str, dict[str, Any]] = {}
     properties: dict[str, list[str]] = {}
     places: dict[str, list[str]] = {}
+    with_urls = set()
     for record, row in zip(table.records(), table.rows, strict=True):
         if headings.is_gap(name := record["id"]) or not name.strip("./"):
             failed.append(Failure(str(path), f"the row {row} has no id"))
@@ -183,14 +193,19 @@ def _from_table(
             if text and own.setdefault(key, text) != text and key in ("variant", "category"):
                 cause = f"the rows of {name!r} differ in their {key}; {own[key]!r} is taken"
                 failed.append(Failure(str(path), cause))
-        for cell in (row[at] for at in columns):
+        if any(map(is_url, row)):
+            with_urls.add(name)
+        for cell in (row[at] for at in columns if not headings.PICTURE_CELL.fullmatch(row[at])):
             listed = [cell] if os.path.exists(folder / cell) else split_list(cell)  # "a, b.png"
             places.setdefault(name, []).extend(p for p in listed if not headings.is_gap(p))
     places = places if columns else places_by_id(folder, fields)
+    why_none = ["its row names no images" if columns else _NO_PLACE.format(folder)]
+    why_none += [_PICTURES_ARE_NOT_READ] if holds_pictures(path) else []
     for name, given in fields.items():
-        if not (columns or places[name]):
-            given["problem"] = f"{folder} has no folder or file of its name; is --images right?"
-        images, others = files_at(folder, places[name], failed)
+        if not places.get(name):
+            urls = [URLS_ARE_NOT_FETCHED] if name in with_urls else []
+            given["problem"] = "; ".join(why_none + urls)
+        images, others = files_at(folder, places.get(name, ()), failed)
         schema = make_schema(properties[name])
         yield Product(images=images, schema=schema, folder=folder, other_files=others, **given)
 
