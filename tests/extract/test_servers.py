@@ -128,6 +128,8 @@ def test_a_key_that_the_server_repeats_is_in_no_output(products, server, tmp_pat
         (429, '{"error": {"details": {"error_code": "enforced_spend_limit_reached"}}}', 1, True),
         (400, "You have reached your specified API usage limits", 1, True),
         (400, "max_tokens=8192 cannot be greater than max_model_len=4096", 1, True),
+        (400, "max_tokens is too large: 8192. This model supports at most 4096", 1, True),
+        (400, "Unrecognized request argument supplied: reasoning_effort", 1, True),
     ],
 )
 def test_only_what_the_rules_allow_is_retried(tmp_path, server, api, status, text, tries, stops):
@@ -296,3 +298,25 @@ def test_a_server_that_takes_one_image_does_not_stop_a_joint_run(products, serve
     refusal = Response("At most 1 image(s) may be provided in one prompt", 400)
     server.answer = lambda request: refusal if request.images[1:] else gives_its_number(request)
     assert run(products, server, strategy="joint")[0].outcomes["done"] == 3
+
+
+@pytest.mark.parametrize("thinking", [None, False])
+def test_a_host_of_openais_models_gets_openais_options(products, server, thinking):
+    def as_azure(request):
+        if "chat_template_kwargs" in request.body:
+            return Response("Unrecognized request argument supplied: chat_template_kwargs", 400)
+        if name := next((n for n in ("max_tokens", "temperature") if n in request.body), None):
+            error = {"message": f"Unsupported parameter: '{name}' is not supported with this model"}
+            return Response(json.dumps({"error": error | {"code": "unsupported_parameter"}}), 400)
+        return gives_its_number(request)
+
+    server.answer = as_azure
+    report, _ = run(products, server, thinking=thinking, max_tokens=77, concurrency=2)
+    assert (report.outcomes["done"], report.usage.requests) == (3, 6)
+    assert len(server.requests) <= 8
+    body = server.requests[-1].body
+    assert (body["max_completion_tokens"], body["store"]) == (77, False)
+    assert body.get("reasoning_effort") == (None if thinking is None else "none")
+    server.answer, server.requests = lambda _: Response("unsupported_value: 'temperature'", 400), []
+    assert run(products, server, concurrency=1)[0].stopped
+    assert len(server.requests) == 2

@@ -1,15 +1,27 @@
 """OpenAI's chat completions, and every server that imitates them."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import openai
 
 from reelvec.errors import InputError, ModelError
-from reelvec.extract.chat.base import JsonSchema, Refused, Reply, Unanswered, openai_messages
+from reelvec.extract.chat.base import (
+    JsonSchema,
+    Refused,
+    Reply,
+    Stopped,
+    Unanswered,
+    openai_messages,
+)
 from reelvec.extract.chat.server import Server
 from reelvec.extract.pages import Picture
 from reelvec.extract.settings import Model, Settings
+
+# OpenAI's reasoning models refuse these, also on Azure or behind a gateway. Only the refusal
+# tells: other servers may ignore OpenAI's own options, and the answer would have no limit.
+_COMMON_OPTION = re.compile(r"(parameter|value|supplied): '?(max_tokens|temperature|chat_template)")
 
 
 class OpenAiChat:
@@ -18,14 +30,13 @@ class OpenAiChat:
         self.name, self.identity, self.place = model.name, server.identity(model.name), server.place
         path = server.url.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
         self._client = openai.AsyncOpenAI(base_url=self.place + path, **server.client_options())
-        self._options: dict[str, Any] = {"max_tokens": settings.max_tokens, "temperature": 0}
-        if server.is_vendor:  # its reasoning models refuse both of those
-            self._options = {"max_completion_tokens": settings.max_tokens}
-            self._options["store"] = False  # or a project's setting may keep the images
-        if settings.thinking is not None and server.is_vendor:
-            self._options["reasoning_effort"] = "medium" if settings.thinking else "none"
-        elif settings.thinking is not None:
-            self._options["chat_template_kwargs"] = {"enable_thinking": settings.thinking}
+        common: dict[str, Any] = {"max_tokens": settings.max_tokens, "temperature": 0}
+        self._vendors_options: dict[str, Any] = {"max_completion_tokens": settings.max_tokens}
+        self._vendors_options["store"] = False  # or a project's setting may keep the images
+        if settings.thinking is not None:
+            common["chat_template_kwargs"] = {"enable_thinking": settings.thinking}
+            self._vendors_options["reasoning_effort"] = "medium" if settings.thinking else "none"
+        self._options = self._vendors_options if server.is_vendor else common
 
     async def find_model(self) -> None:
         """Take the one model that the server has."""
@@ -41,13 +52,11 @@ class OpenAiChat:
         self.name, self.identity = names[0], self._server.identity(names[0])
 
     async def reply(self, parts: Sequence[str | Picture], format: JsonSchema | None) -> Reply:
-        body = {"model": self.name, "messages": openai_messages(parts), **self._options}
+        body: dict[str, Any] = {"model": self.name, "messages": openai_messages(parts)}
         if format:
             shape = {"name": "answer", "schema": format, "strict": True}
             body["response_format"] = {"type": "json_schema", "json_schema": shape}
-        # The typed call would spend milliseconds of the one event loop on each request.
-        request = self._client.post("/chat/completions", body=body, cast_to=object)
-        answer: Any = await self._server.call(request, openai.APIError)
+        answer = await self._post(body)
         try:
             choice, usage = answer["choices"][0], answer.get("usage") or {}
             reason, message = choice.get("finish_reason"), choice["message"]
@@ -62,6 +71,18 @@ class OpenAiChat:
         if reason in ("abort", "error"):
             raise Unanswered(f"{self.place} gave the request up", reply)
         return reply
+
+    async def _post(self, body: dict[str, Any]) -> Any:
+        options = self._options
+        # The typed call would spend milliseconds of the one event loop on each request.
+        request = self._client.post("/chat/completions", body=body | options, cast_to=object)
+        try:
+            return await self._server.call(request, openai.APIError)
+        except Stopped as error:
+            if options is self._vendors_options or not _COMMON_OPTION.search(str(error)):
+                raise
+        self._options = self._vendors_options
+        return await self._post(body)
 
     async def close(self) -> None:
         await self._client.close()

@@ -28,6 +28,7 @@ _NO_CREDIT = re.compile(
 # A 400 that every request would get, such as for more --max-tokens than the model has.
 _BAD_OPTION = re.compile(
     "unsupported_(parameter|value)|cannot be greater than max_|maximum allowed number of output"
+    "|unknown_parameter|Unrecognized request argument|(max|completion)_tokens is too large"
 )
 _HUB_ID = re.compile(r"[\w-]+/[\w.-]+")
 _LONGEST_PAUSE_SECONDS = 120
