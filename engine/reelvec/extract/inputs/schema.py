@@ -45,9 +45,15 @@ Schema = tuple[Property, ...]
 
 @lru_cache(1 << 16)
 def name_key(name: str) -> str:
-    """Names that differ only in width, case or spacing are one, save d and D, or (mW) and (MW)."""
+    """Names that differ only in width, case or spacing are one, but d1 and D1, or (mW) and (MW)."""
     name = "".join(unicodedata.normalize("NFKC", name).replace("_", "").split())
-    return name if len(name) == 1 else re.sub(r"\(M(?=[WΩ])", "(mega", name).casefold()
+    key = re.sub(r"\(M(?=[WΩ])", "(mega", name).casefold()
+    return name[0] + key[1:] if is_symbol(name.partition("(")[0]) else key
+
+
+def is_symbol(name: str) -> bool:
+    """On a drawing, d is not D, nor is d1 D1."""
+    return len(name) == 1 or (len(name) < 4 and name[1:].isdecimal())
 
 
 def split_list(text: str) -> list[str]:

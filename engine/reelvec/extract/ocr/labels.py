@@ -8,7 +8,7 @@ from itertools import pairwise
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
-from reelvec.extract.inputs.schema import Schema
+from reelvec.extract.inputs.schema import Schema, is_symbol
 from reelvec.extract.values.meaning import unit_in_name
 from reelvec.extract.values.spelling import HAN
 from reelvec.tables import plain_name
@@ -148,4 +148,4 @@ def _may_start_label(text: str, start: int) -> bool:
 @lru_cache(1 << 14)
 def _key(text: str) -> str:
     name = unit_in_name(text.rstrip(" :："))[0]
-    return name if len(name) == 1 else plain_name(name)  # a bearing's d is not its D
+    return name if is_symbol(name) else plain_name(name)
