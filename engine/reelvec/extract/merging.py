@@ -17,7 +17,10 @@ OTHER_VARIANT = "it belongs to another variant"
 
 @dataclass
 class Value:
-    """`catalogue` is new, confirmed, contradicted or unseen, when known values are given."""
+    """`catalogue` is new, confirmed, contradicted or unseen, when known values are given.
+
+    `as_read` is what would be reported without them, if anything.
+    """
 
     name: str
     text: str
@@ -25,6 +28,7 @@ class Value:
     held: str = ""
     conflict: bool = False
     catalogue: str = ""
+    as_read: str | None = None
 
 
 def merge(product: Product, claims: Sequence[Claim], known: Gold | None) -> list[Value]:
@@ -42,6 +46,7 @@ def merge(product: Product, claims: Sequence[Claim], known: Gold | None) -> list
         for value in values.values():
             value.claims.sort(key=lambda claim: (bool(claim.held), claim.check != "confirmed"))
             value.text, value.held = value.claims[0].value, value.claims[0].held
+            value.as_read = None if value.held else value.text
             value.catalogue = "new" if known and not value.held else ""
         if known and (given := known_names.get(name_key(name))):
             _override(name, values, known, given)
@@ -114,6 +119,7 @@ def _override(name: str, values: dict[Meaning, Value], known: Gold, given: str) 
     for key, value in values.items():
         if key in sure:
             value.text, value.held, value.catalogue = sure[key], "", "confirmed"
-        elif not value.held and known.judges(given, value.text):
-            value.held, value.catalogue = "it contradicts the known value", "contradicted"
+        elif known.judges(given, value.text):
+            value.held = value.held or "it contradicts the known value"
+            value.catalogue = "contradicted"
     values |= {k: Value(name, t, catalogue="unseen") for k, t in sure.items() if k not in values}

@@ -60,7 +60,7 @@ def _error_type(product: Product, kind: str) -> str:
 def _value(value: Value) -> Row:
     row: Row = {"property_name": value.name, "property_value": value.text}
     row |= {"conflict": True} if value.conflict else {}
-    row |= {"catalogue": value.catalogue} if value.catalogue else {}
+    row |= {"catalogue": value.catalogue, "as_read": value.as_read} if value.catalogue else {}
     found = [_evidence(claim) for claim in value.claims if value.held or not claim.held]
     return row | {"evidence": list({str(entry): entry for entry in found}.values())}
 

@@ -42,7 +42,8 @@ def read_predictions(path: Path) -> list[Prediction]:
 def _as_read(reported: Iterable[Any], held: Iterable[Any]) -> list[Any]:
     """Undo `extract --known`, or a run would be graded on values that it was given."""
     read = [entry for entry in reported if "catalogue" not in entry or entry.get("evidence")]
-    return read + [entry for entry in held if entry.get("catalogue") == "contradicted"]
+    read += [entry for entry in held if entry.get("catalogue") == "contradicted"]
+    return [e | {"property_value": e["as_read"]} if "as_read" in e else e for e in read]
 
 
 def _prediction(row: dict[str, Any]) -> Prediction:
