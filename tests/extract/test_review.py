@@ -4,11 +4,15 @@ import os
 import pytest
 from openpyxl import load_workbook
 
+from reelvec import InputError
 from reelvec.evals.attributes import Scoring, evaluate
+from reelvec.extract import Model, Settings, extract, read_products
 from reelvec.extract.inputs.gold import read_gold
+from reelvec.extract.inputs.schema import make_schema
+from reelvec.extract.ocr.layout import Layout
 from reelvec.extract.review.corrections import import_review
 from reelvec_bench.products.mock_server import Response
-from support.products import number_of, rows_of, says, values_of, write_image
+from support.products import lines_of, number_of, rows_of, run, says, values_of, write_image
 from support.stores import cli, cli_json
 
 AWKWARD = {"Package": "0402", "Port": "1/2", "Note": "=A1", "Maker": "<script>x</script>\x07"}
@@ -105,3 +109,72 @@ def test_awkward_names_and_gbk_through_the_whole_job(tmp_path, server):
     scores = evaluate(Scoring(predictions=out, gold=gold, encoding="gbk"))["strict"]
     assert (scores["correct"], scores["predicted"], scores["gold"]) == (4, 4, 4)
     assert read_gold(gold, "gbk")["泵 (2)"].values == {"功率": ["2瓦"]}
+
+
+def reviewed(folder, *lines, accept_unmarked=False):
+    """Import the lines `property,value,verdict,correction` of one product, and return its gold."""
+    rows = [f"A,confirmed,{line}" for line in lines]
+    sheet, gold = folder / "sheet.csv", folder / "gold.jsonl"
+    sheet.write_text("\n".join(["sku,state,property,value,verdict,correction", *rows]))
+    import_review(sheet, gold, accept_unmarked)
+    return read_gold(gold)["A"]
+
+
+def test_an_unmarked_line_undoes_no_mark(tmp_path):
+    first = reviewed(tmp_path, "Weight,5kg,,0.5kg", "Power,2kW,wrong")
+    second = reviewed(tmp_path, "Weight,5kg", "Power,2000W", "Speed,9rpm", accept_unmarked=True)
+    assert second.values == {"Weight": ["0.5kg"], "Power": [], "Speed": ["9rpm"]}
+    assert second.rejected == first.rejected
+    third = reviewed(tmp_path, "Weight,5000g,right", "Power,2000W,right")
+    assert (third.values["Weight"], third.rejected) == (["5000g"], {})
+
+
+def test_a_mark_holds_for_every_spelling(tmp_path):
+    gold = reviewed(tmp_path, "Net weight,5kg,,0.5kg", "Net weight,500g", "Net weight,5000g")
+    assert [gold.judges("Net weight", value) for value in ("0.5kg", "5kg")] == [True, True]
+    gold = reviewed(tmp_path, "net Weight,1kg,right", "NET WEIGHT,2kg,right")
+    assert gold.values == {"Net weight": ["0.5kg", "1kg", "2kg"]}
+
+
+def test_what_one_sheet_left_unjudged_stays_so(tmp_path):
+    reviewed(tmp_path, "Power,1W,right", "Power,2W")
+    assert not reviewed(tmp_path, "Power,1W,right").judges("Power", "2W")
+    assert reviewed(tmp_path, "Power,2W,wrong").judges("Power", "2W")
+
+
+def test_known_values_change_no_score_and_settle_what_was_held(tmp_path, server):
+    write_image(tmp_path / "in/A/1.png", 1)
+    (tmp_path / "in/schema.csv").write_text("property,unit\nPower,kg\nSpeed,kg\nWeight,kg")
+    server.answer = lambda _: says(Power="1W", Speed="9rpm", Weight="500g")  # two are held
+    reviewed(tmp_path, "Power,1W,right", "Speed,9rpm,wrong", "Weight,0.5kg,right")
+    out, gold, reports = tmp_path / "out.jsonl", tmp_path / "gold.jsonl", []
+    for known in (None, gold):
+        settings = Settings(models=[Model("mock", server.url)], check="off", known=known)
+        extract(read_products(tmp_path / "in"), out, settings)
+        reports.append(evaluate(Scoring(predictions=out, gold=gold)))
+    assert reports[0] == reports[1]
+    _, cells = load_workbook(tmp_path / "out.table.xlsx")["products"].iter_rows()
+    assert [cell.value for cell in cells if cell.value] == ["A", "1W", "0.5kg"]
+    assert not any(cell.fill.fill_type for cell in cells)
+
+
+def test_json_lines_are_not_written_under_a_tables_name(products, server, tmp_path):
+    (sheet := tmp_path / "sheet.csv").write_text("sku,property,value,verdict\nA,Power,1W,right")
+    with pytest.raises(InputError, match=r"gold\.csv: .*\.jsonl"):
+        import_review(sheet, tmp_path / "gold.csv")
+    with pytest.raises(InputError, match=r"out\.xlsx: .*\.jsonl"):
+        run(products, server, out=tmp_path / "out.xlsx")
+    assert sorted(tmp_path.iterdir()) == [products, sheet]
+
+
+@pytest.mark.parametrize("names", [("D1", "d1"), ("D (mm)", "d (mm)")])
+def test_a_drawings_symbols_keep_their_case(tmp_path, server, names):
+    write_image(tmp_path / "in/A/1.png", 1)
+    (tmp_path / "in/schema.txt").write_text("\n".join(names))
+    (gold := tmp_path / "gold.csv").write_text("sku,{},{}\nA,52mm,25mm".format(*names))
+    pairs = list(zip(names, ("52mm", "25mm"), strict=True))
+    server.answer = lambda _: says(**dict(pairs))
+    for known in (None, gold):
+        assert values_of(run(tmp_path / "in", server, known=known)[1]["A"]) == pairs
+    lines = lines_of("\n".join(map("|".join, pairs)))
+    assert [(p.name, p.cell.text) for p in Layout(lines, make_schema(names)).pairs] == pairs

@@ -12,11 +12,20 @@ from filelock import FileLock, Timeout
 from reelvec.errors import InputError, ReelvecError
 from reelvec.extract.cache import work_folder
 from reelvec.extract.rows import Row
+from reelvec.sheets import TABLE_SUFFIXES
 from reelvec.writing import replace_file
 
 
 def encode_row(row: Row) -> bytes:
     return json.dumps(row, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
+
+
+def check_name(path: Path) -> None:
+    """Under a table's name, JSON Lines would open in no program, this one included."""
+    if path.suffix.lower() in TABLE_SUFFIXES:
+        raise InputError(
+            f"will not write {path}: the rows are JSON Lines, so end its name in .jsonl"
+        )
 
 
 def _is_read(line: bytes) -> bool:
@@ -38,6 +47,7 @@ class Output:
         self.moved_to: Path | None = None
 
     def __enter__(self) -> Self:
+        check_name(self._path)
         if self._path.exists() and not self._path.is_file():
             raise InputError(f"cannot write {self._path}: it is not a regular file")
         with ExitStack() as exits:

@@ -1,5 +1,6 @@
 """Turn a reviewed sheet into gold. What nobody marked is no gold, or a run would grade itself."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 from reelvec.errors import InputError
 from reelvec.extract.inputs.gold import Values, clean_values, record_id
 from reelvec.extract.inputs.headings import ID_HEADINGS, NAME_HEADINGS
-from reelvec.extract.output import encode_row
+from reelvec.extract.inputs.schema import name_key
+from reelvec.extract.output import check_name, encode_row
 from reelvec.extract.values import distinct_values, meaning
 from reelvec.extract.values.lists import typed_values
 from reelvec.reading import json_lines, reading
@@ -20,6 +22,7 @@ _RIGHT = frozenset(
     ["right", "ok", "yes", "y", "true", "correct", "✓", "✔", "√", "对", "正确", "是"]
 )
 _WRONG = frozenset(["wrong", "no", "n", "false", "incorrect", "✗", "✘", "×", "错", "错误", "否"])
+_NOTES = ("rejected", "unreviewed", "corrected")  # by property, beside the right values
 _REPORTED = ("conflict", "unconfirmed", "confirmed", "known")
 
 
@@ -27,9 +30,11 @@ _REPORTED = ("conflict", "unconfirmed", "confirmed", "known")
 class _Marks:
     """Of one property of one product."""
 
+    name: str
     right: list[str] = field(default_factory=list)
     wrong: list[str] = field(default_factory=list)
     unmarked: list[str] = field(default_factory=list)
+    accepted: list[str] = field(default_factory=list)  # unmarked, and taken as right
     corrected: Values = field(default_factory=dict)  # by the value that was extracted
     is_reviewed: bool = False
 
@@ -38,17 +43,18 @@ def import_review(
     sheet: Path, out: Path, accept_unmarked: bool = False, encoding: str = "utf-8-sig"
 ) -> dict[str, int]:
     """Add a sheet's verdicts to the gold in `out`. Earlier ones stay, unless they are overruled."""
+    check_name(out)
     with reading(sheet):
         marks = _read_marks(sheet, accept_unmarked, encoding)
     if not marks:
         advice = "fill in `verdict` or `correction`, or pass --accept-unmarked"
         raise InputError(f"nothing in {sheet} is marked: {advice}")
     rows = _earlier_gold(out)
-    for (item, name), own in marks.items():
+    for (item, _), own in marks.items():
         row = rows.setdefault(item, {"item_id": item, "cpv_results": {}, "reviewed_only": True})
-        _apply(row, name, own)
+        _apply(row, own)
     for row in rows.values():
-        for key in ("rejected", "unreviewed", "corrected"):
+        for key in _NOTES:
             row[key] = {name: listed for name, listed in row.get(key, {}).items() if listed}
     check_writable(out)
     replace_file(out, map(encode_row, rows.values()))
@@ -60,18 +66,30 @@ def import_review(
     }
 
 
-def _apply(row: dict[str, Any], name: str, own: _Marks) -> None:
-    """A line that is corrected anew, or is now right, takes back its earlier correction."""
-    earlier: Values = row.setdefault("corrected", {}).setdefault(name, {})
-    withdrawn = [old for line in (*own.corrected, *own.right) for old in earlier.pop(line, ())]
-    earlier |= own.corrected
-    dropped = {meaning(name, value) for value in {*own.wrong, *withdrawn} - {*own.unmarked}}
-    kept = [v for v in row["cpv_results"].get(name, ()) if meaning(name, v) not in dropped]
-    row["cpv_results"][name] = values = distinct_values(name, [*kept, *own.right])
-    rejected = row.setdefault("rejected", {})
-    rejected[name] = sorted({*rejected.get(name, ()), *own.wrong} - {*values})
-    judged = {*values, *rejected[name]}
-    row.setdefault("unreviewed", {})[name] = [v for v in own.unmarked if v not in judged]
+def _apply(row: dict[str, Any], own: _Marks) -> None:
+    """A mark holds for every spelling of its value, and only another mark overrules it.
+
+    A line that is corrected anew, or is now right, takes back its earlier correction.
+    """
+    known, rejected, unreviewed, corrected = (
+        row.setdefault(key, {}) for key in ("cpv_results", *_NOTES)
+    )
+    name = next((name for name in known if name_key(name) == name_key(own.name)), own.name)
+
+    def without(values: Iterable[str], others: Iterable[str]) -> list[str]:
+        meanings = {meaning(name, other) for other in others}
+        return [v for v in distinct_values(name, values) if meaning(name, v) not in meanings]
+
+    earlier: Values = corrected.get(name, {})
+    standing = {line: earlier[line] for line in without(earlier, [*own.corrected, *own.right])}
+    withdrawn = [old for line in earlier.keys() - standing for old in earlier[line]]
+    corrected[name] = standing | own.corrected
+    wrong = [*rejected.get(name, ()), *own.wrong]
+    own.right += without(own.accepted, wrong)
+    kept = without(known.get(name, ()), [*own.wrong, *without(withdrawn, own.unmarked)])
+    known[name] = distinct_values(name, [*kept, *own.right])
+    rejected[name] = without(wrong, known[name])
+    unreviewed[name] = without([*unreviewed.get(name, ()), *own.unmarked], known[name] + wrong)
 
 
 def _read_marks(sheet: Path, accept_unmarked: bool, encoding: str) -> dict[tuple[str, str], _Marks]:
@@ -86,7 +104,7 @@ def _read_marks(sheet: Path, accept_unmarked: bool, encoding: str) -> dict[tuple
             raise ValueError(f"the line with the value {value!r} lacks its item_id or property")
         if verdict and verdict not in _RIGHT | _WRONG:
             raise ValueError(f"the verdict {verdict!r} at {where} is neither right nor wrong")
-        own = marks.setdefault((line["id"], line["name"]), _Marks())
+        own = marks.setdefault((line["id"], name_key(line["name"])), _Marks(line["name"]))
         extracted = line.get("extracted", value)
         if verdict in _RIGHT and correction and value and correction != value:
             raise ValueError(f"{where} is marked right, and has a correction too")
@@ -98,8 +116,10 @@ def _read_marks(sheet: Path, accept_unmarked: bool, encoding: str) -> dict[tuple
             own.wrong += [extracted] if extracted and extracted not in own.right else []
         elif verdict in _WRONG and not value:
             continue  # something is shown, but the line does not say what
-        elif verdict or (accept_unmarked and line.get("state") in _REPORTED):
+        elif verdict:
             (own.wrong if verdict in _WRONG else own.right).extend(filter(None, [value]))
+        elif accept_unmarked and line.get("state") in _REPORTED:
+            own.accepted += filter(None, [value])
         else:
             own.unmarked += filter(None, [value])
             continue
