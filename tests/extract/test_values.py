@@ -11,6 +11,7 @@ import reelvec
 from reelvec.extract.values import meaning, same_figures, same_value
 from reelvec.extract.values.lists import split_values
 from reelvec.extract.values.meaning import meaning_by_rules
+from reelvec.extract.values.spelling import _AFTER, _BEFORE, respell
 
 PAIRS = Path(__file__).parents[1] / "attributes/golden/value_pairs.tsv"
 SAME = """
@@ -100,10 +101,13 @@ def test_any_text_has_a_meaning_that_padding_does_not_change(name, text):
     assert same_figures(name, text, text)
 
 
-@given(
-    st.from_regex(r"[0-9]{1,6}(\.[0-9]{1,4})?([kmMu]?[AVWgmsLx]|%|r/min|VAC|max)", fullmatch=True)
-)
-def test_the_short_way_for_plain_measures_agrees_with_the_rules(value):
+figures = st.from_regex(r"-?[0-9]{1,6}(\.[0-9]{1,4})?", fullmatch=True)
+tails = st.from_regex(r" ?([kmMu]?[AVWgmsLxΩ]|%|r/min|VAC|max|m³/h|mm²|℃|°F|m//s)", fullmatch=True)
+
+
+@given(st.lists(figures, min_size=1, max_size=3), st.sampled_from("×~"), tails)
+def test_the_short_way_for_plain_measures_agrees_with_the_rules(numbers, mark, tail):
+    value = mark.join(numbers) + tail
     assert meaning("x", value) == meaning_by_rules(value, False, "")
 
 
@@ -138,3 +142,10 @@ def test_lists_are_split_but_numbers_and_names_are_not():
     assert split_values(text) == [
         "12,000r/min", "1P", "2P", "钢(304,316)", "Acme Co., Ltd.", "10", "20"
     ]  # fmt: skip
+
+
+@pytest.mark.parametrize(("wordings", "form"), [(_BEFORE, "{}5kg"), (_AFTER, "5kg{}")])
+def test_every_plain_wording_of_a_bound_is_respelt(wordings, form):
+    for mark, words in wordings.items():
+        for word in (word for word in words.split("|") if not set(word) & set("?()\\")):
+            assert respell(form.format(word)) == f"{mark}5kg"

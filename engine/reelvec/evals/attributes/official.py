@@ -166,11 +166,11 @@ def aggregate(
             groups = {"item_id": item, "cate1_name": own.top_category, "cate_name": own.category}
             group, names = groups.get(by or "", "overall"), covered[item]
             for name, values in own.values.items():
-                if distinct := set(values) if len(values) > 1 else values:
+                if distinct := set(values):
                     count = counts[name if by == "property_name" else group]
                     count[3] += len(distinct)
                     if found := names.get(_name_key(name)):
-                        count[2] += len(set(found).intersection(distinct))
+                        count[2] += len(distinct.intersection(found))
     return {group: _metrics(*counts[group]) for group in (sorted(counts) if by else ["overall"])}
 
 

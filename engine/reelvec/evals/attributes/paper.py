@@ -31,8 +31,8 @@ def paper_matches(name: str, pieces: list[str], values: list[str], judge: Judge 
 
 
 def _equal(piece: str, values: list[str]) -> str | None:
-    normed = _norm(piece)
-    return next((value for value in values if _norm(value) == normed), None) if normed else None
+    normed, others = _norm(piece), list(map(_norm, values))
+    return values[others.index(normed)] if normed and normed in others else None
 
 
 def _overlapping(piece: str, values: list[str]) -> str | None:

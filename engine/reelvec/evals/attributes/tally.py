@@ -109,9 +109,9 @@ def _pieces(row: Prediction, values: Values) -> tuple[Values, set[str]]:
     by_key: dict[str, str] = {}
     for name, value in row.pairs:
         if name not in values:
-            by_key = by_key or {
-                name_key(known): known for known in sorted(values, key=lambda n: bool(values[n]))
-            }
+            if not by_key:  # of two names with one key, the one with values counts
+                names = [*values, *filter(values.get, values)]
+                by_key = dict(zip(map(name_key, names), names, strict=True))
             given, name = name, by_key.get(name_key(name), name)
             if given != name and len({unicodedata.normalize("NFKC", n) for n in (given, name)}) > 1:
                 respelt.add(name)

@@ -13,6 +13,7 @@ _UNITS = {
     "G T": "[重载荷吨]|[质含]量|weight|mass|load|tonnage|net content",
     "H S D": "[时期]|寿命|续航|延迟|time|duration|life|delay|period",
 }
+_KINDS = [(marks.split(), re.compile(kind, re.I)) for marks, kind in _UNITS.items()]
 _MARKS = re.compile(
     r"(?<=\d)\s*([mμun]?M|[GTHSD])(?![A-WYZa-wyzΩ\d/·^])"
     r"|(?<![A-Za-z ])(Co|Cs|Hf)(?![a-z\d.,-])"  # elements, unlike CO, CS and HF
@@ -30,7 +31,8 @@ class Casing(NamedTuple):
     idle: frozenset[str]
 
     def telling_letters(self, value: str) -> list[str]:
-        found = _MARKS.findall(value if value.isascii() else normalize("NFKC", value))
+        text = value if value.isascii() else normalize("NFKC", value)
+        found = None if text.islower() else _MARKS.findall(text)
         letters = sorted(set(map("".join, found)) - self.idle) if found else []
         return letters + _FIT.findall(value) if self.is_fit else letters  # H7 is a hole, h7 a shaft
 
@@ -38,8 +40,8 @@ class Casing(NamedTuple):
 def casing_of(name: str, is_code: bool, unit: str) -> Casing:
     """`unit` is the one in the name."""
     idle = set() if _NO_IS_NO_ANSWER.search(name) else {"NO"}
-    for marks, kind in _UNITS.items():
-        if is_code or re.search(kind, name, re.I):
-            idle.update(marks.split())
+    for marks, kind in _KINDS:
+        if is_code or kind.search(name):
+            idle.update(marks)
     idle.update({unit, unit.upper()} if unit else ())
     return Casing(bool(_FIT_NAME.search(name)), frozenset(idle))

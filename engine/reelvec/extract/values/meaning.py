@@ -56,7 +56,9 @@ _LEADING_WORDS = re.compile(
 )
 _CODE_GAP = re.compile(r"(?<=[a-z])[-_ ]+(?=\w)|(?<=\d)[-_ ]+(?=[a-z])|(?<!\d) | (?!\d)")
 _BARE = re.compile(r"[-+±≤≥<>≈~×/\d. ]*\d")
-_PLAIN = re.compile(r"([0-9]+(?:\.[0-9]+)?)([A-Za-z]+(?:/[A-Za-z]+)?|%)")
+_FIGURE = r"-?[0-9]+(?:\.[0-9]+)?"
+_PLAIN = re.compile(rf"({_FIGURE})((?:[×~]{_FIGURE})*) ?([A-Za-zμΩ°℃][A-Za-zμΩ²³/]*|%)")
+_FURTHER = re.compile(f"([×~])({_FIGURE})")
 _SAYINGS = {"yes": "是", "true": "是", "no": "否", "false": "否"}
 
 
@@ -144,11 +146,19 @@ def _meaning(value: str, about: _About) -> Meaning:
     if value.endswith(about.echoes):  # under 绝缘等级, "F级" is "F"
         value = respell(value).removesuffix(next(filter(value.endswith, about.echoes))) or value
     letters = about.casing.telling_letters(value)
-    # Most values are one number and a unit, which need none of the rules.
+    # Most values are a number, a size or a range with one unit, which need none of the rules.
     plain = None if about.is_code else _PLAIN.fullmatch(value)
-    if plain and (known := find_unit(plain[2])):
-        return _converted(float(plain[1]), known), *letters
-    return *meaning_by_rules(value, about.is_code, about.unit), *letters
+    if not (plain and (known := _plain_unit(plain[3]))):
+        return *meaning_by_rules(value, about.is_code, about.unit), *letters
+    tokens: Meaning = (_converted(float(plain[1]), known),)
+    for mark, number in _FURTHER.findall(plain[2]) if plain[2] else ():
+        tokens += mark, _converted(float(number), known)
+    return *tokens, *letters
+
+
+@lru_cache(4096)
+def _plain_unit(text: str) -> Unit | None:
+    return find_unit(unit) if re.fullmatch(UNIT, unit := tidy(text)) else None
 
 
 def meaning_by_rules(value: str, is_code: bool, unit: str) -> Meaning:

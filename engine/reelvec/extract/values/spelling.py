@@ -1,7 +1,7 @@
 """Bring the many ways to write a sign, a bound, a range or a size down to one each."""
 
 import re
-import unicodedata
+from unicodedata import is_normalized, normalize
 
 HAN = "\u3400-\u9fff"
 _THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?!,*\d)")
@@ -12,6 +12,7 @@ _MARKS = str.maketrans(
     | dict.fromkeys("≦⩽", "≤") | dict.fromkeys("≧⩾", "≥") | dict.fromkeys("✕✖╳", "×")
     | dict.fromkeys("“”″", '"') | dict.fromkeys("•∙⋅・", "·") | {"⁄": "/", "º": "°", "˚": "°"}
 )  # fmt: skip
+_ANY_MARK = re.compile(f"[{''.join(map(chr, _MARKS))}]")
 # NFKC would make "103" of "10³", and "11/2" of "1½".
 _POWER, _HALF = re.compile(r"(?<=\d)(?=[⁰¹²³⁴-⁹⁻])"), re.compile(r"(?<=\d)(?=[¼-¾⅛-⅞])")
 _AHEAD = r"\.?:? ?(?=[-+±φ]?\.?\d|零下|负)"
@@ -32,6 +33,7 @@ _AFTER = {
     "|(?:(?<=[^\\d/]) ?\\(|(?<=[^\\d/]) |(?<=%))min\\.?\\)?| minimum",
     "≈": "左右",
 }
+_MAY_BE_BOUND = re.compile(f"[=+{HAN}]|(?i:[a-z ]{{3}})")  # every wording above has one of these
 _PREFIX = re.compile(
     rf"(?!(?<=[a-z])[a-z])(?:{'|'.join(f'({words})' for words in _BEFORE.values())}){_AHEAD}", re.I
 )
@@ -44,6 +46,7 @@ _FILLER = re.compile(r"^(?:from|从) ?(?=[-+\d])|之间$|(?<=%) ?RH|(?<=V)([AD]C
 _BRACKETED = re.compile(r"^\(([-+±\d.~× ]+)\)(?=[^\d(])|(?<=[\d/])\(([A-Za-z°%μΩ·/]{1,6})\)$")
 _LOOSE_UNIT = re.compile(r"(?<=[转米升克])每|(?:° |\bdeg\.? )(?=[CF]\b)")
 _DIGITS = dict(zip("一二三四五六七八九单两双", "123456789122", strict=True))
+_NUMERAL = re.compile(f"[十{''.join(_DIGITS)}]")
 _COUNT = re.compile(
     "(?<![一二三四五六七八九十百千万\\d])([二三四五六七八九]?十)?([一二三四五六七八九单两双])?"
     "(?=[层芯相极孔线档挡级年天件只片路位轴类]|个月)"
@@ -52,15 +55,15 @@ _COUNT = re.compile(
 
 def tidy(text: str) -> str:
     """Undo full-width forms, look-alike marks and spacing. The meaning is left alone."""
-    if not text.isascii():
+    if not text.isascii() and (_ANY_MARK.search(text) or not is_normalized("NFKC", text)):
         text = _HALF.sub(" ", _POWER.sub("^", text.replace("——", "~"))).translate(_MARKS)
-        text = unicodedata.normalize("NFKC", text).translate(_MARKS)
+        text = normalize("NFKC", text).translate(_MARKS)
     return " ".join(text.replace("''", '"').split())
 
 
 def respell(text: str) -> str:
     """Rewrite tidy text, so that "不大于55dB" and "55dB max" are both "≤55dB"."""
-    text = _COUNT.sub(_count, text) if not text.isascii() else text
+    text = _COUNT.sub(_count, text) if _NUMERAL.search(text) else text
     if not any(map(str.isdigit, text)):
         return text
     if "," in text:
@@ -68,22 +71,29 @@ def respell(text: str) -> str:
         text = _DECIMAL_COMMA.sub(r"\1.", text)
     if " " in text:
         text = _SPACED.sub(lambda number: number[0].replace(" ", ""), text)
-    text = _FILLER.sub("", _BRACKETED.sub(lambda match: match[1] or match[2], text))
+    if "(" in text:
+        text = _BRACKETED.sub(lambda match: match[1] or match[2], text)
+    text = _FILLER.sub("", text)
     text = _LOOSE_UNIT.sub(lambda match: "/" if match[0] == "每" else "°", text)
+    text = _bounds_as_marks(text) if _MAY_BE_BOUND.search(text) else text
+    text = _TIMES.sub("×", _RANGE.sub("~", text))
+    currents = list(_CURRENT.finditer(text)) if _VOLTS_OR_AMPS.search(text) else []
+    if len(currents) == 1:  # "AC220V", "220VAC", "交流220V"
+        [found_at] = currents
+        if text[: found_at.start()].strip("≤≥±") and found_at.end() < len(text):
+            return text  # in the middle it may belong to one side only
+        kind = "ac" if found_at[0].strip("()").upper() in ("AC", "交流") else "dc"
+        text = f"{text[: found_at.start()]}{text[found_at.end() :]}".strip() + f";{kind}"
+    return text
+
+
+def _bounds_as_marks(text: str) -> str:
     for _ in range(2):  # a bound may stand before a sign
         text, found = _PREFIX.subn(lambda word: list(_BEFORE)[(word.lastindex or 1) - 1], text)
         if not found:
             break
     if bound := _SUFFIX.search(text):
         text = list(_AFTER)[(bound.lastindex or 1) - 1] + text[: bound.start()]
-    text = _TIMES.sub("×", _RANGE.sub("~", text))
-    currents = list(_CURRENT.finditer(text))
-    if len(currents) == 1 and _VOLTS_OR_AMPS.search(text):  # "AC220V", "220VAC", "交流220V"
-        [found_at] = currents
-        if text[: found_at.start()].strip("≤≥±") and found_at.end() < len(text):
-            return text  # in the middle it may belong to one side only
-        kind = "ac" if found_at[0].strip("()").upper() in ("AC", "交流") else "dc"
-        text = f"{text[: found_at.start()]}{text[found_at.end() :]}".strip() + f";{kind}"
     return text
 
 

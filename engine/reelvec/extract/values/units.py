@@ -5,6 +5,7 @@ Pint's own parser would take the M of "5M" for molar and "5KG" for nothing at al
 
 import re
 from functools import cache, lru_cache
+from importlib.resources import files
 from typing import Any, NamedTuple
 
 # Symbol to Pint's name, with the prefixes that trade uses. A symbol in the wrong case, such as
@@ -131,7 +132,10 @@ def _symbols() -> tuple[dict[str, str], dict[str, str]]:
 def _registry() -> Any:
     import pint
 
-    registry: Any = pint.UnitRegistry()
+    # Loaded this way, its thousand units are resolved when they are used, and not all at once.
+    registry: Any = pint.UnitRegistry(None)
+    registry.load_definitions(str(files("pint") / "default_en.txt"))
+    registry.default_system = "mks"
     # Kinds of their own, or 1kVA would be 1kW and 50% would be 0.5.
     for name in ("apparent", "reactive", "share", "lap"):
         registry.define(f"{name} = [{name}]")
