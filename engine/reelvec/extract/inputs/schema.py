@@ -11,7 +11,7 @@ from typing import Any
 
 from reelvec.extract.inputs.headings import CATEGORY_HEADINGS, NAME_HEADINGS, UNIT_HEADINGS
 from reelvec.labels import read_labels
-from reelvec.reading import check_size, reading
+from reelvec.reading import read_text, reading
 from reelvec.sheets import MAX_TABLE_BYTES, find_table, read_sheets
 from reelvec.tables import plain_name
 
@@ -45,9 +45,15 @@ Schema = tuple[Property, ...]
 
 @lru_cache(1 << 16)
 def name_key(name: str) -> str:
-    """Names that differ only in width, case or spacing are one, save d and D, or (mW) and (MW)."""
+    """Names that differ only in width, case or spacing are one, but d1 and D1, or (mW) and (MW)."""
     name = "".join(unicodedata.normalize("NFKC", name).replace("_", "").split())
-    return name if len(name) == 1 else re.sub(r"\(M(?=[WΩ])", "(mega", name).casefold()
+    key = re.sub(r"\(M(?=[WΩ])", "(mega", name).casefold()
+    return name[0] + key[1:] if is_symbol(name.partition("(")[0]) else key
+
+
+def is_symbol(name: str) -> bool:
+    """On a drawing, d is not D, nor is d1 D1."""
+    return len(name) == 1 or (len(name) < 4 and name[1:].isdecimal())
 
 
 def split_list(text: str) -> list[str]:
@@ -100,8 +106,7 @@ class Schemas:
 
 def _entries(path: Path, encoding: str) -> list[tuple[str, Any]]:
     if path.suffix.lower() == ".json":
-        check_size(path, MAX_TABLE_BYTES)
-        return _from_json(json.loads(path.read_text(encoding).removeprefix("\ufeff")))
+        return _from_json(json.loads(read_text(path, encoding, MAX_TABLE_BYTES)))
     sheets = read_sheets(path, encoding)
     table = find_table(sheets, _COLUMNS)
     # In a plain list "Name" is a property, and "Property" a heading.
