@@ -12,7 +12,7 @@ from typing import Any
 
 from reelvec.errors import InputError
 from reelvec.media.files import stored_path
-from reelvec.reading import json_lines, reading
+from reelvec.reading import JSON_SUFFIXES, json_lines, reading
 from reelvec.sheets import find_table, read_sheets
 from reelvec.tables import plain_name
 
@@ -50,7 +50,7 @@ def read_metadata(path: Path, encoding: str = "utf-8-sig") -> Metadata:
     """Read a table or JSON Lines. One column or key is `path`; the others are its metadata."""
     rows: dict[str, dict[str, Any]] = {}
     with reading(path):
-        is_lines = path.suffix.lower() in (".jsonl", ".ndjson", ".json")
+        is_lines = path.suffix.lower() in JSON_SUFFIXES
         for name, values in (_from_lines if is_lines else _from_table)(path, encoding):
             if not name:
                 raise ValueError(f"the row with {values} has no path")

@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from reelvec.errors import InputError, first_line
@@ -34,7 +34,8 @@ def reading(place: object) -> Iterator[None]:
     except InputError:
         raise
     except UnicodeError as error:
-        cause = "it is in another encoding; name that with --encoding, such as gbk or utf-16"
+        name = PurePath(str(place)).name.rpartition(":")[2]  # a zip's member follows a colon
+        cause = f"it is in another encoding; name that, as in --encoding {name}=gbk"
         raise InputError(f"cannot read {place} as text: {cause}") from error
     except json.JSONDecodeError as error:
         raise InputError(f"cannot read {place}: it is not valid JSON: {error}") from error
@@ -54,20 +55,20 @@ def read_text(path: Path, encoding: str, limit: int) -> str:
     with path.open("rb") as file:
         data = file.read(-1 if path.is_file() else limit + 1)  # a pipe has no size
     _check_count(len(data), limit)
-    with _encoding_of(path, encoding) as own:
-        return _checked_text(data.decode(own))
+    return _checked_text(data.decode(encoding_of(path.name, encoding)))
 
 
-@contextmanager
-def _encoding_of(path: Path, named: str) -> Iterator[str]:
-    """JSON is UTF-8 by its standard, whatever was named for a run's tables and lists."""
-    is_json = path.suffix.lower() in JSON_SUFFIXES
-    try:
-        yield "utf-8-sig" if is_json else named
-    except UnicodeError:
-        if is_json:
-            raise ValueError("JSON must be UTF-8; save it as that") from None
-        raise
+def named_encodings(option: str) -> dict[str, str]:
+    """Read "gbk", which is kept under an empty name, or "a.csv=gbk,b.json=big5"."""
+    pairs = (entry.strip().rpartition("=") for entry in option.split(","))
+    return {PurePath(name).name.lower(): encoding for name, _, encoding in pairs}
+
+
+def encoding_of(name: str, option: str) -> str:
+    """JSON is UTF-8 by its standard, so it takes another encoding only by its own name."""
+    named, name = named_encodings(option), PurePath(name).name.lower()
+    is_json = name.removesuffix(".gz").endswith(JSON_SUFFIXES)
+    return named.get(name) or (not is_json and named.get("")) or "utf-8-sig"
 
 
 def _check_count(size: int, limit: int) -> None:
@@ -84,7 +85,7 @@ def _checked_text(text: str) -> str:
 def numbered_lines(path: Path, encoding: str = "utf-8-sig") -> Iterator[tuple[int, str]]:
     """Yield the lines that are not blank."""
     check_size(path)
-    with _encoding_of(path, encoding) as own, path.open(encoding=own) as file:
+    with path.open(encoding=encoding_of(path.name, encoding)) as file:
         for number, line in enumerate(file, 1):
             if line := _checked_text(line).strip():  # joined files have a mark each
                 yield number, line

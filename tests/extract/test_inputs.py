@@ -176,7 +176,7 @@ def test_a_table_and_its_schema_in_gbk(folder):
 
 
 @pytest.mark.parametrize("encoding", ["gbk", "cp1252", "utf-16"])
-def test_json_is_utf_8_whatever_the_encoding_of_the_tables(tmp_path, encoding):
+def test_json_is_utf_8_unless_it_is_named(tmp_path, encoding):
     row = {"item_id": "泵", "path": "泵", "cpv_schema": NAMES, "cpv_results": {"功率": ["瓦特"]}}
     (lines := tmp_path / "a.jsonl").write_text(json.dumps(row, ensure_ascii=False), "utf-8")
     (names := tmp_path / "a.JSON").write_text(json.dumps(NAMES, ensure_ascii=False), "utf-8-sig")
@@ -187,8 +187,18 @@ def test_json_is_utf_8_whatever_the_encoding_of_the_tables(tmp_path, encoding):
     assert read_labels(names, encoding) == NAMES
     for path, read in ((lines, read_gold), (names, Schemas)):
         path.write_text(path.read_text("utf-8-sig"), "gbk")
-        with pytest.raises(InputError, match=f"{path.name}: JSON must be UTF-8"):
+        with pytest.raises(InputError, match=f"--encoding {path.name}=gbk"):
             read(path, encoding)
+    named = f"{encoding},{lines}=gbk, a.json=gbk"
+    assert listed(lines, encoding=named) == [("泵", [], NAMES)]
+    assert read_gold(lines, named)["泵"].values == row["cpv_results"]
+    assert [item.name for item in Schemas(names, named).of()] == NAMES
+
+
+def test_one_file_of_a_run_can_have_its_own_encoding(tmp_path):
+    (table := tmp_path / "list.csv").write_text("货号\n泵", "gbk")
+    (schema := tmp_path / "schema.txt").write_text("\n".join(NAMES), "utf-8")
+    assert listed(table, schema=schema, encoding="list.csv=gbk") == [("泵", [], NAMES)]
 
 
 @pytest.mark.parametrize("heading", ["Image URL", "图片链接"])

@@ -16,18 +16,21 @@ from reelvec.engine import Engine
 from reelvec.errors import InputError
 from reelvec.media.limits import MAX_FRAMES
 from reelvec.models.names import DEFAULT_MODEL
-from reelvec.reading import numbered_lines, reading
+from reelvec.reading import named_encodings, numbered_lines, reading
 from reelvec.runtimes.request import DecoderName, RuntimeName
 from reelvec.runtimes.request import Preset as PresetName
 from reelvec.store.reader import snapshot_if_any
 
 
-def _known_encoding(name: str) -> str:
-    try:
-        "a".encode(name)
-    except (LookupError, ValueError):
-        raise InputError(f"unknown encoding {name!r}: try gbk, big5, cp1252 or utf-16") from None
-    return name
+def _known_encoding(option: str) -> str:
+    for name in named_encodings(option).values():
+        try:
+            "a".encode(name)
+        except (LookupError, ValueError):
+            raise InputError(
+                f"unknown encoding {name!r}: try gbk, big5, cp1252 or utf-16"
+            ) from None
+    return option
 
 
 Paths = Annotated[list[str], Argument(metavar="PATH...", help="Videos, images or folders of them.")]
@@ -78,7 +81,13 @@ ListFile = Annotated[
     Path | None, Option("--list", metavar="FILE", help="Further paths or URLs, one on each line.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON value on stdout.")]
-Encoding = Annotated[str, Option(help="Of the text files, such as gbk.", callback=_known_encoding)]
+Encoding = Annotated[
+    str,
+    Option(
+        help="Of tables and lists, such as gbk; or by file: a.csv=gbk,b.json=big5.",
+        callback=_known_encoding,
+    ),
+]
 _TAKE_SEVERAL = ("--task", "--model", "--frames", "--option", "--dataset")
 
 

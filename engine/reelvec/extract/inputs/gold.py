@@ -81,7 +81,7 @@ def read_gold(path: Path, encoding: str = "utf-8-sig") -> dict[str, Gold]:
     """Read JSON Lines, or a table with a row for each value or a column for each property."""
     with reading(path):
         is_table = path.suffix.lower() in TABLE_SUFFIXES
-        gold = _from_table(path, encoding) if is_table else _from_lines(path)
+        gold = _from_table(path, encoding) if is_table else _from_lines(path, encoding)
         if not any(own.values for own in gold.values()):
             raise ValueError("it holds no values" if gold else "it lists no products")
         for item, own in gold.items():
@@ -90,9 +90,9 @@ def read_gold(path: Path, encoding: str = "utf-8-sig") -> dict[str, Gold]:
     return gold
 
 
-def _from_lines(path: Path) -> dict[str, Gold]:
+def _from_lines(path: Path, encoding: str) -> dict[str, Gold]:
     gold = {}
-    for number, row in json_lines(path):
+    for number, row in json_lines(path, encoding):
         try:
             if "cpv_results" not in row:
                 raise ValueError("it has no `cpv_results`")

@@ -87,7 +87,7 @@ def read_products(
         elif source.suffix.lower() in TABLE_SUFFIXES:
             found = _from_table(source, folder, encoding, catalogue.failed)
         elif source.suffix.lower() in JSON_SUFFIXES:
-            found = _from_lines(source, folder, catalogue.failed)
+            found = _from_lines(source, folder, encoding, catalogue.failed)
         else:
             raise ValueError("give a folder, or a .jsonl, .csv or .xlsx file")
         by_id: dict[str, Product] = {}
@@ -134,8 +134,10 @@ def _completed(product: Product, schemas: Schemas) -> Product:
     return replace(product, schema=schema, problem=problem)
 
 
-def _from_lines(path: Path, folder: Path, failed: list[Failure]) -> Iterator[Product]:
-    for number, line in numbered_lines(path):
+def _from_lines(
+    path: Path, folder: Path, encoding: str, failed: list[Failure]
+) -> Iterator[Product]:
+    for number, line in numbered_lines(path, encoding):
         try:
             yield _from_record(json_object(line), folder)
         except _BAD_RECORD as error:
