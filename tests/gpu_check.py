@@ -56,7 +56,8 @@ class Check:
 
     def run(self, name, command, seconds=SECONDS["all"], **environment):
         began = time.monotonic()
-        seconds = min(seconds, SECONDS["all"] - (began - self.start))
+        left = SECONDS["all"] - (began - self.start)
+        seconds = SECONDS["all"] if self.rehearse else min(seconds, left)
         with (self.out / f"{name}.log").open("wb") as log:
             process = subprocess.Popen(
                 command,
@@ -67,7 +68,7 @@ class Check:
                 start_new_session=True,
             )
             try:
-                state = "failed" if process.wait(None if self.rehearse else seconds) else "passed"
+                state = "failed" if process.wait(seconds) else "passed"
             except subprocess.TimeoutExpired:
                 state = "out of time"
             finally:

@@ -140,6 +140,6 @@ def test_a_damaged_index_costs_only_speed_and_is_rebuilt(add, tmp_path, damage, 
 
 def test_an_index_that_a_killed_run_left_is_deleted(add, tmp_path):
     first = add(0, ROWS)
-    (tmp_path / "store/search-left.faiss").write_bytes(b"half")
+    (tmp_path / f"store/search-{0:032x}.faiss").write_bytes(b"half")
     assert add(ROWS, ROWS + 1) == first
     assert [file.name for file in tmp_path.glob("store/*.faiss")] == [first.file]
