@@ -172,7 +172,8 @@ def test_a_bad_file_is_tried_again_with_a_new_image_library(engine, videos, monk
     forbid(monkeypatch, "reelvec.media.decoder.Decoder.decode")
     assert len(engine.index(videos).failed) == 1
     monkeypatch.setattr(
-        "reelvec.indexing.version", lambda name: version(name) + ".1" * (name == "pillow-heif")
+        "reelvec.indexing.installed_version",
+        lambda name: version(name) + ".1" * (name == "pillow-heif"),
     )
     with pytest.raises(AssertionError, match="to be spared"):
         engine.index(videos)

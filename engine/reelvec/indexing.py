@@ -4,10 +4,10 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
-from importlib.metadata import version
 
 from reelvec import __version__
 from reelvec.describing import Describer
+from reelvec.machine import installed_version
 from reelvec.media.files import Listing, list_media, touched_since
 from reelvec.media.order import Order
 from reelvec.media.sampling import WINDOW_US, Sampling
@@ -21,6 +21,8 @@ from reelvec.results import Failure, IndexReport, Interrupted
 from reelvec.store.database import connect
 from reelvec.store.reader import Reader
 from reelvec.store.writer import Writer
+
+_READERS = ("av", "pillow", "pillow-heif")
 
 
 class IndexRun:
@@ -42,7 +44,7 @@ class IndexRun:
         # Exact vectors are good enough for a fast run, and never the other way round.
         self._good_recipes = [card.recipe, recipe] if sampling.fast else [recipe]
         # A failure is remembered only as long as nothing that could mend it has changed.
-        readers = ", ".join(f"{name} {version(name)}" for name in ("av", "pillow", "pillow-heif"))
+        readers = ", ".join(f"{name} {installed_version(name)}" for name in _READERS)
         self._attempt = f"reelvec {__version__}, {readers}, {self._frames} frames"
         self._attempt += ", fast" * sampling.fast
         self._report = IndexReport()
