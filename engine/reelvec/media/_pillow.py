@@ -14,6 +14,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 
 from reelvec.media._truncation import check_whole
 from reelvec.media.limits import MAX_IMAGE_PIXELS, MAX_JPEG_PIXELS, Unreadable, check_pixels
+from reelvec.media.revisions import FIRST_REVISION
 from reelvec.media.sampling import Timeline
 
 # Named one by one, because some of Pillow's other readers run programs. GIF goes through FFmpeg.
@@ -47,6 +48,9 @@ class Picture:
         delays_ms = [self._delay_ms(page) for page in range(self._first, pages) if pages > 1]
         edges = np.rint(np.cumsum([0, *delays_ms]) * 1000).astype(np.int64)
         self.timeline = Timeline(edges[: max(len(delays_ms), 1)], int(edges[-1]))
+
+    def revision(self) -> int:
+        return FIRST_REVISION
 
     def close(self) -> None:
         self._image.close()

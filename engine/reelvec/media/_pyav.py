@@ -22,6 +22,7 @@ from reelvec.media._pyav_picture import Painter
 from reelvec.media._truncation import check_whole
 from reelvec.media.decode_plan import Run, plan_runs
 from reelvec.media.limits import MAX_VIDEO_PIXELS, Unreadable, check_pixels
+from reelvec.media.revisions import FIRST_REVISION
 
 # Only demuxers that read the one file they are given. FFmpeg picks a demuxer by content, so
 # without this list a playlist named clip.mp4 would open other files.
@@ -60,6 +61,9 @@ class Video:
         self.timeline = self.table.timeline
         self._next_packet, self._has_decoded = len(self.table.stamps), False
         self.painter = Painter(self.stream.sample_aspect_ratio)
+
+    def revision(self) -> int:
+        return FIRST_REVISION
 
     def close(self) -> None:
         self._container.close()

@@ -62,6 +62,11 @@ class Decoder:
 
         return windows, chunks()
 
+    def revision(self, path: str, stamp: Stamp) -> int:
+        """Return the first revision of the readers that showed the file as today's does."""
+        [revision] = self._ask("revision", path, stamp)
+        return int(revision)
+
     def render(self, path: str, stamp: Stamp, view: View) -> bytes:
         """Return a JPEG of a moment, or an MP4 that starts there."""
         [data] = self._ask("render", path, stamp, view)

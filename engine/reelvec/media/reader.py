@@ -33,6 +33,12 @@ class Media(Protocol):
     def arrays(self, times_us: Sequence[int]) -> Iterator[NDArray[np.uint8]]:
         """Yield the same pictures as [H, W, 3], each valid until the next is taken."""
 
+    def revision(self) -> int:
+        """Return the first revision of the readers that gave this file today's pictures and times.
+
+        Vectors that an earlier revision made of it are out of date.
+        """
+
     def close(self) -> None: ...
 
 

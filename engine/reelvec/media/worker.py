@@ -76,6 +76,11 @@ class Worker:
             if sifter:
                 self._send("item", [sifter.windows()])
 
+    def revision(self, path: str, stamp: Stamp) -> None:
+        with unchanged(path, stamp), open_media(path, self._beat) as media:
+            revision = media.revision()
+        self._send("item", revision)
+
     def render(self, path: str, stamp: Stamp, view: View) -> None:
         with unchanged(path, stamp), open_media(path, self._beat) as media:
             data = render(media, view)
