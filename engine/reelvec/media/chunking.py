@@ -1,50 +1,75 @@
 """A file's pictures to the chunks that fill its orders."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL.Image import Image
+from PIL import Image
 
 from reelvec.media.order import Chunk, Order
 from reelvec.media.preprocess import Preprocess
+from reelvec.media.slots import SLOT_BYTES
 
-_BULK_FRAMES, _BULK_BYTES = 16, 4 << 20
+Pixels = NDArray[np.uint8]
+Picture = Image.Image | Pixels  # an array is valid only until the next picture is taken
+Allocate = Callable[[tuple[int, ...]], Pixels]
+_BULK_FRAMES = 16
+
+
+class _Packer:
+    """Packs the frames of one order into chunks of one size of frame."""
+
+    def __init__(self, order: int, most_frames: int, allocate: Allocate) -> None:
+        self._order = order
+        self._most_frames = most_frames
+        self._allocate = allocate
+        self._times_us: list[int] = []
+        self._pixels: Pixels = np.empty(0, np.uint8)
+
+    def add(self, time_us: int, frame: Pixels) -> Iterator[Chunk]:
+        if frame.shape != self._pixels.shape[1:]:
+            yield from self.flush()
+        if not self._times_us:
+            count = max(1, min(self._most_frames, SLOT_BYTES // frame.size))
+            self._pixels = self._allocate((count, *frame.shape))
+        self._pixels[len(self._times_us)] = frame
+        self._times_us.append(time_us)
+        if len(self._times_us) == len(self._pixels):
+            yield from self.flush()
+
+    def flush(self) -> Iterator[Chunk]:
+        if times_us := self._times_us:
+            self._times_us = []
+            yield Chunk(self._order, times_us, self._pixels[: len(times_us)])
 
 
 def chunks(
-    pictures: Iterable[tuple[int, Image]], orders: Sequence[Order], due: list[list[int]], bulk: bool
+    pictures: Iterable[tuple[int, Picture]],
+    orders: Sequence[Order],
+    due: list[list[int]],
+    bulk: bool,
+    allocate: Allocate,
 ) -> Iterator[Chunk]:
     """Take times and their pictures, and resize each once for all the orders that resize alike."""
     wanted = list(map(set, due))
     are_several = len(set().union(*wanted)) > 1
-    held: list[dict[int, NDArray[np.uint8]]] = [{} for _ in orders]
-
-    def release(number: int) -> Iterator[Chunk]:
-        if frames := held[number]:
-            held[number] = {}
-            yield Chunk(number, list(frames), np.stack(list(frames.values())))
-
+    most_frames = _BULK_FRAMES if bulk else 1
+    packers = [_Packer(number, most_frames, allocate) for number in range(len(orders))]
     for time_us, picture in pictures:
-        made: dict[Preprocess | None, NDArray[np.uint8]] = {}
-        for number, order in enumerate(orders):
-            if time_us not in wanted[number]:
+        made: dict[Preprocess | None, Pixels] = {}
+        for order, times_us, packer in zip(orders, wanted, packers, strict=True):
+            if time_us not in times_us:
                 continue
             resize = order.preprocess and _resize_of(order.preprocess)
             if resize and bulk and are_several and _is_left_whole(picture, resize):
                 resize = None
             if resize not in made:
-                made[resize] = resize.apply(picture) if resize else np.asarray(picture)
-            pixels = made[resize]
-            if next(iter(held[number].values()), pixels).shape != pixels.shape:
-                yield from release(number)
-            held[number][time_us] = pixels
-            if len(held[number]) >= (min(_BULK_FRAMES, _BULK_BYTES // pixels.size) if bulk else 1):
-                yield from release(number)
-    for number in range(len(orders)):
-        yield from release(number)
+                made[resize] = resize.apply(_image(picture)) if resize else np.asarray(picture)
+            yield from packer.add(time_us, made[resize])
+    for packer in packers:
+        yield from packer.flush()
 
 
 @cache
@@ -52,7 +77,12 @@ def _resize_of(preprocess: Preprocess) -> Preprocess:
     return replace(preprocess, mean=(), std=())
 
 
-def _is_left_whole(picture: Image, preprocess: Preprocess) -> bool:
+def _image(picture: Picture) -> Image.Image:
+    return picture if isinstance(picture, Image.Image) else Image.fromarray(picture)
+
+
+def _is_left_whole(picture: Picture, preprocess: Preprocess) -> bool:
     """A small picture costs less to send than to resize. At the tower's size it counts as done."""
-    small = picture.width * picture.height <= 640 * 480 and max(picture.size) <= 1024
-    return small and picture.size != (preprocess.width, preprocess.height)
+    width, height = picture.size if isinstance(picture, Image.Image) else picture.shape[1::-1]
+    is_small = width * height <= 640 * 480 and max(width, height) <= 1024
+    return is_small and (width, height) != (preprocess.width, preprocess.height)

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from reelvec.errors import MediaError
@@ -15,6 +15,7 @@ from reelvec.machine import child_environment
 from reelvec.media.files import Stamp
 from reelvec.media.order import Chunk, Order
 from reelvec.media.sampling import Window
+from reelvec.media.slots import Loan, Slots, make_shared_memory
 from reelvec.media.views import View
 
 STALL_SECONDS = 60.0
@@ -26,14 +27,15 @@ _COMMAND = [sys.executable, "-P", "-W", "ignore", "-m", "reelvec.media.worker"]
 class Decoder:
     """One decoder process, started on first use and again after it dies. One caller at a time.
 
-    Frames come one by one, resized. With `bulk`, for a GPU, they come several at a time, and small
-    video is left at its own size.
+    Frames come one by one, resized. With `bulk`, for a GPU, they come several at a time in shared
+    memory, and small video is left at its own size.
     """
 
     def __init__(self, bulk: bool = False) -> None:
         self._bulk = bulk
         self.threads = 1  # that a fast order may use for one long video
         self._process: subprocess.Popen[bytes] | None = None
+        self._slots: Slots | None = None
         self._busy = False
         self._awaited: object | None = None  # a new token for each reply that is waited for
         self._stalled = False
@@ -55,10 +57,12 @@ class Decoder:
 
         def chunks() -> Iterator[Chunk]:
             for reply in replies:
-                if isinstance(reply, Chunk):
-                    yield reply
-                else:
+                if not isinstance(reply, Chunk):
                     windows[:] = reply
+                elif self._slots and isinstance(reply.pixels, Loan):
+                    yield reply._replace(pixels=self._slots.borrow(reply.pixels))
+                else:
+                    yield reply
 
         return windows, chunks()
 
@@ -79,6 +83,7 @@ class Decoder:
 
     def close(self) -> None:
         process, self._process, self._busy = self._process, None, False
+        self._slots = None
         if process:
             process.kill()
             for pipe in (process.stdin, process.stdout):
@@ -117,13 +122,20 @@ class Decoder:
             raise MediaError(path, value.reason, value.lasting)
 
     def _start(self) -> subprocess.Popen[bytes]:
-        process = subprocess.Popen(
-            _COMMAND,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=child_environment() | {"OPENBLAS_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C is the parent's to handle
-        )
+        with ExitStack() as stack:
+            descriptors = []
+            if self._bulk and (memory := make_shared_memory()) is not None:
+                stack.callback(os.close, memory)
+                descriptors.append(memory)
+                self._slots = Slots(memory)
+            process = subprocess.Popen(
+                [*_COMMAND, *map(str, descriptors)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                pass_fds=descriptors,
+                env=child_environment() | {"OPENBLAS_NUM_THREADS": "1"},
+                start_new_session=True,  # Ctrl-C is the parent's to handle
+            )
         threading.Thread(target=self._watch, args=(process,), daemon=True).start()
         return process
 

@@ -1,4 +1,7 @@
-"""The decoder process: requests on stdin, replies on stdout. `Decoder` is the other end."""
+"""The decoder process: requests on stdin, replies on stdout. `Decoder` is the other end.
+
+Its one argument, if it has any, is the descriptor of shared memory for frames.
+"""
 
 import hashlib
 import os
@@ -12,6 +15,8 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, BinaryIO
 
+import numpy as np
+
 from reelvec.errors import MediaError
 from reelvec.media._pyav import Video
 from reelvec.media._pyav_probe import find_route
@@ -22,6 +27,7 @@ from reelvec.media.order import Order
 from reelvec.media.reader import open_media
 from reelvec.media.route import Abilities
 from reelvec.media.sifting import Sifter
+from reelvec.media.slots import Slots
 from reelvec.media.views import View, render
 
 _BEAT_SECONDS = 0.2
@@ -30,8 +36,10 @@ _BEAT_SECONDS = 0.2
 class Worker:
     """Each reply is a (kind, value) pair. A request ends with a "done" or an "error"."""
 
-    def __init__(self, replies: BinaryIO) -> None:
+    def __init__(self, replies: BinaryIO, slots: Slots | None) -> None:
         self._replies = replies
+        self._slots = slots
+        self._allocate = slots.allocate if slots else partial(np.empty, dtype=np.uint8)
         self._last_reply = 0.0
         self._lock = threading.Lock()
 
@@ -42,6 +50,8 @@ class Worker:
             self._send("error", error)
         else:
             self._send("done", None)
+        if self._slots:
+            self._slots.drop_unlent()
 
     def digest(self, path: str, stamp: Stamp) -> None:
         check_unchanged(path, stamp)
@@ -67,12 +77,15 @@ class Worker:
             sifter = Sifter(orders[0], windows[0], read) if orders[0].is_fast else None
             due = list(map(Order.due, orders, windows))
             times = sorted(set().union(*due))
-            pictures = sifter or zip(times, media.pictures(times), strict=True)
-            for chunk in chunks(pictures, orders, due, bulk):
+            # A GPU takes small video as it is, which then needs none of Pillow's copies.
+            paint = media.arrays if bulk and len(times) > 1 else media.pictures
+            pictures = sifter or zip(times, paint(times), strict=True)
+            for chunk in chunks(pictures, orders, due, bulk, self._allocate):
                 # Frames are stored under the content's hash as they come, so none may be from a
                 # later version of the file.
                 check_unchanged(path, stamp)
-                self._send("item", chunk)
+                pixels = self._slots.lend(chunk.pixels) if self._slots else chunk.pixels
+                self._send("item", chunk._replace(pixels=pixels))
             if sifter:
                 self._send("item", [sifter.windows()])
 
@@ -110,7 +123,8 @@ class Worker:
 def main() -> None:
     # A service manager signals the whole group, and the parent may still have work to finish.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    worker = Worker(os.fdopen(os.dup(1), "wb"))
+    slots = Slots(int(sys.argv[1])) if sys.argv[1:] else None
+    worker = Worker(os.fdopen(os.dup(1), "wb"), slots)
     os.dup2(2, 1)  # a library that prints must not write into the replies
     requests: SimpleQueue[tuple[str, tuple[Any, ...]]] = SimpleQueue()
 
