@@ -28,7 +28,10 @@ from reelvec_bench.gpu.setting import Sizes
 from reelvec_bench.tiny import TINY_VISION
 from support.stand_in import stand_in
 stand_in(pytest.MonkeyPatch())
-sizes = Sizes(TINY_VISION, 24, 2, 3, 64, 3, 9, (7,), 1, 1)
+sizes = Sizes(
+    TINY_VISION, width=24, batches=2, files=3, large_files=1, large_seconds=1, matrix_side=64,
+    scored_videos=3, pooled_videos=9, text_counts=(7,), launches=1, repeats=1,
+)
 run_gpu("cuda", [], sizes, pathlib.Path(sys.argv[1]))
 """
 

@@ -68,24 +68,10 @@ def _measure(setting: Setting, name: str) -> Result:
     return {
         "targets": {
             "frames_per_second": target(rate, 11_000),
-            "share_of_ceiling": target(rate * _operations(**sizes.vision) / operations, 0.5),
+            "share_of_ceiling": target(rate * model.load().frame_operations() / operations, 0.5),
             "lowest_cosine_to_fp32": target(float((got * want).sum(axis=1).min()), 0.999),
         },
         "batch_size": len(batch),
         "teraflops_ceiling": round(operations / 1e12, 1),
         "seconds": {name: timing.to_json() for name, timing in timings.items()},
     }
-
-
-def _operations(
-    hidden_size: int,
-    intermediate_size: int,
-    num_hidden_layers: int,
-    image_size: int,
-    patch_size: int,
-    **_: int,
-) -> int:
-    """Count a ViT's multiplications and additions for one frame."""
-    tokens = (image_size // patch_size) ** 2 + 1
-    layer = tokens * hidden_size * (4 * hidden_size + 2 * intermediate_size + 2 * tokens)
-    return 2 * (num_hidden_layers * layer + 3 * image_size**2 * hidden_size)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from itertools import islice
+from pathlib import Path
+from shutil import rmtree
 from typing import Any
 
 import av
@@ -18,7 +20,8 @@ from reelvec_bench import footage
 from reelvec_bench.gpu.setting import Result, Setting, target
 from reelvec_bench.measure import race
 
-_FRAMES, _CLIP_SECONDS, _CLIPS_PER_BATCH = 16, 6, 8
+_FRAMES = 16
+_CLIPS_PER_BATCH = 8
 
 
 class _Clips(torch.utils.data.Dataset[torch.Tensor]):
@@ -65,30 +68,55 @@ def _script(
     return embed
 
 
-def files(setting: Setting) -> Result:
-    clip, count = setting.scratch / "clip.mp4", setting.sizes.files
-    write_video(clip, footage.panning(0, _CLIP_SECONDS * footage.RATE), footage.RATE)
-    folder = footage.distinct_copies(clip, count, setting.scratch / "clips")
-    paths = sorted(map(str, folder.iterdir()))
+def short_files(setting: Setting) -> Result:
+    return _measure(setting, setting.clips, setting.sizes.files, "short")
+
+
+def large_files(setting: Setting) -> Result:
+    """H.264 at 720p, made from the short clips."""
+    path = setting.scratch / "720p.mp4"
+    pictures = footage.joined(setting.clips, (1280, 720), setting.sizes.large_seconds)
+    write_video(path, pictures, footage.RATE, options={"preset": "veryfast"})
+    return _measure(setting, [str(path)], setting.sizes.large_files, "large")
+
+
+def _measure(setting: Setting, clips: Sequence[str], least_files: int, name: str) -> Result:
+    folder = setting.scratch / name
+    folder.mkdir()
+    copies = -(-least_files // len(clips))
+    for number, clip in enumerate(clips):
+        footage.distinct_copies(Path(clip), copies, folder / str(number))
+    paths = sorted(map(str, folder.glob("*/*")))
+    store = setting.scratch / f"{name}-store"
     device = f"cuda:{setting.gpu.index or 0}"
-    with Engine(model=setting.model, frames=_FRAMES, device=device) as engine:
+
+    with Engine(store, model=setting.model, frames=_FRAMES, device=device) as engine:
+
+        def index() -> int:
+            added = engine.index(paths).added
+            rmtree(store)  # or the next turn would find its work done
+            return added
+
         plan = engine.plan
         rivals: dict[str, Callable[[], Any]] = {
             "script": _script(paths, setting.model, torch.device(setting.gpu.device), plan.cores),
-            "reelvec": lambda: engine.embed(paths).vectors,
+            "embed": lambda: engine.embed(paths).vectors,
+            "index": index,
         }
         timings = race(rivals, setting.sizes.repeats)
-    ours, theirs = timings["reelvec"], timings["script"]
-    if len(ours.result) != count:
-        raise ReelvecError("some of the generated clips could not be embedded")
+    ours, theirs = timings["embed"], timings["script"]
+    if len(ours.result) != len(paths) or timings["index"].result != len(paths):
+        raise ReelvecError("some of the clips could not be embedded")
     cosine = float((ours.result * theirs.result).sum(axis=1).min())
+    frames = len(paths) * _FRAMES
     return {
         "targets": {
             "speedup_over_script": target(theirs.median / ours.median, 3),
             "lowest_cosine_to_script": target(cosine, 0.999),
         },
-        "clips": f"{count} of 320x240 H.264, {_CLIP_SECONDS} s, at {_FRAMES} frames",
-        "frames_per_second": round(count * _FRAMES / ours.median),
-        "seconds": {name: timing.to_json() for name, timing in timings.items()},
+        "files": len(paths),
+        "distinct_clips": len(clips),
+        "frames_per_second": {way: round(frames / t.median) for way, t in timings.items()},
+        "seconds": {way: timing.to_json() for way, timing in timings.items()},
         "plan": asdict(plan),
     }

@@ -19,25 +19,36 @@ from reelvec_bench.tiny import quieten_transformers
 SCENARIOS = {
     "encoder": encoder.encoder,
     "kernel": kernel.kernel,
-    "files": files.files,
+    "files": files.short_files,
+    "files-720p": files.large_files,
     "encoder-compiled": encoder.encoder_compiled,
     "encoder-tensorrt": encoder.encoder_tensorrt,
     "encoder-onnxruntime": encoder.encoder_onnxruntime,
 }
 
 
-def run_gpu(device: str, names: Sequence[str], sizes: Sizes, out: Path) -> Result:
+def run_gpu(
+    device: str,
+    names: Sequence[str],
+    sizes: Sizes,
+    out: Path,
+    model: str | None = None,
+    clips: Sequence[str] = (),
+) -> Result:
     """Use the first GPU of `device`. With no `names`, run every scenario."""
     for name in names:
         check_option("scenario", name, tuple(SCENARIOS))
     gpu, names = Request(device, "torch-compile").gpus()[0], names or list(SCENARIOS)
     quieten_transformers()
-    report = describe_machine() | {"gpu": asdict(gpu), "sizes": asdict(sizes), "scenarios": {}}
+    report = describe_machine() | {"gpu": asdict(gpu), "sizes": asdict(sizes)}
+    report["model"] = Path(model).name if model else "CLIP with random weights"
+    report["clips"] = "given" if clips else "drawn"
+    report["scenarios"] = {}
     with (
         TemporaryDirectory(prefix="reelvec-bench-") as scratch,
         Progress(visible=True).stage("Measuring", len(names), "scenarios") as advance,
     ):
-        setting = Setting(gpu, sizes, Path(scratch))
+        setting = Setting(gpu, sizes, Path(scratch), model, clips)
         for name in names:
             torch.manual_seed(0)
             report["scenarios"][name] = SCENARIOS[name](setting)
