@@ -113,3 +113,34 @@ def test_one_query_does_not_wait_for_a_gpu(cpu_as_gpu, engine, videos, monkeypat
     Engine(engine.store, model=engine._named_model, device="cpu").index(videos)
     monkeypatch.setattr("reelvec.runtimes.request.find_gpus", lambda: pytest.fail("it looked"))
     assert len(engine.search("a dog")) == 3
+
+
+def test_batches_go_on_while_the_caller_is_busy(cpu_as_gpu, tiny, tmp_path, monkeypatch):
+    from reelvec.indexing import IndexRun
+    from reelvec.runtimes._gpu import GpuRuntime
+
+    paths = [write_clip(tmp_path / f"{seed}.mp4", seed) for seed in range(16)]
+    encode, write = GpuRuntime.encode_images, IndexRun._write
+    is_writing, all_encoded = threading.Event(), threading.Event()
+    batches = []
+
+    def encode_one_until_a_write(runtime, *parts):
+        batches.append(sum(map(len, parts)))
+        if len(batches) > 1:
+            is_writing.wait(60)
+        if sum(batches) == 4 * len(paths):
+            all_encoded.set()
+        return encode(runtime, *parts)
+
+    def write_slowly(run, handover):
+        is_writing.set()
+        assert all_encoded.wait(60), "no batch starts during a write"
+        return write(run, handover)
+
+    monkeypatch.setattr("reelvec.runtimes.verdicts.run_trial", lambda *_: Verdict(True, "", 1))
+    monkeypatch.setattr("reelvec.runtimes._gpu.BATCH_SIZE", 4)
+    with Engine(tmp_path / "store", model=tiny, frames=4, **TORCH) as engine:
+        engine.embed(paths[0])
+        monkeypatch.setattr(GpuRuntime, "encode_images", encode_one_until_a_write)
+        monkeypatch.setattr(IndexRun, "_write", write_slowly)
+        assert engine.index(paths).added == len(paths)

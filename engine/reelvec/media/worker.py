@@ -10,7 +10,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, BinaryIO
@@ -20,7 +20,7 @@ import numpy as np
 from reelvec.errors import MediaError
 from reelvec.media._pyav import Video
 from reelvec.media._pyav_probe import find_route
-from reelvec.media.chunking import chunks
+from reelvec.media.chunking import Allocate, Picture, Pixels, chunks
 from reelvec.media.files import Stamp, check_unchanged, unchanged
 from reelvec.media.lanes import shrunk_pictures
 from reelvec.media.order import Order
@@ -39,7 +39,7 @@ class Worker:
     def __init__(self, replies: BinaryIO, slots: Slots | None) -> None:
         self._replies = replies
         self._slots = slots
-        self._allocate = slots.allocate if slots else partial(np.empty, dtype=np.uint8)
+        self._allocate: Allocate = slots.allocate if slots else _private_array
         self._last_reply = 0.0
         self._lock = threading.Lock()
 
@@ -78,8 +78,9 @@ class Worker:
             due = list(map(Order.due, orders, windows))
             times = sorted(set().union(*due))
             # A GPU takes small video as it is, which then needs none of Pillow's copies.
-            paint = media.arrays if bulk and len(times) > 1 else media.pictures
-            pictures = sifter or zip(times, paint(times), strict=True)
+            as_arrays = bulk and len(times) > 1
+            painted: Iterable[Picture] = media.arrays(times) if as_arrays else media.pictures(times)
+            pictures = sifter or zip(times, painted, strict=True)
             for chunk in chunks(pictures, orders, due, bulk, self._allocate):
                 # Frames are stored under the content's hash as they come, so none may be from a
                 # later version of the file.
@@ -118,6 +119,10 @@ class Worker:
         except BrokenPipeError:
             os._exit(0)
         self._last_reply = time.monotonic()
+
+
+def _private_array(shape: tuple[int, ...]) -> Pixels:
+    return np.empty(shape, np.uint8)
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ from functools import cached_property
 from reelvec.machine import usable_cores
 from reelvec.media.decoder import Decoder
 from reelvec.pipeline.decoding import Work, decoding
-from reelvec.pipeline.encoding import Batcher
+from reelvec.pipeline.encoding import Batcher, dispatching
 from reelvec.pipeline.jobs import Admit, Handover, Hash, Job, Runner
 from reelvec.runtimes.base import Runtime
 from reelvec.runtimes.gpus import Gpu
@@ -79,8 +79,10 @@ class Pipeline:
                     due and (handover.frames or handover.finished)
                 ):
                     unfinished -= len(handover.finished)
-                    yield handover
-                    handover, handed_at = Handover(), time.monotonic()
+                    ready, handover = handover, Handover()
+                    with dispatching(batchers, handover, work.wake):
+                        yield ready
+                    handed_at = time.monotonic()
 
     @property
     def _decoder(self) -> str:

@@ -2,8 +2,9 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +16,7 @@ from reelvec.pipeline.jobs import Frame, Handover, Message
 from reelvec.runtimes.base import Runtime
 
 _FP16_MAX = float(np.finfo(np.float16).max)
+_MAX_WAITING_FRAMES = 8192  # whose vectors wait for a caller that is busy
 _Vectors = Future[NDArray[np.float32]]
 
 
@@ -34,6 +36,11 @@ class Batcher:
     def close(self) -> None:
         if self._lanes:
             self._lanes.shutdown(cancel_futures=True)
+
+    @property
+    def has_started(self) -> bool:
+        """Whether the model is loaded, so that a step takes no time."""
+        return self._lanes is not None
 
     def step(self, handover: Handover) -> None:
         """Add what is finished to `handover` and start what can start, without waiting."""
@@ -99,3 +106,29 @@ class Batcher:
                 else:
                     reason = "the model's vector for one of its frames is not finite in 16 bits"
                     job.error = MediaError(job.path, reason, lasting=False)
+
+
+@contextmanager
+def dispatching(
+    batchers: Sequence[Batcher], handover: Handover, wake: threading.Event
+) -> Iterator[None]:
+    """Step the batchers on another thread: a GPU empties its queue sooner than a store commits."""
+    started = [batcher for batcher in batchers if batcher.has_started]
+    stop = threading.Event()
+
+    def dispatch() -> None:
+        while not stop.is_set() and len(handover.frames) < _MAX_WAITING_FRAMES:
+            for batcher in started:
+                batcher.step(handover)
+            wake.wait()
+            wake.clear()
+
+    with ThreadPoolExecutor(1) as thread:
+        dispatcher = thread.submit(dispatch)
+        try:
+            yield
+        finally:
+            stop.set()
+            wake.set()
+    wake.set()  # the dispatcher may have taken news that was for the caller
+    dispatcher.result()

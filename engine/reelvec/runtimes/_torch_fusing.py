@@ -3,9 +3,9 @@
 import torch
 from torch.nn.functional import linear
 
+from reelvec.models.towers import ImageTower
 from reelvec.runtimes.gpus import is_out_of_memory
 from reelvec_export.parity import HALF_TOLERANCE, ParityError, check_parity
-from reelvec.models.towers import ImageTower
 
 _COLOURS = 3
 
