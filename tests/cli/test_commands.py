@@ -25,7 +25,8 @@ def test_index_search_and_store_commands(tiny, videos, tmp_path):
     info = cli_json("store", "info", *store)
     assert (info["files"], info["frames"], info["backends"]) == (3, 2, ["openvino/cpu/fp32"])
     assert cli_json("store", "verify", *store) == {"ok": True, "problems": []}
-    assert "no file passes" in cli("search", "a", *store, "--where", "typo=1").stderr
+    assert "key 'typo'" in cli("search", "a", *store, "--where", "typo=1", status=2).stderr
+    assert "no file passes" in cli("search", "a", *store, "--prefix", "/nowhere/").stderr
     (videos / "c.mp4").unlink()
     assert cli_json("index", "--prune", *store)["removed"] == 1
 

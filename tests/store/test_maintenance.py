@@ -236,7 +236,9 @@ def test_a_store_of_format_1_is_read_as_it_is_and_migrated_by_a_writer(engine, v
     for table in ("frames", "windows"):
         execute(engine.store, f"ALTER TABLE {table} DROP COLUMN checksum")
     execute(engine.store, "PRAGMA user_version = 1")
-    assert (engine.search("a dog"), engine.search("a dog", where={"a": 1})) == (hits, [])
+    assert engine.search("a dog") == hits
+    with pytest.raises(InputError, match="the store has no metadata"):
+        engine.search("a dog", where={"a": 1})
     assert execute(engine.store, "PRAGMA user_version") == [(1,)]
     assert maintenance.merge(videos.parent / "merged", [engine.store]).added == 3
     engine.index(videos, metadata={"b.mp4": {"a": 1}})

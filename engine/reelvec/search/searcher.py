@@ -2,7 +2,6 @@
 
 import logging
 import math
-from array import array
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,12 +12,14 @@ from numpy.typing import NDArray
 
 from reelvec.media.sampling import MICROSECONDS
 from reelvec.results import Hit
-from reelvec.search.index import VectorIndex, open_index
+from reelvec.search.index import open_index
+from reelvec.search.tail import Tail, file_state
 from reelvec.search.upkeep import RESCORED
 from reelvec.store.compaction import COMPACTED_SETTING
 from reelvec.store.filters import ALL, Filter
 from reelvec.store.index_record import IndexRecord
 from reelvec.store.reader import Reader, StoredWindow, snapshot
+from reelvec.store.vocabulary import fit_filter
 from reelvec_kernels import unit_length
 
 if TYPE_CHECKING:
@@ -54,9 +55,7 @@ class Searcher:
         self._exact = exact or backend != "faiss"
         self._version: object = None
         self._base: tuple[IvfIndex, IndexRecord] | None = None
-        self._tail: VectorIndex
-        self._ids = array("q")  # window id by row of the tail
-        self._newest = 0
+        self._tail: Tail
         self._is_checked = False
 
     def search(self, store: Reader, query: Query) -> list[Hit]:
@@ -67,7 +66,9 @@ class Searcher:
         """
         if not self._is_checked and not store.index_record():  # a large store would take seconds
             store.check_items()
-        wanted, self._is_checked = query.offset + query.k, True
+        self._is_checked = True
+        query = replace(query, only=fit_filter(store, query.only))
+        wanted = query.offset + query.k
         found: dict[tuple[int, int], _Ranked] = {}
         depth = _FIRST_DEPTH if store.index_record() and not self._exact else wanted
         while True:
@@ -127,11 +128,8 @@ class Searcher:
         """Return proposals, and the last from each index that has more; None if that is unknown."""
         ids: list[int] = []
         lasts: list[int | None] = []
-        if self._ids:
-            rows = self._tail.nearest(
-                query.vector, len(self._ids) if among else min(count, len(self._ids))
-            )
-            found = np.frombuffer(self._ids, np.int64)[rows]
+        if self._tail:
+            found = self._tail.nearest(query.vector, len(self._tail) if among else count)
             ids += (found[np.isin(found, among)] if among else found)[:count].tolist()
             lasts += ids[-1:] if len(ids) == count else []
         if self._base:
@@ -152,21 +150,20 @@ class Searcher:
         return ids, lasts
 
     def _catch_up(self, store: Reader) -> None:
-        settings, newest = store.settings(), store.newest_window()
+        settings = store.settings()
         assert settings
         record = None if self._exact else store.index_record()
-        version = settings.store_id, store.setting(COMPACTED_SETTING), record
-        # An interrupted update is not used again.
-        is_current, self._version = self._version == version and newest >= self._newest, None
+        # A restore may write the mapped file anew, or bring it only after the database.
+        index_file = file_state(record.path(store.folder)) if record else None
+        version = settings.store_id, store.setting(COMPACTED_SETTING), record, index_file
+        is_current = self._version == version and self._tail.agrees_with(store)
+        self._version = None  # an interrupted update is not used again
         if not is_current:
-            self._base, self._ids = _open_base(store, record) if record else None, array("q")
-            self._tail = open_index(self._backend, settings.card.dimension, self._find_gpu)
-            self._newest = self._base[1].covers if self._base else 0
-        if newest > self._newest:
-            for ids, vectors in store.windows_after(self._newest):
-                self._tail.add(vectors)
-                self._ids.extend(ids)
-        self._version, self._newest = version, newest
+            self._base = _open_base(store, record) if record else None
+            index = open_index(self._backend, settings.card.dimension, self._find_gpu)
+            self._tail = Tail(index, after=self._base[1].covers if self._base else 0)
+        self._tail.add_new_windows(store)
+        self._version = version
 
 
 def _order(pair: _Ranked) -> tuple[float, str, int]:

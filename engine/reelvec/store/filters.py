@@ -2,14 +2,18 @@
 
 import json
 import os
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from reelvec.errors import InputError
 
 MAX_KEYS, MAX_VALUES = 32, 1000
+OPERATOR = re.compile(r"[<>!~^=]+")
 _Sql = tuple[str, list[Any]]
 _TAGGED = "key = ? AND value IN (SELECT value FROM json_each(?))"
 
@@ -23,19 +27,20 @@ class Filter:
 
     @classmethod
     def make(cls, prefix: str | None, where: Mapping[str, Any] | None) -> "Filter":
-        wanted: dict[str, list[str]] = {_plain(key).casefold(): [] for key in where or ()}
-        for key, value in tags_of(where or {}):
-            wanted[key].append(value)
-        if len(wanted) > MAX_KEYS or any(len(own) > MAX_VALUES for own in wanted.values()):
+        if not isinstance(where or {}, Mapping):
+            raise InputError(f"`where` must map keys to values, and cannot be {where!r:.80}")
+        wanted: dict[str, list[str]] = {}
+        for key, given in (where or {}).items():
+            for tag_key, text in tags_of({str(key): _checked_values(str(key), given)}):
+                wanted.setdefault(tag_key, []).append(text)
+        if len(wanted) > MAX_KEYS or any(len(texts) > MAX_VALUES for texts in wanted.values()):
             raise InputError(f"a filter may have {MAX_KEYS} keys, with {MAX_VALUES:,} values each")
-        if empty := [key for key, own in wanted.items() if not own]:
-            raise InputError(f"the filter on {empty[0]!r} needs a text, a number or a list of them")
         try:
             os.fsencode(prefix or "")
             json.dumps(wanted, ensure_ascii=False).encode()
         except UnicodeError:
             raise InputError("a filter is not valid Unicode") from None
-        return cls(prefix or "", tuple((key, tuple(own)) for key, own in wanted.items()))
+        return cls(prefix or "", tuple((key, tuple(texts)) for key, texts in wanted.items()))
 
     def test(self) -> _Sql:
         """Return a condition on a row of `items` that is at hand."""
@@ -71,9 +76,31 @@ def parse_where(pairs: Iterable[str]) -> dict[str, list[str]]:
     for pair in pairs:
         key, has_value, value = pair.partition("=")
         if not has_value:
+            if operator := OPERATOR.search(pair):
+                raise unsupported_operator(operator[0], pair)
             raise InputError(f"cannot read the filter {pair[:80]!r}: give KEY=VALUE")
         where.setdefault(key, []).append(value)
     return where
+
+
+def unsupported_operator(operator: str, filter_text: str) -> InputError:
+    return InputError(
+        f"the operator {operator[:80]!r} in the filter {filter_text[:80]!r} is not supported: "
+        "a filter only tests that a key has a value, or one of several"
+    )
+
+
+def _checked_values(key: str, given: Any) -> list[str | int | float]:
+    """Return the values that a filter allows for a key."""
+    listed = given if isinstance(given, list | tuple) else [given]
+    values = [value.item() if isinstance(value, np.generic) else value for value in listed]
+    for value in values:
+        if isinstance(value, Mapping) and value:
+            operator = key if key.startswith("$") else str(next(iter(value)))  # as in "$or"
+            raise unsupported_operator(operator, f"{key}: {given}")
+    if not values or not all(isinstance(value, str | int | float) for value in values):
+        raise InputError(f"the filter on {key[:80]!r} needs a text, a number or a list of them")
+    return values
 
 
 def tags_of(metadata: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from reelvec.errors import InputError
 from reelvec.store.filters import Filter
 from reelvec.store.reader import Reader
+from reelvec.store.vocabulary import fit_filter
 
 
 class ListedItem(NamedTuple):
@@ -16,7 +17,7 @@ class ListedItem(NamedTuple):
 
 def list_items(store: Reader, only: Filter, after: int, limit: int) -> list[ListedItem]:
     """Return those that pass, in the order of their ids, from the one past `after`."""
-    condition, values = only.test()
+    condition, values = fit_filter(store, only).test()
     rows = store.connection.execute(
         f"""SELECT id, path, metadata FROM items
         WHERE id > ? AND sampling AND {condition} ORDER BY id LIMIT ?""",
