@@ -12,6 +12,12 @@ FILE_NAME = "reelvec.sqlite"
 FORMAT_VERSION = 3
 _APPLICATION_ID = int.from_bytes(b"rvec")
 _BUSY_SECONDS = 30
+_NO_ROOM_FOR_LOG = (
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR_SHMOPEN,
+    sqlite3.SQLITE_IOERR_SHMSIZE,
+)
 _STEPS = ("schema.sql", "schema-2.sql", "schema-3.sql")  # each leads to the next format
 # A reader may not write, so it is shown what each later step would add.
 _STAND_INS = (
@@ -58,10 +64,29 @@ def connect(
     file = folder / FILE_NAME
     if not create and not os.path.isfile(file):
         return None
+    if create:
+        return _open(file, "mode=rwc", create=True)
     # Reading in WAL mode makes files beside the database, which a read-only disk does not allow.
-    frozen = not create and not os.access(folder, os.W_OK) and not os.path.exists(f"{file}-wal")
+    if not os.access(folder, os.W_OK) and not os.path.exists(f"{file}-wal"):
+        return _open(file, "immutable=1", lenient=lenient)
+    try:
+        return _open(file, "mode=rw", lenient=lenient)
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode not in _NO_ROOM_FOR_LOG:
+            raise
+        # Nor does a full disk. SQLite can keep the log's index in memory, and still take its locks.
+        if os.path.exists(f"{file}-shm"):
+            return _open(file, "mode=ro&readonly_shm=1", lenient=lenient)
+        if os.path.exists(f"{file}-wal") and os.path.getsize(f"{file}-wal"):
+            raise  # the database alone would lack the latest work
+        return _open(file, "immutable=1", lenient=lenient)
+
+
+def _open(
+    file: Path, mode: str, *, create: bool = False, lenient: bool = False
+) -> sqlite3.Connection | None:
     connection = sqlite3.connect(
-        f"{file.as_uri()}?{'immutable=1' if frozen else 'mode=rwc' if create else 'mode=rw'}",
+        f"{file.as_uri()}?{mode}",
         uri=True,
         timeout=_BUSY_SECONDS,
         isolation_level=None,
@@ -70,7 +95,7 @@ def connect(
     try:
         if lenient:
             connection.execute("PRAGMA writable_schema = ON")
-        version = _version(connection, folder)
+        version = _version(connection, file.parent)
         if create and not version:
             connection.execute("PRAGMA page_size = 16384")  # several vectors to a page
             connection.execute("PRAGMA journal_mode = WAL")
