@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar, cast
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from reelvec.arguments import PathLike, Paths, absolute_path, path_list, path_text, text_list
 from reelvec.captioners.captioner import Captioner
 from reelvec.captioning import caption_files
 from reelvec.cluster import Cluster
@@ -57,7 +58,6 @@ from reelvec.texts import PADDED_BATCH, TextEncoder
 from reelvec_kernels import pool_videos, unit_length
 from reelvec_kernels.scorer import open_scorer
 
-PathLike = str | os.PathLike[str]
 T = TypeVar("T")
 R = TypeVar("R", Embeddings, Classifications)
 _PACKED_ANSWERS = 100  # from here on, sharing the question pays for loading torch
@@ -102,11 +102,11 @@ class Engine:
     ) -> None:
         if frames is not None:
             check_frame_count(frames)
-        own_tower = None if image_onnx is None else os.path.abspath(image_onnx)
+        own_tower = None if image_onnx is None else os.path.abspath(path_text(image_onnx))
         self._request = Request(device, runtime, decoder, own_tower, one_query, preset or "exact")
         self._named_preset = preset
-        self.store = None if store is None else Path(os.path.abspath(os.path.expanduser(store)))
-        self._named_model = None if model is None else canonical_name(model)
+        self.store = None if store is None else absolute_path(store)
+        self._named_model = None if model is None else canonical_name(path_text(model))
         self._named_frames = None if frames is None else int(frames)
         self._progress = Progress(progress)
         self._ray, self._kept = ray, KeptConnection(self.store or Path())
@@ -133,10 +133,10 @@ class Engine:
         twin._files_lock, twin._searchers, twin._captioners = threading.Lock(), {}, {}
         return twin
 
-    def count_tokens(self, texts: Iterable[str]) -> list[int]:
+    def count_tokens(self, texts: str | Iterable[str]) -> list[int]:
         """Return how many tokens of each text the model reads."""
         model = self._model()
-        ids = model.tokenize(_strings(texts))
+        ids = model.tokenize(text_list(texts))
         return np.maximum((ids != model.card.text.pad_id).sum(axis=1), 1).tolist()  # type: ignore[no-any-return]
 
     def __enter__(self) -> Self:
@@ -157,7 +157,7 @@ class Engine:
 
     def index(
         self,
-        paths: PathLike | Iterable[PathLike],
+        paths: Paths,
         *,
         prune: bool = False,
         shard: str | None = None,
@@ -169,7 +169,7 @@ class Engine:
         that is gone leaves the results, wherever it was. `shard`, such as "3/8", takes one share
         of the files. `metadata`, by path, replaces what those files had.
         """
-        folder, names = self._need_store("index"), _names(paths)
+        folder, names = self._need_store("index"), path_list(paths)
         share = Shard.parse(shard) if shard else None
         facts = Metadata.of(metadata) if isinstance(metadata, Mapping) else metadata
         with self._files_lock:
@@ -225,7 +225,7 @@ class Engine:
             vector = self._embed_query(folder, text)
         elif like is not None:
             with snapshot(folder):
-                vector = self._embed_example(os.fspath(like))
+                vector = self._embed_example(path_text(like))
         with self._search_lock, self._kept.snapshot() as reader:
             encoder = self._load(reader.settings())
             if exact not in self._searchers:
@@ -241,9 +241,7 @@ class Engine:
                 check_prefix(reader, only.prefix)
             return hits
 
-    def embed(
-        self, paths: PathLike | Iterable[PathLike], *, shard: str | None = None
-    ) -> Embeddings:
+    def embed(self, paths: Paths, *, shard: str | None = None) -> Embeddings:
         """Return a unit vector for each file, however long. Folders are searched for media."""
         files, width = self._reduce(paths, pool_videos, shard), self.card.dimension
         vectors = np.array(files.values, np.float32).reshape(len(files.paths), width)
@@ -258,7 +256,7 @@ class Engine:
 
     def embed_texts(self, texts: str | Iterable[str]) -> NDArray[np.float32]:
         """Return unit vectors, float32 [N, D]. Text past the model's context is cut off."""
-        texts = _strings(texts)
+        texts = text_list(texts)
         for text in texts:
             check_text(text, "a text", blank=True)
         encoder, count = self._current(), len(set(texts))
@@ -268,15 +266,15 @@ class Engine:
 
     def classify(
         self,
-        paths: PathLike | Iterable[PathLike],
-        labels: Iterable[str],
+        paths: Paths,
+        labels: str | Iterable[str],
         *,
         templates: str | Iterable[str] = DEFAULT_TEMPLATE,
         k: int = 5,
     ) -> Classifications:
         """Return each file's `k` best labels. Several templates are averaged for each label."""
         k = _checked_k(k)
-        names, forms = list(dict.fromkeys(_strings(labels))), _strings(templates)
+        names, forms = list(dict.fromkeys(text_list(labels))), text_list(templates)
         prompts = self.embed_texts(label_prompts(names, forms))
         classes = unit_length(prompts.reshape(len(names), len(forms), -1).mean(axis=1))
         score = open_scorer(classes, k, self._current().runtimes.device_plan.scoring_gpu)
@@ -293,16 +291,16 @@ class Engine:
         return _if_whole(files, Classifications(ranked, files.failed, files.passed_over))
 
     def ask(
-        self, path: PathLike, question: str, choices: Iterable[str], *, k: int = 5
+        self, path: PathLike, question: str, choices: str | Iterable[str], *, k: int = 5
     ) -> list[LabelScore]:
         """Return the `k` answers to a question about one file that fit it best."""
-        k, answers = _checked_k(k), list(dict.fromkeys(_strings(choices)))
+        k, answers = _checked_k(k), list(dict.fromkeys(text_list(choices)))
         if not answers:
             raise InputError("there are no answers to choose from")
         check_text(question, "the question", blank=False)
         for answer in answers:
             check_text(answer, "an answer", blank=False)
-        video, encoder = self._embed_example(os.fspath(path)), self._current()
+        video, encoder = self._embed_example(path_text(path)), self._current()
         texts = TextEncoder(encoder.model, encoder.runtimes, len(answers) >= _PACKED_ANSWERS)
         [vectors] = texts.embed_answers([QA_PROMPT.format(question=question, answer="")], answers)
         scores, rows = open_scorer(vectors, k)(video[None], np.arange(2))
@@ -310,7 +308,7 @@ class Engine:
 
     def caption(
         self,
-        paths: PathLike | Iterable[PathLike],
+        paths: Paths,
         model: PathLike = DEFAULT_CAPTIONER,
         prompt: str | None = None,
     ) -> Captions:
@@ -318,11 +316,11 @@ class Engine:
         if prompt is not None:
             check_text(prompt, "the prompt", blank=False)
         with self._files_lock:
-            key = os.fspath(model), prompt
+            key = path_text(model), prompt
             if key not in self._captioners:
                 self._captioners = {key: Captioner(key[0], self._request, self._progress, prompt)}
             frames = self._named_frames or DEFAULT_FRAMES
-            return caption_files(_names(paths), self._captioners[key], frames, self._progress)
+            return caption_files(path_list(paths), self._captioners[key], frames, self._progress)
 
     def _embed_query(self, folder: Path, text: str) -> NDArray[np.float32]:
         check_text(text, "the query", blank=False)
@@ -331,14 +329,12 @@ class Engine:
         self.check_query(text)
         return TextEncoder(encoder.model, encoder.runtimes).embed_query(text)
 
-    def _reduce(
-        self, paths: PathLike | Iterable[PathLike], reduce: Reduce[T], shard: str | None = None
-    ) -> Answers[T]:
+    def _reduce(self, paths: Paths, reduce: Reduce[T], shard: str | None = None) -> Answers[T]:
         share = Shard.parse(shard) if shard else None
         with self._files_lock, snapshot_if_any(self.store) as reader:
             settings = _settings(reader)
             encoder = self._load(settings)
-            listing = list_media(_names(paths))
+            listing = list_media(path_list(paths))
             return reduce_files(
                 share.of(listing) if share else listing,
                 reduce,
@@ -411,17 +407,6 @@ def _search_gpu(runtimes: RuntimePool) -> int | None:
 
 def _settings(reader: Reader | None) -> Settings | None:
     return reader.settings() if reader else None
-
-
-def _names(paths: PathLike | Iterable[PathLike]) -> list[str]:
-    names = [os.fsdecode(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    if "" in names:  # as from an unset shell variable; it would resolve to the working folder
-        raise InputError("a path is empty")
-    return names
-
-
-def _strings(texts: str | Iterable[str]) -> list[str]:
-    return [texts] if isinstance(texts, str) else list(texts)
 
 
 def _checked_vector(given: ArrayLike | None, width: int) -> NDArray[np.float32]:

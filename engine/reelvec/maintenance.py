@@ -1,12 +1,11 @@
 """Whole-store jobs: compact, repair, remove, merge, export and import. Searches go on meanwhile."""
 
-import os
 from collections import Counter
-from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from reelvec.engine import Engine, PathLike
+from reelvec.arguments import PathLike, Paths, absolute_path, path_list, path_text
+from reelvec.engine import Engine
 from reelvec.errors import InputError
 from reelvec.media.files import stored_path
 from reelvec.media.sampling import DEFAULT_FRAMES
@@ -31,7 +30,7 @@ class Repair(NamedTuple):
 
 def compact(store: PathLike, progress: bool = False) -> dict[str, int]:
     """Return how many items, windows and frames were dropped, and the bytes before and after."""
-    _settings(folder := _folder(store))
+    _settings(folder := absolute_path(store))
     with open_writer(folder) as writer:
         before, dropped = writer.info()["bytes"], drop_unused(writer)
         _update_index(writer, progress, compacted=True)
@@ -43,7 +42,7 @@ def compact(store: PathLike, progress: bool = False) -> dict[str, int]:
 def repair(store: PathLike, progress: bool = False) -> Repair:
     """Keep all that is sound, and a copy of the damaged database. A sound one is left alone."""
     try:
-        with snapshot(folder := _folder(store)) as reader:
+        with snapshot(folder := absolute_path(store)) as reader:
             is_damaged = bool(find_damage(reader))
     except DamagedStore:
         is_damaged = True
@@ -53,12 +52,12 @@ def repair(store: PathLike, progress: bool = False) -> Repair:
     return result
 
 
-def remove(store: PathLike, names: Iterable[str]) -> IndexReport:
+def remove(store: PathLike, names: Paths) -> IndexReport:
     """Take paths, URLs or imported ids out of the results. A later `index` may add a file again."""
-    _settings(folder := _folder(store))
+    _settings(folder := absolute_path(store))
     report = IndexReport()
     with open_writer(folder) as writer, writer.transaction():
-        for name in dict.fromkeys(names):
+        for name in dict.fromkeys(path_list(names)):
             if writer.hide(name) or writer.hide(stored_path(name)):
                 report.removed += 1
             else:
@@ -66,10 +65,12 @@ def remove(store: PathLike, names: Iterable[str]) -> IndexReport:
     return report
 
 
-def merge(store: PathLike, sources: Iterable[PathLike], progress: bool = False) -> IndexReport:
+def merge(store: PathLike, sources: Paths, progress: bool = False) -> IndexReport:
     """The sources are only read. All must be of one model, and a damaged one is left out."""
-    folder = _folder(store)
-    if not (named := list(map(_folder, sources))) or folder.resolve() in map(Path.resolve, named):
+    folder = absolute_path(store)
+    if not (named := list(map(absolute_path, path_list(sources)))) or folder.resolve() in map(
+        Path.resolve, named
+    ):
         raise InputError("name one or more other stores to merge into this one")
     settings, failed = {}, []
     for source in dict.fromkeys(named):
@@ -107,9 +108,9 @@ def export_vectors(store: PathLike, out: PathLike) -> int:
     """Return the number of rows. The file appears whole or not at all."""
     from reelvec.store import parquet
 
-    if (path := Path(out)).suffix.lower() != ".parquet":
+    if (path := Path(path_text(out))).suffix.lower() != ".parquet":
         raise InputError(f"cannot write {path}: its name must end in .parquet")
-    with snapshot(_folder(store)) as reader:
+    with snapshot(absolute_path(store)) as reader:
         check_destination(path)
         with whole_file(path) as file:
             return parquet.export_vectors(reader, file)
@@ -121,7 +122,7 @@ def import_vectors(
     """A new store takes `model`, or that of an exported file, or the default one."""
     from reelvec.store.parquet import VectorFile
 
-    folder, source = _folder(store), VectorFile(Path(file))
+    folder, source = absolute_path(store), VectorFile(Path(path_text(file)))
     with snapshot_if_any(folder) as reader:
         existing = reader.settings() if reader else None
     card = existing.card if existing else source.card
@@ -150,7 +151,3 @@ def _settings(folder: Path) -> Settings:
         settings = reader.settings()
     assert settings
     return settings
-
-
-def _folder(store: PathLike) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(store)))
