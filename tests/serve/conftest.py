@@ -9,6 +9,7 @@ from PIL import Image
 import reelvec
 from reelvec.media.writing import write_video
 from reelvec_bench.serving.process import served
+from support.browser import open_page
 from support.clips import write_clip
 
 AWKWARD = '<img src=x onerror="document.title=1">&amp; 视频.mp4'
@@ -52,3 +53,22 @@ def odd_names(site):
     yield files
     shutil.rmtree(folder)
     site.engine.index(site.folder / "videos")
+
+
+@pytest.fixture(scope="module")
+def browser_page():
+    with open_page() as page:
+        yield page
+
+
+@pytest.fixture
+def blank_page(browser_page):
+    """A new tab, which must raise no error and call no other machine."""
+    faults, urls = [], []
+    page = browser_page.context.new_page()
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("request", lambda request: urls.append(request.url))
+    yield page
+    page.close()
+    assert faults == []
+    assert all(url.startswith("http://127.0.0.1:") for url in urls)

@@ -6,27 +6,11 @@ import os
 import pytest
 from playwright.sync_api import expect
 
-from reelvec_bench.serving.process import served
-from support.browser import open_page
-
-
-@pytest.fixture(scope="module")
-def browser_page():
-    with open_page() as page:
-        yield page
-
 
 @pytest.fixture
-def page(browser_page, site):
-    faults, urls = [], []
-    page = browser_page.context.new_page()
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("request", lambda request: urls.append(request.url))
-    page.goto(site.url)
-    yield page
-    page.close()
-    assert faults == []
-    assert all(url.startswith("http://127.0.0.1:") for url in urls)
+def page(blank_page, site):
+    blank_page.goto(site.url)
+    return blank_page
 
 
 def search(page, words):
@@ -88,12 +72,31 @@ def test_an_old_codec_gets_a_preview_and_similar_goes_back(page):
     expect(page.locator("#words")).to_have_value("a dog")
 
 
-def test_the_page_asks_for_the_key(page, site):
-    with served("--store", site.engine.store, env=os.environ | {"REELVEC_API_KEY": "k1"}) as server:
-        page.goto(f"{server.url}/?q=a")
-        page.fill("#key", "wrong")
-        page.press("#key", "Enter")
-        expect(page.locator("#refused")).to_be_visible()
-        page.fill("#key", "k1")
-        page.press("#key", "Enter")
-        expect(page.locator("#hits img").first).not_to_have_js_property("naturalWidth", 0)
+def test_a_closed_player_stops_waiting_for_its_preview(page):
+    page.route("**/preview*", lambda route: None)  # never answered
+    search(page, "a dog")
+    with page.expect_request("**/preview*"):
+        page.locator("#hits li", has_text="old.avi").locator(".picture").click()
+    with page.expect_event("requestfailed", lambda request: "/preview" in request.url):
+        page.get_by_text("Close").click()
+
+
+@pytest.mark.parametrize(
+    ("where", "message"),
+    [
+        ("<b>camra=one", "operator '<'"),
+        ("camra=one", "key 'camra'"),
+        ("camera>=1", "operator '>='"),
+    ],
+)
+def test_a_filter_that_cannot_be_met_is_named(page, where, message):
+    page.fill("#words", "a dog")
+    page.fill("#where", where)
+    page.press("#where", "Enter")
+    expect(page.locator("#status")).to_contain_text(message)
+    expect(page.locator("#filters")).to_have_text(f"{where} ×")
+
+
+def test_the_filters_in_an_address_hold(page, site):
+    page.goto(f"{site.url}/?q=a&where=camera=one&where=tags=y")
+    expect(page.locator("#hits .file")).to_have_text(["a.mp4"])

@@ -41,7 +41,7 @@ def make_app(service: Service, settings: ServerSettings, metrics: Metrics) -> Fa
         redirect_slashes=False,
         responses={
             "4XX": {"description": _REFUSED},
-            "503": {"description": "The store is unusable"},
+            "503": {"description": "The store, the disk or a decoder has failed"},
         },
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
@@ -98,15 +98,20 @@ async def _answer_error(request: Request, error: Any) -> Response:
         error = Refusal(400, f"{where}: {first['msg']}" if where else first["msg"])
     elif isinstance(error, HTTPException):
         error = Refusal(error.status_code, error.detail, error.headers)
-    elif isinstance(error, InputError | MediaError | ClientDisconnect):
+    elif isinstance(error, InputError | ClientDisconnect) or _is_bad_file(error):
         error = Refusal(400, str(error))
-    elif not isinstance(error, Refusal):  # the store, the model or the disk
+    elif not isinstance(error, Refusal):  # the store, the model, a decoder or the disk
         logging.getLogger("uvicorn.error").error("%s", error)
         error = Refusal(
             503, "the server cannot do this now; its log has the cause", {"Retry-After": "5"}
         )
     response: Response = error.response()
     return response
+
+
+def _is_bad_file(error: Exception) -> bool:
+    """Any other failure to read a file is the server's, such as a full disk or a dead decoder."""
+    return isinstance(error, MediaError) and error.lasting
 
 
 async def _answer_fault(request: Request, error: Exception) -> Response:

@@ -67,7 +67,7 @@ def file_routes(service: Service) -> APIRouter:
             raise Refusal(404, f"item {item} has no file on this machine")
         try:
             return *found, await run_in_threadpool(_change_time, *found)  # its disk may be slow
-        except (MediaError, OSError):
+        except (MediaError, FileNotFoundError, NotADirectoryError):
             raise Refusal(404, f"the file of item {item} has changed or gone") from None
 
     async def render(item: int, view: View) -> bytes:
@@ -87,5 +87,6 @@ def file_routes(service: Service) -> APIRouter:
 
 def _change_time(path: str, stamp: Stamp) -> int:
     """It tells an edit that kept the size and put the modification time back."""
+    changed_ns = os.stat(path).st_ctime_ns  # first, so that a failing disk is an `OSError`
     check_unchanged(path, stamp)
-    return os.stat(path).st_ctime_ns
+    return changed_ns

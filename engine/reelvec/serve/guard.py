@@ -42,7 +42,8 @@ class Guard:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         held = 0
-        has_body, watcher = True, None
+        has_body = scope["method"] not in ("GET", "HEAD")
+        watcher = None
         work = asyncio.timeout(None)
 
         def check_size(size: int) -> None:
@@ -52,7 +53,8 @@ class Guard:
                 )
 
         async def watch_client() -> None:
-            await receive()  # after the body, all that can come is the client's leaving
+            while (await receive())["type"] != "http.disconnect":
+                pass  # the body of a GET, which no route reads
             work.reschedule(0)
 
         async def receive_within_limits() -> Message:
@@ -67,7 +69,7 @@ class Guard:
             check_size(held)
             if held > _SMALL_BODY and self._held_bytes > _BODIES_AT_ONCE * self._max_body:
                 raise too_busy("uploads", 2)
-            if not has_body and scope["method"] == "POST":
+            if not has_body:
                 watcher = watcher or asyncio.create_task(watch_client())
             return message
 
@@ -90,6 +92,8 @@ class Guard:
             return await refusal.response()(scope, receive, send_safely)
         try:
             async with work:
+                if not has_body:
+                    watcher = asyncio.create_task(watch_client())
                 await self._app(scope, receive_within_limits, send_safely)
         except TimeoutError:
             if not work.expired():

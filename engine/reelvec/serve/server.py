@@ -1,6 +1,5 @@
 """Run the application under uvicorn."""
 
-import asyncio
 import errno
 import socket
 from collections.abc import Callable
@@ -12,33 +11,13 @@ import uvicorn
 from reelvec.engine import Engine
 from reelvec.errors import ReelvecError
 from reelvec.serve.app import make_app
+from reelvec.serve.connections import IDLE_SECONDS, Connection, WatchingServer
 from reelvec.serve.metrics import Metrics
 from reelvec.serve.service import Service
 from reelvec.serve.settings import ServerSettings
 from reelvec.store.reader import snapshot
 
-_DRAIN_SECONDS, _STALL_SECONDS = 120, 3
-
-
-class _Server(uvicorn.Server):
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        cutting = asyncio.create_task(self._cut_stalled_downloads())
-        await super().shutdown(sockets)
-        cutting.cancel()
-
-    async def _cut_stalled_downloads(self) -> None:
-        """A paused player reads no more of its file, and would hold the drain to its end."""
-        unsent: dict[asyncio.Transport, int] = {}
-        while True:
-            now = {
-                own.transport: own.transport.get_write_buffer_size()
-                for own in self.server_state.connections
-            }
-            for transport, size in now.items():
-                if size and unsent.get(transport) == size:
-                    transport.abort()
-            unsent = now
-            await asyncio.sleep(_STALL_SECONDS)
+_DRAIN_SECONDS = 120
 
 
 def run_server(engine: Engine, settings: ServerSettings, announce: Callable[[str], None]) -> None:
@@ -58,13 +37,14 @@ def run_server(engine: Engine, settings: ServerSettings, announce: Callable[[str
                 access_log=False,  # it would keep every query
                 server_header=False,
                 ws="none",
-                timeout_keep_alive=75,  # longer than the clients', who then never meet a closed one
+                http=Connection,
+                timeout_keep_alive=IDLE_SECONDS,
                 timeout_graceful_shutdown=_DRAIN_SECONDS,
             )
             host, port = listener.getsockname()[:2]
             with suppress(KeyboardInterrupt):  # uvicorn raises the signal again once it has drained
                 announce(f"http://{f'[{host}]' if ':' in host else host}:{port}")
-                _Server(config).run([listener])
+                WatchingServer(config).run([listener])
 
 
 def _listening(settings: ServerSettings) -> socket.socket:

@@ -11,11 +11,11 @@ async function search(query, offset = 0) {
   current = query;
   part("status").textContent = "Searching…";
   part("more").hidden = true;
-  const fields = { ...query.fields, k: PAGE, offset };
+  const fields = { ...query.fields, where: filters(), k: PAGE, offset };
   try {
     const response = await (query.file
       ? fetch("/search", { method: "POST", body: asForm({ ...fields, file: query.file }) })
-      : fetch(`/search?${new URLSearchParams(fields)}`));
+      : fetch(`/search?${asQuery(fields)}`));
     const body = await response.json();
     if (current !== query) return; // a later search has begun
     if (response.status === 401) part("login").showModal();
@@ -33,10 +33,39 @@ async function search(query, offset = 0) {
   }
 }
 
+// A field whose value is a list comes once for each of its values.
+function pairs(fields) {
+  return Object.entries(fields).flatMap(([name, given]) => [given].flat().map((value) => [name, value]));
+}
+
+function asQuery(fields) {
+  return new URLSearchParams(pairs(fields));
+}
+
 function asForm(fields) {
   const form = new FormData();
-  for (const [name, value] of Object.entries(fields)) form.append(name, value);
+  for (const [name, value] of pairs(fields)) form.append(name, value);
   return form;
+}
+
+function filters() {
+  return new URLSearchParams(location.search).getAll("where");
+}
+
+// Those in force, and one that has just been typed.
+function takeFilters() {
+  const typed = part("where").value.trim();
+  part("where").value = "";
+  return [...new Set(typed ? [...filters(), typed] : filters())];
+}
+
+function filterButton(filter) {
+  const button = document.createElement("button");
+  button.className = "quiet";
+  button.textContent = `${filter} ×`;
+  button.setAttribute("aria-label", `Remove the filter ${filter}`);
+  button.onclick = () => go(current, filters().filter((other) => other !== filter));
+  return button;
 }
 
 function card(hit) {
@@ -51,7 +80,7 @@ function card(hit) {
   find("img").onerror = (event) => event.target.replaceWith("no picture");
   find(".picture").setAttribute("aria-label", `Play ${name}`);
   find(".picture").onclick = () => play(hit);
-  find(".similar").onclick = () => go({ like: hit.id, seconds: hit.seconds, name });
+  find(".similar").onclick = () => go(byMoment(hit.id, hit.seconds, name));
   return item;
 }
 
@@ -65,7 +94,8 @@ function play(hit) {
   const fail = () => (part("playing").textContent = `${hit.path} cannot be shown from this server`);
   part("playing").textContent = hit.path;
   if (shown.localName === "img") {
-    Object.assign(shown, { src: `/files/${hit.id}/thumbnail?side=2048`, alt: hit.path, onerror: fail });
+    const src = `/files/${hit.id}/thumbnail?seconds=${hit.seconds}&side=2048`;
+    Object.assign(shown, { src, alt: hit.path, onerror: fail });
   } else {
     const preview = () => {
       Object.assign(shown, { onerror: fail, onloadedmetadata: null });
@@ -81,22 +111,52 @@ function play(hit) {
   part("player").showModal();
 }
 
-// The address holds the search, so that Back and bookmarks work.
-function go(fields) {
-  history.pushState(null, "", `/?${new URLSearchParams(fields)}`);
+// A player that is only taken off the page goes on loading, and the server would go on rendering.
+function stopPlaying() {
+  for (const shown of part("stage").children) {
+    Object.assign(shown, { onerror: null, onloadedmetadata: null });
+    shown.removeAttribute("src");
+    shown.load?.();
+  }
+  part("stage").replaceChildren();
+}
+
+function byWords(words) {
+  return { fields: { q: words }, address: { q: words }, title: `“${words}”` };
+}
+
+function byMoment(like, seconds, name) {
+  return { fields: { like, seconds }, address: { like, seconds, name }, title: name };
+}
+
+function searchByFile(file) {
+  if (file) go({ file, title: file.name });
+}
+
+// The address holds the search and its filters, so that Back and bookmarks work.
+function go(query, where = takeFilters()) {
+  const address = asQuery({ ...query?.address, where }).toString();
+  history.pushState(null, "", address ? `/?${address}` : "/");
   scrollTo(0, 0);
-  fromAddress();
+  show(query);
 }
 
 function fromAddress() {
   const given = new URLSearchParams(location.search);
-  const words = given.get("q");
-  part("words").value = words ?? "";
-  if (words) {
-    search({ fields: { q: words }, title: `“${words}”` });
+  if (given.get("q")) {
+    show(byWords(given.get("q")));
   } else if (given.has("like")) {
-    const fields = { like: given.get("like"), seconds: given.get("seconds") ?? 0 };
-    search({ fields, title: given.get("name") ?? "that moment" });
+    show(byMoment(given.get("like"), given.get("seconds") ?? 0, given.get("name") ?? "that moment"));
+  } else {
+    show(null);
+  }
+}
+
+function show(query) {
+  part("words").value = query?.fields?.q ?? "";
+  part("filters").replaceChildren(...filters().map(filterButton));
+  if (query) {
+    search({ ...query }); // a copy, so that an answer under other filters is known to be stale
   } else {
     current = null;
     part("status").textContent = HINT;
@@ -105,16 +165,11 @@ function fromAddress() {
   }
 }
 
-function byExample(file) {
-  if (!file) return;
-  history.pushState(null, "", "/");
-  part("words").value = "";
-  search({ file, title: file.name });
-}
-
 part("search").onsubmit = (event) => {
   event.preventDefault();
-  if (part("words").value.trim()) go({ q: part("words").value.trim() });
+  const words = part("words").value.trim();
+  if (words) go(byWords(words));
+  else if (part("where").value.trim()) go(current);
 };
 part("key-form").onsubmit = async (event) => {
   event.preventDefault();
@@ -129,16 +184,18 @@ part("key-form").onsubmit = async (event) => {
 part("more").onclick = () => search(current, part("hits").children.length);
 part("choose").onclick = () => part("example").click();
 part("example").onchange = (event) => {
-  byExample(event.target.files[0]);
+  searchByFile(event.target.files[0]);
   event.target.value = "";
 };
-part("player").onclose = () => part("stage").replaceChildren();
-part("player").onclick = (event) => event.target === part("player") && part("player").close();
+part("player").onclose = stopPlaying;
+part("player").addEventListener("click", (event) => {
+  if (event.target === part("player")) part("player").close(); // on the backdrop
+});
 addEventListener("dragover", (event) => event.preventDefault());
 addEventListener("drop", (event) => {
   event.preventDefault();
-  byExample(event.dataTransfer.files[0]);
+  searchByFile(event.dataTransfer.files[0]);
 });
-addEventListener("paste", (event) => byExample(event.clipboardData.files[0]));
+addEventListener("paste", (event) => searchByFile(event.clipboardData.files[0]));
 addEventListener("popstate", fromAddress);
 fromAddress();
