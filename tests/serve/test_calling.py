@@ -102,3 +102,17 @@ def test_a_picture_that_is_edited_and_keeps_its_size_and_time_is_drawn_again(sit
         [held] = site.http.get("/files", params={"prefix": str(file)}).json()
         thumbnails.append(site.http.get(f"/files/{held['id']}/thumbnail").content)
     assert [np.argmax(Image.open(io.BytesIO(t)).getpixel((0, 0))) for t in thumbnails] == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("where", "message"), [("camra=one", "key 'camra'"), ("camera>=1", "operator '>='")]
+)
+def test_a_filter_that_cannot_be_met_is_named(site, where, message):
+    assert message in refusal(site.http.get("/search", params={"q": "a", "where": where}))
+    assert message in refusal(site.http.get("/files", params={"where": where}))
+    assert message in refusal(site.http.post("/search", json={"q": "a", "where": [where]}))
+
+
+def test_an_operator_in_json_is_named(site):
+    asked = {"q": "a", "where": {"camera": {"gte": 100}}}
+    assert "operator 'gte'" in refusal(site.http.post("/search", json=asked))

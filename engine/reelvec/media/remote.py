@@ -1,12 +1,13 @@
 """Files at URLs that the user names, through fsspec. Each is copied here while it is read."""
 
+import errno
 import hashlib
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import pairwise
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -26,10 +27,12 @@ from reelvec.media.files import (
 )
 from reelvec.results import Failure
 
+STALL_SECONDS = 60.0  # a download may take any time, as long as bytes keep coming
 _TIMES = ("LastModified", "last_modified", "updated", "mtime")
 _TAGS = ("ETag", "etag", "Last-Modified", "Content-MD5")
 _MISSING = "no such file or folder"
 _WEB = ("http://", "https://")
+_SFTP = ("sftp://", "ssh://")
 
 
 def list_url(url: str, listing: Listing) -> None:
@@ -39,7 +42,8 @@ def list_url(url: str, listing: Listing) -> None:
             about = system.info(inner)
             found = {url: about}
             if about["type"] == "directory" and not url.startswith(_WEB):
-                below, root = system.find(inner, detail=True), url.rstrip("/")
+                root = url.rstrip("/")
+                below = _files_below(system, inner, root, listing)
                 names = {name.removeprefix(inner.rstrip("/")): own for name, own in below.items()}
                 found = {root + n: names[n] for n in sorted(names) if _is_taken(root, n, listing)}
                 listing.roots.append(root)
@@ -73,19 +77,47 @@ def local_copy(path: str, stamp: Stamp) -> Iterator[tuple[str, Stamp] | None]:
         return
     with TemporaryDirectory(prefix="reelvec-") as folder:
         copy = os.path.join(folder, "copy")
-        with _reaching(path) as (system, inner), open(copy, "wb") as target:
-            streamed = {"block_size": 0} if path.startswith(_WEB) else {}
-            with system.open(inner, "rb", **streamed) as source:
-                shutil.copyfileobj(source, target, 8 << 20)
+        with _reaching(path) as (system, inner):
+            _download(system, inner, copy)
             if _stamp(system.info(inner)) != stamp:
                 raise MediaError(path, "the file changed while it was being read", lasting=False)
         yield copy, stamp_file(copy)
 
 
+def _files_below(system: Any, top: str, root: str, listing: Listing) -> dict[str, Any]:
+    """Report a folder that is locked: `find` would leave it out in silence. `root` is top's URL."""
+    if system.async_impl:  # an object store has no folders, and lists a whole prefix at once
+        return dict(system.find(top, detail=True))
+    files, folders = {}, [top]
+    while folders:
+        folder = folders.pop()
+        try:
+            entries = system.ls(folder, detail=True)
+        except (PermissionError, FileNotFoundError) as error:
+            url = root + folder.removeprefix(top.rstrip("/"))
+            listing.failed.append(Failure(url, f"the folder cannot be read: {first_line(error)}"))
+            continue
+        for entry in entries:
+            if entry["type"] != "directory":
+                files[entry["name"]] = entry
+            elif entry["name"].rstrip("/") != folder.rstrip("/"):  # some list a folder in itself
+                folders.append(entry["name"])
+    return files
+
+
+def _download(system: Any, inner: str, copy: str) -> None:
+    if not system.async_impl:
+        system.get_file(inner, copy)  # SFTP's asks for many blocks at a time
+        system.invalidate_cache()
+        return
+    streamed = {"block_size": 0} if inner.startswith(_WEB) else {}
+    with system.open(inner, "rb", **streamed) as source, open(copy, "wb") as target:
+        shutil.copyfileobj(source, target, 8 << 20)
+
+
 @contextmanager
 def _reaching(url: str) -> Iterator[tuple[Any, str]]:
-    from fsspec.core import url_to_fs
-
+    """Yield a URL's file system and its path there. Any failure in the block is a `MediaError`."""
     try:
         parts = urlsplit(url)
         # The URL is the item's name, in the store and in every search result.
@@ -94,17 +126,49 @@ def _reaching(url: str) -> Iterator[tuple[Any, str]]:
             raise MediaError(shown, "a URL may hold no password and no query", lasting=False)
         if "::" in parts.path:
             raise MediaError(url, "fsspec would read the :: in it as a chain", lasting=False)
-        yield url_to_fs(url, use_listings_cache=False)
+        with _file_system(url) as reached:
+            yield reached
     except MediaError:
         raise
     except Exception as error:  # each file system has errors of its own
-        # Over HTTP, fsspec calls every failure a missing file.
-        behind = error.__cause__ if url.startswith(_WEB) else None
-        is_missing = isinstance(error, FileNotFoundError) and (
-            not url.startswith(_WEB) or getattr(behind, "status", 0) in (404, 410)
-        )
-        cause = _MISSING if is_missing else f"cannot be read: {first_line(behind or error)}"
-        raise MediaError(url, cause, lasting=False) from error
+        raise MediaError(url, _cause(url, error), lasting=False) from error
+
+
+def _file_system(url: str) -> AbstractContextManager[tuple[Any, str]]:
+    """Each takes options of its own, and none may answer from a listing of an earlier run."""
+    from fsspec import get_filesystem_class, url_to_fs
+
+    # First, since it names any package that is missing.
+    is_async = get_filesystem_class(url.partition("://")[0]).async_impl
+    options: dict[str, Any]
+    if url.startswith(_SFTP):
+        from reelvec.media._sftp import borrow_sftp
+
+        return borrow_sftp(url, STALL_SECONDS)
+    if url.startswith(_WEB):
+        from aiohttp import ClientTimeout
+
+        # aiohttp's default gives the whole download five minutes.
+        options = {"timeout": ClientTimeout(sock_connect=STALL_SECONDS, sock_read=STALL_SECONDS)}
+    elif is_async:  # an object store
+        options = {"use_listings_cache": False}
+    else:  # it may pass any other option on to its client, and keep a connection that has broken
+        options = {"skip_instance_cache": True}
+    return nullcontext(url_to_fs(url, **options))
+
+
+def _cause(url: str, error: BaseException) -> str:
+    if isinstance(error, FileNotFoundError):
+        if not url.startswith(_WEB):
+            return _MISSING
+        error = error.__cause__ or error  # over HTTP, fsspec calls every failure a missing file
+        if getattr(error, "status", 0) in (404, 410):
+            return _MISSING
+    if isinstance(error, TimeoutError):
+        return "cannot be read: its server has stopped answering"
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"there is no room for a copy of it in {gettempdir()}: free some, or set TMPDIR"
+    return f"cannot be read: {first_line(error)}"
 
 
 def _is_taken(root: str, name: str, listing: Listing) -> bool:
