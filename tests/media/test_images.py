@@ -44,9 +44,8 @@ def test_animations_are_sampled_by_time(name, tmp_path):
     assert frames.seconds[[0, 1, -1]].tolist() == [0, 0.1, 0.7]
 
 
-@pytest.mark.parametrize("kind", ["MPO", "TIFF"])
-def test_further_pages_are_not_frames(kind, tmp_path):
-    card(3).save(tmp_path / "a.jpg", kind, save_all=True, append_images=[card(4)])
+def test_a_jpegs_further_images_are_not_frames(tmp_path):
+    card(3).save(tmp_path / "a.jpg", "MPO", save_all=True, append_images=[card(4)])
     assert numbers(read_frames(tmp_path / "a.jpg", 2).pixels) == [3, 3]
 
 

@@ -35,13 +35,12 @@ for call in sys.argv[1:]:
     except ReelvecError as error:
         print(json.dumps(str(error)), flush=True)
 """
-VIDEO_PIXELS, IMAGE_PIXELS = "limit of 67,108,864 pixels", "limit of 160,000,000 pixels"
+VIDEO_PIXELS, IMAGE_PIXELS = "limit of 67,108,864 pixels", "limit of 268,435,456 pixels"
 REFUSALS = {
     "read_frames('a.png', 1025)": "1 to 1024",
     "read_frames('a.png', 1024)": "more than 8 GiB",
-    "read_frames('13000.pgm')": IMAGE_PIXELS,
     "read_frames('20000.pgm')": IMAGE_PIXELS,
-    "read_frames('huge.jpg')": "limit of 268,435,456 pixels",
+    "read_frames('huge.jpg')": IMAGE_PIXELS,
     "read_frames('huge.heic')": IMAGE_PIXELS,
     "read_frames('huge.y4m')": VIDEO_PIXELS,
     "read_frames('huge.gif')": VIDEO_PIXELS,
@@ -82,12 +81,11 @@ def write_media(folder):
     import pillow_heif
 
     Image.new("L", (2000, 2000)).save(folder / "a.png")
-    for side in (13_000, 20_000):
-        (folder / f"{side}.pgm").write_bytes(f"P5 {side} {side} 255 ".encode() + bytes(100))
+    (folder / "20000.pgm").write_bytes(b"P5 20000 20000 255 " + bytes(100))
     (folder / "huge.jpg").write_bytes(jpeg_that_claims(16_385))
     pillow_heif.from_pillow(Image.new("RGB", (64, 64))).save(folder / "huge.heic")
     data = bytearray((folder / "huge.heic").read_bytes())
-    struct.pack_into(">II", data, data.index(b"ispe") + 8, 13_000, 13_000)
+    struct.pack_into(">II", data, data.index(b"ispe") + 8, 17_000, 17_000)
     (folder / "huge.heic").write_bytes(data)
     (folder / "huge.y4m").write_bytes(b"YUV4MPEG2 W12000 H12000 F25:1 C420\nFRAME\n" + bytes(1000))
     Image.new("P", (8, 8)).save(folder / "huge.gif")

@@ -4,6 +4,7 @@ import hashlib
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +12,15 @@ from PIL import Image
 
 from reelvec.errors import MediaError
 from reelvec.extract.tiling import Box, cut_rows
-from reelvec.media.files import Stamp, check_unchanged, stamp_file
-from reelvec.media.reader import open_media
+from reelvec.media.files import Stamp, check_unchanged, stamp_file, unchanged
+from reelvec.media.reader import Media, open_media
+from reelvec.media.stills import picture as stills
+from reelvec.media.stills.source import PARSE_ERRORS
+from reelvec.writing import whole_file
 
 MAX_FILE_BYTES = 256 << 20
 MAX_TILES = 200
+MAX_SCAN_PAGES = 100
 _AS_IT_IS_BYTES = 700_000  # so that 32 images fit Anthropic's 32 MB as base64
 _PLAIN_INFO = {"jfif", "jfif_version", "jfif_unit", "jfif_density", "dpi", "progressive"}
 _PLAIN_INFO |= {"progression", "gamma", "srgb"}
@@ -76,7 +81,7 @@ def survey(path: str, stamp: Stamp) -> dict[str, Any]:
     pixels = hashlib.sha256(image.tobytes())
     pixels.update(repr(image.size).encode())
     facts = {"pixels": pixels.hexdigest(), "size": image.size, "boxes": boxes}
-    return facts | {"media_type": _plain_type(path) if stamp.size <= _AS_IT_IS_BYTES else ""}
+    return facts | {"media_type": _plain_type(path, image) if stamp.size <= _AS_IT_IS_BYTES else ""}
 
 
 def make_page(name: str, path: str, stamp: Stamp, facts: dict[str, Any]) -> Page:
@@ -87,13 +92,35 @@ def make_page(name: str, path: str, stamp: Stamp, facts: dict[str, Any]) -> Page
 
 
 def decode(path: str, stamp: Stamp) -> Image.Image:
-    """Return the upright RGB picture. Of an animation, that is its middle frame."""
+    """Return the picture that a viewer shows: an animation's middle frame, a scan's first page."""
     with open_media(path) as media:
         times = media.timeline.times_us
-        image = next(media.pictures([int(times[len(times) // 2])]))
+        image = next(media.pictures([0 if _has_pages(media) else int(times[len(times) // 2])]))
         image.load()
     check_unchanged(path, stamp)
     return image
+
+
+def draw_scan(path: str, stamp: Stamp, folder: Path) -> list[Path]:
+    """Write each page of a TIFF that has several into `folder`. Other images give no file."""
+    with unchanged(path, stamp), open_media(path) as media:
+        if not _has_pages(media):
+            return []
+        times = media.timeline.times_us.tolist()
+        if len(times) > MAX_SCAN_PAGES:
+            cause = f"its {len(times):,} pages are past the limit of {MAX_SCAN_PAGES}"
+            raise MediaError(path, cause)
+        folder.mkdir(parents=True, exist_ok=True)
+        files = [folder / f"{number + 1}.png" for number in range(len(times))]
+        for time_us, file in zip(times, files, strict=True):
+            if not file.exists():
+                with whole_file(file) as target:
+                    next(media.pictures([time_us])).save(target, "PNG", compress_level=1)
+    return files
+
+
+def _has_pages(media: Media) -> bool:
+    return isinstance(media, stills.Picture) and media.has_pages
 
 
 def sent_size(box: Box, max_side: int) -> tuple[int, int]:
@@ -120,16 +147,17 @@ def encode(page: Page, boxes: Sequence[Box], max_side: int) -> dict[Box, Picture
     return pictures
 
 
-def _plain_type(path: str) -> str:
-    """A file with metadata is not plain: that may turn it, or say where it was taken."""
+def _plain_type(path: str, shown: Image.Image) -> str:
+    """A file with metadata is not plain: that may turn or tint it, or say where it was taken."""
     try:
         with Image.open(path, formats=("JPEG", "PNG")) as image:
-            if image.format == "PNG":
-                image.load()  # its text may follow its pixels
+            image.load()  # a PNG's text may follow its pixels
+            if image.convert("RGB").tobytes() != shown.tobytes():
+                return ""
             extras = [name for name, _ in getattr(image, "applist", ()) if name != "APP0"]
             plain = image.mode in ("RGB", "L") and image.info.keys() <= _PLAIN_INFO and not extras
             return f"image/{str(image.format).lower()}" if plain else ""
-    except (OSError, Image.DecompressionBombError):
+    except (OSError, *PARSE_ERRORS, Image.DecompressionBombError):
         return ""
 
 

@@ -6,8 +6,10 @@ from reelvec.errors import InputError
 
 MAX_FRAMES = 1024
 MAX_VIDEO_PIXELS = 8192 * 8192
-MAX_IMAGE_PIXELS = 160_000_000
-MAX_JPEG_PIXELS = 16384 * 16384  # past the other limit, one is decoded at half its size
+MAX_IMAGE_PIXELS = 16384 * 16384
+FULL_SIZE_PIXELS = 160_000_000  # a larger image is read at half its width and height
+MAX_PAGES = 10_000
+MAX_METADATA_BYTES = 64 << 20  # of one unpacked PNG chunk, or of a HEIF file's table of items
 MAX_VIDEO_PACKETS = 20_000_000  # 92 hours at 60 frames a second
 MAX_VIDEO_HOURS = 1000
 MAX_READ_BYTES = 8 << 30  # what one `read_frames` call may return

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from reelvec.errors import InputError, MediaError, first_line
-from reelvec.media._pillow import open_picture
 from reelvec.media._pyav import Video
 from reelvec.media.files import stamp_file, unchanged
 from reelvec.media.limits import MAX_READ_BYTES, Unreadable, check_frame_count
 from reelvec.media.sampling import DEFAULT_FRAMES, MICROSECONDS, Sampling, Timeline, distinct_times
+from reelvec.media.stills.picture import open_picture
 
 
 class Media(Protocol):
@@ -78,8 +78,9 @@ def read_frames(path: str | os.PathLike[str], count: int = DEFAULT_FRAMES) -> Fr
     """Return the frame on screen at the middle of each of `count` equal spans of a local file.
 
     Frames are upright, with square pixels and transparency over white. A short video or an image
-    repeats frames. If the size changes, frames are fitted into the first one's. This runs in the
-    caller's process, and raises `MediaError` for a file that cannot be read.
+    repeats frames, and a TIFF's pages are its frames. If the size changes, frames are fitted into
+    the first one's. This runs in the caller's process, and raises `MediaError` for a file that
+    cannot be read.
     """
     check_frame_count(count)
     name, count = os.fsdecode(path), int(count)
