@@ -58,6 +58,7 @@ def search(name: str, vectors_file: str, text: str) -> None:
     model = transformers.AutoModel.from_pretrained(name, local_files_only=True)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, local_files_only=True)
     length = model.config.text_config.max_position_embeddings
+    text = text.lower()  # as CLIP and SigLIP were trained
     ids = tokenizer([text], padding="max_length", max_length=length, return_tensors="pt").input_ids
     query = model.get_text_features(input_ids=ids).pooler_output[0].float().numpy()
     library = np.load(vectors_file)

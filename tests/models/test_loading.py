@@ -2,6 +2,7 @@ import json
 import shutil
 from pathlib import Path
 
+import huggingface_hub
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -98,6 +99,22 @@ def test_another_kind_of_model_is_named(folder):
     edit(folder / "config.json", lambda config: config.update(model_type="bert"))
     with pytest.raises(ModelError, match="is a bert model"):
         card(folder)
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"), [({"model_type": "vit"}, "is a vit model"), ({}, "another kind of model")]
+)
+def test_a_hub_model_of_another_kind_is_not_called_unknown(tmp_path, monkeypatch, config, cause):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+
+    def download(repository, file, revision):
+        if file != "config.json":  # as offline, or behind a mirror
+            raise huggingface_hub.errors.LocalEntryNotFoundError(file)
+        return tmp_path / file
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    with pytest.raises(ModelError, match=cause):
+        card("some/model")
 
 
 def test_a_backend_that_is_named_runs_or_raises(monkeypatch):

@@ -32,7 +32,8 @@ class Captioner:
         self._progress = progress
         self._source, self._revision, self.family, _ = find_configuration(self.name)
         if not is_captioner(self.family):
-            raise ModelError(f"{name!r} cannot write captions: name BLIP-2 or a chat model")
+            way = "name BLIP-2, or a chat model that takes images"
+            raise ModelError(f"{name!r} cannot write captions: {way}")
         self.prompt = prompt or (_POOLED_PROMPT if self.family in POOLED_FAMILIES else _CHAT_PROMPT)
         try:
             self.device, self.batch_size = request.gpus()[0].device, _GPU_BATCH

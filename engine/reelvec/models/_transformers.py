@@ -1,6 +1,6 @@
 """CLIP and SigLIP checkpoints in the transformers layout."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from numpy.typing import NDArray
 from PIL.Image import Resampling
 
 from reelvec.errors import ModelError
 from reelvec.media.preprocess import Preprocess
 from reelvec.models import causal
-from reelvec.models.card import TextFormat
+from reelvec.models.card import LOWER_CASE, TextFormat
 from reelvec.models.towers import Checkpoint
 
 _WEIGHTS = ("model.safetensors", "model-*.safetensors", "pytorch_model.bin", "pytorch_model-*.bin")
@@ -38,6 +39,13 @@ def load(source: str, folder: Path, revision: str | None) -> Checkpoint:
     length = config.text_config.max_position_embeddings
     siglip = isinstance(tokenizer, transformers.SiglipTokenizer)
     padding = {"padding": "max_length", "truncation": True, "max_length": length}
+    tokenizer.padding_side = "right"  # as both families were trained; Gemma's default is left
+    clean = LOWER_CASE if _needs_lowering(tokenizer) else None
+
+    def tokenize(texts: Sequence[str]) -> NDArray[np.int64]:
+        cleaned = [text.lower() if clean else text for text in texts]
+        return np.array(tokenizer(cleaned, **padding).input_ids, np.int64)
+
     return Checkpoint(
         network=network.eval(),
         encode_image=lambda model, x: model.get_image_features(pixel_values=x).pooler_output,
@@ -52,12 +60,24 @@ def load(source: str, folder: Path, revision: str | None) -> Checkpoint:
         revision=revision,
         preprocess=_preprocess(processor),
         own_preprocess=lambda picture: processor(picture, return_tensors="pt").pixel_values[0],
-        text=TextFormat("siglip" if siglip else "tokenizers", length, tokenizer.pad_token_id),
+        text=TextFormat(
+            "siglip" if siglip else "tokenizers", length, tokenizer.pad_token_id, clean
+        ),
         tokenizer_data=(
             tokenizer.sp_model.serialized_model_proto() if siglip else tokenizer_json(tokenizer)
         ),
-        own_tokenize=lambda texts: np.array(tokenizer(list(texts), **padding).input_ids, np.int64),
+        own_tokenize=tokenize,
     )
+
+
+def _needs_lowering(tokenizer: Any) -> bool:
+    """Say whether the model was trained on lower case, and its tokenizer leaves capitals alone.
+
+    That is so for SigLIP2, which has Gemma's tokenizer. A fine-tuned copy may lack the setting.
+    """
+    is_siglip2 = isinstance(tokenizer, transformers.GemmaTokenizer)
+    wants_lower_case = tokenizer.init_kwargs.get("do_lower_case", is_siglip2)
+    return bool(wants_lower_case) and tokenizer.encode("A") != tokenizer.encode("a")
 
 
 def refuse_missing_weights(report: dict[str, Any]) -> None:

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from reelvec.media.preprocess import Preprocess
 
+LOWER_CASE = "lower_case"  # a text cleaner that changes nothing but the case
+
 
 @dataclass(frozen=True)
 class TextFormat:
@@ -14,7 +16,7 @@ class TextFormat:
     kind: Literal["tokenizers", "siglip", "own"]  # "own" has no torch-free copy
     length: int
     pad_id: int = 0
-    clean: str | None = None  # the name of an open_clip text cleaner
+    clean: str | None = None  # `LOWER_CASE`, or the name of an open_clip text cleaner
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from reelvec.models.loading import LoadedModel
 
 CACHE_VERSION = "v1"  # raise it when cards, tokenizers or exported graphs change their meaning
+_CARDS = "cards-2"
+_EARLIER_CARDS = "cards"  # their text rules are incomplete, but they still pin a revision
 
 
 class CacheError(ModelError):
@@ -43,23 +45,26 @@ class Model:
     def card(self) -> ModelCard:
         with self._lock:
             if self._card is None:
-                text = (self._described(self.name) / "card.json").read_text(encoding="utf-8")
-                self._card = ModelCard.from_json(text)
+                self._card = _read_card(self._described(self.name))
             return self._card
 
     @cached_property
     def tokenize(self) -> Tokenize:
-        card = self.card
-        if card.text.kind == "own":
+        """The text rules are the cache's: a card that a store has kept may be older."""
+        folder = self._described(self.card.pinned_name)
+        form = _read_card(folder).text
+        if form.kind == "own":
             return self.load().own_tokenize
-        data = (self._described(card.pinned_name) / "tokenizer").read_bytes()
-        return portable_tokenizer(card.text, data)
+        return portable_tokenizer(form, (folder / "tokenizer").read_bytes())
 
     def load(self) -> "LoadedModel":
         """Return the torch model, which stays in memory until `unload`."""
         with self._lock:
+            return self._load(self._card.pinned_name if self._card else self.name)
+
+    def _load(self, name: str) -> "LoadedModel":
+        with self._lock:
             if self._loaded is None:
-                name = self._card.pinned_name if self._card else self.name
                 source = find_source(name)
                 with self._progress.stage(f"Loading {self.name}", 1, "model") as advance:
                     from reelvec.models.loading import load_model
@@ -85,16 +90,26 @@ class Model:
 
     def _described(self, name: str, force: bool = False) -> Path:
         def describe(folder: Path) -> None:
-            loaded = self.load()
+            loaded = self._load(name if force else _as_first_loaded(name))
             card = replace(loaded.card, name=name, fingerprint=fingerprint(name))
             (folder / "card.json").write_text(card.to_json(), encoding="utf-8")
             (folder / "tokenizer").write_bytes(loaded.tokenizer_data)
 
-        folder = cached("cards", fingerprint(name), describe, force)
+        folder = cached(_CARDS, fingerprint(name), describe, force)
         # A store asks by the pinned name, and should not have to load the model for that.
         if self._loaded and (pinned := self._loaded.card.pinned_name) != name:
             self._described(pinned, force)
         return folder
+
+
+def _read_card(folder: Path) -> ModelCard:
+    return ModelCard.from_json((folder / "card.json").read_text(encoding="utf-8"))
+
+
+def _as_first_loaded(name: str) -> str:
+    """Return a name with the revision at which an earlier card pinned it, if there is one."""
+    folder = cache_folder() / CACHE_VERSION / _EARLIER_CARDS / fingerprint(name)
+    return _read_card(folder).pinned_name if cache.is_whole(folder) else name
 
 
 def cached(

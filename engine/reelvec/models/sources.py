@@ -29,14 +29,20 @@ def find_source(name: str) -> Source:
     location, commit, family, folder = find_configuration(name)
     if family in FAMILIES:
         return Source("transformers", location, folder, commit)
-    if config := _fetch(name, "open_clip_config.json"):
+    try:
+        config = _fetch(name, "open_clip_config.json")
+    except ModelError:
+        if not commit:
+            raise
+        config = None  # its config.json was read, so the model is neither unknown nor unreachable
+    if config:
         if split_revision(name)[1]:
             raise ModelError(f"cannot load {name!r}: open_clip models take no @revision")
         return Source("open_clip", location, config.parent)
-    if family:
-        raise ModelError(
-            f"{name!r} is a {family} model; reelvec embeds with {' and '.join(FAMILIES)}"
-        )
+    if folder != Path():
+        kind = f"a {family} model" if family else "another kind of model"
+        families = " and ".join(FAMILIES)
+        raise ModelError(f"{name!r} is {kind}, and reelvec embeds with {families} models only")
     raise ModelError(f"{name!r} has no config.json and no open_clip_config.json; {FORMS}")
 
 
@@ -74,6 +80,9 @@ def _download(name: str, repository: str, file: str, revision: str | None) -> Pa
         return Path(hf_hub_download(repository, file, revision=revision))
     except errors.RemoteEntryNotFoundError:
         return None
+    except errors.GatedRepoError as error:
+        way = "accept its terms on its page, and run `hf auth login`"
+        raise ModelError(f"the model {name!r} is gated: {way}") from error
     except (OSError, ValueError, errors.HfHubHTTPError) as error:
         # Offline, a repository's missing config.json looks like any other failed download.
         if isinstance(try_to_load_from_cache(repository, "open_clip_config.json"), str):

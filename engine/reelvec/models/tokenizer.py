@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from reelvec.models.card import TextFormat
+from reelvec.models.card import LOWER_CASE, TextFormat
 
 Tokenize = Callable[[Sequence[str]], NDArray[np.int64]]  # N texts to [N, length]
 
@@ -26,7 +26,7 @@ _OPEN_CLIP_CLEANERS: dict[str, Callable[[str], str]] = {
 def portable_tokenizer(form: TextFormat, data: bytes) -> Tokenize:
     """`data` is a tokenizer.json or, for the kind "siglip", a SentencePiece model."""
     encode = (_siglip if form.kind == "siglip" else _tokenizers)(data, form.length)
-    clean = _open_clip_cleaner(form.clean) if form.clean else str
+    clean = _cleaner(form.clean)
 
     def tokenize(texts: Sequence[str]) -> NDArray[np.int64]:
         ids = np.full((len(texts), form.length), form.pad_id, np.int64)
@@ -42,7 +42,11 @@ def _canonical(text: str) -> str:
     return " ".join(text.translate(_NO_PUNCTUATION).lower().split())
 
 
-def _open_clip_cleaner(name: str) -> Callable[[str], str]:
+def _cleaner(name: str | None) -> Callable[[str], str]:
+    if name is None:
+        return str
+    if name == LOWER_CASE:
+        return str.lower
     import ftfy
 
     finish = _OPEN_CLIP_CLEANERS[name]
