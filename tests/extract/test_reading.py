@@ -81,7 +81,12 @@ def test_a_dense_table_is_read_to_its_end(tmp_path, server):
 
 @pytest.mark.parametrize(
     ("response", "tries"),
-    [(Response("<think>Hmm", cut_off=True), 1), (Response('{"error": "blind"}'), 2)],
+    [
+        (Response("<think>Hmm", cut_off=True), 1),
+        (Response('Draft: {"Power": "220V"} Wait, that is the charger', cut_off=True), 1),
+        (Response('Perhaps {"Power": "220V", "Speed": "1', cut_off=True), 1),
+        (Response('{"error": "blind"}'), 2),
+    ],
 )
 def test_an_answer_with_nothing_to_go_on_fails_and_can_be_retried(
     products, server, response, tries

@@ -101,6 +101,15 @@ def salvage(text: str) -> list[Entry]:
     return entries(answer) or []
 
 
+def with_thoughts_marked(text: str) -> str:
+    """Open the thoughts of a reply that was cut off, where the prompt held their opening tag.
+
+    Such a reply starts with prose, and any JSON in it is a draft.
+    """
+    is_answer = text.lstrip().startswith(("{", "[", "```"))
+    return text if is_answer or "think>" in text or not text else f"<think>{text}"
+
+
 def _after_thoughts(text: str) -> str:
     _, ended, rest = text.partition("</think>")
     return rest if ended else "" if text.lstrip().startswith("<think>") else text

@@ -12,6 +12,7 @@ from typing import TypeVar
 from anyio.from_thread import start_blocking_portal
 
 from reelvec.errors import MediaError
+from reelvec.extract.answers import with_thoughts_marked
 from reelvec.extract.chat.base import Chat, Question, Refused, Reply, Stopped, Unanswered
 from reelvec.extract.pages import Page, Picture, Tile, encode, sent_size
 from reelvec.extract.settings import Settings
@@ -84,17 +85,23 @@ class Asker:
         again = settings.retry_failed and key not in self._settled
         if isinstance(known, str) and not again:
             raise Refused(f"{known} (in an earlier run; --retry-failed sends it again)")
-        if isinstance(known, list) and not (again and not usable(Reply(*known))):
+        if isinstance(known, list) and not (again and not usable(self._marked(Reply(*known)))):
             self.usage.cached += 1
             self.cached_seconds += Reply(*known).seconds
-            return Reply(*known)
+            return self._marked(Reply(*known))
         if self._dry_run:
             if key not in self._settled:
                 self._settled[key] = None
                 self._count(Reply("", False, estimate_tokens(question, settings.max_side)))
             return Reply("{}")
         reply: Reply = await self._once(key, lambda: self._send(chat, question, key))
-        return reply
+        return self._marked(reply)
+
+    def _marked(self, reply: Reply) -> Reply:
+        """A model that was cut off may still have been thinking, unless it was told not to."""
+        if not reply.cut_off or self._settings.thinking is False:
+            return reply
+        return reply._replace(text=with_thoughts_marked(reply.text))
 
     async def _send(self, chat: Chat, question: Question, key: str) -> Reply:
         try:

@@ -9,7 +9,7 @@ from reelvec.extract.chat.base import Chat
 from reelvec.extract.chat.local import LocalChat, Runner
 from reelvec.extract.chat.server import ANTHROPIC_HOST, parse_url
 from reelvec.extract.settings import Model, ReaderName, Settings, is_chat
-from reelvec.models.names import canonical_name
+from reelvec.models.names import canonical_name, checkpoint_file, is_open_clip_tag
 
 
 async def open_chat(model: Model, settings: Settings) -> Chat:
@@ -40,6 +40,9 @@ def _open_local(model: Model, settings: Settings) -> Chat:
     except ModelError as error:
         ways = "give a chat model's hub id or folder, or its server with --url"
         raise ModelError(f"unknown model {model.name!r}: {ways}") from error
+    if checkpoint_file(name) or is_open_clip_tag(name):
+        way = "name a chat model that takes images"
+        raise ModelError(f"{model.name!r} is a dual encoder, which writes no text: {way}")
     has_vllm = find_spec("vllm") is not None
     if model.reader == "vllm" and not has_vllm:
         raise ModelError("vLLM is not installed: install reelvec[vllm], or use --url")
