@@ -41,6 +41,8 @@ def short_clips(paths: Sequence[str], count: int, folder: Path) -> list[str]:
             write_video(folder / f"clip{seed}.mp4", panning(seed, 6 * RATE), RATE)
         paths = [str(folder)]
     listing = list_media(paths)
+    if unread := next((failure for failure in listing.failed if failure.path in paths), None):
+        raise InputError(f"cannot use {unread.path}: {unread.reason}")
     if not listing.files:
         raise InputError(f"no videos were found in {', '.join(paths)}")
     files = list(listing.files)

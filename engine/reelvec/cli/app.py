@@ -13,7 +13,7 @@ from reelvec.cli import (
     evals,
     export,
     library,
-    options,
+    parsing,
     products,
     stores,
     vectors,
@@ -32,14 +32,16 @@ for _command in (
     vectors.embed,
     words.ask,
     words.caption,
+    products.extract,
+    products.review,
+    export.export,
+    doctor.doctor,
 ):
     app.command()(_command)
-app.command(cls=options.SeveralValues)(products.extract)
-for _other in (products.review, export.export, doctor.doctor):
-    app.command()(_other)
 app.add_typer(stores.store, name="store")
 app.add_typer(evals.evals, name="eval")
 app.add_typer(bench.bench, name="bench")
+parsing.use_for_all_commands(app)
 
 
 def _show_version(asked: bool) -> None:

@@ -55,12 +55,12 @@ def speed(
     paths: Clips = None,
     out: Out = Path("bench-speed.json"),
     only: Annotated[
-        list[str] | None, typer.Option(help=f"Run just this one of: {', '.join(SPEED_SCENARIOS)}.")
+        list[str] | None, typer.Option(help=f"Run just these, of: {', '.join(SPEED_SCENARIOS)}.")
     ] = None,
     model: Annotated[str, typer.Option(help="Any model that index takes.")] = DEFAULT_MODEL,
     batch: Annotated[
         list[int] | None,
-        typer.Option(min=1, max=1024, help="A batch size; repeat it.", show_default="1, 4 and 16"),
+        typer.Option(min=1, max=1024, help="Batch sizes.", show_default="1, 4 and 16"),
     ] = None,
     clips: ClipCount = 8,
     repeats: Repeats = 3,
@@ -75,6 +75,8 @@ def speed(
     Example: reelvec bench speed clips/ --against yesterday.json -o today.json
     """
     Request(device, runtime)
+    if batch and only and {"images", "texts"}.isdisjoint(only):
+        raise InputError("--batch is for the parts images and texts, and --only names neither")
     old = _prepare("speed", out, against)
     from reelvec_bench.speed import run
 
@@ -88,10 +90,10 @@ def peers(
     paths: Clips = None,
     out: Out = Path("bench-peers.json"),
     only: Annotated[
-        list[str] | None, typer.Option(help=f"Run just this one of: {', '.join(PEER_SCENARIOS)}.")
+        list[str] | None, typer.Option(help=f"Run just these, of: {', '.join(PEER_SCENARIOS)}.")
     ] = None,
     peer: Annotated[
-        list[str] | None, typer.Option(help="Race just this one, such as openvino; repeat it.")
+        list[str] | None, typer.Option(help="Race just these, such as openvino.")
     ] = None,
     python: Annotated[
         str, typer.Option(help="The Python that has the peers.", show_default="this one")
@@ -105,13 +107,15 @@ def peers(
     frames: Frames = DEFAULT_FRAMES,
     runtime: options.Runtime = "auto",
     against: Against = None,
+    encoding: options.Encoding = "utf-8-sig",
     as_json: options.Json = False,
 ) -> None:
     """Race other decoders, runtimes and tools on the CPU, and measure the preset fast.
 
     Example: reelvec bench peers clips/ --only reading --peer torchcodec
     """
-    old, classes = _prepare("peers", out, against), read_labels(labels) if labels else []
+    old = _prepare("peers", out, against)
+    classes = read_labels(labels, encoding) if labels else []
     from reelvec_bench.peers import report, run
 
     settings = Settings(paths or [], clips, repeats, model, frames, runtime)
@@ -124,7 +128,7 @@ def embed(
     paths: Clips = None,
     out: Out = Path("bench-embed.json"),
     only: Annotated[
-        list[str] | None, typer.Option(help=f"Run just this one of: {', '.join(SCENARIOS)}.")
+        list[str] | None, typer.Option(help=f"Run just these, of: {', '.join(SCENARIOS)}.")
     ] = None,
     clips: ClipCount = 8,
     repeats: Repeats = 3,
@@ -150,7 +154,7 @@ def gpu(
     out: Out = Path("bench-gpu.json"),
     only: Annotated[
         list[str] | None,
-        typer.Option(help="Run just this one, such as encoder, kernel or files."),
+        typer.Option(help="Run just these, such as encoder, kernel or files."),
     ] = None,
     device: Annotated[str, typer.Option(help="The GPU to measure.")] = "cuda:0",
     as_json: options.Json = False,
@@ -176,7 +180,7 @@ def suite(
     out: Out = Path("bench-suite.json"),
     only: Annotated[
         list[str] | None,
-        typer.Option(help="Run just this one of: questions, sharing, memory, timing."),
+        typer.Option(help="Run just these, of: questions, sharing, memory, timing."),
     ] = None,
     model: Annotated[str, typer.Option(help="For the estimate and the budget.")] = DEFAULT_MODEL,
     as_json: options.Json = False,
@@ -215,7 +219,7 @@ def extract(
     out: Out = Path("bench-extract.json"),
     only: Annotated[
         list[str] | None,
-        typer.Option(help="Run just this one of: scoring, busy, ocr, planted, server."),
+        typer.Option(help="Run just these, of: scoring, busy, ocr, planted, server."),
     ] = None,
     products: Annotated[int, typer.Option(min=1, help="In the drawn catalogue.")] = 40,
     seed: Annotated[int, typer.Option(help="Of the drawn catalogue.")] = 0,
@@ -238,9 +242,7 @@ def search(
     out: Out = Path("bench-search.json"),
     rows: Annotated[
         list[int] | None,
-        typer.Option(
-            min=2000, help="A store's size; repeat it.", show_default="100000 and 1000000"
-        ),
+        typer.Option(min=2000, help="Stores' sizes.", show_default="100000 and 1000000"),
     ] = None,
     width: Annotated[int, typer.Option(min=8, help="Of the vectors.")] = 768,
     as_json: options.Json = False,
@@ -261,7 +263,7 @@ def serve(
     out: Out = Path("bench-serve.json"),
     only: Annotated[
         list[str] | None,
-        typer.Option(help="Run just this one of: throughput, latency, overload, changes."),
+        typer.Option(help="Run just these, of: throughput, latency, overload, changes."),
     ] = None,
     model: Annotated[str, typer.Option(help="A hub id or a folder.")] = DEFAULT_MODEL,
     seconds: Annotated[float, typer.Option(min=1, help="How long the overload lasts.")] = 300,

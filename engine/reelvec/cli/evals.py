@@ -24,7 +24,7 @@ Breakdown = StrEnum(
 )
 
 
-@evals.command(cls=options.SeveralValues)
+@evals.command()
 def video(
     data: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Holds a folder for each dataset.")
@@ -160,6 +160,8 @@ def attributes(
 
     if "subtype" in (by or ()) and not subtypes:
         raise InputError("--by subtype needs the labels: name them with --subtypes")
+    if not (judge or url) and (api_key_env or reader != "auto"):
+        raise InputError("--reader and --api-key-env are the judge's: name a --judge, or its --url")
     scoring = Scoring(
         predictions=predictions,
         gold=gold,

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
-from typer.core import TyperCommand
 
 from reelvec.cli import output
 from reelvec.engine import Engine
@@ -88,22 +87,6 @@ Encoding = Annotated[
         callback=_known_encoding,
     ),
 ]
-_TAKE_SEVERAL = ("--task", "--model", "--frames", "--option", "--dataset")
-
-
-class SeveralValues(TyperCommand):
-    """Reads `--task a b` as `--task a --task b`."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        words: list[str] = []
-        option = None
-        for word in args:
-            if word.startswith("-"):
-                option = word if word in _TAKE_SEVERAL else None
-            elif option and words[-1] != option:
-                words.append(option)
-            words.append(word)
-        return super().parse_args(ctx, words)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from reelvec.captioners.captioner import Captioner
 from reelvec.captioning import write_captions
 from reelvec.errors import MediaError
 from reelvec.evals.video.clock import Clock
+from reelvec.evals.video.contents import ContentKeys
 from reelvec.evals.video.encoder import Encoder
 from reelvec.evals.video.faults import on_model_fault
 from reelvec.evals.video.row import Row
@@ -44,12 +45,14 @@ class Bank:
         # A file is held to its first stamp, or a newer one's frames would be kept as the old one's.
         self._stamps: dict[str, Stamp] = {}
         self._began_ns = time.time_ns()  # before any file is stamped or hashed
-        self._digests: dict[str, bytes] = {}
+        self._contents = ContentKeys(memo)
+        self._digests: dict[str, bytes] = {}  # each file's content key
         self._orders: dict[Job, list[Order]] = {}
         self._lock = threading.Lock()  # of the databases, which the decoders' threads read
 
     def close(self) -> None:
         self._pipeline.close()
+        self._contents.close()
 
     def has_seen(self, path: str) -> bool:
         return path in self._digests
@@ -72,13 +75,9 @@ class Bank:
         """Say whether a video must be read for these rows, from its size and times alone."""
         if path not in self._stamps and path not in self.failed:
             try:
-                stamp = self._stamps[path] = stamp_file(path)
+                self._recognise(path)
             except MediaError as error:
                 self.failed[path] = error.reason
-            else:
-                known = self._memo.get("digest", os.path.abspath(path), stamp)
-                if known and not touched_since(path, known["checked_ns"]):
-                    self._digests[path] = bytes.fromhex(known["sha256"])
         return path not in self.failed and (
             path not in self._digests
             or any(order.samplings for order in self._make_orders(path, rows, self._encoders))
@@ -105,6 +104,21 @@ class Bank:
             jobs = self._read_here(encoders, dict(pairs[start : start + step]), advance)
             self._write_captions([job for job in jobs if not job.error], wants)
 
+    def _recognise(self, path: str) -> None:
+        """Stamp a file, and take its content key if an earlier run hashed it as it is."""
+        stamp = self._stamps[path] = stamp_file(path)
+        known = self._memo.get("digest", os.path.abspath(path), stamp)
+        if known and not touched_since(path, known["checked_ns"]):
+            digest = bytes.fromhex(known["sha256"])
+            self._digests[path] = self._contents.of_known_file(digest, path, stamp)
+
+    def _learn(self, job: Job, digest: bytes) -> None:
+        """Remember a file's hash for later runs, and take its content key."""
+        with self._lock:
+            known = {"sha256": digest.hex(), "checked_ns": self._began_ns}
+            self._memo.put(known, "digest", os.path.abspath(job.path), job.stamp)
+            self._digests[job.path] = self._contents.of_new_file(digest)
+
     def _read_here(self, wanted: set[Encoder], wants: Wants, advance: Advance) -> list[Job]:
         """A failure does not say whose it is, so after one each model reads on its own."""
 
@@ -127,11 +141,10 @@ class Bank:
         self, runner: Runner, encoders: Sequence[Encoder], wants: Wants, advance: Advance
     ) -> list[Job]:
         def admit(job: Job, hash_file: Hash) -> list[Order] | None:
-            digest = self._digests.get(job.path) or hash_file()
+            if job.path not in self._digests:
+                self._learn(job, hash_file())
             with self._lock:
-                job.digest = self._digests[job.path] = digest
-                known = {"sha256": digest.hex(), "checked_ns": self._began_ns}
-                self._memo.put(known, "digest", os.path.abspath(job.path), job.stamp)
+                job.digest = self._digests[job.path]
                 orders = self._make_orders(job.path, wants[job.path], encoders)
                 orders = self._orders[job] = orders[:-1] if runner is self._cluster else orders
             return orders if any(order.samplings for order in orders) else None

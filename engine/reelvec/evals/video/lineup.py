@@ -1,11 +1,12 @@
 """From what was asked for to rows, each with its items and its models."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
-from reelvec.captioners.captioner import Captioner, is_captioner
+from reelvec.captioners.captioner import Captioner
 from reelvec.errors import InputError, ModelError
+from reelvec.evals.video.casting import cast_models
 from reelvec.evals.video.clock import Clock
 from reelvec.evals.video.datasets.catalogue import Catalogue, Found
 from reelvec.evals.video.datasets.own import read_own
@@ -16,8 +17,9 @@ from reelvec.evals.video.settings import Suite
 from reelvec.evals.video.tasks import TASKS
 from reelvec.memo import Memo
 from reelvec.models import names
-from reelvec.models.sources import find_configuration
 from reelvec.progress import Progress
+
+_WITH_SPLITS = (TASKS["ucf101"], TASKS["hmdb51"])
 
 
 def make_rows(suite: Suite) -> list[Row]:
@@ -40,7 +42,21 @@ def make_rows(suite: Suite) -> list[Row]:
         rows.append(Row(found, items[: suite.limit], counts, [None, *options], descriptions))
     if len({row.task.name for row in rows}) < len(rows):
         raise InputError("two of the rows have the same name: rename your dataset")
+    _refuse_idle_options(suite, asked, rows)
     return rows
+
+
+def _refuse_idle_options(suite: Suite, options: Sequence[str], rows: Sequence[Row]) -> None:
+    """Raise for what was asked for and would change no row."""
+    kinds = {row.task.kind for row in rows}
+    for option in options:
+        if kinds.isdisjoint(OPTIONS[option]):
+            takers = ", ".join(OPTIONS[option])
+            raise InputError(f"the option {option} is for {takers} rows, and this run has none")
+    if suite.answers and "qa" not in kinds:
+        raise InputError("--answers is for open QA, and this run has no such row")
+    if suite.split != "1" and not any(row.task in _WITH_SPLITS for row in rows):
+        raise InputError("--split is for ucf101 and hmdb51, and this run has neither")
 
 
 def _find(suite: Suite) -> Iterator[Found]:
@@ -61,7 +77,6 @@ def add_models(
     stack: ExitStack,
 ) -> list[Encoder]:
     """Open the models that have something to do. One that cannot be had costs its own lines."""
-    captioning = {label: _writes_captions(label) for label in suite.models}
     opened: dict[str, Encoder | Captioner | str] = {}
 
     def open_model(label: str, captions: bool) -> Encoder | Captioner | str:
@@ -79,15 +94,10 @@ def add_models(
             return str(error)
         return encoder
 
-    for row in rows:
+    for row, labels in cast_models(suite, rows).items():
         captions = row.task.kind == "caption"
-        labels = [label for label, writes in captioning.items() if writes == captions]
-        # Nobody who names one kind of model, or brings captions for retrieval, expects a download.
-        is_asked = row.task.name in suite.tasks or not suite.models
-        if not labels and (suite.models or (captions and row.task.name not in TASKS)):
+        if not labels:
             row.found.notes.append(f"no {'captioner' if captions else 'dual encoder'} was named")
-        if not labels and is_asked and not (captions and row.task.name not in TASKS):
-            labels = [names.DEFAULT_CAPTIONER if captions else names.DEFAULT_MODEL]
         for label in labels:
             if row.items and label not in opened:
                 opened[label] = open_model(label, captions)
@@ -99,16 +109,6 @@ def add_models(
             else:
                 row.problems[label] = model
     return list(dict.fromkeys(model for model in opened.values() if isinstance(model, Encoder)))
-
-
-def _writes_captions(label: str) -> bool:
-    """A model that cannot be looked up counts as a dual encoder, whose lines then say why."""
-    if paper_name := names.paper_name(label):
-        return paper_name in names.PAPER_CAPTIONERS
-    with suppress(ModelError):
-        if label != names.DEFAULT_MODEL:
-            return is_captioner(find_configuration(names.canonical_name(label))[2])
-    return False
 
 
 def _with_checkpoint(label: str, data: Path | None) -> str:

@@ -1,0 +1,94 @@
+"""Read a command line so that no value on it is dropped."""
+
+import os
+from collections.abc import Callable
+from copy import copy
+from typing import Any
+
+import typer
+from typer.core import TyperCommand, TyperOption
+
+from reelvec.media.files import is_url
+
+
+def _is_no_path(word: str) -> bool:
+    return not os.path.lexists(word) and not is_url(word)
+
+
+# In a command that also has arguments: which words after a list option's value are further values.
+_IS_FURTHER_VALUE: dict[str, Callable[[str], bool]] = {
+    "--api-key-env": _is_no_path,
+    "--batch": str.isdecimal,
+    "--by": _is_no_path,
+    "--model": lambda word: True,
+    "--only": _is_no_path,
+    "--peer": _is_no_path,
+    "--query": _is_no_path,
+    "--template": lambda word: "{}" in word,
+    "--url": is_url,
+}
+
+
+class Command(TyperCommand):
+    """Reads `--task a b` as `--task a --task b`, and refuses two values where one is taken."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        words = self._with_options_repeated(args)
+        self._refuse_second_values(ctx, words)
+        return super().parse_args(ctx, words)
+
+    @property
+    def _options(self) -> list[TyperOption]:
+        return [param for param in self.params if isinstance(param, TyperOption)]
+
+    def _with_options_repeated(self, args: list[str]) -> list[str]:
+        options = {name: option for option in self._options for name in option.opts}
+        words: list[str] = []
+        name = ""  # of the option that came last
+        awaits_value = False
+        for place, word in enumerate(args):
+            if awaits_value:
+                awaits_value = False
+            elif word == "--":
+                return words + args[place:]
+            elif word.startswith("-"):
+                name = word.partition("=")[0]
+                awaits_value = word in options and not options[word].is_flag
+            elif name in options and self._is_further_value(options[name], word):
+                words.append(name)
+            else:
+                name = ""
+            words.append(word)
+        return words
+
+    def _is_further_value(self, option: TyperOption, word: str) -> bool:
+        if not option.multiple:
+            return False
+        if len(self._options) == len(self.params):
+            return True  # no argument could take the word
+        test = _IS_FURTHER_VALUE.get(option.opts[0])
+        return test is not None and test(word)
+
+    def _refuse_second_values(self, ctx: Any, words: list[str]) -> None:
+        """The parser keeps an option's last value, so a copy in which all repeat reads first."""
+        collector = copy(self)
+        collector.params = [copy(param) for param in self.params]
+        for option in collector._options:
+            option.multiple = True
+        given = collector.make_parser(ctx).parse_args(list(words))[0]
+        for option in self._options:
+            values = list(dict.fromkeys(given.get(option.name or "", ())))
+            if option.multiple or len(values) < 2:
+                continue
+            if option.is_flag:
+                ctx.fail(f"give {option.opts[0]} or {option.secondary_opts[0]}, not both")
+            ctx.fail(f"{option.opts[0]} takes one value, and got {values[0]!r} and {values[1]!r}")
+
+
+def use_for_all_commands(app: typer.Typer) -> None:
+    """Have each command of `app`, at any depth, read its line as `Command` does."""
+    for command in app.registered_commands:
+        command.cls = Command
+    for group in app.registered_groups:
+        assert group.typer_instance
+        use_for_all_commands(group.typer_instance)

@@ -1,0 +1,65 @@
+"""No value on a command line is dropped."""
+
+import shlex
+
+import pytest
+
+from reelvec import InputError
+from reelvec_bench.footage import short_clips
+from support.clips import write_clip
+from support.commands import every_command
+
+COMMANDS = every_command()
+SINGLE_OPTIONS = [
+    (name, param.opts[0])
+    for name, command in COMMANDS.items()
+    for param in command.params
+    if param.param_type_name == "option" and not (param.multiple or param.is_flag)
+]
+
+
+def values(name, line):
+    return COMMANDS[f"reelvec {name}"].make_context(name, shlex.split(line)).params
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "want"),
+    [
+        ("bench speed", "--batch 1 4 16", {"batch": [1, 4, 16], "paths": []}),
+        ("bench speed", "--batch=1 4 clips --batch 16", {"batch": [1, 4, 16], "paths": ["clips"]}),
+        ("bench speed", "--only files texts .", {"only": ["files", "texts"], "paths": ["."]}),
+        ("bench speed", "--batch 1 -- 4", {"batch": [1], "paths": ["4"]}),
+        ("bench search", "--rows 2000 3000", {"rows": [2000, 3000]}),
+        ("eval video", "--model=a b --frames 4 8", {"model": ["a", "b"], "frames": [4, 8]}),
+        ("eval attributes", "r --gold g --by error property", {"by": ["error", "property"]}),
+        ("extract", "p --model a b --url http://a http://b", {"url": ["http://a", "http://b"]}),
+        ("classify", "--labels l --template 'a {}' '{}!' x", {"template": ["a {}", "{}!"]}),
+        ("search", "--store s --where a=b 'e=mc2'", {"where": ["a=b"]}),
+        ("demo", "--query dog cat", {"query": ["dog", "cat"]}),
+    ],
+)
+def test_several_values_may_follow_one_option(name, line, want):
+    got = values(name, line)
+    assert {key: list(got[key] or ()) for key in want} == want
+
+
+def test_a_second_value_is_refused_by_every_option_that_takes_one():
+    assert ("reelvec index", "--model") in SINGLE_OPTIONS
+    for name, option in SINGLE_OPTIONS:
+        with pytest.raises(Exception, match=f"{option} takes one value, and got '1' and '2'"):
+            COMMANDS[name].make_context(name, [option, "1", option, "2"])
+
+
+def test_one_value_may_be_given_twice():
+    assert values("search", "--store s -k 3 -k3 --json --json")["k"] == 3
+
+
+def test_a_flag_and_its_opposite_are_refused():
+    with pytest.raises(Exception, match="--thinking or --no-thinking, not both"):
+        values("extract", "p --thinking --no-thinking")
+
+
+def test_a_benchmark_refuses_a_path_that_is_not_there(tmp_path):
+    paths = [str(write_clip(tmp_path / "a.mp4")), "second/model"]
+    with pytest.raises(InputError, match="second/model"):
+        short_clips(paths, 1, tmp_path)
