@@ -24,7 +24,14 @@ LABELS = ["Archery", "horse race", "Café"]
         ("a.csv", ",0\n0,Archery\n1,horse race\n2,Café"),
         ("a.txt", "- Archery\n- horse race\n- Café"),
         ("a.txt", "Archery, horse race, Café"),
-        ("a.txt", "Label\nArchery\nhorse race\nCafé"),
+        ("a.txt", "Labels\nArchery\nhorse race\nCafé"),
+        ("a.txt", "```\nSports:\n  Ball:\n    Archery\n  horse race\nCafé\n```"),
+        ("a.txt", "Archery:\nhorse race:\nCafé:"),
+        ("a.txt", "id\tlabel\n0\tArchery\n1\thorse race\n2\tCafé"),
+        ("a.csv", "Our classes\n\nlabel\nArchery\nhorse race\nCafé"),
+        ("a.csv", "```csv\n# Exported: today\n# By: me\nlabel\nArchery\nhorse race\nCafé\n```"),
+        ("a.csv", "label,2024\nArchery,4\nhorse race,5\nNaN,\nCafé,6\nTotal,15\nSource: our logs"),
+        ("a.csv", "| id | label |\n|---|---|\n| 0 | Archery |\n| 1 | horse race |\n| 2 | Café |"),
         ("a.csv", "Archery\nhorse race\nCafé"),
         ("a.csv", "0,Archery\n1,horse race\n2,Café"),
         ("a.csv", "label,name\n0,Archery\n1,horse race\n2,Café"),
@@ -52,6 +59,9 @@ def test_labels_as_people_write_them(name, text, tmp_path):
         ["class", "gym", "office"],
         ["bottle", "label", "cork"],
         ["2024"],
+        ["price tag", "label", "barcode", "logo"],
+        ["price tag", "barcode, label", "logo", "seal"],
+        ["# of people", "total"],
         ["empty room", "1 person", "2 people", "3 or more people"],
         ["red car", "blue bus", "label", "dog"],
         ["#tbt", '12" pizza', "calzone"],
@@ -68,6 +78,10 @@ def test_labels_that_only_look_like_structure_are_kept(labels, tmp_path):
         ("a.txt", b"\n \n", "no labels"),
         ("a.txt", "猫\n狗".encode("gbk"), "--encoding"),
         ("a.txt", "cat\ndog".encode("utf-16-le"), "--encoding"),
+        ("a.txt", b"label\nbarcode\nlogo", "`label` at its top may be a heading or a label"),
+        ("a.txt", b"cat:\ndog\nfish:", "`fish:` ends in a colon"),
+        ("a.csv", b"team meeting\nclass\nparty", "`class` may be a heading under a title"),
+        ("a.csv", b"label\ncat\ntench, Tinca tinca", "more cells than the header"),
         ("a.csv", b"id,label\n", "no labels"),
         ("a.csv", b"id\n1\n2\n3", "no labels"),
         ("a.csv", b'label\n"cat\ndog\nfish', "never closed"),
@@ -84,11 +98,27 @@ def test_unclear_files_are_refused_with_the_cause(name, data, message, tmp_path)
         read_labels(tmp_path / name)
 
 
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("0,cat\n1,label\n2,dog", ["cat", "label", "dog"]),
+        ("0,class\n1,gym", ["class", "gym"]),
+        ("label\nlabel\nlogo", ["label", "logo"]),
+        ("ID\npassport", ["ID", "passport"]),
+        ("label,id\nnet,0\ntax,1\ntip,2\ntotal,3", ["net", "tax", "tip", "total"]),
+    ],
+)
+def test_a_tables_labels_that_only_look_like_structure_are_kept(text, labels, tmp_path):
+    (tmp_path / "a.csv").write_text(text)
+    assert read_labels(tmp_path / "a.csv") == labels
+
+
 def test_labels_in_a_workbook(tmp_path):
     book = openpyxl.Workbook()
     for row in (["Our classes"], [], ["ID", "Label"], *enumerate(LABELS)):
         book.active.append(row)
     book.create_sheet("empty")
+    book.create_sheet("notes", 0).append(["Ask Ana before you change these"])
     book.save(tmp_path / "a.xlsx")
     assert read_labels(tmp_path / "a.xlsx") == LABELS
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from reelvec.cells import is_error, is_gap, is_not_a_number, json_name
 from reelvec.errors import InputError
 from reelvec.media.files import stored_path
 from reelvec.reading import JSON_SUFFIXES, json_lines, reading
@@ -88,7 +89,9 @@ def _from_lines(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, Any]
             raise ValueError(f"line {number} has no `path`")
         name = row.pop(key)
         inner = row.pop("metadata") if isinstance(row.get("metadata"), dict) else {}
-        yield "" if name is None else str(name), row | inner
+        if not isinstance(name, str):
+            name = "" if name is None else json_name(name)
+        yield name, row | inner
 
 
 def _from_table(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -96,6 +99,13 @@ def _from_table(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, Any]
         raise ValueError("it has no header with `path`")
     if twice := next((name for name, n in Counter(table.header).items() if name and n > 1), None):
         raise ValueError(f"two of its columns are headed `{twice}`")
+    table = table.of_items("path", _PATH_HEADINGS).with_whole_numbers(*range(len(table.header)))
     for row in table.rows:
-        cells = {key: cell for key, cell in zip(table.header, row, strict=True) if key and cell}
-        yield cells.pop(table.header[table.places["path"]], ""), cells
+        cells = {key: cell for key, cell in zip(table.header, row, strict=True) if key}
+        name = cells.pop(table.header[table.places["path"]])
+        values = {key: cell for key, cell in cells.items() if _is_value(cell)}
+        yield "" if is_gap(name) else name, values
+
+
+def _is_value(cell: str) -> bool:
+    return bool(cell) and not is_not_a_number(cell) and not is_error(cell)

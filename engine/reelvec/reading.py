@@ -1,6 +1,8 @@
 """Read a user's file, so that whatever is wrong with it names it."""
 
+import codecs
 import csv
+import io
 import json
 import pickle
 import zipfile
@@ -24,6 +26,8 @@ _DAMAGE = (
     RecursionError,
     csv.Error,
 )
+_JSON = json.JSONDecoder(parse_constant=lambda _: None)  # NaN is how pandas writes a gap
+_MARK_BYTES = 3  # of the longest byte order mark
 
 
 @contextmanager
@@ -55,16 +59,36 @@ def read_text(path: Path, encoding: str, limit: int) -> str:
     with path.open("rb") as file:
         data = file.read(-1 if path.is_file() else limit + 1)  # a pipe has no size
     _check_count(len(data), limit)
-    return _checked_text(data.decode(encoding_of(path.name, encoding)))
+    return decode_text(data, path.name, encoding)
+
+
+def decode_text(data: bytes, name: str, encoding: str) -> str:
+    """Return the text of the file `name`. `encoding` is as for `named_encodings`."""
+    text = _checked_text(_decode(data, _encoding_of(name, encoding), "strict")[0])
+    return text.replace("\ufeff", "")  # joined files have a mark each
+
+
+def _decode(data: bytes, encoding: str, errors: str) -> tuple[str, str]:
+    """Return the text and its encoding, which is the one that a byte order mark names, if any."""
+    import webencodings
+
+    fallback = webencodings.Encoding(encoding, codecs.lookup(encoding))
+    text, used = webencodings.decode(data, fallback, errors)
+    return text, used.name
 
 
 def named_encodings(option: str) -> dict[str, str]:
     """Read "gbk", which is kept under an empty name, or "a.csv=gbk,b.json=big5"."""
-    pairs = (entry.strip().rpartition("=") for entry in option.split(","))
-    return {PurePath(name).name.lower(): encoding for name, _, encoding in pairs}
+    named: dict[str, str] = {}
+    for entry in option.split(","):
+        name, _, encoding = entry.strip().rpartition("=")
+        if named.setdefault(PurePath(name).name.lower(), encoding) != encoding:
+            files = name or "all files"
+            raise InputError(f"two encodings are named for {files}: write a.csv=gbk,b.csv=big5")
+    return named
 
 
-def encoding_of(name: str, option: str) -> str:
+def _encoding_of(name: str, option: str) -> str:
     """JSON is UTF-8 by its standard, so it takes another encoding only by its own name."""
     named, name = named_encodings(option), PurePath(name).name.lower()
     is_json = name.removesuffix(".gz").endswith(JSON_SUFFIXES)
@@ -85,14 +109,16 @@ def _checked_text(text: str) -> str:
 def numbered_lines(path: Path, encoding: str = "utf-8-sig") -> Iterator[tuple[int, str]]:
     """Yield the lines that are not blank."""
     check_size(path)
-    with path.open(encoding=encoding_of(path.name, encoding)) as file:
-        for number, line in enumerate(file, 1):
+    with path.open("rb") as file:
+        start = file.peek()[:_MARK_BYTES]
+        _, used = _decode(start, _encoding_of(path.name, encoding), "ignore")
+        for number, line in enumerate(io.TextIOWrapper(file, used), 1):
             if line := _checked_text(line).strip():  # joined files have a mark each
                 yield number, line
 
 
 def json_object(line: str) -> dict[str, Any]:
-    if not isinstance(value := json.loads(line), dict):
+    if not isinstance(value := _JSON.decode(line), dict):
         raise ValueError("it is not a JSON object")
     return value
 

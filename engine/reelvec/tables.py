@@ -3,26 +3,64 @@
 import csv
 import io
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from reelvec.cells import filled, is_decoration, is_note, is_totals, whole_numbers
 
 TITLE_ROWS = 4  # how many may stand above a header
 MAX_CELLS = 100_000_000  # with the empty ones, which a file need not spell out
 _SEPARATORS = "\t;,|"
+_UNITS_ROW = ("unit", "units", "单位")
+_ROUNDED = re.compile(r"\d(\.\d+)?E\+\d\d", re.IGNORECASE)  # as a spreadsheet saves a long id
+
+Rows = list[list[str]]  # an empty row stands for a blank line
 
 
 @dataclass(frozen=True)
 class Table:
     header: list[str]
     places: dict[str, int]  # of the columns that were asked for and are there
-    rows: list[list[str]]  # each as wide as the header
+    rows: Rows  # each as wide as the header
+    above: Rows  # what was taken for a title
 
     def records(self) -> list[dict[str, str]]:
         return [{column: row[at] for column, at in self.places.items()} for row in self.rows]
 
+    def with_whole_numbers(self, *places: int) -> "Table":
+        """Return the table with 2024.0 written as 2024 in these columns; see `whole_numbers`."""
+        rows = [list(row) for row in self.rows]
+        for at in places:
+            for row, cell in zip(rows, whole_numbers([row[at] for row in rows]), strict=True):
+                row[at] = cell
+        return replace(self, rows=rows)
 
-def split_rows(text: str) -> list[list[str]]:
-    """Split at whichever separator is on the most lines, and drop empty rows."""
+    def of_items(self, key: str, headings: str) -> "Table":
+        """Return the rows that are about an item, whose id or path is in the column `key`.
+
+        Totals and a second header, with another of the column's `headings`, are left out.
+        """
+        at = self.places[key]
+        rows = [row for row in self.rows if not _sums_up(row, at)]
+        first = plain_name(rows[0][at]) if rows and len(filled(rows[0])) > 1 else ""
+        if first in _UNITS_ROW:
+            way = "put each in its heading, as in `Power (kW)`"
+            raise ValueError(f"the row {rows[0]} holds units: {way}")
+        if first in headings.split() and not any(map(str.isdigit, "".join(rows[0]))):
+            rows = rows[1:]
+        if rounded := next((row[at] for row in rows if _ROUNDED.fullmatch(row[at])), None):
+            way = "format the column as text, and enter it again"
+            raise ValueError(f"a spreadsheet has rounded the {key} {rounded}: {way}")
+        return replace(self, rows=rows).with_whole_numbers(at)
+
+
+def _sums_up(row: list[str], key_place: int) -> bool:
+    """In a row of totals, the word stands in place of the item's id, or the id is blank."""
+    return is_totals(row) and row[key_place] in ("", filled(row)[0])
+
+
+def split_rows(text: str) -> Rows:
+    """Split at whichever separator is on the most lines. The rows are as from `tidy_rows`."""
     text = re.sub(r"\A\ufeff?(sep=.\s)?", "", text)  # Excel's marks
     lines = re.sub(r'"[^"]*"', "", text).splitlines()
     separator = max(_SEPARATORS, key=lambda mark: sum(mark in line for line in lines))
@@ -31,7 +69,23 @@ def split_rows(text: str) -> list[list[str]]:
     # A quote that is never closed swallows the rest of the file into one cell.
     if text.count('"') % 2 and rows and rows[-1] and "\n" in rows[-1][-1].strip():
         raise ValueError(f"the quote before {rows[-1][-1][:30]!r} is never closed")
-    return [row for row in ([cell.strip() for cell in row] for row in rows) if any(row)]
+    return tidy_rows([cell.strip() for cell in row] for row in rows)
+
+
+def tidy_rows(rows: Iterable[list[str]]) -> Rows:
+    """Drop comments and rules. Blank rows between others become one empty row."""
+    kept: Rows = []
+    for row in rows:
+        if any(row):
+            kept += [] if is_decoration(row) else [row]
+        elif kept and kept[-1]:
+            kept.append([])
+    return kept if not kept or kept[-1] else kept[:-1]
+
+
+def check_cell_count(count: int) -> None:
+    if count > MAX_CELLS:
+        raise ValueError(f"it is past the limit of {MAX_CELLS:,} cells")
 
 
 def plain_name(text: str) -> str:
@@ -39,31 +93,42 @@ def plain_name(text: str) -> str:
     return re.sub(r"[\W_]", "", text.casefold())
 
 
-def under_header(rows: list[list[str]], columns: Mapping[str, str]) -> Table | None:
+def under_header(rows: Rows, columns: Mapping[str, str]) -> Table | None:
     """`columns` gives each column's plain headings, best first. The first must be there."""
-    headers = []
-    for start, row in enumerate(rows[: TITLE_ROWS + 1]):
-        names = list(map(plain_name, row))
-        places = {
-            column: names.index(heading)
-            for column, headings in columns.items()
-            if (heading := next((word for word in headings.split() if word in names), None))
-        }
-        if next(iter(columns)) in places:
-            headers.append((len(places), sum(map(bool, row)), -start, places))
-    if not headers:
+    rows = list(filter(None, rows))
+    found = [_places(row, columns) for row in rows[: TITLE_ROWS + 1]]
+    starts = [start for start, places in enumerate(found) if next(iter(columns)) in places]
+    if not starts:
         return None
-    *_, start, places = max(headers, key=lambda found: found[:3])  # a title may be one such word
-    header, body = rows[-start], rows[1 - start :]
+    # A title may be one such word, and so may a cell of the data. Of equals, the first wins.
+    start = max(starts, key=lambda start: (len(found[start]), _width(rows[start])))
+    header = rows[start]
+    places = found[start]
+    body = rows[start + 1 :]
+    while body and len(filled(header)) > 1 and is_note(body[-1]):
+        body.pop()
     names = list(map(plain_name, header))
     if twice := next((header[at] for at in places.values() if names.count(names[at]) > 1), None):
         raise ValueError(f"two of its columns are headed `{twice}`")
     if ragged := next((row for row in body if any(row[len(header) :])), None):
         raise ValueError(f"the row {ragged} has more cells than the header; quote its text")
-    if len(header) * len(body) > MAX_CELLS:
-        raise ValueError(f"it is past the limit of {MAX_CELLS:,} cells")
-    padded = [(row + [""] * len(header))[: len(header)] for row in body if row != header]
-    return Table(header, places, padded)
+    check_cell_count(len(header) * len(body))
+    padded = ((row + [""] * len(header))[: len(header)] for row in body)
+    return Table(header, places, [row for row in padded if row != header], rows[:start])
+
+
+def _places(row: list[str], columns: Mapping[str, str]) -> dict[str, int]:
+    """Return where each of the columns would be, if this row were the header."""
+    names = list(map(plain_name, row))
+    return {
+        column: names.index(heading)
+        for column, headings in columns.items()
+        if (heading := next((word for word in headings.split() if word in names), None))
+    }
+
+
+def _width(row: list[str]) -> int:
+    return max(at for at, cell in enumerate(row, 1) if cell)
 
 
 def read_records(text: str, columns: Mapping[str, Sequence[str]]) -> list[dict[str, str]]:
@@ -75,6 +140,7 @@ def read_records(text: str, columns: Mapping[str, Sequence[str]]) -> list[dict[s
     table = under_header(split_rows(text), {name: " ".join(own) for name, own in columns.items()})
     if not table or len(table.places) < 2:
         raise ValueError(f"it has no header with `{columns[key][0]}` and the other columns")
+    table = table.of_items(key, " ".join(columns[key]))
     if nameless := next((row for row in table.rows if not row[table.places[key]]), None):
         raise ValueError(f"the row {nameless} has no {key}")
     return table.records()

@@ -5,6 +5,7 @@ import shlex
 import pytest
 
 from reelvec import InputError
+from reelvec.extract import Model, Settings
 from reelvec_bench.footage import short_clips
 from support.clips import write_clip
 from support.commands import every_command
@@ -57,6 +58,18 @@ def test_one_value_may_be_given_twice():
 def test_a_flag_and_its_opposite_are_refused():
     with pytest.raises(Exception, match="--thinking or --no-thinking, not both"):
         values("extract", "p --thinking --no-thinking")
+
+
+@pytest.mark.parametrize(
+    ("asked", "cause"),
+    [
+        ({"vllm_args": {"seed": 1}}, "--vllm-args is for a model that runs in this process"),
+        ({"models": [Model("ocr", "http://127.0.0.1:1")]}, "OCR takes no --url"),
+    ],
+)
+def test_extraction_refuses_a_setting_that_no_model_would_use(asked, cause):
+    with pytest.raises(InputError, match=cause):
+        Settings(**asked)
 
 
 def test_a_benchmark_refuses_a_path_that_is_not_there(tmp_path):

@@ -184,7 +184,7 @@ def test_a_table_as_people_save_it(tmp_path, text, encoding):
     assert [(os.path.basename(found.paths[i.video]), i.answer) for i in found.split.items] == OWN[
         1:
     ]
-    if encoding != "utf-8":
+    if encoding == "gbk":  # UTF-16 has a byte order mark
         with pytest.raises(InputError, match=r"own\.csv as text.*--encoding"):
             read_own(tmp_path / "own.csv", "utf-8-sig")
 
@@ -240,7 +240,7 @@ def test_a_copy_that_differs_by_its_mark_is_the_same(tmp_path):
         ("msvd-caption", "captions_msvd.json", '{"v": []}', "v needs a list of texts"),
         ("msvd-caption", "raw-captions.pkl", b"]r\xff\xff\xff\x7f.", "it is damaged"),
         ("msvd-qa", "test_qa.json", '[{"video_id":1,"question":"?","answer":null}]', "NoneType"),
-        ("msrvtt-mc", "mc_test.jsonl", "{}\n# mine", "'# mine' is not a JSON object"),
+        ("msrvtt-mc", "mc_test.jsonl", "{}\n// mine", "'// mine' is not a JSON object"),
         ("msrvtt-mc", "mc_test.jsonl", '{"clip_name":1,"answer":0,"options":"ab"}', "a list"),
     ],
 )

@@ -56,10 +56,10 @@ def test_datasets_that_are_not_there_share_one_remark(run, made, tmp_path):
     data = shutil.copytree(made.root / "UCF-101", tmp_path / "data/UCF-101").parent
     (data / "didemo").mkdir()
     (data / "didemo/test_data.json").write_text("[{")
-    asked = "ucf101", "didemo-retrieval", "k700", "msvd-caption"
+    asked = "ucf101", "didemo-retrieval", "k700", "msvd-qa"
     *_, damaged, absent = found = remarks(vars(run(*asked, data=data, frames=[1])))
     assert len(found) == 3 and "not valid JSON" in damaged
-    assert absent.startswith("k700, msvd-caption: not run")
+    assert absent.startswith("k700, msvd-qa: not run")
     assert "cvdfoundation" in "".join(remarks(vars(run(*asked, data=data, dry_run=True))))
 
 

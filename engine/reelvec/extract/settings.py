@@ -76,6 +76,11 @@ class Settings:
             raise InputError("identifying products and filtering images need a model: name one")
         if self.auditor and not is_chat(self.auditor):
             raise InputError("the auditor must be a chat model; OCR checks the values already")
+        chats = list(filter(is_chat, filter(None, (*self.models, self.auditor))))
+        if self.vllm_args and all(model.url for model in chats):
+            raise InputError("--vllm-args is for a model that runs in this process: name one")
+        if not chats and any(model.url or model.reader != "auto" for model in self.models):
+            raise InputError("OCR takes no --url and no --reader: name a chat model for them")
 
 
 def is_chat(model: Model) -> bool:

@@ -121,7 +121,15 @@ def read_subtypes(path: Path, encoding: str) -> Subtypes:
         table = find_table(read_sheets(path, encoding), columns | {"name": NAME_HEADINGS})
         if not table or "name" not in table.places:
             raise ValueError("it has no header with `property` and `subtype`")
-    return {(r.get("id", ""), name_key(r["name"])): r["subtype"] for r in table.records()}
+        if "id" in table.places:
+            table = table.with_whole_numbers(table.places["id"])
+        subtypes: Subtypes = {}
+        for record in table.records():
+            key = record.get("id", ""), name_key(record["name"])
+            subtype = record["subtype"]
+            if subtype and subtypes.setdefault(key, subtype) != subtype:
+                raise ValueError(f"{record['name']} is both `{subtypes[key]}` and `{subtype}`")
+    return subtypes
 
 
 def _numbered(labels: Sequence[str]) -> tuple[list[str], NDArray[np.int64]]:

@@ -95,7 +95,7 @@ def _evaluate(scoring: Scoring, out: Path | None, progress: Progress) -> dict[st
 
 
 def _read(path: Path, gold: dict[str, Gold], scoring: Scoring) -> list[Prediction]:
-    rows = read_predictions(path)
+    rows = read_predictions(path, scoring.encoding)
     if not any(row.id in gold for row in rows):
         examples = f"{rows[0].id!r} against {next(iter(gold))!r}"
         raise InputError(f"no product of {path} is in {scoring.gold}: ids are such as {examples}")

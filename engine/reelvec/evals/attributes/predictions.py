@@ -26,10 +26,10 @@ class Prediction:
         return self.status not in ("success", None)
 
 
-def read_predictions(path: Path) -> list[Prediction]:
+def read_predictions(path: Path, encoding: str = "utf-8-sig") -> list[Prediction]:
     rows = []
     with reading(path):
-        for number, row in json_lines(path):
+        for number, row in json_lines(path, encoding):
             try:
                 rows.append(_prediction(row))
             except (ValueError, TypeError, AttributeError) as error:
@@ -47,7 +47,9 @@ def _as_read(reported: Iterable[Any], held: Iterable[Any]) -> list[Any]:
 
 
 def _prediction(row: dict[str, Any]) -> Prediction:
-    if "prediction_cpv_results" not in row and row.get("status") in ("success", None):
+    status = row.get("status")
+    status = status.strip().lower() if isinstance(status, str) else status
+    if "prediction_cpv_results" not in row and status in ("success", None):
         raise ValueError("it has no `prediction_cpv_results`")
     listed = row.get("prediction_cpv_results") or ()
     if isinstance(listed, dict):
@@ -65,7 +67,7 @@ def _prediction(row: dict[str, Any]) -> Prediction:
     gold = None if "recipe" in row and not gold else gold  # `extract` had none to copy
     return Prediction(
         record_id(row),
-        row.get("status"),
+        status,
         pairs,
         schema.split(",") if isinstance(schema, str) else list(schema),
         gold,

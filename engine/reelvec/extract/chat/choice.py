@@ -47,6 +47,9 @@ def _open_local(model: Model, settings: Settings) -> Chat:
     if model.reader == "vllm" and not has_vllm:
         raise ModelError("vLLM is not installed: install reelvec[vllm], or use --url")
     use_vllm = model.reader == "vllm" or (model.reader == "auto" and has_vllm and _has_gpu())
+    if settings.vllm_args and not use_vllm:
+        cause = "transformers would run this model"
+        raise InputError(f"--vllm-args is for vLLM, and {cause}: name --reader vllm")
     others = [*settings.models, *filter(None, [settings.auditor])]
     neighbours = len({model, *(other for other in others if is_chat(other) and not other.url)})
 

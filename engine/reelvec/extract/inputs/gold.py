@@ -2,16 +2,18 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
+from reelvec.cells import is_error, is_gap, is_not_a_number, json_name
 from reelvec.extract.inputs import headings
 from reelvec.extract.inputs.schema import name_key
 from reelvec.extract.values.lists import typed_values
-from reelvec.extract.values.meaning import is_bare, same_value
+from reelvec.extract.values.meaning import is_bare, meaning, same_value
 from reelvec.reading import json_lines, reading
 from reelvec.sheets import TABLE_SUFFIXES, find_table, read_sheets
-from reelvec.tables import plain_name
+from reelvec.tables import Table, plain_name
 
 Values = dict[str, list[str]]  # by property
 MAX_VALUES = 1000  # of one property of a product; pairing them takes the square of this
@@ -55,7 +57,7 @@ def record_id(row: dict[str, Any]) -> str:
     found = row.get("record_id") or row.get("item_id")
     if found is None or found == "" or isinstance(found, list | dict):
         raise ValueError("it has no `item_id`")
-    return str(found).strip()
+    return json_name(found)
 
 
 def clean_values(given: Any, keep_dropped: bool = False) -> Values:
@@ -91,15 +93,15 @@ def read_gold(path: Path, encoding: str = "utf-8-sig") -> dict[str, Gold]:
 
 
 def _from_lines(path: Path, encoding: str) -> dict[str, Gold]:
-    gold = {}
+    gold: dict[str, Gold] = {}
     for number, row in json_lines(path, encoding):
         try:
             if "cpv_results" not in row:
                 raise ValueError("it has no `cpv_results`")
             stated = str(row.get("image_count")).removesuffix(".0")
             count = int(stated) if stated.isdecimal() else len(row.get("images") or ()) or None
-            gold[record_id(row)] = Gold(
-                clean_values(row["cpv_results"]),
+            product = Gold(
+                _known_values(row["cpv_results"]),
                 str(row.get("cate1_name") or ""),
                 str(row.get("cate_name") or ""),
                 1 if "image_path" in row else count,
@@ -107,9 +109,43 @@ def _from_lines(path: Path, encoding: str) -> dict[str, Gold]:
                 clean_values(row.get("unreviewed")),
                 clean_values(row.get("rejected")),
             )
+            _add(gold, record_id(row), product)
         except (ValueError, TypeError, AttributeError) as error:
             raise ValueError(f"line {number}: {error}") from error
     return gold
+
+
+def _known_values(given: Any) -> Values:
+    values = clean_values(given)
+    return {name: list(filterfalse(is_not_a_number, texts)) for name, texts in values.items()}
+
+
+def _add(gold: dict[str, Gold], item: str, product: Gold) -> None:
+    """Join the rows of one product. Where two disagree, either might be a correction."""
+    earlier = gold.setdefault(item, product)
+    if earlier is product:
+        return
+    if earlier.reviewed_only != product.reviewed_only:
+        raise ValueError(f"{item} is there twice, and only once from a review: keep one")
+    spellings = {name_key(name): name for name in earlier.values}
+    for given, values in product.values.items():
+        name = spellings.get(name_key(given), given)
+        known = earlier.values.get(name)
+        if known and values and _meanings(name, known) != _meanings(name, values):
+            raise ValueError(
+                f"{item} is there twice, with {known} and {values} as its {name}: "
+                "keep one, or list all the values in one place"
+            )
+        earlier.values[name] = known or values
+        earlier.unreviewed.setdefault(name, []).extend(product.unreviewed.get(given, ()))
+        earlier.rejected.setdefault(name, []).extend(product.rejected.get(given, ()))
+    earlier.top_category = earlier.top_category or product.top_category
+    earlier.category = earlier.category or product.category
+    earlier.image_count = earlier.image_count or product.image_count
+
+
+def _meanings(name: str, values: list[str]) -> set[object]:
+    return {meaning(name, value) for value in values}
 
 
 def _from_table(path: Path, encoding: str) -> dict[str, Gold]:
@@ -117,25 +153,56 @@ def _from_table(path: Path, encoding: str) -> dict[str, Gold]:
         raise ValueError("it has no header with `item_id` or `sku`")
     if "verdict" in map(plain_name, table.header):
         raise ValueError("it is a review sheet; make gold of it with `reelvec review`")
-    is_long = "name" in table.places and "value" in table.places
-    if not is_long and "name" in table.places:
+    table = table.of_items("id", headings.ID_HEADINGS)
+    if nameless := next((row for row in table.rows if is_gap(row[table.places["id"]])), None):
+        raise ValueError(f"the row {nameless} has no id")
+    if "name" not in table.places:
+        return _from_wide_table(table)
+    if "value" not in table.places:
         raise ValueError("it has a column of properties, and none headed `value`")
-    others = {at for column, at in table.places.items() if column not in ("value", "unit")}
-    others |= {at for at, name in enumerate(table.header) if headings.heads_images(name)}
-    wide = [at for at, name in enumerate(table.header) if name and at not in others]
+    return _from_long_table(table)
+
+
+def _from_long_table(table: Table) -> dict[str, Gold]:
+    """Read a row for each value."""
     gold: dict[str, Gold] = {}
     spellings: dict[str, str] = {}
     for record, row in zip(table.records(), table.rows, strict=True):
-        if not record["id"]:
-            raise ValueError(f"the row {row} has no id")
-        own = gold.setdefault(record["id"], Gold({}, record.get("top", ""), record.get("leaf", "")))
-        if is_long and record["value"] and not record["name"]:
+        product = gold.setdefault(record["id"], _without_values(record))
+        if record["value"] and not record["name"]:
             raise ValueError(f"the row {row} has no property")
-        cells = [(table.header[at], row[at]) for at in wide]
-        unit = record["unit"] if is_long and not headings.is_gap(record.get("unit", "")) else ""
-        for name, cell in [(record["name"], record["value"])] if is_long else cells:
-            if name and not headings.is_gap(cell):
-                pieces = typed_values(cell)
-                listed = own.values.setdefault(spellings.setdefault(name_key(name), name), [])
-                listed += [piece + unit if unit and is_bare(piece) else piece for piece in pieces]
+        unit = "" if is_gap(record.get("unit", "")) else record["unit"]
+        for piece in _cell_values(record["value"], record["id"]):
+            name = spellings.setdefault(name_key(record["name"]), record["name"])
+            product.values.setdefault(name, []).append(piece + unit if is_bare(piece) else piece)
     return gold
+
+
+def _from_wide_table(table: Table) -> dict[str, Gold]:
+    """Read a column for each property."""
+    others = {at for column, at in table.places.items() if column not in ("value", "unit")}
+    spellings: dict[str, str] = {}
+    names = {
+        at: spellings.setdefault(name_key(name), name)
+        for at, name in enumerate(table.header)
+        if name and at not in others
+        if not (headings.heads_images(name) or headings.heads_row_numbers(name))
+    }
+    gold: dict[str, Gold] = {}
+    for record, row in zip(table.records(), table.rows, strict=True):
+        product = _without_values(record)
+        for at, name in names.items():
+            for piece in _cell_values(row[at], record["id"]):
+                product.values.setdefault(name, []).append(piece)
+        _add(gold, record["id"], product)
+    return gold
+
+
+def _without_values(record: dict[str, str]) -> Gold:
+    return Gold({}, record.get("top", ""), record.get("leaf", ""))
+
+
+def _cell_values(cell: str, item: str) -> list[str]:
+    if is_error(cell):
+        raise ValueError(f"a value of {item} is the spreadsheet error {cell}: mend it, or clear it")
+    return [] if is_gap(cell) else typed_values(cell)

@@ -1,4 +1,4 @@
-"""What people head their columns, as `plain_name` spells it, best first, and what fills a gap."""
+"""What people head their columns, as `plain_name` spells it, best first."""
 
 import re
 
@@ -21,13 +21,12 @@ _IMAGES = re.compile(
 )
 # What a cell reads as, when Excel or WPS shows a picture in it.
 PICTURE_CELL = re.compile(r"#VALUE!|=?(_xlfn\.)?DISPIMG\(.*")
-_GAPS = frozenset(["", "-", "--", "/", "\\", "—", "N/A", "#N/A"])
+_ROW_NUMBERS = re.compile(r"unnamed\d+|index|no|row|序号")
 
 
 def heads_images(heading: str) -> bool:
     return bool(_IMAGES.fullmatch(plain_name(heading)))
 
 
-def is_gap(cell: str) -> bool:
-    """Say whether a cell stands for nothing. As a path, "/" would be the whole disk."""
-    return cell.upper() in _GAPS
+def heads_row_numbers(heading: str) -> bool:
+    return heading == "#" or bool(_ROW_NUMBERS.fullmatch(plain_name(heading)))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from reelvec.cells import is_gap
 from reelvec.errors import InputError
 from reelvec.extract.inputs import headings
 from reelvec.extract.inputs.folders import (
@@ -180,13 +181,14 @@ def _from_table(
     """A product may have several rows. With no column of images, its id names them."""
     if not (table := find_table(read_sheets(path, encoding), _COLUMNS)):
         raise ValueError("it has no header with `item_id` or `sku`")
+    table = table.of_items("id", headings.ID_HEADINGS)
     columns = [at for at, heading in enumerate(table.header) if headings.heads_images(heading)]
     fields: dict[str, dict[str, Any]] = {}
     properties: dict[str, list[str]] = {}
     places: dict[str, list[str]] = {}
     with_urls = set()
     for record, row in zip(table.records(), table.rows, strict=True):
-        if headings.is_gap(name := record["id"]) or not name.strip("./"):
+        if is_gap(name := record["id"]) or not name.strip("./"):
             failed.append(Failure(str(path), f"the row {row} has no id"))
             continue
         own = fields.setdefault(name, {})
@@ -199,7 +201,7 @@ def _from_table(
             with_urls.add(name)
         for cell in (row[at] for at in columns if not headings.PICTURE_CELL.fullmatch(row[at])):
             listed = [cell] if os.path.exists(folder / cell) else split_list(cell)  # "a, b.png"
-            places.setdefault(name, []).extend(p for p in listed if not headings.is_gap(p))
+            places.setdefault(name, []).extend(p for p in listed if not is_gap(p))
     places = places if columns else places_by_id(folder, fields)
     why_none = ["its row names no images" if columns else _NO_PLACE.format(folder)]
     why_none += [_PICTURES_ARE_NOT_READ] if holds_pictures(path) else []

@@ -9,11 +9,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from reelvec import lists
+from reelvec.cells import filled, is_gap
 from reelvec.extract.inputs.headings import CATEGORY_HEADINGS, NAME_HEADINGS, UNIT_HEADINGS
-from reelvec.labels import read_labels
 from reelvec.reading import read_text, reading
-from reelvec.sheets import MAX_TABLE_BYTES, find_table, read_sheets
-from reelvec.tables import plain_name
+from reelvec.sheets import MAX_TABLE_BYTES, find_table, only_sheet, read_sheets
+from reelvec.tables import TITLE_ROWS, Rows, Table, plain_name, split_rows
 
 MAX_PROPERTIES = 1000
 MAX_NAME_CHARS = 200
@@ -25,6 +26,7 @@ _COLUMNS = {
     "values": "values allowedvalues allowed options 可选值 枚举值",
     "aliases": "aliases alias synonyms 别名",
 }
+_LIST_HEADINGS = NAME_HEADINGS.split()  # in a plain list, "Name" is a property
 _NUMERIC = ("number", "numeric", "integer", "int", "float", "decimal", "数值", "数字")
 _SEPARATOR = re.compile("[,，、;；|\n]")
 
@@ -107,18 +109,65 @@ class Schemas:
 def _entries(path: Path, encoding: str) -> list[tuple[str, Any]]:
     if path.suffix.lower() == ".json":
         return _from_json(json.loads(read_text(path, encoding, MAX_TABLE_BYTES)))
-    sheets = read_sheets(path, encoding)
-    table = find_table(sheets, _COLUMNS)
-    # In a plain list "Name" is a property, and "Property" a heading.
-    if table and (len(table.header) > 1 or plain_name(table.header[0]) in NAME_HEADINGS.split()):
-        return [(record.get("category", ""), record) for record in table.records()]
-    if path.suffix.lower() == ".txt":
-        names = read_labels(path, encoding)
-        return [("", name) for name in (split_list(names[0]) if len(names) == 1 else names)]
-    rows = [[cell for cell in row if cell] for sheet in sheets[:1] for row in sheet]
-    if len(rows) > 1 and any(len(row) > 1 for row in rows):
+    is_text = path.suffix.lower() == ".txt"
+    text = read_text(path, encoding, MAX_TABLE_BYTES) if is_text else ""
+    sheets = [split_rows(text)] if is_text else read_sheets(path, encoding)
+    table = find_table(sheets, _COLUMNS) if any(map(_has_columns, sheets)) else None
+    if table and _is_headed(table, is_text):
+        records = [
+            {column: cell for column, cell in record.items() if not is_gap(cell)}
+            for record in table.records()
+        ]
+        return [(record.get("category", ""), {"name": ""} | record) for record in records]
+    names = _from_lines(text) if is_text else _from_cells(only_sheet(sheets, _has_heading))
+    return [("", name) for name in names]
+
+
+def _has_columns(rows: Rows) -> bool:
+    """Say whether a sheet may be a table: a row near its top has a heading and further cells."""
+    top = list(filter(None, rows))[: TITLE_ROWS + 1]
+    headings = set(_COLUMNS["name"].split())
+    return any(len(filled(row)) > 1 and headings & set(map(plain_name, row)) for row in top)
+
+
+def _is_headed(table: Table, is_text: bool) -> bool:
+    """Say whether the header is one, and not a line of a list that has a word such as "Name"."""
+    if len(table.places) > 1:
+        return bool(table.rows) or plain_name(table.header[table.places["name"]]) != "name"
+    if is_text:
+        return sum(len(filled(row)) > 1 for row in table.rows) > len(table.rows) / 2
+    return bool(table.rows) and all(len(filled(row)) < 2 for row in table.above)
+
+
+def _has_heading(rows: Rows) -> bool:
+    return lists.heading_place(["".join(row) for row in rows], _LIST_HEADINGS) is not None
+
+
+def _from_cells(rows: Rows) -> list[str]:
+    if len(rows) == 1:
+        return [] if _has_heading(rows) else rows[0]
+    if wide := next((row for row in rows if len(filled(row)) > 1), None):
+        if _has_heading(rows):
+            raise ValueError(f"the row {wide} has more cells than the header; quote its text")
         raise ValueError("it has several columns; head the one with the names `property`")
-    return [("", name) for row in rows for name in row]
+    cells = ["".join(row) for row in rows]
+    return lists.without_colons(lists.names_in_column(cells, _LIST_HEADINGS, "property"))
+
+
+def _from_lines(text: str) -> list[str]:
+    lines = lists.list_lines(text)
+    if (place := lists.heading_place(lines, _LIST_HEADINGS)) is not None:
+        lines = lines[place + 1 :]
+    names = filled(lines)
+    if len(names) == 1:
+        return split_list(names[0].replace("\t", ","))
+    with_colon = [name for name in names if name.endswith(lists.COLONS)]
+    if 0 < len(with_colon) < len(names):
+        raise ValueError(
+            f"`{with_colon[0]}` may be a title or a property: "
+            "start a title with `# `, or delete a property's colon"
+        )
+    return [" ".join(name.split()) for name in lists.without_numbers(lists.without_colons(names))]
 
 
 def _from_json(value: Any) -> list[tuple[str, Any]]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from reelvec.cells import is_error, is_not_a_number
 from reelvec.errors import InputError
 from reelvec.extract.inputs.gold import Values, clean_values, record_id
 from reelvec.extract.inputs.headings import ID_HEADINGS, NAME_HEADINGS
@@ -97,11 +98,13 @@ def _read_marks(sheet: Path, accept_unmarked: bool, encoding: str) -> dict[tuple
     if not table or not {"id", "name", "value"} <= table.places.keys():
         raise ValueError("it has no header with `item_id`, `property`, `value` and `verdict`")
     marks: dict[tuple[str, str], _Marks] = {}
-    for line in table.records():
+    for line in table.of_items("id", ID_HEADINGS).records():
         value, verdict, correction = line["value"], line["verdict"].lower(), line.get("correction")
         where = f"{line['id']}, {line['name']}"
         if not (line["id"] and line["name"]):
             raise ValueError(f"the line with the value {value!r} lacks its item_id or property")
+        if is_error(correction or "") or is_not_a_number(correction or ""):
+            raise ValueError(f"the correction at {where} is {correction}: mend it, or clear it")
         if verdict and verdict not in _RIGHT | _WRONG:
             raise ValueError(f"the verdict {verdict!r} at {where} is neither right nor wrong")
         own = marks.setdefault((line["id"], name_key(line["name"])), _Marks(line["name"]))

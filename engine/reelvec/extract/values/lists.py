@@ -7,6 +7,7 @@ from reelvec.extract.values.meaning import is_bare, is_unit
 SEPARATOR = re.compile("[,，、;；\n]")
 _NUMBER_AND_UNIT = re.compile(r"[-+]?[\d.]+( ?([^\d\s.].*))")
 _ONE_OR_TWO = re.compile(r"[-+±≤≥<>]?\d[\d.\s]*(?<=\d),(\d\d?|\d{4,})|-?0,\d+")
+_THOUSANDS_SPACE = re.compile(r"(?<=\d)[\u00a0\u202f](?=\d{3}(?!\d))")
 _PIECE = re.compile(
     r"""(?:
         [^\d(（,，、;；\n]+                                       # a run that starts none of these
@@ -29,6 +30,7 @@ def split_values(text: str) -> list[str]:
 
 def typed_values(cell: str) -> list[str]:
     """Split what a person put in a cell. Raises `ValueError` where that would be a guess."""
+    cell = _THOUSANDS_SPACE.sub("", cell)
     if _ONE_OR_TWO.fullmatch(cell):
         raise ValueError(
             f"{cell!r} may be one number or two: write a decimal point, or a semicolon"

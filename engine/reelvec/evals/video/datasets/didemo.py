@@ -1,5 +1,6 @@
 """DiDeMo as paragraph-to-video retrieval."""
 
+from reelvec.cells import filled
 from reelvec.evals.video.datasets.folder import Folder
 from reelvec.evals.video.datasets.formats import grouped, json_records, query, words
 from reelvec.evals.video.datasets.videos import video_stem
@@ -16,8 +17,8 @@ def retrieval(folder: Folder, _: SplitName) -> Split:
         return [query(video_stem(video), " ".join(texts)) for video, texts in groups.items()]
 
     def from_table(text: str) -> list[Item]:
-        rows = split_rows(text)
-        if bad := next((row for row in rows if len(row) != 2), None):
+        rows = [filled(row) for row in split_rows(text) if row]
+        if bad := next((row for row in rows if len(row) != 2 or " " in row[1]), None):
             raise ValueError(f"the row {bad} is not a paragraph and a video")
         return [query(video_stem(video), paragraph) for paragraph, video in rows]
 

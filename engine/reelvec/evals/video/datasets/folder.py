@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 from reelvec.errors import InputError
 from reelvec.evals.video.datasets.videos import Videos, list_files
 from reelvec.media.files import VIDEO_SUFFIXES
-from reelvec.reading import DAMAGED_ARCHIVE, encoding_of, reading
+from reelvec.reading import DAMAGED_ARCHIVE, decode_text, reading
 
 MAX_FILE_BYTES = 256 << 20  # unpacked
 T = TypeVar("T")
@@ -44,10 +44,7 @@ class Place(NamedTuple):
         return data
 
     def text(self, encoding: str) -> str:
-        text = self.read().decode(encoding_of(self.member or self.path.name, encoding))
-        if "\0" in text:  # UTF-16 passes for UTF-8
-            raise UnicodeError
-        return text.replace("\ufeff", "")  # joined files have a mark each
+        return decode_text(self.read(), self.member or self.path.name, encoding)
 
 
 class Folder:

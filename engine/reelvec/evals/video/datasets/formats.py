@@ -7,13 +7,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from reelvec.cells import is_decoration, json_name
 from reelvec.evals.video.tasks import Item
 from reelvec.prompts import check_text
 from reelvec.reading import json_object
 
 
 def lines(text: str) -> list[str]:
-    return [line.strip() for line in re.split(r"[\r\n]", text) if line.strip()]
+    """Return the lines that are neither blank nor comments."""
+    stripped = (line.strip() for line in re.split(r"[\r\n]", text))
+    return [line for line in stripped if line and not is_decoration([line])]
 
 
 def pairs(text: str, form: str) -> list[tuple[str, str]]:
@@ -43,12 +46,20 @@ def json_records(text: str) -> list[dict[str, Any]]:
 
 def words(value: Any, owner: object, blank: bool = False) -> str:
     """Check a text of a video or a class, whose type nothing has checked yet."""
-    text = str(value) if type(value) is int else value  # such as the answer to "how many?"
+    is_whole = type(value) is int or (type(value) is float and value.is_integer())
+    text = json_name(value) if is_whole else value  # such as the answer to "how many?"
     try:
         check_text(text, f"a text of {owner}", blank=blank)
     except ValueError as error:
         raise ValueError(str(error)) from None  # so that the file is named
-    return str(text)
+    return str(text).replace("\u00a0", " ")
+
+
+def video_id(value: object) -> str:
+    """Return a video's name or number as text."""
+    if not isinstance(value, str | int | float) or not json_name(value):
+        raise ValueError(f"{value!r:.80} is not a video's id")
+    return json_name(value)
 
 
 def texts(values: object, owner: object) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from reelvec.evals.video.datasets.formats import (
     query,
     question,
     texts,
+    video_id,
 )
 from reelvec.evals.video.datasets.videos import video_stem
 from reelvec.evals.video.tasks import Item, Split, SplitName
@@ -85,4 +86,4 @@ def _vocabulary(text: str) -> tuple[str, ...]:
 
 def _name(video: object) -> str:
     """Files call one video 7010, video7010, msr7010 and video7010.mp4."""
-    return re.sub("^(video|msr)?", "video", video_stem(str(video).strip()).lower())
+    return re.sub("^(video|msr)?", "video", video_stem(video_id(video)).lower())

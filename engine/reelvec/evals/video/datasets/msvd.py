@@ -15,6 +15,7 @@ from reelvec.evals.video.datasets.formats import (
     most_frequent,
     pairs,
     question,
+    video_id,
 )
 from reelvec.evals.video.datasets.videos import video_stem
 from reelvec.evals.video.tasks import Item, Split, SplitName
@@ -38,6 +39,8 @@ def captions(folder: Folder, _: SplitName) -> Split:
 
         def from_sentences(text: str) -> list[Item]:
             found = pairs(text, r"(?P<VIDEO>\S+)\s+(?P<CAPTION>.+)")
+            if unknown := next((video for video, _ in found if video.lower() not in names), None):
+                raise ValueError(f"a line starts with {unknown[:80]!r}, no video of {_MAPPING}")
             groups = grouped((names[video.lower()], caption) for video, caption in found)
             return [captioned(video, own) for video, own in groups.items()]
 
@@ -63,9 +66,7 @@ def retrieval(folder: Folder, split: SplitName) -> Split:
 def qa(folder: Folder, _: SplitName) -> Split:
     def parse(text: str) -> list[Item]:
         return [
-            question(
-                f"vid{str(r['video_id']).lower().removeprefix('vid')}", r["question"], r["answer"]
-            )
+            question(_numbered(r["video_id"]), r["question"], r["answer"])
             for r in json_records(text)
         ]
 
@@ -82,6 +83,11 @@ def youtube_names(folder: Folder) -> dict[str, str]:
     """Map names such as vid1301 to the clips' own."""
     found = folder.read(lambda text: pairs(text, r"(?P<CLIP>\S+)\s+(?P<NUMBER>\S+)"), _MAPPING)
     return {number.lower(): clip for clip, number in found}
+
+
+def _numbered(video: object) -> str:
+    """Files call one video 1301 and vid1301."""
+    return "vid" + video_id(video).lower().removeprefix("vid")
 
 
 def _unpickle(data: bytes) -> Any:

@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from reelvec.cells import is_error, is_not_a_number
 from reelvec.errors import InputError
 from reelvec.evals.video.datasets.catalogue import Found
 from reelvec.evals.video.datasets.formats import (
@@ -84,6 +85,8 @@ def _read_records(path: Path, encoding: str) -> list[dict[str, str]]:
     table = find_table(read_sheets(path, encoding), _COLUMNS)
     if not table or len(table.places) < 2:
         raise ValueError("it has no header with `video` and the other columns")
+    table = table.of_items("video", _COLUMNS["video"])
+    table = table.with_whole_numbers(*table.places.values())
     if not table.rows:
         raise ValueError("it has no rows under its header")
     if nameless := next((row for row in table.rows if not row[table.places["video"]]), None):
@@ -93,7 +96,7 @@ def _read_records(path: Path, encoding: str) -> list[dict[str, str]]:
 
 def _from_records(records: list[dict[str, str]]) -> tuple[Kind, str, Split]:
     def filled(column: str) -> list[str]:
-        if blank := next((record for record in records if not record[column]), None):
+        if blank := next((record for record in records if _is_blank(record[column])), None):
             raise ValueError(f"the row of {blank['video']} has no {column}")
         return [" ".join(record[column].split()) for record in records]
 
@@ -114,9 +117,13 @@ def _from_records(records: list[dict[str, str]]) -> tuple[Kind, str, Split]:
     raise ValueError("it needs a `label`, a `caption`, or a `question` and an `answer` column")
 
 
+def _is_blank(cell: str) -> bool:
+    return not cell or is_not_a_number(cell) or is_error(cell)
+
+
 def _with_options(record: dict[str, str]) -> Item:
     """A number could count from 0 or from 1, so the answer is the option's text."""
-    options = [record[name] for name in _OPTIONS if record.get(name)]
+    options = [record[name] for name in _OPTIONS if not _is_blank(record.get(name, ""))]
     right = [text for text in options if text.casefold() == record["answer"].casefold()]
     if not right:
         answer = f"the answer {record['answer']!r} for {record['video']}"
