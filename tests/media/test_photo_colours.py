@@ -6,6 +6,7 @@ import pillow_heif
 import pytest
 from PIL import ExifTags, Image, ImageCms
 
+from reelvec import read_frames
 from reelvec.media.revisions import AS_VIEWERS_SHOW, FIRST_REVISION
 from reelvec.media.stills.colour import ADOBE_RGB, SRGB
 from reelvec.media.stills.icc import rgb_profile
@@ -209,3 +210,14 @@ def test_a_pngs_colour_key_is_transparent_at_any_depth(depth, colour_type, row, 
     data = b"\x89PNG\r\n\x1a\n" + b"".join(chunk(*item) for item in chunks.items())
     (path := tmp_path / "a.png").write_bytes(data)
     assert shown(path)[0].tolist() == [[255] * 3, [0] * 3]
+
+
+@pytest.mark.parametrize(
+    ("alpha", "colour", "expected"),
+    [(128, (127, 0, 128), AS_VIEWERS_SHOW), (255, (0, 0, 255), FIRST_REVISION)],
+)
+def test_an_animations_frame_is_blended_over_the_last(alpha, colour, expected, tmp_path):
+    red, blue = Image.new("RGBA", (8, 8), "red"), Image.new("RGBA", (8, 8), (0, 0, 255, alpha))
+    red.save(path := tmp_path / "a.png", save_all=True, append_images=[blue], blend=1, duration=50)
+    assert read_frames(path, 2).pixels[:, 0, 0].tolist() == [[255, 0, 0], list(colour)]
+    assert revision(path) == expected

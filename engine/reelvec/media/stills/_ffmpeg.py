@@ -5,6 +5,7 @@ from typing import BinaryIO, cast
 
 import av
 from av.stream import Disposition
+from av.video.reformatter import ColorRange
 from PIL import Image
 
 from reelvec.media._pyav_picture import Painter
@@ -50,12 +51,14 @@ def open_transparent_avif(file: BinaryIO) -> Source:
     except av.FFmpegError as error:
         raise Unreadable(DAMAGED) from error
     image = _painted(frames[main_index])
-    image.putalpha(Painter(None).paint(frames[alpha_index]).convert("L"))
+    image.putalpha(_painted(frames[alpha_index]).convert("L"))
     return Source(image)
 
 
 def _painted(frame: av.VideoFrame) -> Image.Image:
     image = Painter(None).paint(frame)
+    if frame.format.name.startswith("gray") and frame.color_range == ColorRange.MPEG:
+        image = image.point(lambda level: round((level - 16) * 255 / 219))  # FFmpeg leaves it
     if profile := frame.side_data.get("ICC_PROFILE"):
         image.info["icc_profile"] = bytes(profile)
     return image

@@ -22,7 +22,7 @@ from reelvec.media.stills.bmp import Bmp
 from reelvec.media.stills.heif import Avif, Heic
 from reelvec.media.stills.jpeg import Jpeg
 from reelvec.media.stills.png import SIGNATURE, Png
-from reelvec.media.stills.source import DAMAGED, PARSE_ERRORS, Display, Source
+from reelvec.media.stills.source import DAMAGED, PARSE_ERRORS, Source
 from reelvec.media.stills.tiff import Tiff, open_rare_tiff
 
 _Opener = Callable[[BinaryIO], Source]
@@ -58,10 +58,8 @@ class Picture:
         self.timeline = Timeline(edges[: len(source.frames)], int(edges[-1]))
 
     def revision(self) -> int:
-        """The first revision gave Pillow's pixels and times, and a TIFF's first image alone."""
-        has_other_frames = isinstance(self._source, Tiff) and self._source.frames != [0]
         with _quietly():
-            differs = has_other_frames or self._is_slowed or self._source.display() != Display()
+            differs = self._is_slowed or self._source.is_revised()
         return AS_VIEWERS_SHOW if differs else FIRST_REVISION
 
     def close(self) -> None:

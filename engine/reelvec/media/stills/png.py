@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import BinaryIO
 
 from PIL import Image
-from PIL.PngImagePlugin import PngImageFile
+from PIL.PngImagePlugin import Blend, PngImageFile
 
 from reelvec.media.limits import MAX_METADATA_BYTES
 from reelvec.media.stills.colour import (
@@ -28,6 +28,25 @@ _GREY, _RGB, _GREY_AND_ALPHA = 0, 2, 4
 _UNIT = 100_000  # of gAMA and cHRM
 
 
+class _PngImage(PngImageFile):
+    """Pillow pastes an animation's frame through its alpha, which thins what lies below it."""
+
+    is_reblended = False  # whether that would have changed a frame that was read
+
+    def load_end(self) -> None:
+        previous = getattr(self, "_prev_im", None)  # a still has none
+        if not previous or self.blend_op != Blend.OP_OVER or self.mode not in ("RGBA", "LA"):
+            super().load_end()
+            return
+        box = self.info["bbox"]
+        below, layer = (self._new(im.crop(box)).convert("RGBA") for im in (previous, self.im))
+        blend = Image.alpha_composite(below, layer).convert(self.mode)
+        super().load_end()
+        if blend.tobytes() != self._new(self.im.crop(box)).tobytes():
+            self.is_reblended = True
+            self.im.paste(blend.im, box)
+
+
 class Png(Source):
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -40,10 +59,13 @@ class Png(Source):
                 self._header.setdefault(kind, file.read(min(length, MAX_METADATA_BYTES)))
         file.seek(0)
         try:
-            image = PngImageFile(file)
+            image = _PngImage(file)
         except PARSE_ERRORS:
             image = self._mended()
         super().__init__(image)
+
+    def is_revised(self) -> bool:
+        return super().is_revised() or getattr(self.image, "is_reblended", False)
 
     def display(self) -> Display:
         return replace(super().display(), transparent=self._colour_key())
@@ -91,7 +113,7 @@ class Png(Source):
             return tuple(level >> 8 for level in key)
         return None
 
-    def _mended(self) -> PngImageFile:
+    def _mended(self) -> _PngImage:
         """Open a copy without the metadata. Pillow refuses text or a profile past 1 MiB."""
         self._is_mended = True
         copy = io.BytesIO()
@@ -105,7 +127,7 @@ class Png(Source):
                 text = fields[2:].split(b"\0", 2)[-1]  # after the language and the translated key
                 xmp = _unpacked(text) if fields.startswith(b"\1") else text
         copy.seek(0)
-        image = PngImageFile(copy)
+        image = _PngImage(copy)
         image.info["xmp"] = xmp  # it may hold the orientation
         return image
 

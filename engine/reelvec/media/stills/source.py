@@ -66,6 +66,10 @@ class Source:
             delays.append(float(self.decode(None).info.get("duration") or 0))
         return delays
 
+    def is_revised(self) -> bool:
+        """Say whether the frames differ from Pillow's own, which the first revision gave."""
+        return self.display() != Display()
+
     def display(self) -> Display:
         """Describe the current frame, without decoding it."""
         return Display(colour=self.colour())

@@ -45,6 +45,9 @@ class Tiff(Source):
     def delays_ms(self, beat: Callable[[], None]) -> list[float]:
         return [PAGE_MS] * len(self.frames)
 
+    def is_revised(self) -> bool:
+        return self.frames != [0] or super().is_revised()
+
     def display(self) -> Display:
         """Pillow turns a TIFF itself."""
         colour = from_profile(self._tags.get(Tag.InterColorProfile), self.image.mode)
