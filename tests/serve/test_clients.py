@@ -116,6 +116,17 @@ def test_a_head_that_trickles_does_not_keep_its_connection(site):
         wait_until(send_a_byte)
 
 
+def test_the_oldest_silent_connection_makes_room_for_a_new_one(site, monkeypatch):
+    monkeypatch.setattr(connections, "_FIRST_HEAD_SECONDS", 999)
+    monkeypatch.setattr(connections, "_max_connections", lambda: 3)
+    with site.connect(head("/slow")) as waiting, site.connect(b"") as oldest, site.connect(b""):
+        wait_until(lambda: site.worked_on)
+        with site.connect(b""):
+            assert oldest.recv(1) == b""
+        site.gate.set()
+        assert b"200 OK" in waiting.recv(99)
+
+
 def test_a_client_that_reads_nothing_is_closed(site):
     with site.connect(head("/large")):
         wait_until(lambda: not site.open_connections)
