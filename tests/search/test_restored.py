@@ -3,6 +3,7 @@
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -93,6 +94,16 @@ def test_an_index_that_comes_after_its_database_is_taken_up(add, engine, tmp_pat
     late.rename(index_file)
     monkeypatch.delattr(tail.Tail, "nearest")  # no window is left to be searched in memory
     assert count_missed(engine, range(20)) == 0
+
+
+def test_an_engine_in_use_maps_no_file_that_a_restore_would_cut_short(add, engine):
+    add(engine.store, range(600))
+    [index_file] = engine.store.glob("*.faiss")
+    is_mapped = []
+    for _ in range(2):
+        engine.search(vector=VECTORS[0])
+        is_mapped.append(str(index_file) in Path("/proc/self/maps").read_text())
+    assert is_mapped == [True, False]
 
 
 def test_a_store_at_rest_is_not_read_again_for_each_search(add, engine, monkeypatch):

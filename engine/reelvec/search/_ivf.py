@@ -1,4 +1,4 @@
-"""The approximate index: FAISS's inverted lists of 8-bit codes, in a file that is mapped."""
+"""The approximate index: FAISS's inverted lists of 8-bit codes, in a file of its own."""
 
 import math
 import os
@@ -26,8 +26,9 @@ def samples_for(rows: int) -> int:
 class IvfIndex:
     """Its labels are window ids. Its calls raise `RuntimeError` for a file that is damaged."""
 
-    def __init__(self, index: Any) -> None:
+    def __init__(self, index: Any, is_mapped: bool = False) -> None:
         self._index = index
+        self.is_mapped = is_mapped
         self.lists: int = index.nlist
 
     @classmethod
@@ -42,14 +43,17 @@ class IvfIndex:
         return cls(index)
 
     @classmethod
-    def open(cls, path: Path, to_change: bool = False) -> Self:
-        """Unless it is to change, only the lists that searches visit are ever read."""
+    def open(cls, path: Path, in_memory: bool = False) -> Self:
+        """Of a file that is mapped, only the lists that searches visit are ever read.
+
+        One `in_memory` can be changed, and outlasts whatever happens to its file.
+        """
         with path.open("rb") as file:
-            if to_change:
+            if in_memory:
                 return cls(faiss.read_index(faiss.PyCallbackIOReader(file.read)))
             # FAISS takes only names in UTF-8.
             name = str(path) if str(path).isascii() else f"/dev/fd/{file.fileno()}"
-            return cls(faiss.read_index(name, faiss.IO_FLAG_MMAP_IFC))
+            return cls(faiss.read_index(name, faiss.IO_FLAG_MMAP_IFC), is_mapped=True)
 
     @property
     def rows(self) -> int:

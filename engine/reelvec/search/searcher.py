@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -29,6 +30,7 @@ _FEW = 1000  # windows that pass a filter and are simply all scored
 _MANY = 5000  # from this many on, the index is first asked with no regard to the filter
 _BLIND_ROUNDS = 3
 _FIRST_DEPTH = 10
+_MEMORY_SHARE = 0.125  # of the machine's; a larger approximate index stays mapped
 _Ranked = tuple[float, StoredWindow]
 
 
@@ -57,6 +59,7 @@ class Searcher:
         self._base: tuple[IvfIndex, IndexRecord] | None = None
         self._tail: Tail
         self._is_checked = False
+        self._searches = 0
 
     def search(self, store: Reader, query: Query) -> list[Hit]:
         """Return `k` of the best files or, with `moments`, windows. Ties go by path, then time.
@@ -67,6 +70,7 @@ class Searcher:
         if not self._is_checked and not store.index_record():  # a large store would take seconds
             store.check_items()
         self._is_checked = True
+        self._searches += 1
         query = replace(query, only=fit_filter(store, query.only))
         wanted = query.offset + query.k
         found: dict[tuple[int, int], _Ranked] = {}
@@ -153,13 +157,17 @@ class Searcher:
         settings = store.settings()
         assert settings
         record = None if self._exact else store.index_record()
-        # A restore may write the mapped file anew, or bring it only after the database.
+        # A restore may write the index's file anew, or bring it only after the database.
         index_file = file_state(record.path(store.folder)) if record else None
         version = settings.store_id, store.setting(COMPACTED_SETTING), record, index_file
-        is_current = self._version == version and self._tail.agrees_with(store)
+        # Mapping makes a lone search quick, but a copy over a mapped file kills those who read it.
+        in_memory = record is not None and self._searches > 1 and _fits_in_memory(record)
+        must_unmap = in_memory and self._base is not None and self._base[0].is_mapped
+        is_current = self._version == version and not must_unmap and self._tail.agrees_with(store)
         self._version = None  # an interrupted update is not used again
         if not is_current:
-            self._base = _open_base(store, record) if record else None
+            self._base = None  # or two would be in memory at once
+            self._base = _open_base(store, record, in_memory) if record else None
             index = open_index(self._backend, settings.card.dimension, self._find_gpu)
             self._tail = Tail(index, after=self._base[1].covers if self._base else 0)
         self._tail.add_new_windows(store)
@@ -170,13 +178,20 @@ def _order(pair: _Ranked) -> tuple[float, str, int]:
     return -pair[0], pair[1].path, pair[1].start_us
 
 
-def _open_base(store: Reader, record: IndexRecord) -> "tuple[IvfIndex, IndexRecord] | None":
+def _fits_in_memory(record: IndexRecord) -> bool:
+    memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return record.size < memory_bytes * _MEMORY_SHARE
+
+
+def _open_base(
+    store: Reader, record: IndexRecord, in_memory: bool
+) -> "tuple[IvfIndex, IndexRecord] | None":
     """Without it a search is exact: slower, and still right."""
     from reelvec.search._ivf import IvfIndex
 
     with suppress(OSError, RuntimeError, MemoryError):
         if record.is_whole(store.folder):
-            return IvfIndex.open(record.path(store.folder)), record
+            return IvfIndex.open(record.path(store.folder), in_memory), record
     if record == _latest_record(store):
         logging.getLogger(__name__).warning(record.complaint(store.folder))
     return None

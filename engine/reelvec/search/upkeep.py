@@ -99,7 +99,7 @@ def _build(
     truth = _Truth(np.concatenate(list(queries.values())))
     with progress.stage("Updating the search index", len(ids), "windows") as advance:
         if old:
-            index = IvfIndex.open(old.path(store.folder), to_change=True)
+            index = IvfIndex.open(old.path(store.folder), in_memory=True)
             index.keep_only(ids)
         else:
             index = IvfIndex.trained(store.window_vectors(sample(samples_for(len(ids)))), len(ids))

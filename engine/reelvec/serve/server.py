@@ -28,7 +28,8 @@ def run_server(engine: Engine, settings: ServerSettings, announce: Callable[[str
     with _listening(settings) as listener:
         engine.embed_texts("warm up")
         if engine.store:
-            engine.search(vector=np.ones(engine.card.dimension))
+            for _ in range(2):  # the second reads a large store's index into memory
+                engine.search(vector=np.ones(engine.card.dimension))
         metrics = Metrics()
         with closing(Service(engine, settings, metrics)) as service:
             config = uvicorn.Config(
