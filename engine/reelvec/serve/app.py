@@ -1,5 +1,6 @@
 """The application: its routes, and how each kind of error is answered."""
 
+import json
 import logging
 from importlib.resources import files
 from typing import Any, Literal
@@ -14,6 +15,7 @@ from starlette.requests import ClientDisconnect
 
 from reelvec import __version__
 from reelvec.errors import InputError, MediaError, ReelvecError
+from reelvec.media.files import SUFFIXES, VIDEO_SUFFIXES
 from reelvec.serve.errors import Refusal
 from reelvec.serve.files import file_routes
 from reelvec.serve.guard import COOKIE, Guard, session_token
@@ -69,6 +71,12 @@ def make_app(service: Service, settings: ServerSettings, metrics: Metrics) -> Fa
     @app.get("/", include_in_schema=False)
     async def page() -> HTMLResponse:
         return HTMLResponse((_PAGE / "index.html").read_bytes())
+
+    @app.get("/page/suffixes.js", include_in_schema=False)
+    async def suffixes() -> Response:
+        """The page shows these files as pictures, and plays any other."""
+        stills = json.dumps(sorted(SUFFIXES - VIDEO_SUFFIXES))
+        return Response(f"export const STILL_SUFFIXES = {stills};", media_type="text/javascript")
 
     @app.get("/page/{name}", include_in_schema=False)
     async def asset(name: Literal["app.js", "style.css"]) -> Response:

@@ -1,7 +1,9 @@
 // Names and queries reach the page only through textContent and value, and so stay text.
+import { STILL_SUFFIXES } from "/page/suffixes.js";
+
 const PAGE = 24;
 const LAST = 1000;
-const STILL = /\.(a?png|avif|bmp|hei[cf]|jfif|jpe?g?|p[gp]m|tiff?|webp)$/i;
+const isStill = (path) => STILL_SUFFIXES.some((suffix) => path.toLowerCase().endsWith(suffix));
 const part = (id) => document.getElementById(id);
 const HINT = part("status").textContent;
 
@@ -75,7 +77,7 @@ function card(hit) {
   find(".file").textContent = name;
   find(".file").title = hit.path;
   find(".score").textContent = hit.score.toFixed(3);
-  find(".time").textContent = STILL.test(hit.path) ? "" : clock(hit.seconds);
+  find(".time").textContent = isStill(hit.path) ? "" : clock(hit.seconds);
   find("img").src = `/files/${hit.id}/thumbnail?seconds=${hit.seconds}`;
   find("img").onerror = (event) => event.target.replaceWith("no picture");
   find(".picture").setAttribute("aria-label", `Play ${name}`);
@@ -90,7 +92,7 @@ function clock(seconds) {
 }
 
 function play(hit) {
-  const shown = document.createElement(STILL.test(hit.path) ? "img" : "video");
+  const shown = document.createElement(isStill(hit.path) ? "img" : "video");
   const fail = () => (part("playing").textContent = `${hit.path} cannot be shown from this server`);
   part("playing").textContent = hit.path;
   if (shown.localName === "img") {
