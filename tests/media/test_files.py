@@ -49,6 +49,25 @@ def test_what_is_left_out_of_a_folder_is_counted(tmp_path):
     memory.rm(str(tmp_path), recursive=True)
 
 
+def test_what_cameras_and_recorders_write_is_taken(tmp_path):
+    names = ["a.HIF", "b.mpo", "c.insp", "d.insv", "e.TOD", "f.dav", "g.h264", "h.m2t"]
+    touch(tmp_path, *names)
+    write_numbered(tmp_path / "i.mpg", 3, codec="mpeg2video").rename(tmp_path / "i.MOD")
+    write_numbered(tmp_path / "j.264", 3)
+    assert found(tmp_path) == [*names, "i.MOD", "j.264"]
+
+
+def test_other_files_with_a_cameras_suffix_are_passed_over(tmp_path):
+    touch(tmp_path, "go.mod", "server.log.264", "server.log.360")
+    assert found(tmp_path) == []
+
+
+def test_an_action_cameras_small_copy_is_taken_only_without_its_video(tmp_path):
+    videos = ["DJI_0001.MP4", "GL010043.LRV", "GX010042.MP4", "VID_20240101_120000_00_007.insv"]
+    touch(tmp_path, *videos, "DJI_0001.LRF", "GL010042.LRV", "LRV_20240101_120000_11_007.lrv")
+    assert found(tmp_path) == videos
+
+
 def test_a_file_that_changes_while_it_is_read_gives_no_frames(tmp_path, monkeypatch):
     path, scan = write_numbered(tmp_path / "a.ts", 10), _pyav.scan
 

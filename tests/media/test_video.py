@@ -1,13 +1,16 @@
 import re
 import struct
+from unittest.mock import Mock
 
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
 from reelvec import InputError, MediaError, read_frames
 from reelvec.media import _pyav
 from reelvec.media.reader import open_media
+from reelvec.media.writing import write_video
 from support import check_media, make_media
 from support.clips import middles, numbers, write_numbered
 
@@ -34,7 +37,6 @@ PLANNED = {
     "pyramid.mp4": x264("bframes=7"),
     "open_gop.mp4": x264("open-gop=1"),
     "open_gop.mkv": x264("open-gop=1"),
-    "interlaced.mp4": x264("interlaced=1"),
     "stream.ts": x264("bframes=3"),
     "flash.flv": x264("bframes=3"),
     "no_b.avi": x264("bframes=0"),
@@ -203,3 +205,11 @@ def test_a_long_still_stretch_is_not_taken_for_damage(name, ffmpeg, tmp_path):
     drop = "-vf select=not(between(n\\,50\\,250)) -fps_mode passthrough -c:v mpeg4 -q:v 2"
     ffmpeg("-i", source, drop, tmp_path / name)
     assert numbers(read_frames(tmp_path / name, 4).pixels) == [37, 49, 49, 262]
+
+
+@pytest.mark.parametrize(("size", "trims"), [((3840, 2160), 1), ((1920, 1080), 0)])
+def test_the_memory_of_large_frames_is_given_back(size, trims, tmp_path, monkeypatch):
+    write_video(tmp_path / "a.mp4", [Image.new("RGB", size)], 25, options={"preset": "ultrafast"})
+    monkeypatch.setattr(_pyav, "trim_heap", trim := Mock(wraps=_pyav.trim_heap))
+    read_frames(tmp_path / "a.mp4", 1)
+    assert trim.call_count == trims

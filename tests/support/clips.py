@@ -2,6 +2,7 @@
 
 from PIL import Image
 
+from reelvec.media.reader import open_media
 from reelvec.media.writing import write_video
 from reelvec_bench.footage import panning
 from support.make_media import draw, read_marks
@@ -26,3 +27,8 @@ def numbers(pixels):
 
 def middles(frames, count):
     return [frames * (2 * span + 1) // (2 * count) for span in range(count)]
+
+
+def revision_of(path):
+    with open_media(str(path)) as media:
+        return media.revision()

@@ -6,7 +6,7 @@ import numpy as np
 from av import VideoFrame
 
 from reelvec.media._pyav import Video
-from reelvec.media._pyav_packets import PacketTable, demuxer_name
+from reelvec.media._pyav_packets import PacketTable
 from reelvec.media._pyav_picture import HDR_CURVES
 from reelvec.media.decode_plan import plan_runs
 from reelvec.media.preprocess import Preprocess
@@ -23,12 +23,12 @@ def find_route(
 ) -> Route | None:
     """Return None for a file that is better left to PyAV."""
     stream, table = video.stream, video.table
-    kind = demuxer_name(stream.container), stream.codec_context.codec.canonical_name
+    kind = video.track.demuxer, stream.codec_context.codec.canonical_name
     alone = len(stream.container.streams.video) == 1  # DALI might choose another
     # A header that counts more frames than there are packets has blank ones, which DALI counts.
     if kind not in able.formats or not alone or stream.frames not in (0, len(table.stamps)):
         return None
-    if not _counts_plainly(table) or "alpha_mode" in map(str.lower, stream.metadata):
+    if not _counts_plainly(table) or video.track.has_separate_alpha:
         return None
 
     indices = np.searchsorted(table.timeline.times_us, times_us).tolist()
@@ -42,6 +42,8 @@ def find_route(
     for index, frame in zip(looked_at, video.frames(table.shown[looked_at].tolist()), strict=True):
         kinds.add((frame.colorspace, frame.color_range))
         if len(kinds) > 1 or (frame.width, frame.height) != stored_size or not _fits(frame, able):
+            return None
+        if video.is_interlaced or not video.painter.has_look(frame):
             return None
         look = video.painter.look(frame, frame.colorspace == _BT709)
         if index in firsts:
@@ -67,6 +69,5 @@ def _fits(frame: VideoFrame, able: Abilities) -> bool:
         frame.format.name in able.pixel_formats
         and frame.colorspace in _MATRICES
         and frame.color_trc not in HDR_CURVES
-        and not frame.interlaced_frame
         and (able.odd_sizes or not (frame.width % 2 or frame.height % 2))
     )

@@ -11,13 +11,19 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from reelvec.errors import MediaError
-from reelvec.media.clutter import is_clutter_folder, is_typescript, live_movies
+from reelvec.media.clutter import is_clutter_folder, is_namesake, live_movies, proxy_movies
 from reelvec.results import Failure
 
-_VIDEO = """3g2 3gp asf avi divx dv f4v flv gif m2ts m2v m4v mkv mov mp4 mpeg mpg mts mxf ogv qt rm
-    rmvb ts vob webm wmv y4m"""
-_IMAGE = "apng avif bmp heic heif jfif jpe jpeg jpg pgm png ppm tif tiff webp"
-VIDEO_SUFFIXES = frozenset(f".{suffix}" for suffix in _VIDEO.split())
+_VIDEO = """3g2 3gp 3gp2 3gpp amv asf avi divx dv dvr-ms f4v flv gif gxf ivf m1v m2p m2t m2ts m2v
+    m4v mj2 mk3d mkv mov mp4 mpe mpeg mpg mqv mts mxf nsv nuv ogm ogv qt rm rmvb ts vob webm wmv
+    wtv xvid y4m"""
+_CAMERA_VIDEO = "360 dav ifv insv lrf lrv mod osv tod tp trp vro"
+_RAW_VIDEO = "264 265 266 apv avc h263 h264 h265 h266 hevc mjpeg mjpg obu vc1 vvc"
+_IMAGE = """apng avif avifs bmp dib heic heics heif heifs hif insp jfi jfif jif jpe jpeg jpg jps mpo
+    pbm pgm pjp pjpeg png pnm ppm tif tiff webp"""
+VIDEO_SUFFIXES = frozenset(
+    f".{suffix}" for suffix in f"{_VIDEO} {_CAMERA_VIDEO} {_RAW_VIDEO}".split()
+)
 SUFFIXES = VIDEO_SUFFIXES | {f".{suffix}" for suffix in _IMAGE.split()}
 HIDDEN_FILES, HIDDEN_FOLDERS = "hidden files", "hidden or system folders"
 EMPTY = "the file is empty"
@@ -155,6 +161,7 @@ def _media_under(root: str, listing: Listing, resolve: bool) -> list[str]:
         left = {entry.path: suffix_of(entry.name) for entry in entries if not _is_media(entry)}
         media = [entry.path for entry in entries if entry.path not in left]
         left |= dict.fromkeys(live_movies(media), "Live Photo movies")
+        left |= dict.fromkeys(proxy_movies(media), "small copies of videos")
         found += (path for path in media if path not in left)
         listing.passed_over |= left
     return sorted(found)
@@ -200,4 +207,4 @@ def _walk(
 
 def _is_media(entry: os.DirEntry[str]) -> bool:
     suffix = suffix_of(entry.name)
-    return suffix in SUFFIXES and not (suffix in (".ts", ".mts") and is_typescript(entry))
+    return suffix in SUFFIXES and not is_namesake(entry, suffix)

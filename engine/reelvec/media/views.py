@@ -25,6 +25,10 @@ class View(NamedTuple):
 
 def render(media: "Media", view: View) -> bytes:
     """Return a JPEG or, if `moving`, a silent H.264 MP4 of the next ten seconds."""
+    from reelvec.media._pyav import Video  # the server imports this module for `View` alone
+
+    if isinstance(media, Video):
+        media.narrow(view.seconds, view.seconds + (PREVIEW_SECONDS if view.moving else 0))
     timeline = media.timeline
     start = min(round(view.seconds * MICROSECONDS), int(timeline.times_us[-1]))
     end = min(start + PREVIEW_SECONDS * MICROSECONDS, timeline.duration_us) if view.moving else 0
