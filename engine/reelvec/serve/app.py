@@ -1,5 +1,6 @@
 """The application: its routes, and how each kind of error is answered."""
 
+import json
 import logging
 from importlib.resources import files
 from typing import Any, Literal
@@ -14,6 +15,7 @@ from starlette.requests import ClientDisconnect
 
 from reelvec import __version__
 from reelvec.errors import InputError, MediaError, ReelvecError
+from reelvec.media.files import SUFFIXES, VIDEO_SUFFIXES
 from reelvec.serve.errors import Refusal
 from reelvec.serve.files import file_routes
 from reelvec.serve.guard import COOKIE, Guard, session_token
@@ -41,7 +43,7 @@ def make_app(service: Service, settings: ServerSettings, metrics: Metrics) -> Fa
         redirect_slashes=False,
         responses={
             "4XX": {"description": _REFUSED},
-            "503": {"description": "The store is unusable"},
+            "503": {"description": "The store, the disk or a decoder has failed"},
         },
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
@@ -69,6 +71,12 @@ def make_app(service: Service, settings: ServerSettings, metrics: Metrics) -> Fa
     @app.get("/", include_in_schema=False)
     async def page() -> HTMLResponse:
         return HTMLResponse((_PAGE / "index.html").read_bytes())
+
+    @app.get("/page/suffixes.js", include_in_schema=False)
+    async def suffixes() -> Response:
+        """The page shows these files as pictures, and plays any other."""
+        stills = json.dumps(sorted(SUFFIXES - VIDEO_SUFFIXES))
+        return Response(f"export const STILL_SUFFIXES = {stills};", media_type="text/javascript")
 
     @app.get("/page/{name}", include_in_schema=False)
     async def asset(name: Literal["app.js", "style.css"]) -> Response:
@@ -98,15 +106,20 @@ async def _answer_error(request: Request, error: Any) -> Response:
         error = Refusal(400, f"{where}: {first['msg']}" if where else first["msg"])
     elif isinstance(error, HTTPException):
         error = Refusal(error.status_code, error.detail, error.headers)
-    elif isinstance(error, InputError | MediaError | ClientDisconnect):
+    elif isinstance(error, InputError | ClientDisconnect) or _is_bad_file(error):
         error = Refusal(400, str(error))
-    elif not isinstance(error, Refusal):  # the store, the model or the disk
+    elif not isinstance(error, Refusal):  # the store, the model, a decoder or the disk
         logging.getLogger("uvicorn.error").error("%s", error)
         error = Refusal(
             503, "the server cannot do this now; its log has the cause", {"Retry-After": "5"}
         )
     response: Response = error.response()
     return response
+
+
+def _is_bad_file(error: Exception) -> bool:
+    """Any other failure to read a file is the server's, such as a full disk or a dead decoder."""
+    return isinstance(error, MediaError) and error.lasting
 
 
 async def _answer_fault(request: Request, error: Exception) -> Response:
