@@ -241,6 +241,22 @@ def test_a_products_own_row_of_a_size_table_and_the_schemas_limits(tmp_path, ser
     assert len(rows["family"]["held"]) == 3
 
 
+def test_each_page_of_a_tiff_is_read(tmp_path, server):
+    folder = write_products(tmp_path / "products", 0)
+    (folder / "A").mkdir(parents=True)
+    red, green, blue = (Image.new("RGB", (64, 64), name) for name in ("red", "lime", "blue"))
+    red.save(folder / "A/scan.tif", save_all=True, append_images=[green])
+    blue.save(folder / "A/single.tif")
+
+    def names_its_colour(request):
+        colour = Image.open(io.BytesIO(request.images[0])).getpixel((9, 9))
+        return says(Power=f"{np.argmax(colour)}W")
+
+    server.answer = names_its_colour
+    _, rows = run(folder, server)
+    assert values_of(rows["A"]) == [("Power", "0W"), ("Power", "1W"), ("Power", "2W")]
+
+
 def test_pdfs_are_read_and_other_files_are_listed(tmp_path, server):
     def names_its_colour(request):
         colour = Image.open(io.BytesIO(request.images[0])).getpixel((700, 700))

@@ -12,14 +12,14 @@ from typing import Any, TypeVar
 from reelvec.errors import MediaError
 from reelvec.extract.inputs.folders import URLS_ARE_NOT_FETCHED
 from reelvec.extract.ocr.lines import Line
-from reelvec.extract.pages import Page, hash_file, make_page, read_file, survey
+from reelvec.extract.pages import Page, draw_scan, hash_file, make_page, read_file, survey
 from reelvec.machine import installed_version, step_back, usable_cores
 from reelvec.media.files import Stamp, is_url
 from reelvec.memo import Memo
 
 T = TypeVar("T")
 _MAX_THREADS = 32
-_SURVEY, _OCR = "survey 1", "ocr 1"  # raise a number when its result would change
+_SURVEY, _OCR = "survey 2", "ocr 1"  # raise a number when its result would change
 
 
 class Once:
@@ -36,7 +36,7 @@ class Once:
 
 
 class Shelf:
-    """Its methods raise `MediaError`. The pages of PDFs are drawn into `folder`."""
+    """Its methods raise `MediaError`. The pages of PDFs and TIFFs are drawn into `folder`."""
 
     def __init__(self, memo: Memo, folder: Path) -> None:
         self._memo, self._folder, self._once = memo, folder, Once()
@@ -54,10 +54,13 @@ class Shelf:
         if is_url(name):
             raise MediaError(name, URLS_ARE_NOT_FETCHED, lasting=False)
         path = os.path.join(folder, name)
-        if not name.lower().endswith(".pdf"):
+        if not name.lower().endswith((".pdf", ".tif", ".tiff")):
             return [await self._page(name, path)]
+        draw = _draw_pages if name.lower().endswith(".pdf") else draw_scan
         stamp, digest = await self._decoding(hash_file, path)
-        files = await self._decoding(_draw_pages, path, stamp, self._folder / digest[:32])
+        files = await self._decoding(draw, path, stamp, self._folder / digest[:32])
+        if not files and draw is draw_scan:  # a TIFF of one page
+            return [await self._page(name, path)]
         return [
             replace(await self._page(f"{name}#page={number}", str(file)), is_drawn=True)
             for number, file in enumerate(files, 1)
