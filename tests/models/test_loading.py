@@ -97,12 +97,12 @@ def test_unknown_models_are_named(name, message):
 
 def test_another_kind_of_model_is_named(folder):
     edit(folder / "config.json", lambda config: config.update(model_type="bert"))
-    with pytest.raises(ModelError, match="is a bert model"):
+    with pytest.raises(ModelError, match="is a model of type bert"):
         card(folder)
 
 
 @pytest.mark.parametrize(
-    ("config", "cause"), [({"model_type": "vit"}, "is a vit model"), ({}, "another kind of model")]
+    ("config", "cause"), [({"model_type": "vit"}, "of type vit"), ({}, "another kind of model")]
 )
 def test_a_hub_model_of_another_kind_is_not_called_unknown(tmp_path, monkeypatch, config, cause):
     (tmp_path / "config.json").write_text(json.dumps(config))

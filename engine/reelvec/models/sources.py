@@ -40,7 +40,7 @@ def find_source(name: str) -> Source:
             raise ModelError(f"cannot load {name!r}: open_clip models take no @revision")
         return Source("open_clip", location, config.parent)
     if folder != Path():
-        kind = f"a {family} model" if family else "another kind of model"
+        kind = f"a model of type {family}" if family else "another kind of model"
         families = " and ".join(FAMILIES)
         raise ModelError(f"{name!r} is {kind}, and reelvec embeds with {families} models only")
     raise ModelError(f"{name!r} has no config.json and no open_clip_config.json; {FORMS}")

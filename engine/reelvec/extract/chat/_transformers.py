@@ -28,9 +28,7 @@ class TransformersRunner:
         with quietly():
             config = transformers.AutoConfig.from_pretrained(location, **where)
             if type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
-                raise ValueError(
-                    f"it is a {config.model_type} model, which cannot chat about images"
-                )
+                raise ValueError(f"its type, {config.model_type}, cannot chat about images")
             network, report = transformers.AutoModelForImageTextToText.from_pretrained(
                 location,
                 dtype=torch.bfloat16 if on_gpu else torch.float32,
