@@ -24,7 +24,9 @@ def plain():
     ("task", "limit"), [("ucf101", 81), ("msvd-retrieval", 64), ("msrvtt-mc", 13), ("msvd-qa", 5)]
 )
 def test_predictions_equal_the_plain_scripts(real_data, plain, tmp_path, task, limit):
-    suite = Suite(real_data, [task], frames=[4], limit=limit + 10 * (task == "msvd-qa"), answers=50)
+    is_qa = TASKS[task].kind == "qa"
+    sample = limit + 10 if is_qa else limit
+    suite = Suite(real_data, [task], frames=[4], limit=sample, answers=50 if is_qa else None)
     evaluate(suite, tmp_path)
     made = list(map(json.loads, (tmp_path / "predictions.jsonl").read_text().splitlines()))
     made = [entry for entry in made if entry["prediction"] is not None][:limit]

@@ -280,7 +280,7 @@ def test_a_captioner_that_fails_costs_only_its_own_lines(run, tiny, blip2, tmp_p
 def test_a_model_of_another_family_is_not_replaced_by_the_default(run, tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "siglip2"}')
     [line] = run("ucf101", models=[str(tmp_path)]).rows
-    assert (line["scored"], "is a siglip2 model" in line["problem"]) == (0, True)
+    assert (line["scored"], "of type siglip2" in line["problem"]) == (0, True)
 
 
 def test_didemo_samples_only_what_was_described():

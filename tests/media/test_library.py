@@ -111,7 +111,7 @@ def test_lists_and_tables_as_people_save_them(encoding, tmp_path):
     named = "utf-8" if encoding == "utf-8-sig" else encoding
     assert all_paths(None, listed, named) == ["视频 1.mp4", "b.mp4"]
     assert read_metadata(table, named).rows == {"视频 1.mp4": {"地点": "北京"}}
-    if named != "utf-8":
+    if named == "gbk":  # UTF-16 has a byte order mark
         with pytest.raises(InputError, match=r"list\.txt.*--encoding"):
             all_paths(None, listed, "utf-8-sig")
         with pytest.raises(InputError, match=r"facts\.CSV.*--encoding"):
