@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from reelvec import InputError, MediaError, read_frames
-from reelvec.media import _pyav
+from reelvec.media import _heap, _pyav
 from reelvec.media.reader import open_media
 from reelvec.media.writing import write_video
 from support import check_media, make_media
@@ -207,9 +207,10 @@ def test_a_long_still_stretch_is_not_taken_for_damage(name, ffmpeg, tmp_path):
     assert numbers(read_frames(tmp_path / name, 4).pixels) == [37, 49, 49, 262]
 
 
-@pytest.mark.parametrize(("size", "trims"), [((3840, 2160), 1), ((1920, 1080), 0)])
-def test_the_memory_of_large_frames_is_given_back(size, trims, tmp_path, monkeypatch):
-    write_video(tmp_path / "a.mp4", [Image.new("RGB", size)], 25, options={"preset": "ultrafast"})
-    monkeypatch.setattr(_pyav, "trim_heap", trim := Mock(wraps=_pyav.trim_heap))
-    read_frames(tmp_path / "a.mp4", 1)
-    assert trim.call_count == trims
+def test_the_heap_is_trimmed_once_in_four_4k_videos(tmp_path, monkeypatch):
+    black = Image.new("RGB", (3840, 2160))
+    write_video(tmp_path / "a.mp4", [black], 25, options={"preset": "ultrafast"})
+    monkeypatch.setattr(_heap, "_trim", trim := Mock(wraps=_heap._trim))
+    for _ in range(8):
+        read_frames(tmp_path / "a.mp4", 1)
+    assert trim.call_count == 2

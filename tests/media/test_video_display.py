@@ -66,6 +66,15 @@ def test_a_broadcast_that_turns_interlaced_is_revised(ffmpeg, tmp_path):
     assert revision_of(path) == AS_VIEWERS_SHOW
 
 
+@pytest.mark.parametrize("codec", ["libx264 -f mpegts", "mpeg2video -bf 2 -f vob"])
+def test_a_broadcast_that_turns_wide_is_shown_wide(codec, ffmpeg, clip, tmp_path):
+    parts = (ffmpeg("-i", clip, f"-aspect {ratio} -c:v {codec} -") for ratio in ("4:3", "16:9"))
+    (tmp_path / "broadcast").write_bytes(b"".join(parts))
+    with open_media(str(tmp_path / "broadcast")) as media:
+        pictures = media.pictures(media.timeline.times_us.tolist())
+        assert [picture.width for picture in pictures] == [128] * 5 + [171] * 5
+
+
 def add_box(path, kind, content):
     """Put a box at the end of the video's sample description."""
     data = bytearray(path.read_bytes())

@@ -6,6 +6,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from fractions import Fraction
 from itertools import chain, islice
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from reelvec.media._gif import paint_gif
-from reelvec.media._heap import trim_heap
+from reelvec.media._heap import HEAP
 from reelvec.media._pyav_clock import STREAMS
 from reelvec.media._pyav_display import painter_for
 from reelvec.media._pyav_excerpt import Excerpt, find_excerpt, has_excerpts
@@ -30,13 +31,13 @@ from reelvec.media.revisions import AS_VIEWERS_SHOW, FIRST_REVISION
 from reelvec.media.sampling import MICROSECONDS, Timeline
 
 _SEEKABLE = {"mov", "matroska", "avi"}
+_CODEC_GIVES_ASPECT = {*STREAMS, "h264", "hevc", "mpegvideo"}  # and may change it at a keyframe
 _SEEK_PAST_PACKETS = 64  # reading fewer than this is as cheap as a seek
 _HELD_BYTES, _HELD_PACKETS = 16 << 20, 4096
 _EXCERPT_LEAST_BYTES = 1 << 20  # a smaller file is scanned as fast as it is searched
 _REORDER_FRAMES = 16  # the most that H.264 and HEVC allow
 _NEIGHBOUR_PACKETS = 3  # reach the frames on both sides, even if each field is a packet
 _MAX_STALE_SECONDS = 1
-_TRIM_PAST_PIXELS = 1920 * 1088  # smaller frames leave little behind
 # How many keyframes speak for a file. A broadcast changes between interlaced and progressive.
 _TELLING_KEYFRAMES, _TELLING_STREAM_KEYFRAMES = 4, 32
 
@@ -61,6 +62,7 @@ class Video:
         self._table: PacketTable | None = None
         self._held: list[VideoPacket] = []
         self._has_decoded = False
+        self._aspects: dict[int, Fraction] = {}  # of pixels, by keyframe's packet number
         self.is_interlaced = False  # in any frame that has been decoded so far
         self._open()
         try:
@@ -84,8 +86,9 @@ class Video:
     def table(self) -> PacketTable:
         """The packets are scanned when it is first asked for."""
         if self._table is None:
-            # A small file's packets are kept, which saves reading it a second time.
-            held = list(islice(self._packets, _HELD_PACKETS)) if self._size <= _HELD_BYTES else []
+            # The packets of a small file or excerpt are kept, which saves reading them again.
+            may_hold = self._excerpt or self._size <= _HELD_BYTES
+            held = _packets_to_hold(self._packets) if may_hold else []
             every = chain(held, self._packets)
             self._table = scan(self.track, self._file, every, self._beat, self._excerpt)
             self._next_packet = len(self._table.stamps)
@@ -108,14 +111,12 @@ class Video:
         if self._size < _EXCERPT_LEAST_BYTES or not has_excerpts(self.track):
             return
         with suppress(av.FFmpegError, Unreadable):  # the whole scan names any real fault
-            start = Excerpt(origin=0, end=-math.inf, entry=None)
-            head = scan(self.track, self._file, start.packets(self.track), self._beat, start)
-            if not head.restamped:
-                origin = int(head.stamps[head.shown[0]])
-                stretch = start_seconds, end_seconds
-                self._excerpt = find_excerpt(self.track, origin, *stretch, self._beat)
-                self._reopen()
-                if not self._excerpt or not self.table.restamped:
+            self._excerpt = self._find_excerpt(start_seconds, end_seconds)
+            if self._excerpt:
+                if self._excerpt.entry is None:
+                    self._reopen()
+                self._packets = self._excerpt.packets(self.track)
+                if not self.table.restamped:
                     return
         self._excerpt = None
         self._held = []
@@ -132,10 +133,9 @@ class Video:
         return FIRST_REVISION
 
     def close(self) -> None:
-        is_large = self.track.decoder.width * self.track.decoder.height > _TRIM_PAST_PIXELS
+        frame_pixels = self.track.decoder.width * self.track.decoder.height
         self.track.close()
-        if is_large:
-            trim_heap()
+        HEAP.note_closed_video(frame_pixels)
 
     def pictures(self, times_us: Sequence[int], side: int | None = None) -> Iterator[Image.Image]:
         return (self.painter.paint(frame, side) for frame in self.frames_at(times_us))
@@ -148,7 +148,18 @@ class Video:
         return self.frames(self.table.shown[places].tolist())
 
     def frames(self, wanted: list[int]) -> Iterator[VideoFrame]:
-        """Yield the deinterlaced frames of these packets, which come in display order."""
+        """Yield the deinterlaced frames of these packets, which come in display order.
+
+        `painter` is ready for each until the next is taken.
+        """
+        for number, frame in zip(wanted, self._decode_by_any_way(wanted), strict=True):
+            if self._aspects:
+                keyframes = self.table.keyframes
+                key = int(keyframes[max(keyframes.searchsorted(number, "right") - 1, 0)])
+                self.painter.pixel_aspect = self._aspects.get(key, self.painter.pixel_aspect)
+            yield frame
+
+    def _decode_by_any_way(self, wanted: list[int]) -> Iterator[VideoFrame]:
         done = 0
         ways = (self._decode_planned, self._decode_with_neighbours) if self.table.plannable else ()
         for decode in ways:
@@ -163,6 +174,14 @@ class Video:
             break
         if done < len(wanted):
             yield from self._decode_fully(wanted[done:])
+
+    def _find_excerpt(self, start_seconds: float, end_seconds: float) -> Excerpt | None:
+        beginning = Excerpt(origin=0, end=-math.inf, entry=None)
+        head = scan(self.track, self._file, beginning.packets(self.track), self._beat, beginning)
+        if head.restamped:
+            return None
+        origin = int(head.stamps[head.shown[0]])
+        return find_excerpt(self.track, origin, start_seconds, end_seconds, self._beat)
 
     def _telling_packets(self) -> list[int]:
         """Return the first frame and some keyframes, since a stream changes its kind at those."""
@@ -256,7 +275,10 @@ class Video:
         self._beat()
         if packet is not None and self.table.restamped and number < len(self.table.stamps):
             packet.pts = int(self.table.stamps[number])
-        return self.track.decoder.decode(packet)
+        frames = self.track.decoder.decode(packet)
+        if packet is not None and packet.is_keyframe and self.track.demuxer in _CODEC_GIVES_ASPECT:
+            self._aspects[number] = self.track.decoder.sample_aspect_ratio or Fraction(1)
+        return frames
 
     def _decode_fully(self, wanted: list[int]) -> Iterator[VideoFrame]:
         """Decode from the start, and give the frame on screen at each wanted packet's time."""
@@ -356,6 +378,17 @@ class Video:
             return False
         self._packets, self._next_packet = chain([landed], rest), int(same[0])
         return True
+
+
+def _packets_to_hold(packets: Iterator[VideoPacket]) -> list[VideoPacket]:
+    held = []
+    size = 0
+    for packet in islice(packets, _HELD_PACKETS):
+        held.append(packet)
+        size += packet.size
+        if size > _HELD_BYTES:
+            break
+    return held
 
 
 def _with_neighbours(

@@ -22,7 +22,7 @@ class Excerpt:
     entry: int | None  # where to seek: a stamp, or in `STREAMS` a byte. None is the file's start.
 
     def packets(self, track: Track) -> Iterator[VideoPacket]:
-        """Yield its packets from a track that has just been opened."""
+        """Yield its packets. Without an `entry`, the track must have just been opened."""
         rest = track.packets() if self.entry is None else _enter(track, self.entry)
         return _until(rest, self.end)
 

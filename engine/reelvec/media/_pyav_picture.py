@@ -62,7 +62,8 @@ class Painter:
         colours: Colours = lambda frame, profile: None,
         may_pad_alpha: bool = False,
     ) -> None:
-        self._aspect = pixel_aspect or Fraction(1)
+        self.pixel_aspect = pixel_aspect or Fraction(1)
+        self._first_aspect = self.pixel_aspect
         self._crop = crop
         self._colours = colours
         self._may_pad_alpha = may_pad_alpha
@@ -125,7 +126,9 @@ class Painter:
     def is_revised(self, frame: VideoFrame) -> bool:
         """Say whether the readers' first revision painted this frame otherwise."""
         has_guessed_primaries = primaries_of(frame) != frame.color_primaries
-        return not self.has_look(frame) or has_guessed_primaries or self._has_padding(frame)
+        is_reshaped = self.pixel_aspect != self._first_aspect
+        is_recoloured = has_guessed_primaries or self._has_padding(frame)
+        return is_reshaped or is_recoloured or not self.has_look(frame)
 
     def _crop_of(self, frame: VideoFrame) -> Box | None:
         crop = self._crop
@@ -133,7 +136,7 @@ class Painter:
 
     def _square_size(self, frame: VideoFrame) -> tuple[int, int]:
         left, top, right, bottom = self._crop_of(frame) or (0, 0, frame.width, frame.height)
-        width = max(1, round((right - left) * self._aspect))
+        width = max(1, round((right - left) * self.pixel_aspect))
         check_pixels(width, bottom - top, MAX_VIDEO_PIXELS)
         return width, bottom - top
 
