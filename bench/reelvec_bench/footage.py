@@ -102,12 +102,13 @@ def in_1080p(clips: Sequence[str], folder: Path) -> list[str]:
     return list(map(str, paths))
 
 
-def distinct_copies(mp4: Path, count: int, folder: Path) -> Path:
+def distinct_copies(clip: Path, count: int, folder: Path) -> Path:
     """Write copies that differ in a trailing `free` box, so that each has to be encoded."""
     folder.mkdir()
-    data = mp4.read_bytes()
+    data = clip.read_bytes()
     for index in range(count):
-        (folder / f"{index}.mp4").write_bytes(data + (16).to_bytes(4) + b"free" + index.to_bytes(8))
+        box = (16).to_bytes(4) + b"free" + index.to_bytes(8)
+        (folder / f"{index}{clip.suffix}").write_bytes(data + box)
     return folder
 
 

@@ -1,1 +1,1 @@
-"""The measurements of `reelvec bench gpu`. They need no network, model or video."""
+"""The measurements of `reelvec bench gpu`. By default they need no network, model or video."""

@@ -151,23 +151,27 @@ def embed(
 
 @bench.command()
 def gpu(
+    paths: Clips = None,
     out: Out = Path("bench-gpu.json"),
     only: Annotated[
         list[str] | None,
         typer.Option(help="Run just these, such as encoder, kernel or files."),
     ] = None,
+    model: Annotated[
+        str | None, typer.Option(help="A transformers checkpoint; by default a random CLIP B/16.")
+    ] = None,
     device: Annotated[str, typer.Option(help="The GPU to measure.")] = "cuda:0",
     as_json: options.Json = False,
 ) -> None:
-    """Time the encoders, the kernel and files to vectors on a GPU, with random weights.
+    """Time the encoders, the kernel and files to vectors on a GPU.
 
-    Example: reelvec bench gpu --only kernel
+    Example: reelvec bench gpu clips/ --model google/siglip-base-patch16-224
     """
     from reelvec_bench.gpu.run import run_gpu, summary
     from reelvec_bench.gpu.setting import Sizes
 
     check_writable(out)
-    report = run_gpu(device, only or [], Sizes(), out)
+    report = run_gpu(device, only or [], Sizes(), out, model, paths or [])
     _show(report, summary(report), out, as_json)
 
 
