@@ -155,7 +155,8 @@ class Video:
         for number, frame in zip(wanted, self._decode_by_any_way(wanted), strict=True):
             if self._aspects:
                 keyframes = self.table.keyframes
-                key = int(keyframes[max(keyframes.searchsorted(number, "right") - 1, 0)])
+                place = int(keyframes.searchsorted(number, "right")) - 1
+                key = int(keyframes[max(place, 0)])
                 self.painter.pixel_aspect = self._aspects.get(key, self.painter.pixel_aspect)
             yield frame
 
