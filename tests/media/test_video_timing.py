@@ -87,6 +87,7 @@ def test_an_export_that_starts_inside_a_gop_starts_at_its_first_keyframe(name, f
     [
         ("a.h263", "-s 128x96"),
         ("a.cgi", "-c:v mjpeg -q:v 2 -f mpjpeg"),
+        ("a.mjpeg", "-q:v 2"),
         ("a.swf", "-q:v 2"),
         ("a.hevc", "-x265-params log-level=none"),
     ],

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from fractions import Fraction
 from itertools import chain, islice
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 import av
 import numpy as np
@@ -95,13 +95,9 @@ class Video:
             self._held = held if len(held) == self._next_packet else []
         return self._table
 
-    if TYPE_CHECKING:  # `Media` declares a variable
-        timeline: Timeline
-    else:
-
-        @property
-        def timeline(self) -> Timeline:
-            return self.table.timeline
+    @property
+    def timeline(self) -> Timeline:
+        return self.table.timeline
 
     def narrow(self, start_seconds: float, end_seconds: float) -> None:
         """Read only around this stretch, where the file allows. Call it before anything else.

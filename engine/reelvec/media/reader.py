@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import BinaryIO, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,8 @@ from reelvec.media.stills.picture import open_picture
 class Media(Protocol):
     """An open video or image."""
 
-    timeline: Timeline
+    @property
+    def timeline(self) -> Timeline: ...
 
     def pictures(self, times_us: Sequence[int], side: int | None = None) -> Iterator[Image.Image]:
         """Yield upright RGB pictures for rising, distinct times taken from `timeline`.
@@ -57,7 +58,7 @@ def open_media(path: str, beat: Callable[[], None] = lambda: None) -> Iterator[M
     try:
         with (
             open(path, "rb") as file,
-            closing(open_picture(file, beat) or Video(path, file, beat)) as media,
+            closing(_open(path, file, beat)) as media,
         ):
             yield media
     except (MediaError, InputError):
@@ -72,6 +73,12 @@ def open_media(path: str, beat: Callable[[], None] = lambda: None) -> Iterator[M
         if isinstance(error, OSError) and error.errno not in (None, 0, errno.EPERM):
             raise MediaError(path, f"cannot be read: {cause}", lasting=False) from error
         raise MediaError(path, f"cannot be decoded: {cause}") from error
+
+
+def _open(path: str, file: BinaryIO, beat: Callable[[], None]) -> Media:
+    # Only its name tells raw Motion JPEG from a photo with further images behind it.
+    picture = None if path.lower().endswith((".mjpeg", ".mjpg")) else open_picture(file, beat)
+    return picture or Video(path, file, beat)
 
 
 def read_frames(path: str | os.PathLike[str], count: int = DEFAULT_FRAMES) -> Frames:
