@@ -137,20 +137,20 @@ def test_other_unfinished_downloads_are_refused(name, ffmpeg, tmp_path):
         read_frames(path)
 
 
-@pytest.mark.parametrize(
-    ("name", "options"),
-    [
-        ("a.ts", ""),
-        ("a.m2ts", ""),
-        ("a.mpg", ""),
-        ("a.vob", ""),
-        ("vcd.mpg", "-f vcd"),
-        ("live.webm", "-live 1 -c:v libvpx -deadline realtime"),
-        ("browser.webm", "-live 1 -c:v libvpx -deadline realtime"),
-    ],
-)
-def test_a_stream_that_ends_inside_a_packet_is_refused(name, options, ffmpeg, tmp_path):
+@pytest.mark.parametrize("name", ["a.ts", "a.m2ts", "a.mpg", "a.vob"])
+def test_a_recording_that_broke_off_is_read_to_its_end(name, ffmpeg, tmp_path):
     path = tmp_path / name
+    ffmpeg("-i", write_numbered(tmp_path / "source.mp4", 100), "-q:v 2", path)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2 + 77])
+    frames = read_frames(path, 8)
+    assert numbers(frames.pixels) == [round(25 * seconds) for seconds in frames.seconds]
+    assert frames.seconds[-1] > 1
+
+
+@pytest.mark.parametrize("name", ["live.webm", "browser.webm"])
+def test_a_live_webm_that_ends_inside_a_packet_is_refused(name, ffmpeg, tmp_path):
+    path = tmp_path / name
+    options = "-live 1 -c:v libvpx -deadline realtime"
     ffmpeg("-i", write_numbered(tmp_path / "source.mp4", 100), "-q:v 2", options, path)
     data = path.read_bytes()
     if name.startswith("browser"):  # its clusters have no size either

@@ -1,8 +1,9 @@
 """Tell from a container's own sizes that a file was cut short.
 
 FFmpeg plays what is there and says nothing, which would index half a download as the whole.
-A stream that states no size (MPEG-TS, MPEG-PS, Ogg, live WebM) is judged by its last packet, so a
-cut that falls exactly between two goes unseen.
+A stream that states no size (Ogg, live WebM) is judged by its last packet, so a cut that falls
+exactly between two goes unseen. MPEG-TS and MPEG-PS may end anywhere: recorders stop, and split
+their files, at any byte.
 """
 
 import math
@@ -17,12 +18,6 @@ _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 _MATROSKA_MEDIA = (b"\x1f\x43\xb6\x75", b"\xa3", b"\xa0")  # a cluster, and its kinds of block
 _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _MAX_BOXES = 1_000_000
-_TS_SYNC, _TS_PACKETS = {0x47}, 8
-_TS_LAYOUTS = (
-    (188, 188),
-    (192, 188),
-    (204, 204),
-)  # a packet's size, and that from its sync byte on
 # How many zeros at its end a whole file never has. A small, flat picture may have some.
 _TELLING_ZEROS = {"avi": 0, "matroska": 0, "mpegts": 0, "heif": 4096, "webp": 4096}
 
@@ -102,28 +97,6 @@ def _matroska_end(file: BinaryIO, size: int) -> int:
     return size
 
 
-def _ts_end(file: BinaryIO, size: int) -> int:
-    """Find where the last packets' sync bytes lie. A whole stream of any layout is tried first."""
-    tail = _read(file, size - 204 * _TS_PACKETS, 204 * _TS_PACKETS)
-    for missing in range(188):
-        for step, length in _TS_LAYOUTS:
-            if set(tail[missing - length :: -step]) == _TS_SYNC:
-                return size + missing
-    return size
-
-
-def _ps_end(file: BinaryIO, size: int) -> int:
-    """Follow the packets of the last pack."""
-    tail = _read(file, size - (1 << 17), 1 << 17)
-    offset = tail.rfind(b"\0\0\1\xba")
-    if not 0 <= offset <= len(tail) - 14:
-        return size
-    offset += 14 + (tail[offset + 13] & 7) if tail[offset + 4] >> 6 == 1 else 12  # MPEG-2, or 1
-    while b"\0\0\1\xbb" <= tail[offset : offset + 4] <= b"\0\0\1\xff":
-        offset += 6 + int.from_bytes(tail[offset + 4 : offset + 6])
-    return size + max(offset - len(tail), 0)
-
-
 def _flv_end(file: BinaryIO, size: int) -> int:
     # Editors leave the stated size stale, so a file that ends on a whole tag counts as whole.
     last_tag = int.from_bytes(_read(file, size - 4, 4))
@@ -186,8 +159,7 @@ _DECLARED_ENDS = {  # for video, by the name of FFmpeg's demuxer
     "avi": _riff_end,
     "webp": _riff_end,
     "matroska": _matroska_end,
-    "mpegts": _ts_end,
-    "mpeg": _ps_end,
+    "mpegts": lambda _, size: size,  # only its zeros tell
     "flv": _flv_end,
     "gif": _gif_end,
     "jpeg": _jpeg_end,
