@@ -10,9 +10,10 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from reelvec.media.files import Listing, stored_path, touched_since
+from reelvec.media.files import Listing, stored_path
 from reelvec.media.order import Order
 from reelvec.media.preprocess import Preprocess
+from reelvec.media.revisions import CURRENT_REVISION
 from reelvec.media.sampling import Sampling
 from reelvec.pipeline import Hash, Job, Runner
 from reelvec.progress import Progress
@@ -57,13 +58,9 @@ def reduce_files(
             path = stored_path(job.path)
             with store_lock:
                 item = store.item(path)
-                is_same = item and item.stamp == job.stamp
-                if (
-                    item
-                    and item.digest
-                    and is_same
-                    and not touched_since(path, store.changed(path)[0])
-                ):
+                # Until `index` has checked them, earlier readers' frames may be of another picture.
+                is_current = item and item.revision == CURRENT_REVISION and not item.failure
+                if item and item.digest and is_current and item.is_as_indexed(job.stamp):
                     job.digest, known = item.digest, store.frame_times(item.digest, recipe)
         return [Order((sampling,), preprocess, known)]
 

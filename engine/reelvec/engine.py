@@ -48,9 +48,7 @@ from reelvec.runtimes.recipe import recipe_of
 from reelvec.runtimes.request import DecoderName, Preset, Request, RuntimeName
 from reelvec.search.searcher import Query, Searcher
 from reelvec.search.upkeep import is_far_behind, update_index
-from reelvec.store.compaction import keep_deletions
 from reelvec.store.filters import Filter
-from reelvec.store.kept import KeptConnection
 from reelvec.store.listing import check_prefix
 from reelvec.store.reader import Reader, Settings, snapshot, snapshot_if_any
 from reelvec.store.writer import open_writer
@@ -109,7 +107,7 @@ class Engine:
         self._named_model = None if model is None else canonical_name(path_text(model))
         self._named_frames = None if frames is None else int(frames)
         self._progress = Progress(progress)
-        self._ray, self._kept = ray, KeptConnection(self.store or Path())
+        self._ray = ray
         self._searchers: dict[bool, Searcher] = {}  # by whether they are exact
         self._encoder: _Encoder | None = None
         self._captioners: dict[tuple[str, str | None], Captioner] = {}
@@ -153,7 +151,6 @@ class Engine:
             self._encoder, self._captioners = None, {}
         with self._search_lock:
             self._searchers = {}
-            self._kept.close()
 
     def index(
         self,
@@ -167,7 +164,8 @@ class Engine:
 
         Bad files are listed in the report. Work is saved as it is done. With `prune`, every file
         that is gone leaves the results, wherever it was. `shard`, such as "3/8", takes one share
-        of the files. `metadata`, by path, replaces what those files had.
+        of the files. `metadata`, by path, replaces what those files had. A file that was removed
+        from the store comes back only if `paths` names the file itself.
         """
         folder, names = self._need_store("index"), path_list(paths)
         share = Shard.parse(shard) if shard else None
@@ -188,8 +186,6 @@ class Engine:
 
                 run = IndexRun(writer, card, encoder.recipe, sampling, resample, keep_up)
                 report = run.run(names, encoder.pipeline, self._progress, prune, share, facts)
-                if share:
-                    keep_deletions(writer)
                 try:
                     update()
                 except KeyboardInterrupt:
@@ -226,7 +222,7 @@ class Engine:
         elif like is not None:
             with snapshot(folder):
                 vector = self._embed_example(path_text(like))
-        with self._search_lock, self._kept.snapshot() as reader:
+        with self._search_lock, snapshot(folder) as reader:
             encoder = self._load(reader.settings())
             if exact not in self._searchers:
                 backend = cpu_plan(self._request, "").search.name

@@ -12,10 +12,13 @@ from reelvec.media.sampling import DEFAULT_FRAMES
 from reelvec.progress import Progress
 from reelvec.results import Failure, IndexReport
 from reelvec.search.upkeep import update_index
-from reelvec.store.compaction import drop_unused, keep_deletions, shrink
+from reelvec.store.compaction import drop_unused, shrink
 from reelvec.store.database import DamagedStore, store_errors
-from reelvec.store.merging import merge_store
+from reelvec.store.following import join_histories, settle
+from reelvec.store.merging import merge_items
+from reelvec.store.merging_history import accounts_of, merge_departures, merge_removals
 from reelvec.store.reader import Settings, snapshot, snapshot_if_any
+from reelvec.store.removals import remove_item
 from reelvec.store.repair import rebuild
 from reelvec.store.verify import find_damage
 from reelvec.store.writer import Writer, open_writer
@@ -28,11 +31,17 @@ class Repair(NamedTuple):
     lost: list[Failure]
 
 
-def compact(store: PathLike, progress: bool = False) -> dict[str, int]:
-    """Return how many items, windows and frames were dropped, and the bytes before and after."""
+def compact(store: PathLike, progress: bool = False, *, forget: bool = False) -> dict[str, int]:
+    """Return how many items, windows and frames were dropped, and the bytes before and after.
+
+    The name and metadata of a file that has gone are kept, for it may turn up elsewhere, unless
+    `forget` is set.
+    """
     _settings(folder := absolute_path(store))
     with open_writer(folder) as writer:
-        before, dropped = writer.info()["bytes"], drop_unused(writer)
+        before = writer.info()["bytes"]
+        settle(writer)
+        dropped = drop_unused(writer, forget)
         _update_index(writer, progress, compacted=True)
         shrink(writer)
         sizes = {"bytes_before": before, "bytes": writer.info()["bytes"]}
@@ -53,12 +62,12 @@ def repair(store: PathLike, progress: bool = False) -> Repair:
 
 
 def remove(store: PathLike, names: Paths) -> IndexReport:
-    """Take paths, URLs or imported ids out of the results. A later `index` may add a file again."""
+    """Take paths, URLs or imported ids out of the results. A file stays out until it is named."""
     _settings(folder := absolute_path(store))
     report = IndexReport()
     with open_writer(folder) as writer, writer.transaction():
         for name in dict.fromkeys(path_list(names)):
-            if writer.hide(name) or writer.hide(stored_path(name)):
+            if remove_item(writer, name) or remove_item(writer, stored_path(name)):
                 report.removed += 1
             else:
                 report.failed.append(Failure(name, "it is not in the store"))
@@ -83,7 +92,6 @@ def merge(store: PathLike, sources: Paths, progress: bool = False) -> IndexRepor
     first_folder, first = next(iter(settings.items()))
     for own in settings.values():
         first.check_space(own.card, first_folder)
-    counts = Counter[str]()
     with open_writer(folder) as writer:
         with writer.transaction():
             if existing := writer.settings():
@@ -91,17 +99,35 @@ def merge(store: PathLike, sources: Paths, progress: bool = False) -> IndexRepor
             else:
                 presets = {own.preset for own in settings.values()}
                 writer.adopt(first.card, first.frames, "fast" if presets == {"fast"} else "exact")
-            keep_deletions(writer)
-        for source in settings:
-            with snapshot(source) as reader, store_errors(folder):
-                if damage := find_damage(reader):
-                    failed.append(Failure(str(source), str(DamagedStore(source, damage[0]))))
-                    continue
-                [total] = reader.connection.execute("SELECT count(*) FROM items").fetchone()
-                with Progress(progress).stage(source.name, total, "items") as advance:
-                    counts += merge_store(reader, writer, advance)
+        counts = _merge_sources(writer, list(settings), failed, Progress(progress))
         _update_index(writer, progress)
     return IndexReport(counts["added"], counts["unchanged"], counts["removed"], failed=failed)
+
+
+def _merge_sources(
+    writer: Writer, sources: list[Path], failed: list[Failure], progress: Progress
+) -> Counter[str]:
+    """A file may have left one source for another, so each step takes them all in turn."""
+    counts = Counter[str]()
+    sound = []
+    accounts = []
+    for source in sources:
+        with snapshot(source) as reader, store_errors(writer.folder):
+            if damage := find_damage(reader):
+                failed.append(Failure(str(source), str(DamagedStore(source, damage[0]))))
+                continue
+            sound.append(source)
+            counts["removed"] += merge_removals(reader, writer)
+            accounts += accounts_of(reader)
+    counts["removed"] += merge_departures(accounts, writer)
+    for source in sound:
+        with snapshot(source) as reader, store_errors(writer.folder):
+            [total] = reader.connection.execute("SELECT count(*) FROM items").fetchone()
+            with progress.stage(source.name, total, "items") as advance:
+                counts += merge_items(reader, writer, advance)
+    join_histories(writer)
+    settle(writer)
+    return counts
 
 
 def export_vectors(store: PathLike, out: PathLike) -> int:
@@ -137,6 +163,7 @@ def import_vectors(
                 writer.adopt(card, DEFAULT_FRAMES)
         with Progress(progress).stage("Importing", source.rows, "rows") as advance:
             report = source.import_into(writer, card, advance)
+        settle(writer)
         _update_index(writer, progress)
     return report
 

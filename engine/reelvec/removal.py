@@ -3,13 +3,19 @@
 import os
 import stat
 from collections import Counter
+from collections.abc import Iterable
 from functools import cache
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
+from reelvec.errors import MediaError
 from reelvec.media import remote
-from reelvec.media.files import EMPTY, Listing, Stamp, is_url, touched_since, walk_files
+from reelvec.media.births import birth_of, is_same_birth
+from reelvec.media.files import EMPTY, Listing, Stamp, is_url, stamp_file, touched_since, walk_files
 from reelvec.results import Failure, IndexReport
+from reelvec.store.reader import Item
+from reelvec.store.removals import Removals
 from reelvec.store.writer import Writer
+from reelvec.writing import hash_of
 
 
 class Remover:
@@ -20,40 +26,82 @@ class Remover:
 
     def remove_gone(self, report: IndexReport, prune: bool) -> None:
         """Look under the folders that were listed or, with `prune`, everywhere."""
-        folders = [None] if prune else self._listing.folders
+        folders = [*self._listing.folders, None] if prune else self._listing.folders
         known = {path for folder in folders for path in self._store.paths_under(folder)}
         gone, kept = [], Counter[str]()
         for path in filter(self._is_gone, known):
-            if not prune and (folder := self._bare_mount_point(path)):
+            item = self._store.item(path)
+            assert item
+            if not prune and (folder := self._bare_mount_point(path, item.state_ns)):
                 kept[folder] += 1
             else:
                 gone.append(path)
         for folder, count in kept.items():
             reason = f"it is empty, as if its disk were not mounted, so its {count:,} files stay"
             report.failed.append(Failure(folder, f"{reason}; --prune drops them"))
+        removals = Removals(self._store)
+        vacated = [
+            removal.path
+            for folder in folders
+            for removal in removals.under(folder)
+            if self._has_left(removal.path, removal.seen_ns)
+        ]
         with self._store.transaction():
+            for path in vacated:
+                removals.vacate(path)
             hidden = sum(map(self._store.hide, gone))
             for path in self._listing.empty:  # failed and not gone, so it keeps its metadata
                 if (item := self._store.item(path)) and (item.sampling or item.failure):
-                    self._store.put_item(path, Stamp(0, 0), item.digest, failure=(EMPTY, ""))
+                    self._store.put_item(path, Stamp(0, 0), None, failure=(EMPTY, ""))
         report.removed += hidden
 
-    def remove_moved(self, digest: bytes) -> int:
+    def remove_moved_out(self, changed: Iterable[str], others_files: Iterable[str]) -> None:
+        """Tell a newcomer from an edit where the name's earlier file has moved to another shard."""
+        removals = Removals(self._store)
+        replaced = {}
+        for path in changed:
+            earlier = removals.at(path) or self._store.item(path)
+            if earlier and earlier.birth and earlier.birth != birth_of(path):
+                replaced[path] = earlier.birth
+        births = set(map(birth_of, others_files)) if replaced else set()
+        for path, birth in replaced.items():
+            if birth in births:
+                removals.vacate(path)
+                self._store.hide(path)
+
+    def remove_moved(self, path: str, digest: bytes, birth: str | None) -> int:
         """Content that has turned up at a new path leaves its old ones, wherever they were."""
         if digest in self._followed:
             return 0
-        paths = self._store.paths_with(digest)
-        if len(paths) > 1:  # or a thousand copies would each look at all the others
+        others = [item for item in self._store.holders(digest) if item.path != path]
+        if others:  # or a thousand copies would each look at all the others
             self._followed.add(digest)
-        gone = (path for path in paths if not is_url(path) and self._is_gone(path))
-        return sum(self._store.hide(path) for path in gone if not self._bare_mount_point(path))
+        local = [item for item in others if not is_url(item.path)]
+        gone = {item.path for item in local if self._has_left(item.path, item.state_ns)}
+        origins = (item for item in local if len(others) == 1 or is_same_birth(item.birth, birth))
+        gone |= {item.path for item in origins if self._is_name_reused(item)}
+        return sum(map(self._store.hide, gone))
 
-    def _bare_mount_point(self, path: str) -> str | None:
+    def _is_name_reused(self, item: Item) -> bool:
+        """Say whether another file has taken the name of an item that this run does not list."""
+        if item.path in self._listing.files or is_same_birth(item.birth, birth_of(item.path)):
+            return False
+        try:
+            if item.is_as_indexed(stamp_file(item.path)):
+                return False
+            return bytes.fromhex(hash_of(Path(item.path))) != item.digest
+        except (MediaError, OSError):
+            return False
+
+    def _has_left(self, path: str, seen_ns: int) -> bool:
+        return self._is_gone(path) and not self._bare_mount_point(path, seen_ns)
+
+    def _bare_mount_point(self, path: str, seen_ns: int) -> str | None:
         """A deletion touches a folder. Unmounting uncovers an empty one, older than the index."""
         if is_url(path) or os.path.lexists(path):
             return None
         folder = str(next(filter(os.path.isdir, PurePath(path).parents), ""))
-        was_deleted = touched_since(folder, self._store.changed(path)[0])
+        was_deleted = touched_since(folder, seen_ns)
         return None if was_deleted or self._holds_files(folder) else folder
 
     def _is_gone(self, path: str) -> bool:

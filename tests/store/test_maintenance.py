@@ -191,7 +191,8 @@ def test_a_deletion_outlasts_compaction_between_merges(engine, videos, tmp_path,
     maintenance.merge(library, [engine.store])
     assert described(library) == {"b.mp4": {"x": 1}, "c.mp4": {}}
     assert cli_json("store", "verify", "--store", store)["ok"]
-    assert Engine(store).index(videos).added == 1
+    assert Engine(store).index(videos).added == 0
+    assert Engine(store).index(videos / "a.mp4").added == 1
 
 
 def test_a_videos_windows_may_come_back_in_any_order(engine, videos, tmp_path):
@@ -231,8 +232,10 @@ def test_a_store_of_format_1_is_read_as_it_is_and_migrated_by_a_writer(engine, v
     engine.index(videos)
     hits, before = engine.search("a dog"), dump(engine.store)
     engine.close()
-    for part in ("TABLE tags", "TABLE changes", "INDEX described_by_content"):
-        execute(engine.store, f"DROP {part}")
+    for table in ("tags", "changes", "arrivals", "departures", "removals"):
+        execute(engine.store, f"DROP TABLE {table}")
+    execute(engine.store, "DROP INDEX items_by_content")
+    execute(engine.store, "ALTER TABLE contents DROP COLUMN revision")
     for table in ("frames", "windows"):
         execute(engine.store, f"ALTER TABLE {table} DROP COLUMN checksum")
     execute(engine.store, "PRAGMA user_version = 1")
@@ -242,5 +245,5 @@ def test_a_store_of_format_1_is_read_as_it_is_and_migrated_by_a_writer(engine, v
     assert execute(engine.store, "PRAGMA user_version") == [(1,)]
     assert maintenance.merge(videos.parent / "merged", [engine.store]).added == 3
     engine.index(videos, metadata={"b.mp4": {"a": 1}})
-    assert (execute(engine.store, "PRAGMA user_version"), dump(engine.store)) == ([(3,)], before)
+    assert (execute(engine.store, "PRAGMA user_version"), dump(engine.store)) == ([(4,)], before)
     assert len(engine.search("a dog", where={"a": 1})) == 1

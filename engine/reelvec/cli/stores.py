@@ -61,12 +61,19 @@ def repair(store: options.Store, as_json: options.Json = False) -> None:
 
 
 @store.command()
-def compact(store: options.Store, as_json: options.Json = False) -> None:
+def compact(
+    store: options.Store,
+    forget: Annotated[
+        bool,
+        typer.Option("--forget", help="Drop the names and metadata of files that are gone, too."),
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
     """Drop the vectors of files that are gone, and give the space back. Searches can go on.
 
     Example: reelvec store compact --store library
     """
-    output.print_fields(maintenance.compact(store, progress=True), as_json)
+    output.print_fields(maintenance.compact(store, progress=True, forget=forget), as_json)
 
 
 @store.command()
@@ -79,7 +86,7 @@ def remove(
     encoding: options.Encoding = "utf-8-sig",
     as_json: options.Json = False,
 ) -> None:
-    """Take items out of the results.
+    """Take items out of the results. A file stays out until `index` names the file itself.
 
     Example: reelvec store remove videos/private.mp4 --store library
     """

@@ -1,14 +1,12 @@
 """Drop what no result needs, and give the space back."""
 
+from reelvec.store.departures import Cause
 from reelvec.store.writer import Writer
 
 COMPACTED_SETTING = "compactions"  # a searcher starts afresh when it changes
-_MERGES_SETTING = "merges"
-_HIDDEN = "sampling IS NULL AND failure IS NULL"
+_GONE = "sampling IS NULL AND failure IS NULL AND metadata = '{}'"
 _UNUSED = {
-    "items": f"""{_HIDDEN} AND NOT (
-        EXISTS (SELECT 1 FROM settings WHERE key = '{_MERGES_SETTING}')
-        AND EXISTS (SELECT 1 FROM changes WHERE item = items.id AND state_ns))""",
+    "items": _GONE,
     "windows": "NOT EXISTS (SELECT 1 FROM items WHERE items.sampling = windows.sampling)",
     "samplings": "NOT EXISTS (SELECT 1 FROM items WHERE items.sampling = samplings.id)",
     "frames": """id NOT IN (SELECT own.id FROM samplings
@@ -18,22 +16,27 @@ _UNUSED = {
     "contents": """id NOT IN (
         SELECT content FROM items WHERE content UNION SELECT content FROM frames)""",
 }
+_FORGET_REMOVED = f"""UPDATE departures SET metadata = NULL WHERE EXISTS (
+    SELECT 1 FROM departures AS removed WHERE removed.path = departures.path
+    AND removed.cause = {Cause.REMOVED:d} AND (
+        removed.left_ns = departures.left_ns
+        OR removed.left_ns > departures.left_ns AND departures.cause < {Cause.GONE:d}))"""
 
 
-def drop_unused(store: Writer) -> dict[str, int]:
-    """Return how many rows went. Ids of items and windows stay, and are never used again."""
+def drop_unused(store: Writer, forget: bool = False) -> dict[str, int]:
+    """Return how many rows went. Ids of items and windows stay, and are never used again.
+
+    The metadata of removed files goes, earlier versions' too. With `forget`, so does all that is
+    known of files that are gone, but for the removals themselves.
+    """
     run = store.connection.execute
     # The deletes leave no reference behind, and checking each would scan `items` for each content.
     run("PRAGMA foreign_keys = OFF")
     try:
         with store.transaction():
-            hidden = f"SELECT id FROM items WHERE {_HIDDEN}"
-            run(f"DELETE FROM tags WHERE item IN ({hidden})")
-            run(f"UPDATE changes SET metadata_ns = 0 WHERE item IN ({hidden})")
-            run(f"UPDATE items SET content = NULL, metadata = '{{}}' WHERE {_HIDDEN}")
-            run(
-                f"DELETE FROM changes WHERE item IN (SELECT id FROM items WHERE {_UNUSED['items']})"
-            )
+            run("DELETE FROM departures" if forget else _FORGET_REMOVED)
+            for table in ("changes", "arrivals"):
+                run(f"DELETE FROM {table} WHERE item IN (SELECT id FROM items WHERE {_GONE})")
             counts = {
                 t: run(f"DELETE FROM {t} WHERE {rows}").rowcount for t, rows in _UNUSED.items()
             }
@@ -41,12 +44,6 @@ def drop_unused(store: Writer) -> dict[str, int]:
     finally:
         run("PRAGMA foreign_keys = ON")
     return {name: counts[name] for name in ("items", "windows", "frames")}
-
-
-def keep_deletions(store: Writer) -> None:
-    """From now on a deleted item's name outlasts compaction, or a merge could bring it back."""
-    if not store.setting(_MERGES_SETTING):
-        store.put_setting(_MERGES_SETTING, "yes")
 
 
 def count_compaction(store: Writer) -> None:

@@ -4,12 +4,13 @@ import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from reelvec.errors import StoreError
 
 FILE_NAME = "reelvec.sqlite"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _APPLICATION_ID = int.from_bytes(b"rvec")
 _BUSY_SECONDS = 30
 _NO_ROOM_FOR_LOG = (
@@ -18,13 +19,23 @@ _NO_ROOM_FOR_LOG = (
     sqlite3.SQLITE_IOERR_SHMOPEN,
     sqlite3.SQLITE_IOERR_SHMSIZE,
 )
-_STEPS = ("schema.sql", "schema-2.sql", "schema-3.sql")  # each leads to the next format
+_DEPARTURE_SCRIPTS = ["earlier-departures.sql", "schema-4-departures.sql"]
+_STEPS = (  # each leads to the next format
+    ["schema.sql"],
+    ["schema-2.sql"],
+    ["schema-3.sql"],
+    ["schema-4.sql", *_DEPARTURE_SCRIPTS],
+)
 # A reader may not write, so it is shown what each later step would add.
 _STAND_INS = (
     """CREATE TEMP TABLE tags (key, value, item);
     CREATE TEMP TABLE changes (item, state_ns, metadata_ns);""",
     """CREATE TEMP VIEW frames AS SELECT *, NULL AS checksum FROM main.frames;
     CREATE TEMP VIEW windows AS SELECT *, NULL AS checksum FROM main.windows;""",
+    """CREATE TEMP VIEW contents AS SELECT *, 1 AS revision FROM main.contents;
+    CREATE TEMP TABLE arrivals (item INTEGER PRIMARY KEY, birth, arrived_ns, edited_ns, is_settled);
+    CREATE TEMP TABLE removals (path, sha256, size, mtime_ns, birth, removed_ns, seen_ns, state);
+    CREATE TEMP VIEW departures AS SELECT * FROM earlier_departures;""",
 )
 
 
@@ -100,13 +111,14 @@ def _open(
             connection.execute("PRAGMA page_size = 16384")  # several vectors to a page
             connection.execute("PRAGMA journal_mode = WAL")
         if create and version < FORMAT_VERSION:
-            steps = [Path(__file__).with_name(name).read_text("utf-8") for name in _STEPS[version:]]
+            steps = [_script(name) for names in _STEPS[version:] for name in names]
             connection.executescript(
                 f"BEGIN IMMEDIATE; {''.join(steps)} PRAGMA application_id = {_APPLICATION_ID};"
                 f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
             )
         elif 0 < version < FORMAT_VERSION:
-            connection.executescript("".join(_STAND_INS[version - 1 :]))
+            stand_ins = "".join(_STAND_INS[version - 1 :])
+            connection.executescript(stand_ins + _script("earlier-departures.sql"))
         if create or version:
             return connection
     except BaseException:
@@ -116,12 +128,23 @@ def _open(
     return None
 
 
+def derive_departures(connection: sqlite3.Connection) -> None:
+    """Do to rows that were copied from an earlier format what an upgrade does."""
+    for statement in "".join(map(_script, _DEPARTURE_SCRIPTS)).split(";"):
+        connection.execute(statement)
+
+
 def is_table_sound(connection: sqlite3.Connection, table: str) -> bool:
     """Check it against its indexes. A query passes over a blank sector in either, with no error."""
     try:
         return bool(connection.execute(f"PRAGMA integrity_check({table})").fetchone() == ("ok",))
     except sqlite3.DatabaseError:
         return False
+
+
+@cache
+def _script(name: str) -> str:
+    return Path(__file__).with_name(name).read_text("utf-8")
 
 
 def _version(connection: sqlite3.Connection, folder: Path) -> int:

@@ -5,8 +5,9 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby, islice
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as arrow
@@ -20,13 +21,22 @@ from reelvec.progress import Advance
 from reelvec.reading import reading
 from reelvec.results import Failure, IndexReport
 from reelvec.store.reader import WINDOW_DTYPE, Reader, StoredWindow
+from reelvec.store.removals import Removals
 from reelvec.store.writer import Writer
 
 MAX_ID_BYTES = 4096
 _CARD_KEY, _PRESET_KEY = b"reelvec.card", b"reelvec.preset"
 _ROWS = 4096
-_OWN_COLUMNS = ("id", "vector", "path", "start_seconds", "end_seconds", "metadata")
+_HASH = "file_sha256"  # by which metadata finds a file that has moved since the export
+_OWN_COLUMNS = ("id", "vector", "path", "start_seconds", "end_seconds", "metadata", _HASH)
 _Window = tuple[int, int, bytes]
+
+
+class _Record(NamedTuple):
+    name: str
+    window: _Window
+    metadata: dict[str, Any]
+    digest: bytes | None
 
 
 def export_vectors(store: Reader, file: BinaryIO) -> int:
@@ -34,7 +44,7 @@ def export_vectors(store: Reader, file: BinaryIO) -> int:
     settings = store.settings()
     assert settings
     types = [arrow.string(), arrow.list_(arrow.float32(), settings.card.dimension), arrow.string()]
-    types += [arrow.float64(), arrow.float64(), arrow.string()]
+    types += [arrow.float64(), arrow.float64(), arrow.string(), arrow.string()]
     about = {_CARD_KEY: settings.card.to_json()}
     about[_PRESET_KEY] = "fast" if store.count_fast_files() else "exact"
     schema = arrow.schema(zip(_OWN_COLUMNS, types, strict=True), about)
@@ -54,10 +64,12 @@ def _rows(store: Reader) -> Iterator[tuple[Any, ...]]:
     for _, own in groupby(store.item_windows(), lambda window: window.item):
         windows: list[StoredWindow] = list(own)
         path = os.fsencode(windows[0].path).decode(errors="backslashreplace")  # Parquet is UTF-8
+        item = store.item(windows[0].path)
+        digest = item.digest.hex() if item and item.digest else None
         for window in windows:
             start, end = window.start_us / MICROSECONDS, window.end_us / MICROSECONDS
             name = path if len(windows) == 1 else f"{path}#t={start},{end}"
-            yield name, window.vector, path, start, end, window.metadata
+            yield name, window.vector, path, start, end, window.metadata, digest
 
 
 class VectorFile:
@@ -95,16 +107,17 @@ class VectorFile:
         """An id that is there gets the new vector, unless it is an indexed file's."""
         report, recipe = IndexReport(), card.recipe_for("fast" if self._is_fast else "exact")
         seen: set[str] = set()
-        items = groupby(self._records(card.dimension, report, advance), lambda record: record[0])
+        items = groupby(self._records(card.dimension, report, advance), attrgetter("name"))
         while block := [(name, list(own)) for name, own in islice(items, _ROWS)]:
             with store.transaction():
                 for name, records in block:
-                    windows = sorted({own[:2]: own for _, own, _ in reversed(records)}.values())
+                    by_span = {record.window[:2]: record.window for record in reversed(records)}
+                    windows = sorted(by_span.values())
                     if name in seen:
                         windows = _add_further(store, name, windows)
                     else:
                         seen.add(name)
-                        self._put(store, recipe, name, windows, records[0][2], report)
+                        self._put(store, recipe, records[0], windows, report)
                     if len(windows) < len(records):
                         self._fail(report, f"the id {name!r} is used twice; the first is taken")
         return report
@@ -113,26 +126,34 @@ class VectorFile:
         self,
         store: Writer,
         recipe: str,
-        name: str,
+        first: _Record,
         windows: list[_Window],
-        metadata: dict[str, Any],
         report: IndexReport,
     ) -> None:
+        name, _, metadata, digest = first
+        removals = Removals(store)
+        if removal := removals.barring(name, digest, None):
+            if removal.stamp.size is not None:
+                return self._fail(report, f"{name!r} was removed: to undo that, index the file")
+            removals.lift(name, digest, None)
         before = store.item(name)
+        is_same = False
         if before and before.sampling:
             query = "SELECT start_us, end_us, vector FROM windows WHERE sampling = ? ORDER BY id"
             is_same = store.connection.execute(query, (before.sampling,)).fetchall() == windows
-            if before.digest and not is_same:
+            if not before.is_imported and not is_same:
                 return self._fail(report, f"{name!r} is an indexed file, whose vectors are kept")
-            report.unchanged += is_same
-        if not (before and before.sampling and is_same):
-            store.put_vectors(name, recipe, windows)
+        is_other_file = bool(before and before.digest and digest and before.digest != digest)
+        if is_same and not (before and before.is_imported and digest not in (None, before.digest)):
+            report.unchanged += 1
+        else:
+            if is_other_file:  # an export has all of a file's metadata, so none goes by name
+                store.hide(name)
+            store.put_vectors(name, recipe, windows, digest)
             report.added += 1
         return store.put_metadata(name, metadata) if metadata else None
 
-    def _records(
-        self, width: int, report: IndexReport, advance: Advance
-    ) -> Iterator[tuple[str, _Window, dict[str, Any]]]:
+    def _records(self, width: int, report: IndexReport, advance: Advance) -> Iterator[_Record]:
         number = 0
         with reading(self._path):
             for batch in self._batches():
@@ -145,9 +166,7 @@ class VectorFile:
                         self._fail(report, f"row {number}: {error}")
                 advance(len(batch))
 
-    def _record(
-        self, row: dict[str, Any], blob: bytes | None
-    ) -> tuple[str, _Window, dict[str, Any]]:
+    def _record(self, row: dict[str, Any], blob: bytes | None) -> _Record:
         is_window = "start_seconds" in row and "path" in row
         key = "path" if is_window or "id" not in row else "id"
         name = _name(row[key])
@@ -159,14 +178,15 @@ class VectorFile:
             )
         spans = (row.get(end) if is_window else 0 for end in ("start_seconds", "end_seconds"))
         start, end = (min(max(round((s or 0) * MICROSECONDS), 0), 2**62) for s in spans)
-        own = {key, "metadata", *(_OWN_COLUMNS[1:] if is_window else ())}
+        own = {key, "metadata", _HASH, *(_OWN_COLUMNS[1:] if is_window else ())}
         own |= {"id"} if str(row.get("id")).partition("#t=")[0] == name else set()
         extra = {column: value for column, value in row.items() if column not in own}
         given = row.get("metadata") or {}
         if isinstance(given, str):
             given = json.loads(given) if given.startswith("{") else {"metadata": given}
         extra |= given
-        return name, (start, end, blob), checked_values(extra) if extra else {}
+        digest = bytes.fromhex(row.get(_HASH) or "") or None
+        return _Record(name, (start, end, blob), checked_values(extra) if extra else {}, digest)
 
     def _batches(self) -> Iterator[Any]:
         names = [n.lower() if n.lower() in _OWN_COLUMNS else n for n in self._names]
@@ -187,7 +207,7 @@ class VectorFile:
 def _add_further(store: Writer, name: str, windows: list[_Window]) -> list[_Window]:
     """Another system may return a video's windows in any order. Return those that were new."""
     item = store.item(name)
-    if not item or not item.sampling or item.digest:
+    if not item or not item.sampling or not item.is_imported:
         return windows
     query = "SELECT start_us, end_us FROM windows WHERE sampling = ?"
     spans = set(store.connection.execute(query, (item.sampling,)))

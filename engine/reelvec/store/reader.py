@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_digest
 
 from reelvec.errors import StoreError
-from reelvec.media.files import Stamp
+from reelvec.media.files import Stamp, touched_since
+from reelvec.media.revisions import CURRENT_REVISION
 from reelvec.models.card import ModelCard
 from reelvec.store.database import FILE_NAME, DamagedStore, connect, is_table_sound, store_errors
 from reelvec.store.filters import ALL, Filter, past_prefix
@@ -24,7 +25,14 @@ from reelvec.store.index_record import INDEX_SETTING, IndexRecord
 FRAME_DTYPE, WINDOW_DTYPE = np.dtype("<f2"), np.dtype("<f4")
 Backends = list[str] | None  # whose vectors may be taken; None for any
 checksum = xxh3_64_digest
+NO_METADATA = "{}"
 _ROWS_PER_READ = 4096
+_ITEMS = """SELECT path, size, mtime_ns, sha256, sampling, description, frames, failure,
+    failed_with, metadata, coalesce(state_ns, 0), coalesce(metadata_ns, 0), birth,
+    coalesce(arrived_ns, 0), edited_ns, coalesce(is_settled, 1), revision
+    FROM items LEFT JOIN contents ON contents.id = items.content
+    LEFT JOIN samplings ON samplings.id = sampling LEFT JOIN recipes ON recipes.id = recipe
+    LEFT JOIN changes ON changes.item = items.id LEFT JOIN arrivals ON arrivals.item = items.id"""
 _parse_card = lru_cache(8)(ModelCard.from_json)
 _ACTIVE = """windows.id, items.id, items.path, start_us, end_us, metadata, size IS NULL, vector,
     checksum"""
@@ -56,6 +64,7 @@ class Settings:
 class Item:
     """What is remembered of a path. `sampling`, `recipe` and `frames` are None when inactive."""
 
+    path: str
     stamp: Stamp
     digest: bytes | None
     sampling: int | None
@@ -64,6 +73,26 @@ class Item:
     failure: str | None
     failed_with: str | None
     metadata: str  # JSON
+    state_ns: int  # when all of the above but the metadata was last written, or 0
+    metadata_ns: int  # when the metadata was given, under whatever name, or 0
+    birth: str | None  # this and the next three are the item's row in `arrivals`
+    arrived_ns: int
+    edited_ns: int | None
+    is_settled: bool
+    revision: int | None  # of the readers, for which its content's frames hold
+
+    @property
+    def is_gone(self) -> bool:
+        """Say whether it was deleted. One that awaits its vectors, after a repair, was not."""
+        return self.sampling is None and self.failure is None and self.state_ns > 0
+
+    @property
+    def is_imported(self) -> bool:
+        return self.stamp.size is None
+
+    def is_as_indexed(self, stamp: Stamp) -> bool:
+        """Say, from sizes and times alone, whether the file at its path is unchanged."""
+        return self.stamp == stamp and not touched_since(self.path, self.state_ns)
 
 
 class StoredWindow(NamedTuple):
@@ -105,52 +134,45 @@ class Reader:
         return IndexRecord.from_json(text) if text else None
 
     def item(self, path: str) -> Item | None:
-        row = self.connection.execute(
-            """SELECT size, mtime_ns, sha256, sampling, description, frames, failure, failed_with,
-            metadata
-            FROM items LEFT JOIN contents ON contents.id = items.content
-            LEFT JOIN samplings ON samplings.id = sampling LEFT JOIN recipes ON recipes.id = recipe
-            WHERE path = ?""",
-            (os.fsencode(path),),
-        ).fetchone()
-        return Item(Stamp(*row[:2]), *row[2:]) if row else None
+        return next(self._items("path = ?", os.fsencode(path)), None)
 
-    def changed(self, path: str) -> tuple[int, int]:
-        """Return when an item's state and its metadata were last written, or 0."""
-        query = "SELECT state_ns, metadata_ns FROM changes JOIN items ON id = item WHERE path = ?"
-        return self.connection.execute(query, (os.fsencode(path),)).fetchone() or (0, 0)
+    def items(self) -> Iterator[Item]:
+        return self._items("1 ORDER BY items.id")
+
+    def holders(self, digest: bytes) -> list[Item]:
+        """Return the items that have this content, and are not gone."""
+        items = self._items("sha256 = ? ORDER BY path", digest)
+        return [item for item in items if not item.is_gone]
+
+    def holds_file(self, digest: bytes, birth: str | None) -> bool:
+        """Say whether this very file is in the results with this content, under any name."""
+        query = """SELECT 1 FROM contents JOIN items ON content = contents.id
+            JOIN arrivals ON item = items.id WHERE sha256 = ? AND birth = ? AND sampling LIMIT 1"""
+        return bool(self.connection.execute(query, (digest, birth)).fetchone())
 
     def paths_under(self, folder: str | None) -> list[str]:
-        """Return the items below `folder` that are in the results, or known to be bad.
+        """Return the items below `folder` that are not gone.
 
         With no folder, return all such files and URLs, and no imported id.
         """
         prefix = os.fsencode(os.path.join(folder or "", ""))
         rows = self.connection.execute(
             """SELECT path FROM items WHERE path >= ? AND path < ?
-            AND (? OR size IS NOT NULL) AND (sampling IS NOT NULL OR failure IS NOT NULL)""",
+            AND (? OR size IS NOT NULL) AND (sampling IS NOT NULL OR failure IS NOT NULL
+                OR NOT EXISTS (SELECT 1 FROM changes WHERE item = items.id AND state_ns))""",
             (prefix, past_prefix(prefix), folder is not None),
         )
         return [os.fsdecode(path) for (path,) in rows]
 
-    def paths_with(self, digest: bytes) -> list[str]:
-        """Return the items in the results that have this content."""
-        rows = self.connection.execute(
-            """SELECT path FROM contents JOIN samplings ON samplings.content = contents.id
-            JOIN items ON sampling = samplings.id WHERE sha256 = ?""",
-            (digest,),
-        )
-        return [os.fsdecode(path) for (path,) in rows]
+    def revision(self, digest: bytes) -> int:
+        """Return the latest revision of the readers for which this content's frames hold."""
+        query = "SELECT revision FROM contents WHERE sha256 = ?"
+        row = self.connection.execute(query, (digest,)).fetchone()
+        return row[0] if row else CURRENT_REVISION
 
-    def described_copies(self, digest: bytes, limit: int) -> list[tuple[str, Stamp, str]]:
-        """Return the path, stamp and metadata of items that have metadata, and had this content."""
-        rows = self.connection.execute(
-            """SELECT path, size, mtime_ns, metadata
-            FROM items JOIN contents ON contents.id = content
-            WHERE sha256 = ? AND metadata != '{}' ORDER BY items.id DESC LIMIT ?""",
-            (digest, limit),
-        )
-        return [(os.fsdecode(path), Stamp(size, time), text) for path, size, time, text in rows]
+    def has_frames(self, digest: bytes) -> bool:
+        query = "SELECT 1 FROM frames JOIN contents ON contents.id = content WHERE sha256 = ?"
+        return bool(self.connection.execute(f"{query} LIMIT 1", (digest,)).fetchone())
 
     def find_sampling(self, digest: bytes, recipe: str, frames: int | None = None) -> int | None:
         """With no `frames`, return the latest at any count."""
@@ -304,6 +326,11 @@ class Reader:
         if not is_intact(blob, expected):
             raise DamagedStore(self.folder, "a vector is missing or has changed")
         return blob
+
+    def _items(self, condition: str, *values: object) -> Iterator[Item]:
+        rows = self.connection.execute(f"{_ITEMS} WHERE {condition}", values)
+        for path, size, mtime_ns, *rest in rows:
+            yield Item(os.fsdecode(path), Stamp(size, mtime_ns), *rest)
 
     def _matrix(self, rows: Iterable[tuple[Any, ...]], dtype: np.dtype[Any]) -> NDArray[Any]:
         blobs = [self.checked(*row) for row in rows]

@@ -13,14 +13,21 @@ from typing import Any
 from reelvec.errors import StoreError
 from reelvec.results import Failure
 from reelvec.store.compaction import count_compaction
-from reelvec.store.database import FILE_NAME, DamagedStore, connect, is_table_sound, store_errors
+from reelvec.store.database import (
+    FILE_NAME,
+    DamagedStore,
+    connect,
+    derive_departures,
+    is_table_sound,
+    store_errors,
+)
 from reelvec.store.filters import tags_of
 from reelvec.store.index_record import INDEX_SETTING
 from reelvec.store.reader import Reader
 from reelvec.store.verify import bad_frames, bad_windows
 from reelvec.store.writer import Writer, open_writer, writer_lock
 
-_TABLES = "recipes backends contents frames samplings windows items changes"
+_TABLES = "recipes backends contents frames samplings windows items changes arrivals"
 _LAST_ID = 2**40
 # A file's windows have consecutive ids, so one beside a gap may have lost some.
 _BESIDE_GAPS = """DELETE FROM samplings WHERE content IS NOT NULL AND id IN (
@@ -35,6 +42,10 @@ DELETE FROM samplings WHERE recipe NOT IN (SELECT id FROM recipes)
 DELETE FROM windows WHERE sampling NOT IN (SELECT id FROM samplings);
 DELETE FROM items WHERE typeof(path) != 'blob';
 DELETE FROM changes WHERE item NOT IN (SELECT id FROM items);
+DELETE FROM arrivals WHERE item NOT IN (SELECT id FROM items);
+DELETE FROM departures WHERE typeof(path) != 'blob' OR cause NOT IN (0, 1, 2, 3);
+DELETE FROM removals WHERE typeof(path) != 'blob';
+UPDATE departures SET metadata = NULL WHERE NOT json_valid(metadata);
 UPDATE items SET content = NULL WHERE content NOT IN (SELECT id FROM contents);
 """
 
@@ -82,6 +93,7 @@ def _salvage(old: sqlite3.Connection, new: Writer) -> list[Failure]:
         count_compaction(new)
         for table in _TABLES.split():
             _copy_table(old, new, table)
+        _copy_history(old, new)
         with suppress(sqlite3.DatabaseError):
             for table, last in old.execute("SELECT name, seq FROM sqlite_sequence"):
                 run("UPDATE sqlite_sequence SET seq = max(seq, ?) WHERE name = ?", (last, table))
@@ -103,6 +115,12 @@ def _salvage(old: sqlite3.Connection, new: Writer) -> list[Failure]:
     if not is_table_sound(old, "items"):
         cause = "items may be gone, with their names and metadata: index everything again"
         lost.append(Failure(str(new.folder.parent), cause))
+    if _has_history(old) and not is_table_sound(old, "removals"):
+        cause = "removals may be forgotten: after the next index, remove those files again"
+        lost.append(Failure(str(new.folder.parent), cause))
+    if _has_history(old) and not is_table_sound(old, "departures"):
+        cause = "the metadata of files that have moved since their last index may be gone"
+        lost.append(Failure(str(new.folder.parent), cause))
     return sorted(lost)
 
 
@@ -111,6 +129,21 @@ def _copy_table(old: sqlite3.Connection, new: Writer, table: str) -> None:
     query = f"SELECT {', '.join(columns)} FROM {table} WHERE {columns[0]} > ? ORDER BY 1 LIMIT ?"
     insert = f"INSERT OR IGNORE INTO {table} VALUES ({', '.join('?' * len(columns))})"
     new.connection.executemany(insert, _readable(old, query))
+
+
+def _copy_history(old: sqlite3.Connection, new: Writer) -> None:
+    if not _has_history(old):
+        derive_departures(new.connection)
+        return
+    for table in ("departures", "removals"):
+        query = f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY 1 LIMIT ?"
+        for _, *row in _readable(old, query):
+            marks = ", ".join("?" * len(row))
+            new.connection.execute(f"INSERT OR IGNORE INTO {table} VALUES ({marks})", row)
+
+
+def _has_history(old: sqlite3.Connection) -> bool:
+    return bool(old.execute("PRAGMA user_version").fetchone()[0] >= 4)
 
 
 def _readable(old: sqlite3.Connection, query: str) -> Iterator[tuple[Any, ...]]:

@@ -61,6 +61,9 @@ def _problems(reader: Reader) -> Iterator[str]:
         yield f"{_owner(reader, sampling)} has no windows"
     for (path,) in run("SELECT path FROM items WHERE NOT json_valid(metadata)"):
         yield f"the metadata of {os.fsdecode(path)} cannot be read"
+    query = "SELECT path FROM departures WHERE metadata IS NOT NULL AND NOT json_valid(metadata)"
+    for (path,) in run(query):
+        yield f"the metadata that {os.fsdecode(path)} had cannot be read"
     for frame in bad_frames(reader):
         yield f"frame vector {frame} has changed, or is cut short"
     for sampling, fault in bad_windows(reader):
