@@ -19,6 +19,7 @@ from reelvec.media.shards import Shard
 from reelvec.metadata import Metadata
 from reelvec.models.card import ModelCard
 from reelvec.pipeline import Handover, Hash, Job, Runner
+from reelvec.pipeline.jobs import by_file
 from reelvec.progress import Progress
 from reelvec.removal import Remover
 from reelvec.results import Failure, IndexReport, Interrupted
@@ -223,9 +224,8 @@ class IndexRun:
     def _write(self, handover: Handover) -> float:
         """Commit a handover, then count it. Return how many files' worth of work it was."""
         with self._store.transaction():
-            for job, time_us, vector, backend, _ in handover.frames:
-                assert job.digest
-                self._store.add_frame(job.digest, self._recipe, backend, time_us, vector)
+            for digest, backend, times_us, vectors in by_file(handover.frames):
+                self._store.add_frames(digest, self._recipe, backend, times_us, vectors)
             outcomes = [self._finish(job) for job in handover.finished]
         self._report.frames_encoded += len(handover.frames)
         self._report.added += outcomes.count("added")

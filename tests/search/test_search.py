@@ -32,8 +32,8 @@ def frames_of(content):
 
 def put(writer, path, content):
     digest, vectors = bytes([content]), frames_of(content)
-    for time, vector in enumerate(vectors.reshape(-1, 9)):
-        writer.add_frame(digest, CARD.recipe, "test", time, vector)
+    frames = vectors.reshape(-1, 9)
+    writer.add_frames(digest, CARD.recipe, "test", range(len(frames)), frames)
     windows = [Window(2 * n, 2 * n + 2, (2 * n, 2 * n + 1)) for n in range(len(vectors))]
     writer.put_item(path, Stamp(1, 1), digest, writer.add_sampling(digest, CARD.recipe, 2, windows))
 

@@ -141,8 +141,7 @@ def _writer_rate(folder: Path, card: ModelCard, videos: int) -> dict[str, Any]:
             with writer.transaction():
                 for number in range(first, first + 100):
                     digest = random.bytes(32)
-                    for time_us, vector in enumerate(frames):
-                        writer.add_frame(digest, recipe, "bench", time_us, vector)
+                    writer.add_frames(digest, recipe, "bench", range(len(frames)), frames)
                     sampling = writer.add_sampling(digest, recipe, 16, [window])
                     writer.put_item(f"/videos/{number}.mp4", Stamp(1, 1), digest, sampling)
         rate = videos / (time.perf_counter() - start)

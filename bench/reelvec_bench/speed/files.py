@@ -86,8 +86,9 @@ def stages(work: Workload, repeats: int, scratch: Path) -> dict[str, Any]:
             with open_writer(scratch / f"stages-{lap}") as store, stage("pool and store", 1):
                 for digest, own in windows.items():
                     with store.transaction():
-                        for time_us in distinct_times(own):
-                            store.add_frame(digest, "bench", "bench", time_us, vector)
+                        times_us = distinct_times(own)
+                        vectors = [vector] * len(times_us)
+                        store.add_frames(digest, "bench", "bench", times_us, vectors)
                         store.add_sampling(digest, "bench", work.frames, own)
     timings = {name: Timing([lap[name] for lap in laps[1:]], None) for name in laps[0]}
     total = sum(timing.median for timing in timings.values())

@@ -1,7 +1,8 @@
 """What moves through the pipeline."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -39,6 +40,24 @@ class Frame(NamedTuple):
     vector: NDArray[np.float32]  # raw
     backend: str
     encoder: int
+
+
+class FileFrames(NamedTuple):
+    """Some frames of one content, as a store takes them."""
+
+    digest: bytes
+    backend: str
+    times_us: list[int]
+    vectors: list[NDArray[np.float32]]
+
+
+def by_file(frames: Iterable[Frame]) -> Iterator[FileFrames]:
+    """Group neighbouring frames. Their files must have been hashed."""
+    for (job, backend), neighbours in groupby(frames, lambda frame: (frame.job, frame.backend)):
+        assert job.digest
+        group = list(neighbours)
+        times_us = [frame.time_us for frame in group]
+        yield FileFrames(job.digest, backend, times_us, [frame.vector for frame in group])
 
 
 @dataclass

@@ -151,8 +151,8 @@ def _copy_sampling(
     if found := store.find_sampling(item.digest, recipe, item.frames):
         return found
     for backend, time_us, blob in source.connection.execute(_FRAMES, (item.sampling,)):
-        vector = np.frombuffer(blob, FRAME_DTYPE).astype(np.float32)
-        store.add_frame(item.digest, recipe, backend, time_us, vector)
+        vector = np.frombuffer(blob, FRAME_DTYPE)
+        store.add_frames(item.digest, recipe, backend, [time_us], [vector])
     spans = [Window(start, end, tuple(json.loads(times))) for start, end, times, _ in windows]
     return store.add_sampling(item.digest, recipe, item.frames, spans)
 

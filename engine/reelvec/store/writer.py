@@ -5,7 +5,7 @@ import os
 import sqlite3
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from itertools import takewhile
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from filelock import FileLock, Timeout
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from reelvec.errors import StoreError
 from reelvec.media.births import existed_beside, is_same_birth
@@ -75,21 +75,18 @@ class Writer(Reader):
         values = {"id": store_id, "card": card.to_json(), "frames": str(frames), "preset": preset}
         self.connection.executemany("REPLACE INTO settings VALUES (?, ?)", values.items())
 
-    def add_frame(
-        self, digest: bytes, recipe: str, backend: str, time_us: int, vector: NDArray[np.float32]
+    def add_frames(
+        self, digest: bytes, recipe: str, backend: str, times_us: Sequence[int], vectors: ArrayLike
     ) -> None:
-        half = vector.astype(FRAME_DTYPE)
-        assert np.isfinite(half).all(), "the pipeline holds such vectors back"
-        self.connection.execute(
-            "INSERT OR IGNORE INTO frames VALUES (NULL, ?, ?, ?, ?, ?, ?)",
-            (
-                self._content(digest),
-                self.recipe_id(recipe),
-                time_us,
-                self._id("backends", "name", backend),
-                half.tobytes(),
-                checksum(half.tobytes()),
-            ),
+        """Store raw vectors [N, D] of one content, a row for each time."""
+        halves = np.asarray(vectors).astype(FRAME_DTYPE)
+        assert np.isfinite(halves).all(), "the pipeline holds such vectors back"
+        ids = self._content(digest), self.recipe_id(recipe), self._id("backends", "name", backend)
+        blobs = (half.tobytes() for half in halves)
+        self.connection.executemany(
+            """INSERT OR IGNORE INTO frames (content, recipe, backend, time_us, vector, checksum)
+            VALUES (?, ?, ?, ?, ?, ?)""",
+            [(*ids, at, blob, checksum(blob)) for at, blob in zip(times_us, blobs, strict=True)],
         )
 
     def add_sampling(self, digest: bytes, recipe: str, frames: int, windows: list[Window]) -> int:

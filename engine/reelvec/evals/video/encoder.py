@@ -16,7 +16,7 @@ from reelvec.media.sampling import DEFAULT_FRAMES
 from reelvec.memo import Memo
 from reelvec.models.model import Model
 from reelvec.models.names import digest_of
-from reelvec.pipeline.jobs import Frame
+from reelvec.pipeline.jobs import Frame, by_file
 from reelvec.progress import Advance, Progress
 from reelvec.runtimes.pool import RuntimePool
 from reelvec.runtimes.request import Request
@@ -61,9 +61,8 @@ class Encoder:
 
     def keep_frames(self, frames: Iterable[Frame]) -> None:
         with store_errors(self._store.folder), self._store.transaction():
-            for job, time_us, vector, backend, _ in frames:
-                assert job.digest
-                self._store.add_frame(job.digest, self.card.recipe, backend, time_us, vector)
+            for digest, backend, times_us, vectors in by_file(frames):
+                self._store.add_frames(digest, self.card.recipe, backend, times_us, vectors)
 
     def load_image_tower(self) -> None:
         """Left to the pipeline, a tower that gives no numbers would fail each video for all."""
