@@ -112,7 +112,8 @@ def test_a_resumed_run_and_any_number_of_cores_give_the_same_windows(
     whole = stored_windows(tmp_path)
     with closing(sqlite3.connect(tmp_path / "reelvec.sqlite")) as database:
         database.executescript(
-            "DELETE FROM changes; DELETE FROM items; DELETE FROM windows; DELETE FROM samplings;"
+            "DELETE FROM changes; DELETE FROM arrivals; DELETE FROM items;"
+            "DELETE FROM windows; DELETE FROM samplings;"
             "DELETE FROM frames WHERE time_us > 43e6 AND id > 2"
         )
     monkeypatch.setenv("REELVEC_CORES", "1")

@@ -69,7 +69,10 @@ def _settle_content(store: Writer, digest: bytes) -> None:
     if not holders:
         return
     first_seen_ns = min(sighting.arrived_ns for sighting in [*holders, *history])
-    moves = dict(_pair_up(holders, waiting))
+    # A merge's source may have followed a file already, which then is not any other copy.
+    followed = {each.birth for each in history} - {each.birth for each in waiting} - {None}
+    seekers = [item for item in holders if item.birth not in followed or not item.metadata_ns]
+    moves = dict(_pair_up(seekers, waiting))
     for item, departure in moves.items():
         _follow(store, item, departure)
         store.departures.put(departure.closed())
