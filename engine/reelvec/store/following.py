@@ -68,7 +68,7 @@ def _settle_content(store: Writer, digest: bytes) -> None:
     waiting = [departure for departure in history if departure.is_open]
     if not holders:
         return
-    first_seen_ns = min(sighting.arrived_ns for sighting in [*holders, *history])
+    first_seen_ns = _first_arrival_ns([*holders, *history])
     # A merge's source may have followed a file already, which then is not any other copy.
     followed = {each.birth for each in history} - {each.birth for each in waiting} - {None}
     seekers = [item for item in holders if item.birth not in followed or not item.metadata_ns]
@@ -153,7 +153,11 @@ def _has_moved(
     if is_same_birth(item.birth, departure.birth):
         return True
     twins = [each for each in history if each != departure and each.left_ns >= departure.left_ns]
-    return all(each.arrived_ns >= departure.left_ns for each in [*holders, *twins])
+    return _first_arrival_ns([*holders, *twins]) >= departure.left_ns
+
+
+def _first_arrival_ns(sightings: list[Item | Departure]) -> int:
+    return min(sighting.arrived_ns for sighting in sightings)
 
 
 def _undo_edit(store: Writer, departure: Departure) -> None:

@@ -163,8 +163,9 @@ class Removals:
 
     def _came_from_elsewhere(self, removal: Removal, digest: bytes) -> bool:
         """Say whether the new bytes at a removed file's path are those of another known file."""
-        known = [*self._store.holders(digest), *Departures(self._store).of_content(digest)]
-        return any(sighting.path != removal.path for sighting in known)
+        paths = {item.path for item in self._store.holders(digest)}
+        paths |= {departure.path for departure in Departures(self._store).of_content(digest)}
+        return bool(paths - {removal.path})
 
     def _select(self, condition: str, *values: object) -> Iterator[Removal]:
         rows = self._store.connection.execute(f"SELECT * FROM removals WHERE {condition}", values)
