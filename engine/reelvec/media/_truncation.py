@@ -9,15 +9,20 @@ their files, at any byte.
 import math
 import os
 import struct
-from collections.abc import Iterator
 from typing import BinaryIO
 
+from reelvec.media.boxes import (
+    MATROSKA_CLUSTER,
+    MATROSKA_SEGMENT,
+    MAX_PARTS,
+    Span,
+    matroska_element,
+    mp4_boxes,
+)
 from reelvec.media.limits import Unreadable
 
-_MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
-_MATROSKA_MEDIA = (b"\x1f\x43\xb6\x75", b"\xa3", b"\xa0")  # a cluster, and its kinds of block
+_MATROSKA_MEDIA = (MATROSKA_CLUSTER, 0xA3, 0xA0)  # with the two kinds of block
 _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
-_MAX_BOXES = 1_000_000
 # How many zeros at its end a whole file never has. A small, flat picture may have some.
 _TELLING_ZEROS = {"avi": 0, "matroska": 0, "mpegts": 0, "heif": 4096, "webp": 4096}
 
@@ -46,24 +51,10 @@ def _read(file: BinaryIO, offset: int, count: int) -> bytes:
     return file.read(count)
 
 
-def mp4_boxes(file: BinaryIO, size: int) -> Iterator[tuple[bytes, int, int]]:
-    """Yield the kind, start and end of each box at the top level."""
-    offset = 0
-    for _ in range(_MAX_BOXES):
-        header = _read(file, offset, 16)
-        length = int.from_bytes(header[:4])
-        if length == 1:
-            length = int.from_bytes(header[8:])
-        if length < 8:
-            return
-        yield header[4:8], offset, offset + length
-        if (offset := offset + length) >= size:
-            return
-
-
 def _mp4_end(file: BinaryIO, size: int) -> int:
     # Cameras append trailers that are not boxes, so only the media's own boxes count.
-    ends = (end for kind, _, end in mp4_boxes(file, size) if kind in (b"mdat", b"moov", b"moof"))
+    boxes = mp4_boxes(file, Span(0, size))
+    ends = (span.end for kind, span in boxes if kind in (b"mdat", b"moov", b"moof"))
     return max(ends, default=size)
 
 
@@ -80,20 +71,15 @@ def _riff_end(file: BinaryIO, size: int) -> int:
 
 def _matroska_end(file: BinaryIO, size: int) -> int:
     """Step over each element of known size, and into the others, which a live recording has."""
-    offset = _read(file, 0, 256).find(_MATROSKA_SEGMENT)
-    for _ in range(_MAX_BOXES if offset >= 0 else 0):
-        head = _read(file, offset, 12).ljust(12, b"\0")
-        name = head[: 9 - head[0].bit_length()]
-        width = 9 - head[len(name)].bit_length()
-        if len(name) > 4 or width > 8:
+    offset = _read(file, 0, 256).find(MATROSKA_SEGMENT.to_bytes(4))
+    for _ in range(MAX_PARTS if offset >= 0 else 0):
+        if not (element := matroska_element(file, offset)):
             break
-        unknown = (1 << 7 * width) - 1
-        length = int.from_bytes(head[len(name) :][:width]) & unknown
-        offset += len(name) + width + (0 if length == unknown else length)
-        if name == _MATROSKA_SEGMENT and length != unknown:
+        offset = element.start + (element.length or 0)
+        if element.name == MATROSKA_SEGMENT and element.length is not None:
             return offset
         if offset >= size:
-            return offset if name in _MATROSKA_MEDIA else size
+            return offset if element.name in _MATROSKA_MEDIA else size
     return size
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 
-from reelvec.media._truncation import mp4_boxes
+from reelvec.media.boxes import find_box, read_span, whole_file
 
 # Waste bins, thumbnails and snapshots: of Windows, Synology, QNAP, macOS's zip files and fsck.
 _FOLDERS = frozenset(
@@ -54,17 +54,15 @@ def _is_live(path: str) -> bool:
         return False
     try:
         with open(path, "rb") as file:
-            for kind, start, end in mp4_boxes(file, file.seek(0, os.SEEK_END)):
-                if kind == b"moov":
-                    file.seek(start)
-                    index = file.read(min(end - start, _MAX_LIVE_INDEX_BYTES))
-                    # A film that was made of Live Photos may have inherited the key.
-                    header = index.partition(b"mvhd")[2]
-                    second, length = int.from_bytes(header[12:16]), int.from_bytes(header[16:20])
-                    return _LIVE_KEY in index and length < _MAX_LIVE_SECONDS * second
+            movie = find_box(file, whole_file(file), b"moov")
+            index = read_span(file, movie, _MAX_LIVE_INDEX_BYTES)
     except OSError:
-        pass  # reading it as a video reports the cause
-    return False
+        return False  # reading it as a video reports the cause
+    # A film that was made of Live Photos may have inherited the key.
+    header = index.partition(b"mvhd")[2]
+    second = int.from_bytes(header[12:16])
+    length = int.from_bytes(header[16:20])
+    return _LIVE_KEY in index and length < _MAX_LIVE_SECONDS * second
 
 
 def proxy_movies(paths: list[str]) -> list[str]:

@@ -2,12 +2,12 @@
 
 import io
 import re
-import struct
 from typing import BinaryIO
 
 from PIL import Image
 from PIL.AvifImagePlugin import AvifImageFile
 
+from reelvec.media._aperture import clap_crop
 from reelvec.media._pyav_picture import HDR_CURVES
 from reelvec.media.stills.colour import Conversion, from_code_points
 from reelvec.media.stills.exif import camera_size
@@ -78,18 +78,5 @@ class Avif(_Heif):
 
     def display(self) -> Display:
         stretch = stretch_of(*self._pixel_shape())
-        return Display(crop=self._clean_aperture(), colour=self.colour(), stretch=stretch)
-
-    def _clean_aperture(self) -> tuple[int, int, int, int] | None:
-        """The box holds four fractions: the kept size, and its offset from the image's centre."""
-        try:
-            terms = struct.unpack(">4IiIiI", self._properties.get(b"clap", b""))
-            width, height, across, down = (terms[n] / terms[n + 1] for n in range(0, 8, 2))
-        except (struct.error, ZeroDivisionError):
-            return None
-        left = int((self.image.width - width) / 2 + across)
-        top = int((self.image.height - height) / 2 + down)
-        right, bottom = left + round(width), top + round(height)
-        fits = 0 <= left < right <= self.image.width and 0 <= top < bottom <= self.image.height
-        is_whole = (right - left, bottom - top) == self.image.size
-        return (left, top, right, bottom) if fits and not is_whole else None
+        crop = clap_crop(self._properties.get(b"clap", b""), self.image.size)
+        return Display(crop=crop, colour=self.colour(), stretch=stretch)

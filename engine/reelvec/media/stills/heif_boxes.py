@@ -1,11 +1,11 @@
 """The properties of a HEIC's or AVIF's main image, of which the decoders tell only some."""
 
-import os
+import io
 import struct
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from reelvec.media._truncation import mp4_boxes
+from reelvec.media.boxes import Span, find_box, mp4_boxes, read_span, whole_file
 from reelvec.media.limits import MAX_METADATA_BYTES
 
 _FULL_BOX = 4  # the bytes of version and flags with which some boxes begin
@@ -16,7 +16,8 @@ def main_properties(file: BinaryIO) -> dict[bytes, bytes]:
 
     A tiled image that states no colours has those of its first tile.
     """
-    meta = dict(_boxes(_read_meta(file)[_FULL_BOX:]))
+    table = read_span(file, find_box(file, whole_file(file), b"meta"), MAX_METADATA_BYTES)
+    meta = dict(_boxes(table[_FULL_BOX:]))
     if b"pitm" not in meta or b"iprp" not in meta:
         return {}
     item = int.from_bytes(meta[b"pitm"][_FULL_BOX:])
@@ -27,27 +28,10 @@ def main_properties(file: BinaryIO) -> dict[bytes, bytes]:
     return properties
 
 
-def _read_meta(file: BinaryIO) -> bytes:
-    for kind, start, end in mp4_boxes(file, file.seek(0, os.SEEK_END)):
-        if kind == b"meta":
-            file.seek(start)
-            return dict(_boxes(file.read(min(end - start, MAX_METADATA_BYTES))))[b"meta"]
-    return b""
-
-
 def _boxes(data: bytes) -> Iterator[tuple[bytes, bytes]]:
     """Yield each box's kind and content."""
-    offset = 0
-    while offset + 8 <= len(data):
-        length, kind = struct.unpack_from(">I4s", data, offset)
-        header = 8
-        if length == 1:
-            length = int.from_bytes(data[offset + 8 : offset + 16])
-            header = 16
-        if length < header:
-            return
-        yield kind, data[offset + header : offset + length]
-        offset += length
+    for kind, span in mp4_boxes(io.BytesIO(data), Span(0, len(data))):
+        yield kind, data[span.start : span.end]
 
 
 def _properties(iprp: bytes, item: int) -> Iterator[tuple[bytes, bytes]]:
