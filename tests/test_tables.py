@@ -64,6 +64,9 @@ def test_a_second_encoding_does_not_hide_the_first():
     "text",
     [
         "sku,Power,Speed\n7,1,1450\n8,2,\nTotal,3,1450\nSource: our ERP",
+        "sku,Power,Speed\n7,1,1450\n# checked, twice\n8,2,\nTotal (2 items),3,n/a",
+        "sku,Power,Speed\n7,1,1450\nPage 1 of 2\nSKU,POWER,SPEED\n8,2,",
+        "sku,Power,Speed\n7,1,1450\n...,...,...\n8,2,\n\n[2 rows x 3 columns]",
         "sku,Power,Speed\n7.0,1,1450\n8.0,2,NaN",
         "sku,Power,Speed\n7,1,\n8,2,\n7,1.0,1\u00a0450",
         "Unnamed: 0,sku,Power,Speed\n0,7,1,1450\n1,8,2,#N/A",
@@ -88,6 +91,10 @@ def test_lines_of_gold_are_joined_and_nan_is_a_gap(save, rows):
     assert gold_of(save("g.jsonl", gold_lines(*rows))) == GOLD
 
 
+def test_an_id_may_start_with_a_number_sign(save):
+    assert list(gold_of(save("g.csv", "sku,Power\n# 7,1\n#8,2"))) == ["# 7", "#8"]
+
+
 def test_a_property_may_be_called_total(save):
     assert gold_of(save("g.csv", "property,value,sku\nTotal,3,7")) == {"7": {"Total": ["3"]}}
 
@@ -101,6 +108,7 @@ def test_a_property_may_be_called_total(save):
         ("g.csv", "sku,Power\nunit,kW\n7,1", "holds units"),
         ("g.csv", "sku,Power\n-,kW\n7,1", "has no id"),
         ("g.csv", "sku,Power\n7,#DIV/0!", "spreadsheet error #DIV/0!"),
+        ("g.csv", "sku,Power\n#REF!,1", "is a spreadsheet error"),
         ("g.csv", "sku,Power\n6.90123E+12,1", "has rounded the id"),
     ],
 )
@@ -176,6 +184,11 @@ def test_counts_saved_with_a_point_are_the_same_answers(save):
     text = "video,question,answer\na.mp4,how many?,2.0\nb.mp4,how many?,3.0"
     [found] = read_own(save("own.csv", text), "utf-8")
     assert found.split.answers == ["2", "3"]
+
+
+def test_a_datasets_repeated_row_counts_once(save):
+    [found] = read_own(save("own.csv", "video,label\na.mp4,cat\nb.mp4,dog\na.mp4,cat"), "utf-8")
+    assert [item.video for item in found.split.items] == ["a.mp4", "b.mp4"]
 
 
 def test_a_vast_workbook_is_refused_before_its_cells_are_read(tmp_path, monkeypatch):

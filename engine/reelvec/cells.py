@@ -3,19 +3,21 @@
 import re
 from collections.abc import Sequence
 
-_COMMENT = re.compile(r"#+(\s(?!of\s)|$)")  # not a hashtag, nor "# of doors"
+_COMMENT = re.compile(r"#+(\s(?!of\s|\d\S*$)|$)")  # not a hashtag, "# 12" or "# of doors"
 _FENCE = re.compile(r"(```|~~~)\w*")
-_RULE = re.compile(r":?[-=_]{3,}:?|:-+:?|-+:")
+_RULE = re.compile(r":?[-=_]{3,}:?|:-+:?|-+:|\.{3}|…")
 _NOTE = re.compile(
     r"(notes?|source|total|exported|generated|注|备注|说明|来源|合计)\s*[:：].+"
-    r"|(exported|generated) (by|on|at|from) .+|\(\d+ rows?( affected)?\)|\*+ ?\w+( \S+){2,}",
+    r"|(exported|generated|printed) (by|on|at|from) .+|page \d+ of \d+|\*+ ?\w+( \S+){2,}"
+    r"|\(\d+ rows?( affected)?\)|\[\d+ rows x \d+ columns\]",
     re.IGNORECASE,
 )
 _TOTAL = re.compile(
-    r"((grand |sub-?)?totals?|sum|average|mean|summe|gesamt|合计|总计|小计|平均值?)\s*[:：]?",
+    r"((grand |sub-?)?totals?|sum|average|mean|summe|gesamt|合计|总计|小计|平均值?)"
+    r"\s*(\(.*\))?[:：]?",
     re.IGNORECASE,
 )
-_FIGURE = re.compile(r"[-+$€£¥]?\d.*|-?")  # or nothing
+_FIGURE = re.compile(r"[-+$€£¥]?\d.*|-?|n/a", re.IGNORECASE)  # or nothing
 _WHOLE_WITH_POINT = re.compile(r"-?(0|[1-9]\d*)\.0")
 _NOT_A_NUMBER = frozenset(["NaN", "nan", "NaT", "<NA>", "#N/A"])
 _GAPS = frozenset(["", "-", "--", "/", "\\", "—", "N/A", "#N/A", "NULL"])
@@ -26,10 +28,14 @@ def filled(row: Sequence[str]) -> list[str]:
     return [cell for cell in row if cell]
 
 
+def is_comment(cell: str) -> bool:
+    return bool(_COMMENT.match(cell))
+
+
 def is_decoration(row: Sequence[str]) -> bool:
-    """Say whether a row is a comment, a code fence or a ruled line."""
+    """Say whether a row is a comment, a code fence, a ruled line or an ellipsis."""
     cells = filled(row)
-    if len(cells) == 1 and (_COMMENT.match(cells[0]) or _FENCE.fullmatch(cells[0])):
+    if len(cells) == 1 and (is_comment(cells[0]) or _FENCE.fullmatch(cells[0])):
         return True
     return bool(cells) and all(map(_RULE.fullmatch, cells))
 

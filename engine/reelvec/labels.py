@@ -7,7 +7,7 @@ from itertools import pairwise, zip_longest
 from pathlib import Path
 
 from reelvec import lists
-from reelvec.cells import filled, is_not_a_number, is_note, is_totals
+from reelvec.cells import filled, is_error, is_not_a_number, is_note, is_totals
 from reelvec.reading import read_text, reading
 from reelvec.sheets import WORKBOOK_SUFFIXES, only_sheet, read_sheets
 from reelvec.tables import TITLE_ROWS, Rows, plain_name, split_rows
@@ -33,6 +33,8 @@ def read_labels(path: Path, encoding: str = "utf-8-sig") -> list[str]:
         labels = [label for label in (" ".join(name.split()) for name in names) if label]
         if not labels:
             raise ValueError("it holds no labels")
+        if failed := next(filter(is_error, labels), None):
+            raise ValueError(f"a label is the spreadsheet error {failed}: mend it, or clear it")
     return list(dict.fromkeys(labels))
 
 
@@ -59,16 +61,18 @@ def _from_lines(text: str) -> list[str]:
 
 
 def _without_titles(lines: list[str]) -> list[str]:
-    """A line that ends in a colon is the title of those below it, unless all lines end so."""
+    """A line that ends in a colon is a title, unless most lines end so."""
     names = filled(lines)
-    if all(name.endswith(lists.COLONS) for name in names):
+    with_colon = [name for name in names if name.endswith(lists.COLONS)]
+    if with_colon == names:
         return lists.without_colons(lines)
-    for name, below in pairwise([*names, ":"]):
-        if name.endswith(lists.COLONS) and below.endswith(lists.COLONS):
-            raise ValueError(
-                f"`{name}` ends in a colon, as a title does, and heads no labels: "
-                "delete the colon, or the line"
-            )
+    if len(with_colon) > len(names) / 2:
+        for name, below in pairwise([*names, ":"]):
+            if name.endswith(lists.COLONS) and below.endswith(lists.COLONS):
+                raise ValueError(
+                    f"`{name}` ends in a colon, as a title does, and heads no labels: "
+                    "delete the colon, or the line"
+                )
     return [line for line in lines if not line.endswith(lists.COLONS)]
 
 

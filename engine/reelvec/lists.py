@@ -4,7 +4,7 @@ import re
 from collections.abc import Container
 from itertools import pairwise
 
-from reelvec.cells import filled, is_decoration
+from reelvec.cells import filled, is_decoration, is_not_a_number, is_note
 from reelvec.tables import plain_name
 
 COLONS = (":", "：")
@@ -54,7 +54,10 @@ def heading_place(lines: list[str], headings: Container[str]) -> int | None:
 def names_in_column(cells: list[str], headings: Container[str], usual_heading: str) -> list[str]:
     """Return the names in a table of one column, which may have a heading."""
     if (place := heading_place(cells, headings)) is not None:
-        return filled(cells[place + 1 :])
+        names = [name for name in filled(cells[place + 1 :]) if not is_not_a_number(name)]
+        while names and is_note(names[-1:]):
+            names.pop()
+        return names
     names = filled(cells)
     if len(names) > 2 and " " in names[0] and plain_name(names[1]) in headings:
         raise ValueError(

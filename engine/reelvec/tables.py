@@ -6,7 +6,15 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from reelvec.cells import filled, is_decoration, is_note, is_totals, whole_numbers
+from reelvec.cells import (
+    filled,
+    is_comment,
+    is_decoration,
+    is_error,
+    is_note,
+    is_totals,
+    whole_numbers,
+)
 
 TITLE_ROWS = 4  # how many may stand above a header
 MAX_CELLS = 100_000_000  # with the empty ones, which a file need not spell out
@@ -38,10 +46,10 @@ class Table:
     def of_items(self, key: str, headings: str) -> "Table":
         """Return the rows that are about an item, whose id or path is in the column `key`.
 
-        Totals and a second header, with another of the column's `headings`, are left out.
+        Totals, remarks and a second header, with any of the column's `headings`, are left out.
         """
         at = self.places[key]
-        rows = [row for row in self.rows if not _sums_up(row, at)]
+        rows = [row for row in self.rows if not _sums_up(row, at) and not self._is_remark(row, at)]
         first = plain_name(rows[0][at]) if rows and len(filled(rows[0])) > 1 else ""
         if first in _UNITS_ROW:
             way = "put each in its heading, as in `Power (kW)`"
@@ -51,7 +59,17 @@ class Table:
         if rounded := next((row[at] for row in rows if _ROUNDED.fullmatch(row[at])), None):
             way = "format the column as text, and enter it again"
             raise ValueError(f"a spreadsheet has rounded the {key} {rounded}: {way}")
+        if failed := next((row for row in rows if is_error(row[at])), None):
+            raise ValueError(f"the {key} of the row {failed} is a spreadsheet error: mend it")
         return replace(self, rows=rows).with_whole_numbers(at)
+
+    def _is_remark(self, row: list[str], key_place: int) -> bool:
+        """A comment may have been split at its commas, and a header repeated in another case."""
+        if key_place == 0 and is_comment(row[0]):
+            return True
+        if is_note(row):
+            return len(self.header) > 1
+        return all(a.casefold() == b.casefold() for a, b in zip(row, self.header, strict=True))
 
 
 def _sums_up(row: list[str], key_place: int) -> bool:

@@ -44,6 +44,22 @@ def test_several_values_may_follow_one_option(name, line, want):
     assert {key: list(got[key] or ()) for key in want} == want
 
 
+@pytest.mark.parametrize(
+    ("name", "line", "argument", "want"),
+    [
+        ("extract", "--model=org/a shop", "products", "shop"),
+        ("extract", "--model org/a local shop", "products", "shop"),
+        ("demo", "--query dog mistyped/", "folder", "mistyped"),
+    ],
+)
+def test_a_path_after_a_list_stays_a_path(name, line, argument, want, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "shop").mkdir()
+    (tmp_path / "local").mkdir()
+    (tmp_path / "local" / "config.json").touch()
+    assert str(values(name, line)[argument]).rstrip("/") == want
+
+
 def test_a_second_value_is_refused_by_every_option_that_takes_one():
     assert ("reelvec index", "--model") in SINGLE_OPTIONS
     for name, option in SINGLE_OPTIONS:

@@ -154,3 +154,9 @@ def test_jpegs_end_to_end_are_left_to_the_video_reader(count, is_picture, tmp_pa
     (path := tmp_path / "a").write_bytes(encoded(scene(), "JPEG") * count)
     with path.open("rb") as file:
         assert (open_picture(file, lambda: None) is not None) == is_picture
+
+
+def test_a_photo_with_two_previews_and_no_metadata_is_no_video(tmp_path):
+    preview = encoded(scene().resize((24, 16)), "JPEG")
+    (tmp_path / "a.jpg").write_bytes(encoded(scene(), "JPEG", quality=95) + preview + preview)
+    assert error(tmp_path / "a.jpg", scene()) < 4

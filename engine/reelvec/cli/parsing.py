@@ -12,7 +12,12 @@ from reelvec.media.files import is_url
 
 
 def _is_no_path(word: str) -> bool:
-    return not os.path.lexists(word) and not is_url(word)
+    """A mistyped folder must still be reported as missing, so a slash makes a path too."""
+    return not os.path.lexists(word) and os.sep not in word
+
+
+def _is_model(word: str) -> bool:
+    return not os.path.lexists(word) or os.path.isfile(os.path.join(word, "config.json"))
 
 
 # In a command that also has arguments: which words after a list option's value are further values.
@@ -20,7 +25,7 @@ _IS_FURTHER_VALUE: dict[str, Callable[[str], bool]] = {
     "--api-key-env": _is_no_path,
     "--batch": str.isdecimal,
     "--by": _is_no_path,
-    "--model": lambda word: True,
+    "--model": _is_model,
     "--only": _is_no_path,
     "--peer": _is_no_path,
     "--query": _is_no_path,

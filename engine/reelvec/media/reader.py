@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 
 from reelvec.errors import InputError, MediaError, first_line
 from reelvec.media._pyav import Video
-from reelvec.media.files import stamp_file, unchanged
+from reelvec.media.files import SUFFIXES, VIDEO_SUFFIXES, stamp_file, unchanged
 from reelvec.media.limits import MAX_READ_BYTES, Unreadable, check_frame_count
 from reelvec.media.sampling import DEFAULT_FRAMES, MICROSECONDS, Sampling, Timeline, distinct_times
 from reelvec.media.stills.picture import open_picture
@@ -76,8 +76,11 @@ def open_media(path: str, beat: Callable[[], None] = lambda: None) -> Iterator[M
 
 
 def _open(path: str, file: BinaryIO, beat: Callable[[], None]) -> Media:
-    # Only its name tells raw Motion JPEG from a photo with further images behind it.
-    picture = None if path.lower().endswith((".mjpeg", ".mjpg")) else open_picture(file, beat)
+    # Its name best tells raw Motion JPEG from a photo with further images behind it.
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix in (".mjpeg", ".mjpg"):
+        return Video(path, file, beat)
+    picture = open_picture(file, beat, may_be_video=suffix not in SUFFIXES - VIDEO_SUFFIXES)
     return picture or Video(path, file, beat)
 
 

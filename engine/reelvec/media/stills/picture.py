@@ -76,15 +76,17 @@ class Picture:
         return map(np.asarray, self.pictures(times_us))
 
 
-def open_picture(file: BinaryIO, beat: Callable[[], None]) -> Picture | None:
-    """Return None when the content is not an image, whatever the file is called."""
+def open_picture(
+    file: BinaryIO, beat: Callable[[], None], may_be_video: bool = True
+) -> Picture | None:
+    """Return None when the content is no image or, with `may_be_video`, is Motion JPEG."""
     head = file.read(32)
     for beginning, name, openers in _FORMATS:
         if re.match(beginning, head, re.DOTALL):
             check_whole(file, name)
             with _quietly():
                 source = _first_to_open(file, openers)
-                is_video = isinstance(source, Jpeg) and source.is_video()
+                is_video = may_be_video and isinstance(source, Jpeg) and source.is_video()
                 return None if is_video else Picture(source, beat)
     return None
 

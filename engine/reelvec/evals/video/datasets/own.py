@@ -91,7 +91,10 @@ def _read_records(path: Path, encoding: str) -> list[dict[str, str]]:
         raise ValueError("it has no rows under its header")
     if nameless := next((row for row in table.rows if not row[table.places["video"]]), None):
         raise ValueError(f"the row {nameless} has no video")
-    return table.records()
+    if "caption" in table.places and not table.places.keys() & {"label", "answer"}:
+        return table.records()  # two people may write the same caption
+    distinct_rows = dict.fromkeys(map(tuple, table.rows))
+    return replace(table, rows=list(map(list, distinct_rows))).records()
 
 
 def _from_records(records: list[dict[str, str]]) -> tuple[Kind, str, Split]:
