@@ -50,14 +50,14 @@ def test_a_product_past_a_limit_fails_alone(tmp_path, server):
         sparse(folder / f"many/{number}.png", 1)
     sparse(folder / "heavy/a.png", (256 << 20) + 1)
     (folder / "wide").mkdir()
-    (folder / "wide/a.ppm").write_bytes(b"P4 16001 10000\n" + bytes(9))
+    (folder / "wide/a.ppm").write_bytes(b"P4 16385 16384\n" + bytes(9))
     (folder / "tall").mkdir()
     Image.new("L", (2, 170_000)).save(folder / "tall/a.png")
     write_pdf(folder / "long/a.pdf", [Image.new("1", (9, 9))] * 101)
     report, rows = run(folder, server)
     limits = {own.path: own.reason.partition("past the limit of ")[2] for own in report.failed}
     assert limits == {
-        "many": "1,000", "heavy": "256 MiB", "wide": "160,000,000 pixels", "tall": "200 tiles",
+        "many": "1,000", "heavy": "256 MiB", "wide": "268,435,456 pixels", "tall": "200 tiles",
         "long": "100",
     }  # fmt: skip
     assert (rows["P0"]["outcome"], len(server.requests)) == ("done", 2)

@@ -1,5 +1,6 @@
 """The picture of a video is the one that a player shows."""
 
+import io
 import struct
 
 import av
@@ -15,6 +16,7 @@ from reelvec.media.reader import open_media
 from reelvec.media.revisions import AS_VIEWERS_SHOW, FIRST_REVISION
 from reelvec.media.route import Abilities
 from reelvec.media.stills.icc import rgb_profile
+from reelvec.media.views import View, render
 from support.clips import middles, revision_of, write_numbered
 
 SIZE = (128, 96)
@@ -202,6 +204,29 @@ def write_transparent(ffmpeg, path, codec, clear_columns):
 def test_a_transparent_webm_lies_over_white(codec, ffmpeg, tmp_path):
     path = write_transparent(ffmpeg, tmp_path / "a.webm", f"{codec} -pix_fmt yuva420p", 64)
     assert error(read_frames(path, 1).pixels[0, 48, [10, 110]], [[255] * 3, [200, 0, 0]]) < 3
+
+
+def test_a_thumbnail_of_a_webm_whose_transparency_has_other_keyframes(
+    ffmpeg, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("reelvec.media._pyav._EXCERPT_LEAST_BYTES", 0)
+    for name, gop in (("colour.webm", 5), ("alpha.webm", 100)):
+        options = f"-c:v libvpx -auto-alt-ref 0 -pix_fmt yuva420p -g {gop}"
+        ffmpeg("-f lavfi -i testsrc2=s=128x96:d=1", options, tmp_path / name)
+    with (
+        av.open(tmp_path / "colour.webm") as colour,
+        av.open(tmp_path / "alpha.webm") as alpha,
+        av.open(tmp_path / "a.webm", "w") as joined,
+    ):
+        stream = joined.add_stream_from_template(colour.streams.video[0])
+        stream.metadata["alpha_mode"] = "1"
+        for packet, other in zip(colour.demux(), alpha.demux(), strict=True):
+            if packet.size:
+                packet.set_sidedata(other.get_sidedata("matroska_block_additional"))
+                packet.stream = stream
+                joined.mux(packet)
+    with open_media(str(tmp_path / "a.webm")) as media:
+        assert Image.open(io.BytesIO(render(media, View(0.9, 128)))).size == (128, 96)
 
 
 def test_the_spare_byte_of_a_32_bit_avi_is_not_transparency(ffmpeg, tmp_path):

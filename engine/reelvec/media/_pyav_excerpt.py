@@ -28,6 +28,8 @@ class Excerpt:
 
 
 def has_excerpts(track: Track) -> bool:
+    if track.has_separate_alpha:  # whose keyframes need not lie where the picture's do
+        return False
     return track.demuxer in _INDEXED | STREAMS and bool(track.stream.time_base)
 
 
