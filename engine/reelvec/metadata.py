@@ -32,7 +32,10 @@ class Metadata:
         try:
             return cls(
                 "metadata",
-                {_checked_path(os.fsdecode(name)): checked_values(own) for name, own in rows.items()},
+                {
+                    _checked_path(os.fsdecode(name)): checked_values(own)
+                    for name, own in rows.items()
+                },
             )
         except (ValueError, AttributeError) as error:
             raise InputError(f"cannot use the metadata: {error}") from error
