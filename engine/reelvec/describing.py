@@ -21,12 +21,17 @@ class Describer:
         self._held_back: dict[str, dict[str, Any]] = {}
 
     def attach(
-        self, metadata: Metadata, shard: Shard | None, must_wait: Callable[[str], bool]
+        self,
+        metadata: Metadata,
+        shard: Shard | None,
+        must_wait: Callable[[str], bool],
+        is_stale: Callable[[str], bool],
     ) -> Iterator[Failure]:
         """Call it before the encoding, so that no file is ever found without its metadata.
 
         The row for a path that `must_wait` is held back until `release`: the content that the store
-        still has there may have moved, and is to take its own metadata along.
+        still has there may have moved, and is to take its own metadata along. That for a path which
+        `is_stale`, and which this run does not read, is refused for the same reason.
         """
         roots = _Roots(self._listing)
         for name, values in metadata.rows.items():
@@ -37,6 +42,9 @@ class Describer:
                 yield Failure(metadata.source, f"its row for {name!r} {what}")
             elif shard and found[0] not in shard:
                 continue
+            elif is_stale(found[0]):
+                what = "names a file that was replaced since it was indexed: index its folder too"
+                yield Failure(metadata.source, f"its row for {name!r} {what}")
             elif must_wait(found[0]):
                 self._held_back[found[0]] = values
             else:

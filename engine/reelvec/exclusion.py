@@ -27,6 +27,14 @@ class Exclusion:
         self.kept_out[path] = Job(path, stamp, removal.digest or None)
         return True
 
+    def in_order(self, jobs: list[Job]) -> list[list[Job]]:
+        """Put first what may be an edit of a removed file, so that its copies are known as such."""
+        suspects: list[Job] = []
+        others: list[Job] = []
+        for job in jobs:
+            (suspects if self._removals.at(job.path) else others).append(job)
+        return [batch for batch in (suspects, others) if batch]
+
     def barring(self, store: Reader, job: Job) -> Removal | None:
         """Return the removal that covers a hashed file. It only reads `store`."""
         if job.path in self._named:

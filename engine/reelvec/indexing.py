@@ -30,6 +30,7 @@ from reelvec.store.last_run import LastRun
 from reelvec.store.outdated import outdated_frame_count
 from reelvec.store.reader import Item, Reader
 from reelvec.store.removals import Removals
+from reelvec.store.sealing import unseal
 from reelvec.store.writer import Sighting, Writer
 
 REMOVED_FILES = "removed files"
@@ -118,8 +119,12 @@ class IndexRun:
             has_content = item and item.digest and not item.is_gone
             return bool(has_content or Removals(self._store).at(path))
 
+        def is_stale(path: str) -> bool:
+            item = self._store.item(path)
+            return bool(item and item.digest and self._remover.is_name_reused(item))
+
         with self._store.transaction():
-            self._report.failed += self._describer.attach(metadata, shard, must_wait)
+            self._report.failed += self._describer.attach(metadata, shard, must_wait, is_stale)
 
     def _conclude(self) -> None:
         settle(self._store)
@@ -162,10 +167,11 @@ class IndexRun:
             jobs = self._check_revisions(jobs, progress)
             with progress.stage("Indexing", len(jobs), "files") as advance:
                 while jobs:
-                    with closing(pipeline.run(jobs, self._admit)) as run:
-                        for handover in run:
-                            advance(self._write(handover))
-                            self._after_commit()
+                    for batch in self._exclusion.in_order(jobs):
+                        with closing(pipeline.run(batch, self._admit)) as run:
+                            for handover in run:
+                                advance(self._write(handover))
+                                self._after_commit()
                     # Copies of a file that was under way find its vectors on a second pass.
                     self._claimed = None
                     jobs, self._next_pass = self._next_pass + self._exclusion.take_back(), []
@@ -235,6 +241,8 @@ class IndexRun:
 
     def _finish(self, job: Job) -> str | Failure:
         store = self._store
+        if job.digest:
+            unseal(store, job.digest)
         before = store.item(job.path)
         sighting = self._sighting(job.path, before)
         windows, job.windows = job.windows, None  # or memory grows with the run

@@ -1,6 +1,7 @@
 """Whole-store jobs: compact, repair, remove, merge, export and import. Searches go on meanwhile."""
 
 from collections import Counter
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,12 +15,14 @@ from reelvec.results import Failure, IndexReport
 from reelvec.search.upkeep import update_index
 from reelvec.store.compaction import drop_unused, shrink
 from reelvec.store.database import DamagedStore, store_errors
+from reelvec.store.departures import Departures
 from reelvec.store.following import join_histories, settle
 from reelvec.store.merging import merge_items
-from reelvec.store.merging_history import accounts_of, merge_departures, merge_removals
+from reelvec.store.merging_history import Account, accounts_of, merge_departures, merge_removals
 from reelvec.store.reader import Settings, snapshot, snapshot_if_any
 from reelvec.store.removals import remove_item
 from reelvec.store.repair import rebuild
+from reelvec.store.sealing import Keyring
 from reelvec.store.verify import find_damage
 from reelvec.store.writer import Writer, open_writer
 from reelvec.vector_files import check_destination
@@ -34,8 +37,8 @@ class Repair(NamedTuple):
 def compact(store: PathLike, progress: bool = False, *, forget: bool = False) -> dict[str, int]:
     """Return how many items, windows and frames were dropped, and the bytes before and after.
 
-    The name and metadata of a file that has gone are kept, for it may turn up elsewhere, unless
-    `forget` is set.
+    The name and metadata of a file that has gone are erased, but for a copy that only the file
+    itself can open, should it turn up elsewhere. `forget` drops that too.
     """
     _settings(folder := absolute_path(store))
     with open_writer(folder) as writer:
@@ -119,7 +122,7 @@ def _merge_sources(
             sound.append(source)
             counts["removed"] += merge_removals(reader, writer)
             accounts += accounts_of(reader)
-    counts["removed"] += merge_departures(accounts, writer)
+    counts["removed"] += merge_departures(_unsealed(accounts, writer, sound), writer)
     for source in sound:
         with snapshot(source) as reader, store_errors(writer.folder):
             [total] = reader.connection.execute("SELECT count(*) FROM items").fetchone()
@@ -128,6 +131,18 @@ def _merge_sources(
     join_histories(writer)
     settle(writer)
     return counts
+
+
+def _unsealed(accounts: list[Account], writer: Writer, sources: list[Path]) -> list[Account]:
+    """Open the departures, the writer's too, of the files that any of the stores still knows."""
+    keyring = Keyring(chain(Departures(writer), (account.departure for account in accounts)))
+    keyring.search(writer)
+    for source in sources:
+        with snapshot(source) as reader:
+            keyring.search(reader)
+    with writer.transaction():
+        keyring.unseal_in(writer)
+    return [account._replace(departure=keyring.opened(account.departure)) for account in accounts]
 
 
 def export_vectors(store: PathLike, out: PathLike) -> int:

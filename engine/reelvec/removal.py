@@ -79,10 +79,10 @@ class Remover:
         local = [item for item in others if not is_url(item.path)]
         gone = {item.path for item in local if self._has_left(item.path, item.state_ns)}
         origins = (item for item in local if len(others) == 1 or is_same_birth(item.birth, birth))
-        gone |= {item.path for item in origins if self._is_name_reused(item)}
+        gone |= {item.path for item in origins if self.is_name_reused(item)}
         return sum(map(self._store.hide, gone))
 
-    def _is_name_reused(self, item: Item) -> bool:
+    def is_name_reused(self, item: Item) -> bool:
         """Say whether another file has taken the name of an item that this run does not list."""
         if item.path in self._listing.files or is_same_birth(item.birth, birth_of(item.path)):
             return False

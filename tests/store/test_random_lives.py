@@ -104,7 +104,8 @@ class Library(RuleBasedStateMachine):
             if not self.may_delete(target):
                 return
             self.delete_file(target)
-        if across_disks and len(self.engines) == 1 and self.is_only_copy(name):
+        is_traceable = self.is_only_copy(name) and not self.files[name].is_removed_anywhere
+        if across_disks and len(self.engines) == 1 and is_traceable:
             shutil.copy2(self.root / name, self.make_room(target))
             (self.root / name).unlink()
         else:

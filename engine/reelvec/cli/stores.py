@@ -65,7 +65,7 @@ def compact(
     store: options.Store,
     forget: Annotated[
         bool,
-        typer.Option("--forget", help="Drop the names and metadata of files that are gone, too."),
+        typer.Option("--forget", help="Keep no metadata for files that may turn up again."),
     ] = False,
     as_json: options.Json = False,
 ) -> None:

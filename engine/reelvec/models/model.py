@@ -45,13 +45,21 @@ class Model:
     def card(self) -> ModelCard:
         with self._lock:
             if self._card is None:
-                self._card = _read_card(self._described(self.name))
+                try:
+                    self._card = _read_card(self._described(self.name))
+                except CacheError:
+                    if (earlier := _earlier_card(self.name)) is None:
+                        raise
+                    self._card = earlier
             return self._card
 
     @cached_property
     def tokenize(self) -> Tokenize:
         """The text rules are the cache's: a card that a store has kept may be older."""
-        folder = self._described(self.card.pinned_name)
+        try:
+            folder = self._described(self.card.pinned_name)
+        except CacheError:  # a search must not need a disk to write to
+            return self.load().own_tokenize
         form = _read_card(folder).text
         if form.kind == "own":
             return self.load().own_tokenize
@@ -108,8 +116,13 @@ def _read_card(folder: Path) -> ModelCard:
 
 def _as_first_loaded(name: str) -> str:
     """Return a name with the revision at which an earlier card pinned it, if there is one."""
+    earlier = _earlier_card(name)
+    return earlier.pinned_name if earlier else name
+
+
+def _earlier_card(name: str) -> ModelCard | None:
     folder = cache_folder() / CACHE_VERSION / _EARLIER_CARDS / fingerprint(name)
-    return _read_card(folder).pinned_name if cache.is_whole(folder) else name
+    return _read_card(folder) if cache.is_whole(folder) else None
 
 
 def cached(

@@ -1,6 +1,7 @@
 """Drop what no result needs, and give the space back."""
 
 from reelvec.store.departures import Cause
+from reelvec.store.sealing import seal
 from reelvec.store.writer import Writer
 
 COMPACTED_SETTING = "compactions"  # a searcher starts afresh when it changes
@@ -26,12 +27,14 @@ _FORGET_REMOVED = f"""UPDATE departures SET metadata = NULL WHERE EXISTS (
 def drop_unused(store: Writer, forget: bool = False) -> dict[str, int]:
     """Return how many rows went. Ids of items and windows stay, and are never used again.
 
-    The metadata of removed files goes, earlier versions' too. With `forget`, so does all that is
-    known of files that are gone, but for the removals themselves.
+    The metadata of removed files goes, earlier versions' too. What is known of files that are gone
+    is sealed or, with `forget`, dropped.
     """
     run = store.connection.execute
     # The deletes leave no reference behind, and checking each would scan `items` for each content.
     run("PRAGMA foreign_keys = OFF")
+    run("PRAGMA temp_store = FILE")  # what this and `shrink` set aside is as large as the store
+    run("PRAGMA secure_delete = FAST")  # or a page keeps the bytes of the rows that left it
     try:
         with store.transaction():
             run("DELETE FROM departures" if forget else _FORGET_REMOVED)
@@ -40,6 +43,7 @@ def drop_unused(store: Writer, forget: bool = False) -> dict[str, int]:
             counts = {
                 t: run(f"DELETE FROM {t} WHERE {rows}").rowcount for t, rows in _UNUSED.items()
             }
+            seal(store)
             count_compaction(store)
     finally:
         run("PRAGMA foreign_keys = ON")

@@ -1,6 +1,7 @@
 """Connections to a store's database, its version, and SQLite's errors in users' words."""
 
 import os
+import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -56,12 +57,28 @@ def store_errors(folder: Path) -> Iterator[None]:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             raise DamagedStore(folder, error) from error
+        if code == sqlite3.SQLITE_FULL and (temporary := _fuller_temporary_folder(folder)):
+            raise StoreError(
+                f"there is no room in {temporary} for the temporary files of the store {folder}; "
+                "finished work is kept, so free some space or set TMPDIR, and run again"
+            ) from error
         if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
             raise StoreError(
                 f"cannot write to the store {folder}: the disk is full or failing ({error}); "
                 "finished work is kept, so free some space and run again"
             ) from error
         raise StoreError(f"cannot use the store {folder}: {error}") from error
+
+
+def _fuller_temporary_folder(folder: Path) -> str | None:
+    """Return SQLite's temporary folder, if it is on a disk with less room than the store's."""
+    temporary = os.environ.get("SQLITE_TMPDIR") or os.environ.get("TMPDIR") or "/var/tmp"
+    try:
+        is_apart = os.stat(temporary).st_dev != folder.stat().st_dev
+        is_fuller = shutil.disk_usage(temporary).free < shutil.disk_usage(folder).free
+    except OSError:
+        return None
+    return temporary if is_apart and is_fuller else None
 
 
 def connect(

@@ -22,7 +22,7 @@ class Cause(IntEnum):
 
 @dataclass(frozen=True)
 class Departure:
-    """`metadata` is JSON, or None once it has followed the content or was dropped."""
+    """`metadata` is JSON, or None once it has followed the content, or was dropped or sealed."""
 
     path: str
     digest: bytes
@@ -32,6 +32,7 @@ class Departure:
     birth: str | None
     metadata: str | None
     metadata_ns: int
+    sealed: bytes | None = None
 
     @property
     def is_open(self) -> bool:
@@ -72,6 +73,9 @@ class Departures:
     def of_file(self, digest: bytes, birth: str | None) -> list[Departure]:
         return list(self._select("sha256 = ? AND birth = ?", digest, birth))
 
+    def last_of_file(self, birth: str) -> Departure | None:
+        return next(self._select("birth = ? ORDER BY left_ns DESC", birth), None)
+
     def nearest_kept(
         self, path: str, digest: bytes, birth: str | None, after_ns: int
     ) -> Departure | None:
@@ -91,7 +95,7 @@ class Departures:
 
     def put(self, departure: Departure, is_settled: bool = True) -> None:
         self._run(
-            "REPLACE INTO departures VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "REPLACE INTO departures VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 os.fsencode(departure.path),
                 departure.digest,
@@ -102,6 +106,7 @@ class Departures:
                 departure.metadata,
                 departure.metadata_ns,
                 is_settled,
+                departure.sealed,
             ),
         )
 
@@ -119,6 +124,7 @@ class Departures:
             joined = replace(joined, left_ns=max(known.left_ns, departure.left_ns))
         if departure.metadata_ns > known.metadata_ns or (reopen and not known.is_open):
             joined = replace(joined, metadata=departure.metadata, metadata_ns=departure.metadata_ns)
+            joined = replace(joined, sealed=departure.sealed)
         if joined != known:
             self.put(joined, is_settled=False)
 
@@ -129,5 +135,6 @@ class Departures:
 
     def _select(self, condition: str, *values: object) -> Iterator[Departure]:
         rows = self._run(f"SELECT * FROM departures WHERE {condition}", values)
-        for path, digest, arrived_ns, left_ns, cause, *rest, _ in rows:
-            yield Departure(os.fsdecode(path), digest, arrived_ns, left_ns, Cause(cause), *rest)
+        for path, digest, arrived_ns, left_ns, cause, birth, metadata, given_ns, _, sealed in rows:
+            sighting = os.fsdecode(path), digest, arrived_ns, left_ns
+            yield Departure(*sighting, Cause(cause), birth, metadata, given_ns, sealed)

@@ -7,6 +7,6 @@ SELECT path, coalesce(sha256, x'') AS sha256, 0 AS arrived_ns, state_ns AS left_
         content IS NULL OR content IN (SELECT content FROM items WHERE sampling AND metadata != '{}'),
         NULL, metadata
     ) AS metadata,
-    metadata_ns, 1 AS is_settled
+    metadata_ns, 1 AS is_settled, NULL AS sealed
 FROM items JOIN changes ON item = items.id LEFT JOIN main.contents ON contents.id = content
 WHERE sampling IS NULL AND failure IS NULL AND state_ns;

@@ -20,6 +20,8 @@ from reelvec.store.writer import Writer
 _CANDIDATES = 100  # of one content's departures, that a further copy is compared with
 _EDITS = """SELECT path FROM arrivals JOIN items ON id = item
     WHERE NOT is_settled AND edited_ns IS NOT NULL"""
+_RENAMED_EDITS = """SELECT path FROM arrivals JOIN items ON id = item WHERE NOT is_settled
+    AND EXISTS (SELECT 1 FROM departures WHERE departures.birth = arrivals.birth)"""
 _UNSETTLED_CONTENTS = """
     SELECT sha256 FROM arrivals JOIN items ON items.id = item JOIN contents ON contents.id = content
     WHERE NOT arrivals.is_settled AND (
@@ -33,6 +35,8 @@ def settle(store: Writer) -> None:
     with store.transaction():
         for (path,) in run(_EDITS).fetchall():
             store.inherit(os.fsdecode(path))
+        for (path,) in run(_RENAMED_EDITS).fetchall():
+            _follow_edited(store, os.fsdecode(path))
         for (digest,) in run(_UNSETTLED_CONTENTS).fetchall():
             _settle_content(store, digest)
         run("UPDATE arrivals SET is_settled = 1 WHERE NOT is_settled")
@@ -60,6 +64,24 @@ def join_histories(store: Writer) -> None:
                     )
             for each in earlier:
                 store.departures.put(each.closed())
+
+
+def _follow_edited(store: Writer, path: str) -> None:
+    """Know a file that was both moved and edited in place by its birth."""
+    item = store.item(path)
+    if not (item and item.birth and item.digest) or item.is_gone:
+        return
+    departure = store.departures.last_of_file(item.birth)
+    if not departure or departure.metadata is None or departure.digest == item.digest:
+        return
+    if departure.cause not in (Cause.REPLACED, Cause.GONE) or departure.left_ns > item.arrived_ns:
+        return
+    sightings = [*store.holders(item.digest), *store.departures.of_content(item.digest)]
+    if _first_arrival_ns(sightings) < item.arrived_ns:
+        return  # another indexed file was copied over it
+    _follow(store, item, departure)
+    if departure.cause == Cause.REPLACED:
+        _undo_edit(store, departure)
 
 
 def _settle_content(store: Writer, digest: bytes) -> None:

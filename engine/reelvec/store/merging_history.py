@@ -9,6 +9,7 @@ from reelvec.media.files import Stamp
 from reelvec.store.departures import Cause, Departure, Departures, departure_of
 from reelvec.store.reader import Item, Reader
 from reelvec.store.removals import Removal, Removals
+from reelvec.store.sealing import is_tag
 from reelvec.store.writer import Writer
 
 # The removed contents that a source knows of, each with the time of its removal. The source has
@@ -114,7 +115,12 @@ def _record(store: Writer, departure: Departure, known: KnownRemovals) -> None:
     """Follow a removed file through the moves and edits that the source saw between two merges."""
     is_news = store.departures.account_of(departure) is None
     seen_ns = departure.arrived_ns
-    if is_news and keep_out_if_removed(store, departure, known, Stamp(0, 0), seen_ns):
+    is_readable = not departure.sealed and not is_tag(departure.path)
+    if (
+        is_news
+        and is_readable
+        and keep_out_if_removed(store, departure, known, Stamp(0, 0), seen_ns)
+    ):
         store.departures.add(replace(departure.closed(), cause=Cause.REMOVED))
     else:
         store.departures.add(departure)

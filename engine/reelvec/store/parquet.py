@@ -28,6 +28,7 @@ MAX_ID_BYTES = 4096
 _CARD_KEY, _PRESET_KEY = b"reelvec.card", b"reelvec.preset"
 _ROWS = 4096
 _HASH = "file_sha256"  # by which metadata finds a file that has moved since the export
+_HASH_BYTES = 32
 _OWN_COLUMNS = ("id", "vector", "path", "start_seconds", "end_seconds", "metadata", _HASH)
 _Window = tuple[int, int, bytes]
 
@@ -61,15 +62,15 @@ def export_vectors(store: Reader, file: BinaryIO) -> int:
 
 
 def _rows(store: Reader) -> Iterator[tuple[Any, ...]]:
-    for _, own in groupby(store.item_windows(), lambda window: window.item):
-        windows: list[StoredWindow] = list(own)
+    by_item = groupby(store.item_windows(), attrgetter("item"))
+    for (_, group), digest in zip(by_item, store.item_digests(), strict=True):
+        windows: list[StoredWindow] = list(group)
         path = os.fsencode(windows[0].path).decode(errors="backslashreplace")  # Parquet is UTF-8
-        item = store.item(windows[0].path)
-        digest = item.digest.hex() if item and item.digest else None
+        file_hash = digest.hex() if digest else None
         for window in windows:
             start, end = window.start_us / MICROSECONDS, window.end_us / MICROSECONDS
             name = path if len(windows) == 1 else f"{path}#t={start},{end}"
-            yield name, window.vector, path, start, end, window.metadata, digest
+            yield name, window.vector, path, start, end, window.metadata, file_hash
 
 
 class VectorFile:
@@ -178,15 +179,18 @@ class VectorFile:
             )
         spans = (row.get(end) if is_window else 0 for end in ("start_seconds", "end_seconds"))
         start, end = (min(max(round((s or 0) * MICROSECONDS), 0), 2**62) for s in spans)
-        own = {key, "metadata", _HASH, *(_OWN_COLUMNS[1:] if is_window else ())}
+        own = {key, "metadata", *(_OWN_COLUMNS[1:] if is_window else ())}
         own |= {"id"} if str(row.get("id")).partition("#t=")[0] == name else set()
         extra = {column: value for column, value in row.items() if column not in own}
         given = row.get("metadata") or {}
         if isinstance(given, str):
             given = json.loads(given) if given.startswith("{") else {"metadata": given}
         extra |= given
-        digest = bytes.fromhex(row.get(_HASH) or "") or None
-        return _Record(name, (start, end, blob), checked_values(extra) if extra else {}, digest)
+        digest = bytes.fromhex(row.get(_HASH) or "") if is_window else b""
+        if len(digest) not in (0, _HASH_BYTES):
+            raise ValueError(f"the {_HASH} of {name!r} is no SHA-256")
+        metadata = checked_values(extra) if extra else {}
+        return _Record(name, (start, end, blob), metadata, digest or None)
 
     def _batches(self) -> Iterator[Any]:
         names = [n.lower() if n.lower() in _OWN_COLUMNS else n for n in self._names]

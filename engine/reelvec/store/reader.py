@@ -260,6 +260,15 @@ class Reader:
             ),
         )
 
+    def item_digests(self) -> Iterator[bytes | None]:
+        """Yield the SHA-256 of each item that `item_windows` gives, in that order."""
+        rows = self.connection.execute(
+            """SELECT sha256 FROM items LEFT JOIN contents ON contents.id = content
+            WHERE EXISTS (SELECT 1 FROM windows WHERE windows.sampling = items.sampling)
+            ORDER BY items.id"""
+        )
+        return (digest for (digest,) in rows)
+
     def matching_windows(self, only: Filter, limit: int = -1) -> list[int]:
         """Return the ids of the active windows whose items pass, in no order and with repeats."""
         source, values = only.scan()

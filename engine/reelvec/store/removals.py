@@ -4,15 +4,18 @@ import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
-from reelvec.media.births import existed_beside, is_same_birth
-from reelvec.media.files import Stamp
+from reelvec.errors import MediaError
+from reelvec.media.births import birth_of, existed_beside, is_same_birth
+from reelvec.media.files import Stamp, is_url, stamp_file
 from reelvec.store.departures import UNKNOWN_CONTENT, Cause, Departures
 from reelvec.store.filters import past_prefix
 from reelvec.store.likeness import likeness, nearest_first
-from reelvec.store.reader import Reader
+from reelvec.store.reader import Item, Reader
 from reelvec.store.writer import Writer
+from reelvec.writing import hash_of
 
 # here: the file is at the path. presumed: another file has its name, and may be an edit of it.
 # away: it has left the path, and is known by its content alone. lifted: it was let in again.
@@ -119,7 +122,8 @@ class Removals:
         is_sure = digest == removal.digest or is_same_birth(birth, removal.birth)
         stays_presumed = removal.state == "presumed" and path == removal.path
         for earlier in [removal, *self._select("birth = ? AND state = 'away'", birth)]:
-            if earlier.path != path and earlier.state == "away" and earlier.digest == digest:
+            has_left = earlier.path != path and earlier.state == "away" and earlier.digest == digest
+            if has_left and _may_have_moved(earlier, path, birth):
                 self._release_successor(earlier)
         self.vacate(path)
         state: State = "here" if is_sure and not stays_presumed else "presumed"
@@ -159,7 +163,8 @@ class Removals:
     def _has_turned_up_elsewhere(self, removal: Removal) -> bool:
         condition = f"sha256 = ? AND removed_ns = ? AND seen_ns > ? AND {_AT_PATH}"
         later = self._select(condition, removal.digest, removal.removed_ns, removal.seen_ns)
-        return any(sighting.path != removal.path for sighting in later)
+        elsewhere = (sighting for sighting in later if sighting.path != removal.path)
+        return any(_may_have_moved(removal, each.path, each.birth) for each in elsewhere)
 
     def _came_from_elsewhere(self, removal: Removal, digest: bytes) -> bool:
         """Say whether the new bytes at a removed file's path are those of another known file."""
@@ -173,6 +178,30 @@ class Removals:
             yield Removal(os.fsdecode(path), digest, Stamp(size, mtime_ns), *rest)
 
 
+def _may_have_moved(removal: Removal, path: str, birth: str | None) -> bool:
+    """A file keeps its birth as it moves on one disk. A copy there says nothing of the original."""
+    if None in (birth, removal.birth) or birth == removal.birth:
+        return True
+    try:
+        return os.stat(path).st_dev != os.stat(os.path.dirname(removal.path)).st_dev
+    except OSError:
+        return True
+
+
+def _changed_since_index(item: Item, removal: Removal) -> Removal | None:
+    """Return the removal of the file that is under an item's name now, if the store lags behind."""
+    if item.is_imported or is_url(item.path):
+        return None
+    try:
+        stamp = stamp_file(item.path)
+        if item.is_as_indexed(stamp):
+            return None
+        digest = bytes.fromhex(hash_of(Path(item.path)))
+    except (MediaError, OSError):
+        return None
+    return replace(removal, digest=digest, stamp=stamp, birth=birth_of(item.path))
+
+
 def remove_item(store: Writer, name: str) -> bool:
     """Take an item out for good, even if its file has gone. Say whether the store had it."""
     removals = Removals(store)
@@ -181,7 +210,10 @@ def remove_item(store: Writer, name: str) -> bool:
     if item and not item.is_gone:
         store.hide(name, Cause.REMOVED)
         digest = item.digest or UNKNOWN_CONTENT
-        removals.put(Removal(name, digest, item.stamp, item.birth, now, now, "here"))
+        removal = Removal(name, digest, item.stamp, item.birth, now, now, "here")
+        if changed := _changed_since_index(item, removal):
+            removals.put(replace(removal, state="away"))
+        removals.put(changed or removal)
         return True
     last = next(iter(store.departures.from_path(name)), None)
     if removals.at(name) or not last or not last.is_open or last.cause == Cause.REMOVED:

@@ -27,9 +27,11 @@ CREATE TABLE departures (
     metadata TEXT,  -- NULL once it has followed the content, or was dropped
     metadata_ns INTEGER NOT NULL,
     is_settled INTEGER NOT NULL,
+    sealed BLOB,  -- the name and metadata after compaction: see sealing.py
     UNIQUE (path, sha256, arrived_ns)
 );
 CREATE INDEX departures_by_content ON departures (sha256, birth);
+CREATE INDEX departures_by_birth ON departures (birth);
 CREATE INDEX unsettled_departures ON departures (sha256) WHERE NOT is_settled;
 
 -- Each path and content under which a file that `store remove` took out has been seen.

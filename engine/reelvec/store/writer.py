@@ -25,6 +25,7 @@ from reelvec.store.database import connect, store_errors
 from reelvec.store.departures import Cause, Departures, departure_of
 from reelvec.store.filters import tags_of
 from reelvec.store.reader import FRAME_DTYPE, NO_METADATA, WINDOW_DTYPE, Item, Reader, checksum
+from reelvec.store.sealing import restore_name, unseal
 from reelvec_kernels import pool
 
 
@@ -238,6 +239,8 @@ class Writer(Reader):
     ) -> None:
         if digest is None:
             return
+        unseal(self, digest)
+        restore_name(self, path)
         run = self.connection.execute
         earlier = before if before and before.digest and not before.is_gone else None
         edited_ns = None
@@ -323,6 +326,7 @@ def open_writer(folder: Path) -> Iterator[Writer]:
         stack.enter_context(closing(connection))
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute("PRAGMA temp_store = MEMORY")  # or a full TMPDIR fails a small write
         yield Writer(connection, folder)
         # SQLite empties the log when the last connection closes, and a searcher's may stay open.
         connection.execute("PRAGMA busy_timeout = 100")
