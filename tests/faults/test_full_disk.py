@@ -2,11 +2,17 @@
 
 import resource
 import shutil
+import sqlite3
+from contextlib import closing
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from pyarrow import parquet
 
+from reelvec import Engine
+from reelvec.errors import StoreError
+from reelvec.store.database import store_errors
 from reelvec.store.writer import open_writer
 from support.stores import cli_json
 
@@ -24,6 +30,32 @@ def store(engine, videos):
 
 def test_a_store_on_a_full_disk_is_searched(store):
     assert len(cli_json("search", "a dog", "--store", store, preexec_fn=NO_ROOM)) == 3
+
+
+def test_a_search_needs_no_room_for_a_card_in_the_model_cache(
+    store, model_cache, tmp_path, monkeypatch
+):
+    expected = Engine(store).search("a dog")
+    earlier = shutil.copytree(model_cache, tmp_path / "cache") / "v1"
+    (earlier / "cards-2").rename(earlier / "cards")
+    (earlier / "cards-2").touch()  # no folder can be made here, even by root
+    monkeypatch.setenv("REELVEC_CACHE", str(earlier.parent))
+    assert Engine(store).search("a dog") == expected
+
+
+@pytest.mark.parametrize(("free", "blamed"), [(0, "set TMPDIR"), (2, "cannot write to the store")])
+def test_the_error_names_the_disk_that_is_full(tmp_path, monkeypatch, free, blamed):
+    def usage(path):
+        return SimpleNamespace(free=1 if path == tmp_path else free)
+
+    monkeypatch.setenv("SQLITE_TMPDIR", "/dev")  # it is on no disk that holds a store
+    monkeypatch.setattr(shutil, "disk_usage", usage)
+    with (
+        closing(sqlite3.connect(":memory:")) as connection,
+        pytest.raises(StoreError, match=blamed),
+        store_errors(tmp_path),
+    ):
+        connection.executescript("PRAGMA max_page_count = 1; CREATE TABLE one (value)")
 
 
 def test_an_export_from_a_full_disk_has_the_work_that_is_only_in_the_log(store, videos, tmp_path):

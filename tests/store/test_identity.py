@@ -1,5 +1,6 @@
 """Metadata and removals follow a file's content. test_random_lives.py mixes these at random."""
 
+import hashlib
 import os
 import shutil
 import time
@@ -141,6 +142,26 @@ def test_a_library_that_is_restored_from_a_backup_keeps_its_metadata(library):
     assert found(library.store) == {"lib/1.png": PUBLIC, "lib/2.png": {}}
 
 
+@pytest.mark.parametrize("is_name_reused", [False, True])
+def test_a_photo_that_is_renamed_and_edited_keeps_its_metadata(library, is_name_reused):
+    os.rename("lib/1.png", "lib/3.png")
+    photo("lib/3.png", 3)
+    if is_name_reused:
+        photo("lib/1.png", 4)
+    library.index("lib")
+    assert [name for name, facts in found(library.store).items() if facts] == ["lib/3.png"]
+
+
+@on_any_disk
+def test_a_row_for_a_replaced_file_that_the_run_does_not_read_is_refused(library):
+    os.rename("lib/2.png", "lib/3.png")
+    photo("lib/2.png", 3)
+    [failure] = library.index([], metadata={"lib/2.png": PUBLIC}).failed
+    assert "replaced since it was indexed" in failure.reason
+    library.index("lib")
+    assert found(library.store)["lib/3.png"] == {}
+
+
 def test_a_hard_link_takes_nothing_from_an_edited_photo(library):
     os.link("lib/1.png", "lib/link.png")
     library.index("lib")
@@ -156,6 +177,60 @@ def test_metadata_waits_for_its_file_through_compaction(library, forget, metadat
     maintenance.compact(library.store, forget=forget)
     library.index("other")
     assert found(library.store)["other/1.png"] == metadata
+
+
+@pytest.mark.parametrize("trace", [b"public", b"lib/1.png"])
+def test_compaction_erases_a_deleted_file_and_its_earlier_versions(library, trace):
+    save("lib/1.png", 3)
+    library.index("lib")
+    os.remove("lib/1.png")
+    library.index("lib")
+    maintenance.compact(library.store)
+    assert not any(trace in file.read_bytes() for file in library.store.iterdir())
+
+
+def test_compaction_erases_the_key_to_what_it_seals(library):
+    digest = hashlib.sha256(Path("lib/1.png").read_bytes()).digest()
+    os.remove("lib/1.png")
+    library.index("lib")
+    maintenance.compact(library.store)
+    assert digest not in (library.store / FILE_NAME).read_bytes()
+
+
+@pytest.mark.parametrize(
+    "merges", [[["store", "new"]], ["store", "new"], ["new", "store"]], ids=str
+)
+def test_a_merge_opens_what_one_store_sealed_with_anothers_file(library, merges):
+    os.renames("lib/1.png", "other/1.png")
+    library.index("lib")
+    maintenance.compact(library.store)
+    shutil.copytree(library.store, "store")
+    shutil.rmtree(library.store)
+    library.index("other")
+    shutil.copytree(library.store, "new")
+    for sources in merges:
+        maintenance.merge("all", sources)
+    assert found("all") == {"lib/2.png": {}, "other/1.png": PUBLIC}
+
+
+def test_an_old_backup_does_not_revive_a_deleted_file_after_compaction(library):
+    shutil.copytree(library.store, "backup")
+    save("lib/1.png", 3)
+    library.index("lib")
+    os.remove("lib/1.png")
+    library.index("lib")
+    maintenance.compact(library.store)
+    maintenance.merge(library.store, "backup")
+    assert list(found(library.store)) == ["lib/2.png"]
+
+
+def test_a_damaged_seal_costs_only_its_metadata(library):
+    os.renames("lib/1.png", "other/1.png")
+    library.index("lib")
+    maintenance.compact(library.store)
+    execute(library.store, "UPDATE departures SET sealed = zeroblob(100)")
+    library.index("other")
+    assert found(library.store)["other/1.png"] == {}
 
 
 def test_removing_a_deleted_file_lets_compaction_erase_its_metadata(library):
@@ -217,6 +292,26 @@ def test_a_removed_file_stays_out(library, change):
     report = library.index("lib", metadata={"2.png": {}})
     assert (list(found(library.store)), report.frames_encoded) == (["lib/2.png"], 0)
     assert report.passed_over == {"removed files": len(os.listdir("lib")) - 1}
+
+
+@pytest.mark.parametrize("changes", ["copied saved", "saved copied", "edited copied"])
+def test_a_removed_file_that_is_both_copied_and_edited_stays_out(library, changes):
+    maintenance.remove(library.store, "lib/1.png")
+    for change in changes.split():
+        CHANGES[change]()
+    os.rename("lib/3.png", "lib/0.png")  # so that the copy is listed first
+    library.index("lib")
+    assert list(found(library.store)) == ["lib/2.png"]
+
+
+@on_any_disk
+@pytest.mark.parametrize("change", ["touched", "edited", "saved"])
+def test_a_file_that_has_changed_since_its_index_stays_out_once_removed(library, change):
+    CHANGES[change]()
+    time.sleep(0.024)
+    maintenance.remove(library.store, "lib/1.png")
+    library.index("lib")
+    assert list(found(library.store)) == ["lib/2.png"]
 
 
 @on_any_disk

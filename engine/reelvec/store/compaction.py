@@ -34,7 +34,6 @@ def drop_unused(store: Writer, forget: bool = False) -> dict[str, int]:
     # The deletes leave no reference behind, and checking each would scan `items` for each content.
     run("PRAGMA foreign_keys = OFF")
     run("PRAGMA temp_store = FILE")  # what this and `shrink` set aside is as large as the store
-    run("PRAGMA secure_delete = FAST")  # or a page keeps the bytes of the rows that left it
     try:
         with store.transaction():
             run("DELETE FROM departures" if forget else _FORGET_REMOVED)

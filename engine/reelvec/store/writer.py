@@ -327,6 +327,7 @@ def open_writer(folder: Path) -> Iterator[Writer]:
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA foreign_keys = ON")
         connection.execute("PRAGMA temp_store = MEMORY")  # or a full TMPDIR fails a small write
+        connection.execute("PRAGMA secure_delete = FAST")  # or a page keeps its deleted rows
         yield Writer(connection, folder)
         # SQLite empties the log when the last connection closes, and a searcher's may stay open.
         connection.execute("PRAGMA busy_timeout = 100")
