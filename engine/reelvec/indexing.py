@@ -90,7 +90,7 @@ class IndexRun:
             if shard:
                 self._look_past_shard(listing.files.keys() - share.files.keys(), jobs)
             if metadata:
-                self._attach(metadata, shard, jobs)
+                self._attach(metadata, listing, shard, jobs)
             self._report.failed += share.failed
             self._report.passed_over = share.count_passed_over()
             if jobs:
@@ -109,7 +109,9 @@ class IndexRun:
             self._remover.remove_moved_out((job.path for job in jobs), others_files)
             self._exclusion.let_in_unread(others_files)
 
-    def _attach(self, metadata: Metadata, shard: Shard | None, jobs: list[Job]) -> None:
+    def _attach(
+        self, metadata: Metadata, listing: Listing, shard: Shard | None, jobs: list[Job]
+    ) -> None:
         unread = {job.path for job in jobs if job.digest is None} | {*self._exclusion.kept_out}
 
         def must_wait(path: str) -> bool:
@@ -120,7 +122,7 @@ class IndexRun:
             return bool(has_content or Removals(self._store).at(path))
 
         def is_stale(path: str) -> bool:
-            item = self._store.item(path)
+            item = None if path in listing.files else self._store.item(path)
             return bool(item and item.digest and self._remover.is_name_reused(item))
 
         with self._store.transaction():

@@ -79,16 +79,21 @@ class Remover:
         local = [item for item in others if not is_url(item.path)]
         gone = {item.path for item in local if self._has_left(item.path, item.state_ns)}
         origins = (item for item in local if len(others) == 1 or is_same_birth(item.birth, birth))
-        gone |= {item.path for item in origins if self.is_name_reused(item)}
-        return sum(map(self._store.hide, gone))
+        gone |= {item.path for item in origins if self.is_name_reused(item, birth)}
+        # A listed name is hidden too, as the run may be stopped before it reaches the newcomer.
+        hidden = filter(self._store.hide, gone)
+        return sum(path not in self._listing.files for path in hidden)
 
-    def is_name_reused(self, item: Item) -> bool:
-        """Say whether another file has taken the name of an item that this run does not list."""
-        if item.path in self._listing.files or is_same_birth(item.birth, birth_of(item.path)):
+    def is_name_reused(self, item: Item, moved_birth: str | None = None) -> bool:
+        """Say whether another file has an item's name. `moved_birth` is of one found elsewhere."""
+        birth = birth_of(item.path)
+        if is_same_birth(item.birth, birth):
             return False
         try:
             if item.is_as_indexed(stamp_file(item.path)):
                 return False
+            if birth and is_same_birth(item.birth, moved_birth):
+                return True
             return bytes.fromhex(hash_of(Path(item.path))) != item.digest
         except (MediaError, OSError):
             return False

@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from reelvec import Engine, maintenance
+from reelvec.indexing import IndexRun
 from reelvec.media.births import birth_of
 from reelvec.store.database import FILE_NAME
 from support.stores import execute
@@ -271,6 +272,35 @@ def test_a_run_that_dies_shows_no_wrong_metadata_and_the_next_ends_it(library, m
     assert found(library.store)["lib/1.png"] == {}
     library.index("lib")
     assert found(library.store) == {"lib/1.png": {}, "lib/2.png": {}, "lib/3.png": PUBLIC}
+
+
+@on_any_disk
+def test_a_run_that_dies_between_a_moved_file_and_its_names_newcomer_leaks_nothing(
+    library, monkeypatch
+):
+    os.rename("lib/1.png", "lib/0.png")
+    photo("lib/1.png", 3)
+    encode = IndexRun._encode
+
+    def die_after_the_moved_file(run, jobs, *rest):
+        encode(run, [job for job in jobs if job.path.endswith("0.png")], *rest)
+        raise ZeroDivisionError
+
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(IndexRun, "_encode", die_after_the_moved_file)
+        library.index("lib")
+    library.index("lib")
+    assert found(library.store) == {"lib/0.png": PUBLIC, "lib/1.png": {}, "lib/2.png": {}}
+
+
+def test_a_merge_gives_a_copy_no_metadata_that_its_original_has_given_up(library):
+    maintenance.merge("all", library.store)
+    os.rename("lib/1.png", "lib/3.png")
+    library.index("lib", metadata={"3.png": {"public": "no"}})
+    shutil.copy("lib/3.png", "lib/copy.png")
+    library.index("lib")
+    maintenance.merge("all", library.store)
+    assert PUBLIC not in found("all").values()
 
 
 CHANGES = {

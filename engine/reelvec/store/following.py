@@ -102,15 +102,32 @@ def _settle_content(store: Writer, digest: bytes) -> None:
             _undo_edit(store, departure)
     taken = set(moves.values())
     unclaimed = [departure for departure in waiting if departure not in taken]
+    donors = _donors(store, waiting, moves)
     earlier_paths = {departure.path for departure in history if departure.cause < Cause.GONE}
     for item in holders:
         is_further_copy = not item.is_settled and item not in moves
         is_overwritten = item.edited_ns is not None and first_seen_ns < item.edited_ns
         if is_further_copy and is_overwritten and item.path not in earlier_paths:
             _disown(store, item)  # another indexed file was copied over it
-        source = _nearest_described(item, waiting if is_further_copy else unclaimed)
+        source = _nearest_described(item, donors if is_further_copy else unclaimed)
         if source and (now := store.item(item.path)) and not now.metadata_ns:
             store.carry_metadata(item.path, source.metadata or NO_METADATA, source.metadata_ns)
+
+
+def _donors(
+    store: Writer, waiting: list[Departure], moves: dict[Item, Departure]
+) -> list[Departure]:
+    """Return what a further copy may take: of a file that has been followed, what it has now."""
+    followers = {departure: item.path for item, departure in moves.items()}
+    donors = []
+    for departure in waiting[:_CANDIDATES]:
+        follower = store.item(followers[departure]) if departure in followers else None
+        if follower is None:
+            donors.append(departure)
+        elif follower.path != departure.path:  # or it was only restored, and has not gone
+            now = replace(departure, metadata=follower.metadata, metadata_ns=follower.metadata_ns)
+            donors.append(now)
+    return donors
 
 
 def _pair_up(holders: list[Item], waiting: list[Departure]) -> Iterator[tuple[Item, Departure]]:
