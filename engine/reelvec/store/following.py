@@ -76,8 +76,8 @@ def _follow_edited(store: Writer, path: str) -> None:
         return
     if departure.cause not in (Cause.REPLACED, Cause.GONE) or departure.left_ns > item.arrived_ns:
         return
-    sightings = [*store.holders(item.digest), *store.departures.of_content(item.digest)]
-    if _first_arrival_ns(sightings) < item.arrived_ns:
+    history = store.departures.of_content(item.digest)
+    if _first_arrival_ns([*store.holders(item.digest), *history]) < item.arrived_ns:
         return  # another indexed file was copied over it
     _follow(store, item, departure)
     if departure.cause == Cause.REPLACED:
