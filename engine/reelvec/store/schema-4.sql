@@ -31,7 +31,7 @@ CREATE TABLE departures (
     UNIQUE (path, sha256, arrived_ns)
 );
 CREATE INDEX departures_by_content ON departures (sha256, birth);
-CREATE INDEX departures_by_birth ON departures (birth);
+CREATE INDEX departures_by_birth ON departures (birth) WHERE birth IS NOT NULL;
 CREATE INDEX unsettled_departures ON departures (sha256) WHERE NOT is_settled;
 
 -- Each path and content under which a file that `store remove` took out has been seen.

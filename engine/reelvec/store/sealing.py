@@ -8,7 +8,6 @@ as the key, and of that key and of the name the store keeps only a tag, which is
 import hashlib
 import json
 import os
-from base64 import urlsafe_b64encode
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -17,9 +16,10 @@ from reelvec.store.departures import Cause, Departure, Departures
 from reelvec.store.reader import Reader
 
 if TYPE_CHECKING:
-    from cryptography.fernet import Fernet
+    from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
 _TAG_MARK = "\0"  # which no path has
+_TAG_BYTES = 16
 # An earlier version whose metadata the file still has is left as it is.
 _TO_SEAL = f"""SELECT rowid, path, sha256, metadata FROM departures
     WHERE sealed IS NULL AND length(sha256)
@@ -40,7 +40,8 @@ def seal(store: Reader) -> None:
     """Seal the departures of contents that the store no longer has."""
     run = store.connection.execute
     for row, path, digest, metadata in run(_TO_SEAL).fetchall():
-        sealed = _cipher(digest).encrypt(json.dumps([os.fsdecode(path), metadata]).encode())
+        facts = json.dumps([os.fsdecode(path), metadata])
+        sealed = _cipher(digest).encrypt(facts.encode(), None)
         run(_REWRITE, (_tag(digest), None, sealed, row))
     for (path,) in run(_UNUSED_NAMES).fetchall():
         if not is_tag(os.fsdecode(path)):
@@ -107,21 +108,21 @@ class Keyring:
 
 
 def _tag(value: bytes) -> bytes:
-    return (_TAG_MARK + hashlib.sha256(value).hexdigest()).encode()
+    return _TAG_MARK.encode() + hashlib.sha256(value).digest()[:_TAG_BYTES]
 
 
-def _cipher(digest: bytes) -> "Fernet":
-    from cryptography.fernet import Fernet
+def _cipher(digest: bytes) -> "AESSIV":
+    from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
-    return Fernet(urlsafe_b64encode(digest))
+    return AESSIV(digest)
 
 
 def _decrypt(sealed: bytes, digest: bytes) -> tuple[str | None, str | None]:
     """Return the name and the metadata. A damaged row has neither, and stops no run."""
-    from cryptography.fernet import InvalidToken
+    from cryptography.exceptions import InvalidTag
 
     try:
-        path, metadata = json.loads(_cipher(digest).decrypt(sealed))
-    except InvalidToken:
+        path, metadata = json.loads(_cipher(digest).decrypt(sealed, None))
+    except InvalidTag:
         return None, None
     return path, metadata
