@@ -56,6 +56,5 @@ def count_compaction(store: Writer) -> None:
 def shrink(store: Writer) -> None:
     """Readers go on meanwhile. It takes free space of up to twice the database's new size."""
     run = store.connection.execute
-    if run("PRAGMA freelist_count").fetchone()[0]:
-        run("VACUUM")
+    run("VACUUM")  # even with no free page: rows may have left every page a part empty
     run("PRAGMA wal_checkpoint(TRUNCATE)")
