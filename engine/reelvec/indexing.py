@@ -30,6 +30,7 @@ from reelvec.store.last_run import LastRun
 from reelvec.store.outdated import outdated_frame_count
 from reelvec.store.reader import Item, Reader
 from reelvec.store.removals import Removals
+from reelvec.store.sealing import unseal
 from reelvec.store.writer import Sighting, Writer
 
 REMOVED_FILES = "removed files"
@@ -89,7 +90,7 @@ class IndexRun:
             if shard:
                 self._look_past_shard(listing.files.keys() - share.files.keys(), jobs)
             if metadata:
-                self._attach(metadata, shard, jobs)
+                self._attach(metadata, listing, shard, jobs)
             self._report.failed += share.failed
             self._report.passed_over = share.count_passed_over()
             if jobs:
@@ -108,7 +109,9 @@ class IndexRun:
             self._remover.remove_moved_out((job.path for job in jobs), others_files)
             self._exclusion.let_in_unread(others_files)
 
-    def _attach(self, metadata: Metadata, shard: Shard | None, jobs: list[Job]) -> None:
+    def _attach(
+        self, metadata: Metadata, listing: Listing, shard: Shard | None, jobs: list[Job]
+    ) -> None:
         unread = {job.path for job in jobs if job.digest is None} | {*self._exclusion.kept_out}
 
         def must_wait(path: str) -> bool:
@@ -118,8 +121,12 @@ class IndexRun:
             has_content = item and item.digest and not item.is_gone
             return bool(has_content or Removals(self._store).at(path))
 
+        def is_stale(path: str) -> bool:
+            item = None if path in listing.files else self._store.item(path)
+            return bool(item and item.digest and self._remover.is_name_reused(item))
+
         with self._store.transaction():
-            self._report.failed += self._describer.attach(metadata, shard, must_wait)
+            self._report.failed += self._describer.attach(metadata, shard, must_wait, is_stale)
 
     def _conclude(self) -> None:
         settle(self._store)
@@ -162,10 +169,11 @@ class IndexRun:
             jobs = self._check_revisions(jobs, progress)
             with progress.stage("Indexing", len(jobs), "files") as advance:
                 while jobs:
-                    with closing(pipeline.run(jobs, self._admit)) as run:
-                        for handover in run:
-                            advance(self._write(handover))
-                            self._after_commit()
+                    for batch in self._exclusion.in_order(jobs):
+                        with closing(pipeline.run(batch, self._admit)) as run:
+                            for handover in run:
+                                advance(self._write(handover))
+                                self._after_commit()
                     # Copies of a file that was under way find its vectors on a second pass.
                     self._claimed = None
                     jobs, self._next_pass = self._next_pass + self._exclusion.take_back(), []
@@ -235,6 +243,8 @@ class IndexRun:
 
     def _finish(self, job: Job) -> str | Failure:
         store = self._store
+        if job.digest:
+            unseal(store, job.digest)
         before = store.item(job.path)
         sighting = self._sighting(job.path, before)
         windows, job.windows = job.windows, None  # or memory grows with the run

@@ -20,6 +20,8 @@ from reelvec.store.writer import Writer
 _CANDIDATES = 100  # of one content's departures, that a further copy is compared with
 _EDITS = """SELECT path FROM arrivals JOIN items ON id = item
     WHERE NOT is_settled AND edited_ns IS NOT NULL"""
+_RENAMED_EDITS = """SELECT path FROM arrivals JOIN items ON id = item WHERE NOT is_settled
+    AND EXISTS (SELECT 1 FROM departures WHERE departures.birth = arrivals.birth)"""
 _UNSETTLED_CONTENTS = """
     SELECT sha256 FROM arrivals JOIN items ON items.id = item JOIN contents ON contents.id = content
     WHERE NOT arrivals.is_settled AND (
@@ -33,6 +35,8 @@ def settle(store: Writer) -> None:
     with store.transaction():
         for (path,) in run(_EDITS).fetchall():
             store.inherit(os.fsdecode(path))
+        for (path,) in run(_RENAMED_EDITS).fetchall():
+            _follow_edited(store, os.fsdecode(path))
         for (digest,) in run(_UNSETTLED_CONTENTS).fetchall():
             _settle_content(store, digest)
         run("UPDATE arrivals SET is_settled = 1 WHERE NOT is_settled")
@@ -62,6 +66,24 @@ def join_histories(store: Writer) -> None:
                 store.departures.put(each.closed())
 
 
+def _follow_edited(store: Writer, path: str) -> None:
+    """Know a file that was both moved and edited in place by its birth."""
+    item = store.item(path)
+    if not (item and item.birth and item.digest) or item.is_gone:
+        return
+    departure = store.departures.last_of_file(item.birth)
+    if not departure or departure.metadata is None or departure.digest == item.digest:
+        return
+    if departure.cause not in (Cause.REPLACED, Cause.GONE) or departure.left_ns > item.arrived_ns:
+        return
+    history = store.departures.of_content(item.digest)
+    if _first_arrival_ns([*store.holders(item.digest), *history]) < item.arrived_ns:
+        return  # another indexed file was copied over it
+    _follow(store, item, departure)
+    if departure.cause == Cause.REPLACED:
+        _undo_edit(store, departure)
+
+
 def _settle_content(store: Writer, digest: bytes) -> None:
     holders = store.holders(digest)
     history = store.departures.of_content(digest)
@@ -80,15 +102,32 @@ def _settle_content(store: Writer, digest: bytes) -> None:
             _undo_edit(store, departure)
     taken = set(moves.values())
     unclaimed = [departure for departure in waiting if departure not in taken]
+    donors = _donors(store, waiting, moves)
     earlier_paths = {departure.path for departure in history if departure.cause < Cause.GONE}
     for item in holders:
         is_further_copy = not item.is_settled and item not in moves
         is_overwritten = item.edited_ns is not None and first_seen_ns < item.edited_ns
         if is_further_copy and is_overwritten and item.path not in earlier_paths:
             _disown(store, item)  # another indexed file was copied over it
-        source = _nearest_described(item, waiting if is_further_copy else unclaimed)
+        source = _nearest_described(item, donors if is_further_copy else unclaimed)
         if source and (now := store.item(item.path)) and not now.metadata_ns:
             store.carry_metadata(item.path, source.metadata or NO_METADATA, source.metadata_ns)
+
+
+def _donors(
+    store: Writer, waiting: list[Departure], moves: dict[Item, Departure]
+) -> list[Departure]:
+    """Return what a further copy may take: of a file that has been followed, what it has now."""
+    followers = {departure: item.path for item, departure in moves.items()}
+    donors = []
+    for departure in waiting[:_CANDIDATES]:
+        follower = store.item(followers[departure]) if departure in followers else None
+        if follower is None:
+            donors.append(departure)
+        elif follower.path != departure.path:  # or it was only restored, and has not gone
+            now = replace(departure, metadata=follower.metadata, metadata_ns=follower.metadata_ns)
+            donors.append(now)
+    return donors
 
 
 def _pair_up(holders: list[Item], waiting: list[Departure]) -> Iterator[tuple[Item, Departure]]:
