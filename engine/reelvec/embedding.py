@@ -34,6 +34,7 @@ class Answers(Generic[T]):
     failed: list[Failure]
     passed_over: dict[str, int]
     whole: bool
+    bad_content: set[str]
 
 
 def reduce_files(
@@ -51,6 +52,7 @@ def reduce_files(
     store_lock = threading.Lock()
     encoded: dict[Job, dict[int, NDArray[np.float32]]] = defaultdict(dict)
     answers: dict[str, T] = {}
+    bad_content = set(listing.empty)
 
     def admit(job: Job, _: Hash) -> list[Order]:
         known: set[int] = set()
@@ -79,6 +81,8 @@ def reduce_files(
             if job.error:
                 encoded.pop(job, None)
                 listing.failed.append(Failure(job.path, job.error.reason))
+                if job.error.lasting:
+                    bad_content.add(job.path)
         if good := [job for job in jobs if not job.error]:
             frames = list(map(collect, good))
             rows = np.stack([row for own in frames for row in own])
@@ -100,4 +104,5 @@ def reduce_files(
         whole = False
     done = [path for path in listing.order if path in answers]
     values = [answers[path] for path in done]
-    return Answers(done, values, sorted(listing.failed), listing.count_passed_over(), whole)
+    passed_over = listing.count_passed_over()
+    return Answers(done, values, sorted(listing.failed), passed_over, whole, bad_content)

@@ -241,7 +241,10 @@ class Engine:
         """Return a unit vector for each file, however long. Folders are searched for media."""
         files, width = self._reduce(paths, pool_videos, shard), self.card.dimension
         vectors = np.array(files.values, np.float32).reshape(len(files.paths), width)
-        return _if_whole(files, Embeddings(files.paths, vectors, files.failed, files.passed_over))
+        result = Embeddings(
+            files.paths, vectors, files.failed, files.passed_over, files.bad_content
+        )
+        return _if_whole(files, result)
 
     def check_query(self, text: str) -> None:
         """Raise `InputError` for a text that cannot be searched for."""

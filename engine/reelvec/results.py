@@ -43,12 +43,16 @@ class Hit:
 
 @dataclass(frozen=True)
 class Embeddings:
-    """Row i of `vectors` (float32 [N, D], unit length) belongs to `paths[i]`."""
+    """Row i of `vectors` (float32 [N, D], unit length) belongs to `paths[i]`.
+
+    `bad_content` holds the failed paths whose cause lies in the file, so that no retry will help.
+    """
 
     paths: list[str]
     vectors: NDArray[np.float32]
     failed: list[Failure]
     passed_over: dict[str, int] = field(default_factory=dict)
+    bad_content: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,8 @@ class Settings:
     encoding: str = "utf-8-sig"
 
     def __post_init__(self) -> None:
+        if isinstance(self.models, Model):
+            object.__setattr__(self, "models", [self.models])
         for name, kind in (("strategy", Strategy), ("prompt", PromptName), ("check", CheckName)):
             if (value := getattr(self, name)) not in get_args(kind):
                 raise InputError(

@@ -23,16 +23,6 @@ T = TypeVar("T")
 Vector = NDArray[np.float32]
 _TEXT_BATCH = {"cpu": 8, "cuda": 128}  # a query may have to wait for one
 _WAITING_JOBS = 256
-# How a `Failure`'s reason starts when its cause is not in the file's content.
-_SERVER_CAUSES = (
-    "cannot be read",
-    "no such file",
-    "out of memory",
-    "the decoder crashed",
-    "the decoder stalled",
-    "the file changed",
-    "the model's vector",
-)
 
 
 class Upload(NamedTuple):
@@ -111,13 +101,9 @@ def _embed_files(engine: Engine, uploads: list[Upload]) -> Sequence[Embedded | E
     return [
         Embedded(vectors[path])
         if path in vectors
-        else _upload_error(label, reasons[path].replace(path, label))
+        else MediaError(label, reasons[path].replace(path, label), path in result.bad_content)
         for path, label in uploads
     ]
-
-
-def _upload_error(label: str, reason: str) -> MediaError:
-    return MediaError(label, reason, lasting=not reason.startswith(_SERVER_CAUSES))
 
 
 def _call_each(jobs: list[Callable[[], Any]]) -> list[Any]:

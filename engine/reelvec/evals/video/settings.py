@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
@@ -71,6 +71,8 @@ class Suite:
             given = getattr(self, name)
             values = [given] if isinstance(given, str | os.PathLike) else given
             object.__setattr__(self, name, list(map(kind, values)))
+        if not isinstance(self.frames, Iterable):
+            object.__setattr__(self, "frames", [self.frames])
 
     @property
     def request(self) -> Request:

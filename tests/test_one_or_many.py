@@ -1,0 +1,13 @@
+"""Settings that take a list take a lone value too."""
+
+from reelvec.evals.video.settings import Suite
+from reelvec.extract.settings import Model, Settings
+
+
+def test_a_lone_frame_count():
+    assert Suite(datasets="mine.csv", frames=4).frames == [4]
+
+
+def test_a_lone_reading_model():
+    model = Model("some", url="http://127.0.0.1:1/v1")
+    assert Settings(models=model).models == [model]
