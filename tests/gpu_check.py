@@ -42,7 +42,7 @@ class Check:
         self.pytest = [*PYTHON, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
         self.pytest += ["-m", "stand_in" if rehearse else "gpu"]
         folders = [ROOT / name for name in ("engine", "kernels", "export", "bench", "tests")]
-        is_lacking = not all(map(find_spec, ("av", "platformdirs", "xxhash")))
+        is_lacking = not all(map(find_spec, ("av", "platformdirs", "webencodings", "xxhash")))
         if is_lacking and (wheels := sorted(ROOT.glob(".whl/*.whl"))):
             folders.append(scratch / "site")
             pip = [*PYTHON, "-m", "pip", "install", "-q", "--no-index", "--no-deps", "--target"]

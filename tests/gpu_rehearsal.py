@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from packaging.requirements import Requirement
 
 ALLOWED = "torch transformers av numpy pillow filelock platformdirs psutil typer pytest hypothesis"
-ALLOWED += " xxhash"
+ALLOWED += " webencodings xxhash"
 
 
 def with_dependencies(names):
