@@ -19,8 +19,7 @@ from xml.etree import ElementTree
 ROOT = Path(__file__).resolve().parents[1]
 SECONDS = {"all": 465, "tests": 170, "sanitizer": 50}
 PYTHON = [sys.executable, "-P"]
-KERNEL_TESTS = ["tests/gpu/test_kernel.py", "tests/gpu/test_layer_norm.py"]
-KERNEL_TESTS += ["-k", "equal_the_reference or equals_the_reference or wild_offsets"]
+KERNEL_TESTS = ["tests/gpu/test_kernel.py", "-k", "equal_the_reference or wild_offsets"]
 REHEARSED_BENCH = """
 import pathlib, sys, pytest
 from reelvec_bench.gpu.run import run_gpu

@@ -1,12 +1,10 @@
-"""The kernels' source to machine code, through the NVRTC that comes with torch's CUDA build."""
+"""The kernel's source to machine code, through the NVRTC that comes with torch's CUDA build."""
 
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
 from cuda.bindings import nvrtc
-
-_SOURCES = ("warp_vector.cuh", "pool_score.cu", "layer_norm.cu")
 
 
 class KernelError(RuntimeError):
@@ -24,10 +22,8 @@ def checked(reply: tuple[Any, ...]) -> Any:
 @cache
 def compile_kernel(instance: str, capability: tuple[int, int]) -> tuple[bytes, bytes]:
     """Return the cubin of an instance such as `reelvec::pool_videos<float, 8>`, and its symbol."""
-    texts = [files(__package__).joinpath(name).read_bytes() for name in _SOURCES]
-    names = [name.encode() for name in _SOURCES]
-    unit = b"".join(b'#include "%s"\n' % name for name in names)
-    program = checked(nvrtc.nvrtcCreateProgram(unit, b"kernels.cu", len(names), texts, names))
+    source = files(__package__).joinpath("pool_score.cu").read_bytes()
+    program = checked(nvrtc.nvrtcCreateProgram(source, b"pool_score.cu", 0, [], []))
     try:
         checked(nvrtc.nvrtcAddNameExpression(program, instance.encode()))
         options = [b"--std=c++17", b"--gpu-architecture=sm_%d%d" % capability]

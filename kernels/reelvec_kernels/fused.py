@@ -4,12 +4,11 @@
 unit length. All are on one GPU. Work is queued on torch's current stream, and nothing waits for it.
 """
 
-import ctypes
 import math
 
 import torch
 
-from reelvec_kernels.launch import ELEMENT_TYPES, aligned, describe, launch, load_kernel
+from reelvec_kernels.launch import FRAME_TYPES, Problem, launch
 from reelvec_kernels.reference import MAX_FUSED_WIDTH
 
 _MAX_FUSED_K = 32  # a warp holds the ranking
@@ -17,17 +16,6 @@ MAX_FUSED_TEXTS = 2048  # each block reads every text, so a matrix product wins 
 _SCORES_PER_CHUNK = 1 << 24
 _TEXTS_PER_CHUNK = 1 << 14
 _LOW_WORD = 0xFFFFFFFF
-
-
-class Problem(ctypes.Structure):
-    """The kernels' one argument, as in pool_score.cu."""
-
-    _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("frames", "offsets", "texts")),
-        *((name, ctypes.c_void_p) for name in ("pooled", "scores", "rows")),
-        ("frame_count", ctypes.c_longlong),
-        *((name, ctypes.c_int) for name in ("videos", "text_count", "k", "normalise_frames")),
-    )
 
 
 def pool_videos(
@@ -38,7 +26,7 @@ def pool_videos(
     pooled = frames.new_empty((problem.videos, frames.shape[1]), dtype=torch.float32)
     problem.pooled = pooled.data_ptr()
     if problem.videos:
-        _launch("pool_videos", frames, problem)
+        launch("pool_videos", frames, problem)
     return pooled
 
 
@@ -52,22 +40,24 @@ def score_videos(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Return each video's best cosines and their rows in `texts`, [V, min(k, C)], best first."""
     frames, offsets, problem = _prepare(frames, offsets, normalise_frames)
-    is_as_wide = texts.ndim == 2 and texts.shape[1] == frames.shape[1]
-    if not is_as_wide or texts.dtype != torch.float32 or texts.device != frames.device:
-        raise ValueError(f"texts must be float32 [C, D] like the frames, not {describe(texts)}")
+    if (texts.dtype, texts.shape[1:], texts.device) != (
+        torch.float32,
+        frames.shape[1:],
+        frames.device,
+    ):
+        raise ValueError(f"texts must be float32 [C, D] like the frames, not {_describe(texts)}")
     if k < 1:
         raise ValueError(f"k must be at least 1, not {k}")
-    text_count = texts.shape[0]
-    k = min(k, text_count)
-    if k > _MAX_FUSED_K or text_count > MAX_FUSED_TEXTS:
+    k = min(k, len(texts))
+    if k > _MAX_FUSED_K or len(texts) > MAX_FUSED_TEXTS:
         return top_k(pool_videos(frames, offsets, normalise_frames=normalise_frames), texts, k)
-    texts = aligned(texts)
+    texts = _aligned(texts)
     scores = texts.new_empty((problem.videos, k))
     rows = offsets.new_empty((problem.videos, k))
-    problem.texts, problem.text_count, problem.k = texts.data_ptr(), text_count, k
+    problem.texts, problem.text_count, problem.k = texts.data_ptr(), len(texts), k
     problem.scores, problem.rows = scores.data_ptr(), rows.data_ptr()
     if problem.videos and k:
-        _launch("score_videos", frames, problem)
+        launch("score_videos", frames, problem)
     return scores, rows
 
 
@@ -104,21 +94,23 @@ def _prepare(
     frames: torch.Tensor, offsets: torch.Tensor, normalise_frames: bool
 ) -> tuple[torch.Tensor, torch.Tensor, Problem]:
     """The tensors that are returned hold the memory to which the problem points."""
-    if frames.dtype not in ELEMENT_TYPES or frames.ndim != 2:
-        raise ValueError(f"frames must be fp16, bf16 or fp32 [N, D], not {describe(frames)}")
+    if frames.dtype not in FRAME_TYPES or frames.ndim != 2:
+        raise ValueError(f"frames must be fp16, bf16 or fp32 [N, D], not {_describe(frames)}")
     if not 1 <= frames.shape[1] <= MAX_FUSED_WIDTH:
         raise ValueError(f"vectors must be 1 to {MAX_FUSED_WIDTH} wide, not {frames.shape[1]}")
     if (offsets.dtype, offsets.ndim, offsets.device) != (torch.int64, 1, frames.device):
-        raise ValueError(f"offsets must be int64 beside the frames, not {describe(offsets)}")
-    frames, offsets = aligned(frames), offsets.contiguous()
+        raise ValueError(f"offsets must be int64 beside the frames, not {_describe(offsets)}")
+    frames, offsets = _aligned(frames), offsets.contiguous()
     problem = Problem(frames.data_ptr(), offsets.data_ptr())
     problem.frame_count, problem.videos = frames.shape[0], max(offsets.shape[0] - 1, 0)
     problem.normalise_frames = normalise_frames
     return frames, offsets, problem
 
 
-def _launch(name: str, frames: torch.Tensor, problem: Problem) -> None:
-    width = frames.shape[1]
-    kernel = load_kernel(name, frames.dtype, width, frames.device)
-    videos_per_block = 8 if width <= 1024 else 4  # kVideos
-    launch(kernel, problem, problem.videos, videos_per_block)
+def _aligned(tensor: torch.Tensor) -> torch.Tensor:
+    tensor = tensor.contiguous()
+    return tensor.clone() if tensor.data_ptr() % 16 else tensor
+
+
+def _describe(tensor: torch.Tensor) -> str:
+    return f"{tensor.dtype} {list(tensor.shape)} on {tensor.device}"

@@ -2,73 +2,56 @@
 
 import ctypes
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from cuda.bindings import driver
 
 from reelvec_kernels.compiler import checked, compile_kernel
 
-ELEMENT_TYPES = {
+FRAME_TYPES = {
     torch.float16: "reelvec::Half",
     torch.bfloat16: "reelvec::BFloat",
     torch.float32: "float",
 }
 _LANES = 32
-_ALIGNMENT_BYTES = 16
-_OnePointer = ctypes.c_void_p * 1
 
 
-class Kernel(NamedTuple):
-    """One instance of a kernel, loaded on one GPU."""
+class Problem(ctypes.Structure):
+    """The kernels' one argument, as in pool_score.cu."""
 
-    function: Any
-    context: Any
-    gpu_index: int
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in ("frames", "offsets", "texts")),
+        *((name, ctypes.c_void_p) for name in ("pooled", "scores", "rows")),
+        ("frame_count", ctypes.c_longlong),
+        *((name, ctypes.c_int) for name in ("videos", "text_count", "k", "normalise_frames")),
+    )
+
+
+def launch(kernel: str, frames: torch.Tensor, problem: Problem) -> None:
+    """Queue the instance of `kernel` that fits `frames`, compiling it on first use."""
+    width = frames.shape[1]
+    context, function = _load(kernel, frames.dtype, width, frames.device)
+    per_block = 8 if width <= 1024 else 4  # kVideos
+    grid, block = (-(-problem.videos // per_block), 1, 1), (_LANES * per_block, 1, 1)
+    stream = torch.cuda.current_stream(frames.device).cuda_stream
+    arguments = (ctypes.c_void_p * 1)(ctypes.addressof(problem))
+    checked(driver.cuCtxPushCurrent(context))  # a new thread has none
+    try:
+        address = ctypes.addressof(arguments)
+        checked(driver.cuLaunchKernel(function, *grid, *block, 0, stream, address, 0))
+    finally:
+        checked(driver.cuCtxPopCurrent())
 
 
 @cache
-def load_kernel(name: str, dtype: torch.dtype, width: int, device: torch.device) -> Kernel:
-    """Return the instance for vectors of this type and width, compiling it on first use."""
-    instance = f"reelvec::{name}<{ELEMENT_TYPES[dtype]}, {width}>"
+def _load(kernel: str, dtype: torch.dtype, width: int, device: torch.device) -> tuple[Any, Any]:
+    instance = f"reelvec::{kernel}<{FRAME_TYPES[dtype]}, {width}>"
     cubin, symbol = compile_kernel(instance, torch.cuda.get_device_capability(device))
     context = checked(driver.cuDevicePrimaryCtxRetain(checked(driver.cuDeviceGet(device.index))))
     checked(driver.cuCtxPushCurrent(context))
     try:
         module = checked(driver.cuModuleLoadData(cubin))
-        return Kernel(checked(driver.cuModuleGetFunction(module, symbol)), context, device.index)
+        return context, checked(driver.cuModuleGetFunction(module, symbol))
     finally:
         checked(driver.cuCtxPopCurrent())
-
-
-def launch(kernel: Kernel, argument: ctypes.Structure, warps: int, warps_per_block: int) -> None:
-    """Queue a kernel that takes one argument, on at least `warps` warps."""
-    blocks = -(-warps // warps_per_block)
-    threads = _LANES * warps_per_block
-    stream = current_stream(kernel.gpu_index)
-    arguments = _OnePointer(ctypes.addressof(argument))
-    address = ctypes.addressof(arguments)
-    checked(driver.cuCtxPushCurrent(kernel.context))  # a new thread has none
-    try:
-        checked(
-            driver.cuLaunchKernel(
-                kernel.function, blocks, 1, 1, threads, 1, 1, 0, stream, address, 0
-            )
-        )
-    finally:
-        checked(driver.cuCtxPopCurrent())
-
-
-def current_stream(gpu_index: int) -> int:
-    """Return its handle as Triton gets it: making a `torch.cuda.Stream` outlasts a launch."""
-    return torch._C._cuda_getCurrentRawStream(gpu_index)
-
-
-def aligned(tensor: torch.Tensor) -> torch.Tensor:
-    """Return the tensor, or a copy, laid out as the kernels read it."""
-    tensor = tensor.contiguous()
-    return tensor.clone() if tensor.data_ptr() % _ALIGNMENT_BYTES else tensor
-
-
-def describe(tensor: torch.Tensor) -> str:
-    return f"{tensor.dtype} {list(tensor.shape)} on {tensor.device}"

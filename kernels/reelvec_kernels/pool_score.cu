@@ -1,12 +1,15 @@
 // Ragged frame vectors -> optional unit length -> mean -> unit length -> cosines to texts -> top-k.
 //
-// One warp pools one video in registers. All sums are fp32.
-
-#include "warp_vector.cuh"
+// One warp pools one video in registers. All sums are fp32. The file includes nothing, so that
+// NVRTC, nvcc and the CPU shim in kernels/tests compile the same text. No thread returns before
+// a barrier or a shuffle that its neighbours reach.
 
 namespace reelvec {
 
-// Mirrored by `Problem` in fused.py. Arrays are contiguous and start on 16 bytes.
+struct Half { unsigned short bits; };
+struct BFloat { unsigned short bits; };
+
+// Mirrored by `Problem` in launch.py. Arrays are contiguous and start on 16 bytes.
 struct Problem {
     const void* frames;        // [frame_count, Width]
     const long long* offsets;  // [videos + 1]: video v has frames offsets[v] to offsets[v + 1]
@@ -21,9 +24,84 @@ struct Problem {
     int normalise_frames;
 };
 
+constexpr int kLanes = 32;
+constexpr unsigned kAllLanes = 0xffffffffu;
+
 // Videos, and so warps, in a block. Their pooled vectors must fit in 48 KiB of shared memory.
 template <int Width>
 constexpr int kVideos = Width <= 1024 ? 8 : 4;
+
+__device__ inline float widen(float value) { return value; }
+__device__ inline float widen(BFloat value) { return __uint_as_float(unsigned{value.bits} << 16); }
+__device__ inline float widen(Half value) {
+#ifdef __CUDACC__
+    float wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+    return wide;
+#else
+    return __builtin_bit_cast(_Float16, value.bits);
+#endif
+}
+
+// What one lane loads at a time: 16 bytes, or one value if rows do not start on 16 bytes.
+template <typename T, int Width>
+constexpr int kPacket = Width * sizeof(T) % 16 == 0 ? 16 / sizeof(T) : 1;
+
+template <typename T, int Size>
+struct alignas(Size * sizeof(T)) Packet {
+    T at[Size];
+};
+
+// A lane's share of one vector: packets lane, lane + 32, and so on. Zero past the vector's end.
+template <typename Frame, int Width>
+struct Share {
+    static constexpr int kSize = kPacket<Frame, Width>;
+    static constexpr int kSteps = (Width / kSize + kLanes - 1) / kLanes;
+    static constexpr int kCount = kSteps * kSize;
+    float at[kCount] = {};
+
+    __device__ void load(const Frame* vector, int lane) {
+        const auto* packets = reinterpret_cast<const Packet<Frame, kSize>*>(vector);
+#pragma unroll
+        for (int step = 0; step < kSteps; ++step) {
+            const int index = step * kLanes + lane;
+            if (index < Width / kSize) {
+                const Packet<Frame, kSize> packet = packets[index];
+#pragma unroll
+                for (int i = 0; i < kSize; ++i) at[step * kSize + i] = widen(packet.at[i]);
+            }
+        }
+    }
+
+    __device__ void store(float* vector, int lane) const {
+        constexpr int kOut = kSize == 1 ? 1 : 4;
+        auto* packets = reinterpret_cast<Packet<float, kOut>*>(vector);
+#pragma unroll
+        for (int first = 0; first < kCount; first += kOut) {
+            const int column = (first / kSize * kLanes + lane) * kSize + first % kSize;
+            Packet<float, kOut> packet;
+#pragma unroll
+            for (int i = 0; i < kOut; ++i) packet.at[i] = at[first + i];
+            if (column < Width) packets[column / kOut] = packet;
+        }
+    }
+
+    __device__ void scale(float factor) {
+#pragma unroll
+        for (int i = 0; i < kCount; ++i) at[i] *= factor;
+    }
+
+    // A zero vector stays zero.
+    __device__ void to_unit_length() {
+        float squares = 0;
+#pragma unroll
+        for (int i = 0; i < kCount; ++i) squares += at[i] * at[i];
+#pragma unroll
+        for (int mask = kLanes / 2; mask > 0; mask /= 2)
+            squares += __shfl_xor_sync(kAllLanes, squares, mask);
+        scale(squares > 0 ? 1 / sqrtf(squares) : 1);
+    }
+};
 
 // Adds `Frames` frames at a time, so that their loads are in flight together.
 template <int Frames, typename Frame, int Width>

@@ -18,14 +18,14 @@ constexpr double kTolerance = 2e-6;
 enum Twist { kPlain, kNormalised, kZeros, kTies, kNan };
 
 // Each rounds `value` to what it can hold, without the kernel's own conversions.
-void round_to(double& value, float& out) { value = out = static_cast<float>(value); }
+void narrow(double& value, float& out) { value = out = static_cast<float>(value); }
 
-void round_to(double& value, Half& out) {
+void narrow(double& value, Half& out) {
     const auto half = static_cast<_Float16>(value);
     out.bits = std::bit_cast<unsigned short>(half), value = half;
 }
 
-void round_to(double& value, BFloat& out) {
+void narrow(double& value, BFloat& out) {
     const unsigned bits = std::bit_cast<unsigned>(static_cast<float>(value)) & 0xffff0000u;
     out.bits = bits >> 16, value = std::bit_cast<float>(bits);
 }
@@ -61,7 +61,7 @@ bool check(const char* name, std::vector<int> counts, int text_count, int k, Twi
         for (int f = 0; f < count; ++f) {
             Vector frame = twist == kZeros && f % 2 == 0 ? Vector(Width) : draw();
             if (twist == kNan && means.size() == 1) frame[0] = NAN;
-            for (double& value : frame) round_to(value, frames.emplace_back());
+            for (double& value : frame) narrow(value, frames.emplace_back());
             if (twist == kNormalised || twist == kZeros) frame = unit(frame);
             for (int i = 0; i < Width; ++i) sum[i] += frame[i] / count;
         }
@@ -72,7 +72,7 @@ bool check(const char* name, std::vector<int> counts, int text_count, int k, Twi
     std::vector<float> flat_texts;
     for (int t = 0; t < text_count; ++t) {
         texts.push_back(twist == kTies && t >= 3 ? texts[t % 3] : unit(draw()));
-        for (double& value : texts.back()) round_to(value, flat_texts.emplace_back());
+        for (double& value : texts.back()) narrow(value, flat_texts.emplace_back());
     }
 
     // Like the launcher, ask for no more than there are. Outputs start poisoned.

@@ -43,7 +43,6 @@ inline thread_local shim::Index threadIdx, blockIdx;
 
 inline void __syncthreads() { shim::block->arrive_and_wait(); }
 inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
-inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
 inline int __popc(unsigned bits) { return std::popcount(bits); }
 inline int __ffs(unsigned bits) { return bits ? std::countr_zero(bits) + 1 : 0; }
 

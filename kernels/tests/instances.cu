@@ -1,13 +1,11 @@
 // The kernels at common, odd and extreme widths, so that nvcc reports any that would spill.
 
-#include "layer_norm.cu"
 #include "pool_score.cu"
 
 namespace reelvec {
 
-#define KERNELS(Frame, Width)                                        \
-    template __global__ void shifted_layer_norm<Frame, Width>(Rows); \
-    template __global__ void pool_videos<Frame, Width>(Problem);     \
+#define KERNELS(Frame, Width)                                     \
+    template __global__ void pool_videos<Frame, Width>(Problem); \
     template __global__ void score_videos<Frame, Width>(Problem);
 #define WIDTH(Width) KERNELS(Half, Width) KERNELS(BFloat, Width) KERNELS(float, Width)
 

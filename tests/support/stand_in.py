@@ -17,14 +17,9 @@ STREAM = 77
 _KERNELS = Path(__file__).parents[2] / "kernels"
 _ENTRY = """
 #include "tests/cuda_shim.h"
-#include "reelvec_kernels/layer_norm.cu"
 #include "reelvec_kernels/pool_score.cu"
-template <typename Argument>
-void run(void (*kernel)(Argument), int blocks, int threads, void* argument) {
-    shim::launch(kernel, blocks, threads, *static_cast<Argument*>(argument));
-}
 extern "C" void entry(int blocks, int threads, void** arguments) {
-    run(%s, blocks, threads, arguments[0]);
+    shim::launch(%s, blocks, threads, *static_cast<reelvec::Problem*>(arguments[0]));
 }
 """
 
@@ -85,17 +80,8 @@ def stand_in(patch):
     patch.setattr("reelvec_kernels.launch.compile_kernel", lambda instance, _: (instance, "entry"))
     patch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     patch.setattr(torch.cuda, "current_stream", lambda *_: SimpleNamespace(cuda_stream=STREAM))
-    patch.setattr("reelvec_kernels.launch.current_stream", lambda index: STREAM)
-    # The shim would take minutes over a tower's rows. The kernel's own tests run its source.
-    patch.setattr("reelvec.runtimes._torch_blocks.shifted_layer_norm", plain_layer_norm)
     try_in_process(patch)
     return STAND_IN
-
-
-def plain_layer_norm(states, shift, weight, bias, epsilon):
-    shifted = states.float() + shift.float()
-    normed = torch.layer_norm(shifted, shift.shape, weight.float(), bias.float(), epsilon)
-    return normed.to(states.dtype)
 
 
 def try_in_process(patch):

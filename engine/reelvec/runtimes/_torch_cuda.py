@@ -6,9 +6,7 @@ from collections.abc import Callable
 import torch
 
 from reelvec.media.preprocess import Preprocess
-from reelvec.models import probes
 from reelvec.models.towers import ImageTower
-from reelvec.runtimes._torch_fusing import fuse_tower
 from reelvec.runtimes.base import Backend
 
 _Run = Callable[[torch.Tensor], torch.Tensor]
@@ -19,12 +17,8 @@ def open_tower(
     tower: ImageTower, backend: Backend, preprocess: Preprocess, batch_size: int
 ) -> _Run:
     """Call it, and what it returns, on one stream that is not the default one."""
+    run: _Run = torch.compile(tower) if backend.runtime == "torch-compile" else tower
     device = tower.mean.device
-    run: _Run = tower
-    if backend.runtime == "torch-compile":
-        run = torch.compile(tower)
-    elif backend.precision != "fp32":
-        fuse_tower(tower, torch.tensor(preprocess.apply(probes.picture(0)), device=device)[None])
     # At fp32 launches are not what is slow, and the last resort should not depend on a capture.
     if backend.precision == "fp32" or device.type != "cuda":
         return run
