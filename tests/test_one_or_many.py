@@ -1,5 +1,7 @@
 """Settings that take a list take a lone value too."""
 
+from pathlib import Path
+
 from reelvec.evals.video.settings import Suite
 from reelvec.extract.settings import Model, Settings
 
@@ -11,3 +13,7 @@ def test_a_lone_frame_count():
 def test_a_lone_reading_model():
     model = Model("some", url="http://127.0.0.1:1/v1")
     assert Settings(models=model).models == [model]
+
+
+def test_a_lone_path_in_bytes():
+    assert Suite(datasets=b"mine.csv").datasets == [Path("mine.csv")]

@@ -1,13 +1,13 @@
 """What a run of the suite is asked to do."""
 
 import math
-import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
+from reelvec.arguments import path_list, text_list
 from reelvec.errors import InputError
 from reelvec.evals.video.options import OPTIONS
 from reelvec.evals.video.tasks import TASKS, SplitName
@@ -67,10 +67,10 @@ class Suite:
         for name in ("data", "descriptions", "store"):
             if (path := getattr(self, name)) is not None:
                 object.__setattr__(self, name, Path(path))
-        for name, kind in {"tasks": str, "options": str, "models": str, "datasets": Path}.items():
-            given = getattr(self, name)
-            values = [given] if isinstance(given, str | os.PathLike) else given
-            object.__setattr__(self, name, list(map(kind, values)))
+        object.__setattr__(self, "tasks", text_list(self.tasks))
+        object.__setattr__(self, "options", text_list(self.options))
+        object.__setattr__(self, "models", path_list(self.models))
+        object.__setattr__(self, "datasets", list(map(Path, path_list(self.datasets))))
         if not isinstance(self.frames, Iterable):
             object.__setattr__(self, "frames", [self.frames])
 
