@@ -80,9 +80,8 @@ def remove(store: PathLike, names: Paths) -> IndexReport:
 def merge(store: PathLike, sources: Paths, progress: bool = False) -> IndexReport:
     """The sources are only read. All must be of one model, and a damaged one is left out."""
     folder = absolute_path(store)
-    if not (named := list(map(absolute_path, path_list(sources)))) or folder.resolve() in map(
-        Path.resolve, named
-    ):
+    named = [absolute_path(source) for source in path_list(sources)]
+    if not named or folder.resolve() in map(Path.resolve, named):
         raise InputError("name one or more other stores to merge into this one")
     settings, failed = {}, []
     for source in dict.fromkeys(named):

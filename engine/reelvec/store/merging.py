@@ -2,7 +2,8 @@
 
 import json
 from collections import Counter
-from itertools import islice
+from itertools import groupby, islice
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -150,9 +151,11 @@ def _copy_sampling(
     assert item.digest and item.frames
     if found := store.find_sampling(item.digest, recipe, item.frames):
         return found
-    for backend, time_us, blob in source.connection.execute(_FRAMES, (item.sampling,)):
-        vector = np.frombuffer(blob, FRAME_DTYPE)
-        store.add_frames(item.digest, recipe, backend, [time_us], [vector])
+    frames = source.connection.execute(_FRAMES, (item.sampling,))
+    for backend, rows in groupby(frames, itemgetter(0)):
+        _, times_us, blobs = zip(*rows, strict=True)
+        vectors = [np.frombuffer(blob, FRAME_DTYPE) for blob in blobs]
+        store.add_frames(item.digest, recipe, backend, times_us, vectors)
     spans = [Window(start, end, tuple(json.loads(times))) for start, end, times, _ in windows]
     return store.add_sampling(item.digest, recipe, item.frames, spans)
 
