@@ -6,9 +6,10 @@ OUT ?= gpu-check
 GPU_WHEELS ?= 'av>=18,<19' 'pillow>=13' platformdirs webencodings xxhash
 GPU_PYTHON ?= 3.12
 
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 PEERS ?= build/peers
 
-.PHONY: install demo test faults lint peers install-check vllm-check kernel-check gpu-check gpu-rehearsal gpu-wheels
+.PHONY: install demo test test-all faults lint peers install-check vllm-check kernel-check gpu-check gpu-rehearsal gpu-wheels
 
 install: $(VENV)/.dev
 
@@ -26,7 +27,10 @@ demo: $(VENV)/.cpu
 	$(BIN)/reelvec demo
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m 'not slow and not real_model'
+
+test-all: test
+	$(PYTEST) -m 'slow or real_model'
 
 faults: install
 	REELVEC_KILLS=200 REELVEC_DAMAGES=300 $(BIN)/pytest tests/faults -rP

@@ -8,6 +8,7 @@ from hypothesis import settings
 
 import reelvec
 from support.clips import write_clip
+from support.kept import exported_tiny_clip, kept_folder
 from support.programs import program
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -21,28 +22,32 @@ if not os.environ.get("REELVEC_GPU_CHECK"):  # or `auto` would move the CPU's te
 
 @pytest.fixture(scope="session", autouse=True)
 def model_cache(tmp_path_factory):
+    """This worker's own model cache, which tests may fill or damage."""
     folder = tmp_path_factory.mktemp("cache")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("REELVEC_CACHE", str(folder))
         yield folder
-    shutil.rmtree(folder)  # real exports are large
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def real_model_cache(request, model_cache):
+    """Keep real models' exports, which take a minute each, from one run to the next."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.node.get_closest_marker("real_model"):
+            patch.setenv("REELVEC_CACHE", str(kept_folder() / "real"))
+        yield
 
 
 @pytest.fixture(scope="session")
-def tiny(tmp_path_factory, model_cache):
-    """The folder of a tiny random CLIP that has been exported already."""
-    from reelvec_bench.tiny import save_tiny_clip
-
-    folder = str(save_tiny_clip(tmp_path_factory.mktemp("tiny")))
-    reelvec.Engine(model=folder, device="cpu").embed_texts("export")
-    return folder
+def tiny(model_cache):
+    """The folder of a tiny random CLIP that has been exported already. Tests must not change it."""
+    return exported_tiny_clip(0, model_cache)
 
 
 @pytest.fixture(scope="session")
-def other_tiny(tmp_path_factory):
-    from reelvec_bench.tiny import save_tiny_clip
-
-    return str(save_tiny_clip(tmp_path_factory.mktemp("other"), seed=1))
+def other_tiny(model_cache):
+    return exported_tiny_clip(1, model_cache)
 
 
 @pytest.fixture

@@ -31,7 +31,7 @@ def test_embed_takes_frames_from_the_store(engine, videos, monkeypatch):
     fresh = engine.embed(videos).vectors
     engine.index(videos)
     monkeypatch.setattr(
-        "reelvec.runtimes.pool.open_runtime", lambda *_: pytest.fail("encoded again")
+        "reelvec.runtimes.encoder.open_runtime", lambda *_: pytest.fail("encoded again")
     )
     with Engine(engine.store) as again:
         assert cosines(again.embed(videos).vectors, fresh).min() > SAME

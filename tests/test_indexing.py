@@ -31,7 +31,7 @@ def forbid(monkeypatch, *targets):
         monkeypatch.setattr(target, fail)
 
 
-MODEL_WORK = ("reelvec.runtimes.pool.open_runtime", "reelvec.models.model.Model.load")
+MODEL_WORK = ("reelvec.runtimes.encoder.open_runtime", "reelvec.models.model.Model.load")
 
 
 def test_indexing_again_loads_reads_and_encodes_nothing(engine, videos, tmp_path, monkeypatch):
@@ -172,7 +172,7 @@ def test_a_bad_file_is_tried_again_with_a_new_image_library(engine, videos, monk
     forbid(monkeypatch, "reelvec.media.decoder.Decoder.decode")
     assert len(engine.index(videos).failed) == 1
     monkeypatch.setattr(
-        "reelvec.indexing.installed_version",
+        "reelvec.indexing.run.installed_version",
         lambda name: version(name) + ".1" * (name == "pillow-heif"),
     )
     with pytest.raises(AssertionError, match="to be spared"):
@@ -319,7 +319,8 @@ def test_a_fault_in_the_decoder_costs_that_file_alone(engine, videos, monkeypatc
 
 
 class SlowRuntime:
-    batch_size, lanes = 6, 1
+    batch_size = 6
+    concurrency = 1
 
     def __init__(self):
         self.batches = []
@@ -343,8 +344,8 @@ def test_batches_span_files_and_decoders_wait_for_the_encoder(tiny, tmp_path, mo
         frame(queue, message, **options)
         ahead.append(queue.qsize())
 
-    monkeypatch.setattr("reelvec.runtimes.pool.open_runtime", lambda *_: runtime)
-    monkeypatch.setattr("reelvec.pipeline.usable_cores", lambda: 2)
+    monkeypatch.setattr("reelvec.runtimes.encoder.open_runtime", lambda *_: runtime)
+    monkeypatch.setattr("reelvec.pipeline.run.usable_cores", lambda: 2)
     monkeypatch.setattr(Queue, "put", put)
     with Engine(model=tiny, frames=4) as engine:
         assert len(engine.embed(paths).paths) == 40

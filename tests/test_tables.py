@@ -14,8 +14,8 @@ from reelvec.extract import read_products
 from reelvec.extract.inputs.gold import read_gold
 from reelvec.extract.inputs.schema import Schemas
 from reelvec.labels import read_labels
-from reelvec.metadata import read_metadata
 from reelvec.reading import named_encodings, numbered_lines
+from reelvec.store.metadata import read_metadata
 
 GOLD = {"7": {"Power": ["1"], "Speed": ["1450"]}, "8": {"Power": ["2"]}}
 

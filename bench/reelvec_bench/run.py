@@ -13,7 +13,7 @@ from reelvec.models.model import Model
 from reelvec.models.sources import find_source
 from reelvec.progress import Progress
 from reelvec.provenance import describe_machine
-from reelvec.runtimes.pool import RuntimePool
+from reelvec.runtimes.encoder import Encoder
 from reelvec.runtimes.request import Request, check_option
 from reelvec_bench import footage
 from reelvec_bench.settings import SCENARIOS, Settings
@@ -48,7 +48,7 @@ def run_embed(settings: Settings, names: Sequence[str]) -> dict[str, Any]:
     asked |= {"model": Path(model.name).name if Path(model.name).is_absolute() else model.name}
     return {
         **describe_machine(),
-        "settings": asked | {"runtime": RuntimePool(request, model, progress).plan.runtime.name},
+        "settings": asked | {"runtime": Encoder(model, request, progress).plan.runtime.name},
         "clips": [Path(clip).name for clip in clips] if settings.paths else "generated",
         **results,
     }

@@ -20,8 +20,8 @@ from reelvec.media.sampling import Sampling, distinct_times
 from reelvec.media.writing import write_video
 from reelvec.models.model import Model
 from reelvec.progress import Progress
+from reelvec.runtimes.encoder import open_runtime
 from reelvec.runtimes.plan import Plan
-from reelvec.runtimes.pool import open_runtime
 from reelvec.vector_files import write_vectors
 from reelvec_bench import footage, plain
 from reelvec_bench.measure import Timing, peak_megabytes, race, run_command
@@ -166,7 +166,7 @@ def _bare_encoders(bench: Bench, plan: Plan) -> tuple[dict[str, Callable[[], Any
 
     runtime = open_runtime(plan.backends[0], model, plan.cores, Progress())
     runtime.load_image_tower()  # which settles its batch size
-    ways = {"as reelvec runs it": (runtime.encode_images, runtime.lanes, runtime.batch_size)}
+    ways = {"as reelvec runs it": (runtime.encode_images, runtime.concurrency, runtime.batch_size)}
     if plan.runtime.name != "torch":
         from reelvec.runtimes._onnxruntime import Session
         from reelvec.runtimes.exports import export_towers

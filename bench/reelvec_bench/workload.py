@@ -17,7 +17,7 @@ from reelvec.media.sampling import Sampling
 from reelvec.models.model import Model
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend
-from reelvec.runtimes.pool import open_runtime
+from reelvec.runtimes.encoder import open_runtime
 from reelvec.runtimes.request import Preset, RuntimeName
 from reelvec_kernels import unit_length
 

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reelvec.arguments import PathLike, Paths, absolute_path, path_list, path_text
-from reelvec.engine import Engine
 from reelvec.errors import InputError
 from reelvec.media.files import stored_path
 from reelvec.media.sampling import DEFAULT_FRAMES
+from reelvec.models.names import canonical_name
+from reelvec.pipeline.loader import EncoderLoader
 from reelvec.progress import Progress
 from reelvec.results import Failure, IndexReport
 from reelvec.search.upkeep import update_index
@@ -167,7 +168,8 @@ def import_vectors(
         existing = reader.settings() if reader else None
     card = existing.card if existing else source.card
     if model or not card:
-        card = Engine(folder, model=model, progress=progress).card
+        name = canonical_name(path_text(model)) if model else None
+        card = EncoderLoader(folder, Progress(progress), model=name).current().card
     source.check_model(card)
     with open_writer(folder) as writer:
         with writer.transaction():
@@ -183,8 +185,8 @@ def import_vectors(
 
 
 def _update_index(writer: Writer, progress: bool, compacted: bool = False) -> None:
-    with Engine(writer.folder, progress=progress) as engine:
-        update_index(writer, engine.embed_texts, Progress(progress), compacted)
+    loader = EncoderLoader(writer.folder, Progress(progress))
+    update_index(writer, loader.for_settings(writer.settings()), loader.progress, compacted)
 
 
 def _settings(folder: Path) -> Settings:

@@ -16,7 +16,7 @@ from reelvec.extract import Model, same_value
 from reelvec.extract.review.corrections import import_review
 from reelvec_bench.products.mock_server import MockServer, Response
 from reelvec_bench.products.scoring import write_scoring_set
-from support.stores import cli, cli_json
+from support.commands import cli, cli_json
 
 GOLDEN = Path(__file__).parent / "golden"
 

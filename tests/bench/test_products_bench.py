@@ -1,6 +1,6 @@
 from reelvec_bench.products.busy import keep_busy
 from reelvec_bench.products.scoring import time_scoring
-from support.stores import cli_json
+from support.commands import cli_json
 
 
 def test_the_command_scores_a_drawn_catalogue(tmp_path):

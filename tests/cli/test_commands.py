@@ -9,7 +9,7 @@ import pytest
 from pyarrow import parquet
 
 from support.clips import write_clip
-from support.stores import REELVEC, cli, cli_json
+from support.commands import REELVEC, cli, cli_json
 
 
 def test_index_search_and_store_commands(tiny, videos, tmp_path):

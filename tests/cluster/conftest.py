@@ -10,7 +10,7 @@ import fsspec
 import psutil
 import pytest
 
-from reelvec.cluster import prepare_environment
+from reelvec.pipeline.cluster import prepare_environment
 from support.programs import program
 
 
@@ -71,7 +71,7 @@ def cluster(tiny):
     prepare_environment(loopback=True)
     from ray.cluster_utils import Cluster
 
-    from reelvec.cluster._ray_connection import without_dashboard
+    from reelvec.pipeline._ray import without_dashboard
 
     node = {"num_cpus": 1, "object_store_memory": 100 << 20, "include_dashboard": False}
     with without_dashboard():

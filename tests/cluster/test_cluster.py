@@ -1,6 +1,5 @@
 import json
 import os
-import pickle
 import shutil
 import sqlite3
 import subprocess
@@ -12,12 +11,13 @@ import psutil
 import pytest
 
 from reelvec import Engine
-from reelvec.cluster import prepare_environment
 from reelvec.media.remote import _stamp
+from reelvec.pipeline.cluster import prepare_environment
 from reelvec.results import Failure
 from reelvec_bench.footage import write_clips
 from support.clips import write_clip
-from support.stores import REELVEC, cli, cli_json, counts, dump, execute
+from support.commands import REELVEC, cli, cli_json
+from support.stores import counts, dump, execute
 
 FILES = 120
 
@@ -78,21 +78,17 @@ def test_two_nodes_and_a_killed_worker_give_a_local_runs_store(
 
 def test_a_file_that_kills_its_actor_fails_alone(tiny, tmp_path, monkeypatch):
     prepare_environment(loopback=True)
-    from reelvec.cluster import _ray
+    from reelvec.pipeline import _ray
 
-    class Actor(_ray._Actor):
-        def __call__(self, batch):
-            self.tasks = pickle.loads(batch["item"][0])
-            return super().__call__(batch)
-
-        def _ask(self, number, digest):
-            if any(t.number == number and t.path.endswith("/2.mp4") for t in self.tasks):
+    class DyingWorker(_ray._RayWorker):
+        def _run(self, task):
+            if any(request.path.endswith("/2.mp4") for request in task.requests):
                 for _ in range(2):  # as if it had died before: each restart takes seconds
-                    _ray.ray.get(self._exchange.count_try.remote(self.tasks[0].number))
+                    _ray.ray.get(self._exchange.count_try.remote(task.number))
                 os._exit(1)
-            return super()._ask(number, digest)
+            return super()._run(task)
 
-    monkeypatch.setattr(_ray, "_Actor", Actor)
+    monkeypatch.setattr(_ray, "_RayWorker", DyingWorker)
     folder = write_clips(tmp_path / "clips", 8)[0].parent
     with Engine(tmp_path / "store", model=tiny, frames=2, ray="local") as engine:
         report = engine.index(folder)

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from reelvec.evals.video.encoder import Encoder
+from reelvec.evals.video.encoder import SuiteModel
 from reelvec.evals.video.runner import Runner
 from reelvec.memo import Memo
-from reelvec.runtimes.pool import RuntimePool
+from reelvec.runtimes.encoder import Encoder
 from support.stores import execute
 
 VALUES = {n: bytes([n]) * 900 if n % 2 else [n, "text" * n] for n in range(200)}
@@ -93,7 +93,7 @@ def test_damaged_frames_are_named_and_encoded_again(run, tmp_path, caplog):
 def test_a_dual_encoder_that_fails_costs_only_its_own_lines(
     run, tiny, other_tiny, monkeypatch, tmp_path, fault
 ):
-    opened, calls, text_vectors = RuntimePool._runtime, [], Encoder.text_vectors
+    opened, calls, text_vectors = Encoder.runtime, [], SuiteModel.text_vectors
 
     class Failing:
         def __init__(self, runtime):
@@ -109,7 +109,7 @@ def test_a_dual_encoder_that_fails_costs_only_its_own_lines(
             return self.runtime.encode_images(*parts) * (np.nan if "finite" in fault else 1)
 
     def runtime(pool, backend):
-        return (Failing if pool._model.name == other_tiny else lambda r: r)(opened(pool, backend))
+        return (Failing if pool.name == other_tiny else lambda r: r)(opened(pool, backend))
 
     def texts(encoder, *rest):
         if fault == "texts" and encoder.name == other_tiny:
@@ -119,8 +119,8 @@ def test_a_dual_encoder_that_fails_costs_only_its_own_lines(
     tasks = "ucf101", "tgif-action"
     asked = {"frames": [2], "runtime": "onnxruntime"}
     want = run(*tasks, store=tmp_path / "alone", **asked)
-    monkeypatch.setattr(RuntimePool, "_runtime", runtime)
-    monkeypatch.setattr(Encoder, "text_vectors", texts)
+    monkeypatch.setattr(Encoder, "runtime", runtime)
+    monkeypatch.setattr(SuiteModel, "text_vectors", texts)
     result = run(*tasks, models=[other_tiny, tiny], **asked)
     assert (result.predictions, result.failed) == (want.predictions, [])
     problems = [line["problem"] for line in result.rows]

@@ -44,6 +44,8 @@ def test_an_option_that_changes_no_row_is_refused(run, asked, cause):
 def test_only_a_video_whose_pictures_changed_is_encoded_again(run, monkeypatch):
     with monkeypatch.context() as earlier:
         earlier.setattr(contents, "CURRENT_REVISION", FIRST_REVISION)
+        for module in ("frames", "writer"):
+            earlier.setattr(f"reelvec.store.{module}.CURRENT_REVISION", FIRST_REVISION)
         assert run("msrvtt-mc", frames=[2]).work["frames_encoded"] == 8
 
     def revision(decoder, path, stamp):

@@ -17,10 +17,10 @@ from reelvec.evals.video.tasks import TASKS
 from reelvec.media.decoder import Decoder
 from reelvec.media.writing import write_video
 from reelvec.models import names
-from reelvec.texts import TextEncoder
+from reelvec.runtimes.text import TextEncoder
 from support.clips import write_clip
+from support.commands import cli, cli_json
 from support.plain_suite import unit
-from support.stores import cli, cli_json
 
 NOTHING = {"videos_decoded": 0, "frames_encoded": 0, "texts_encoded": 0, "captions_written": 0}
 
@@ -233,9 +233,9 @@ def test_a_budget_is_shared_out_and_a_later_run_goes_further(run, tmp_path, monk
         write_clip(tmp_path / ("quick", "slow")[n % 2] / "ab"[n // 2 % 2] / f"{n}.mp4", n, frames=2)
     now, keep = [0.0], Bank._keep
 
-    def keep_slowly(bank, handover, encoders):
-        now[0] += sum(4 if "/slow/" in job.path else 1 for job in handover.finished)
-        keep(bank, handover, encoders)
+    def keep_slowly(bank, update):
+        now[0] += sum(4 if "/slow/" in job.path else 1 for job in update.finished)
+        keep(bank, update)
 
     monkeypatch.setattr(Bank, "_keep", keep_slowly)
     monkeypatch.setattr("reelvec.evals.video.clock.time", replace_clock(lambda: now[0]))

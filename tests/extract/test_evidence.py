@@ -19,9 +19,9 @@ from reelvec.extract.stages import _checked
 from reelvec_bench.products.catalogue import write_catalogue
 from reelvec_bench.products.drawing import font_files
 from reelvec_bench.products.planted import check_planted
+from support.commands import cli
 from support.products import lines_of, rows_of
 from support.programs import needs_program
-from support.stores import cli
 
 SCHEMA = make_schema("型号,额定电压,功率,净重,颜色,工作温度,材质,输出电流,Power,Speed")
 LAYOUTS = {

@@ -9,7 +9,7 @@ from reelvec.extract import Model, Settings, extract, read_products
 from reelvec.extract.inputs.gold import read_gold
 from reelvec.extract.inputs.schema import Schemas
 from reelvec.labels import read_labels
-from reelvec.metadata import read_metadata
+from reelvec.store.metadata import read_metadata
 from support.products import write_image
 
 NAMES = ["功率", "Net weight"]

@@ -12,8 +12,8 @@ from reelvec.extract.inputs.schema import make_schema
 from reelvec.extract.ocr.layout import Layout
 from reelvec.extract.review.corrections import import_review
 from reelvec_bench.products.mock_server import Response
+from support.commands import cli, cli_json
 from support.products import lines_of, number_of, rows_of, run, says, values_of, write_image
-from support.stores import cli, cli_json
 
 AWKWARD = {"Package": "0402", "Port": "1/2", "Note": "=A1", "Maker": "<script>x</script>\x07"}
 

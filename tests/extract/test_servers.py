@@ -16,6 +16,7 @@ from reelvec.extract.chat.asker import run_loop
 from reelvec.extract.chat.choice import open_chat
 from reelvec.extract.chat.server import Server
 from reelvec_bench.products.mock_server import MockServer, Response
+from support.commands import REELVEC, cli, cli_json
 from support.products import (
     QUICK,
     gives_its_number,
@@ -26,7 +27,6 @@ from support.products import (
     write_image,
     write_products,
 )
-from support.stores import REELVEC, cli, cli_json
 
 APIS = pytest.mark.parametrize("api", ["openai", "anthropic"])
 VENDOR_SECRETS = (

@@ -10,7 +10,8 @@ import pytest
 
 from reelvec import Engine, StoreError, maintenance
 from support.clips import write_clip
-from support.stores import cli, cli_json, dump, execute
+from support.commands import cli, cli_json
+from support.stores import dump, execute
 
 PAGE, SECTOR = 16384, 4096
 TRIALS = int(os.environ.get("REELVEC_DAMAGES", "40"))

@@ -14,7 +14,7 @@ from reelvec import Engine
 from reelvec.errors import StoreError
 from reelvec.store.database import store_errors
 from reelvec.store.writer import open_writer
-from support.stores import cli_json
+from support.commands import cli_json
 
 # SQLite's index of its log takes 32 KiB, and an export of three clips less than this.
 NO_ROOM = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (16384, 16384))

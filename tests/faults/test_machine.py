@@ -8,9 +8,9 @@ import subprocess
 
 import pytest
 
+from support.commands import REELVEC, cli, cli_json
 from support.hub import offline_hub
 from support.programs import program
-from support.stores import REELVEC, cli, cli_json
 
 NAME = "example/tiny-clip"
 

@@ -11,10 +11,10 @@ from reelvec.evals.video import Suite, evaluate
 from reelvec.models import probes
 from reelvec.models.model import Model
 from reelvec.progress import Progress
+from reelvec.runtimes.encoder import Encoder
 from reelvec.runtimes.packing import pack
-from reelvec.runtimes.pool import RuntimePool
 from reelvec.runtimes.request import Request
-from reelvec.texts import TextEncoder
+from reelvec.runtimes.text import PackedTextEncoder
 from support.reference import EXACT, SAME, cosines
 
 LEADS = ["Question: who? Answer:", "", "a " * 70, "Question: what's <b>it</b> cafÃ©? Answer:"]
@@ -40,9 +40,9 @@ def test_a_shared_prefix_is_packed_once():
 
 def check(name, request, tolerance):
     model = Model(name, Progress())
-    fast = TextEncoder(model, RuntimePool(request, model, Progress()), packed=True)
-    plain = TextEncoder(model, RuntimePool(Request("cpu", "torch"), model, Progress()))
-    assert fast.causal
+    fast = Encoder(model, request, Progress()).text_encoder(packed=True)
+    plain = Encoder(model, Request("cpu", "torch"), Progress()).text_encoder()
+    assert isinstance(fast, PackedTextEncoder)
     assert cosines(fast.embed(probes.TEXTS), plain.embed(probes.TEXTS)).min() > tolerance
     for answers in (ANSWERS, ANSWERS[:4] * 9):
         for lead, got in zip(LEADS, fast.embed_answers(LEADS, answers), strict=True):
@@ -67,7 +67,8 @@ def test_a_tower_that_is_built_otherwise_keeps_its_padding(tmp_path):
 
     tower = TEXT_TOWER | {"width": 32, "heads": 2, "layers": 1, "ls_init_value": 0.1}
     model = Model(save_text_tower(tmp_path / "model", tower), Progress())
-    assert RuntimePool(Request("cpu"), model, Progress()).causal() is None
+    texts = Encoder(model, Request("cpu"), Progress()).text_encoder(packed=True)
+    assert not isinstance(texts, PackedTextEncoder)
 
 
 def test_the_suite_and_ask_agree_with_the_cpu(gpu, tiny, videos, tmp_path):

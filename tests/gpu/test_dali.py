@@ -12,8 +12,8 @@ import torch
 from reelvec import Engine, MediaError
 from reelvec.media.decoder import Decoder
 from reelvec.media.files import stamp_file
-from reelvec.media.order import Order
 from reelvec.media.preprocess import Preprocess
+from reelvec.media.requests import FrameRequest
 from reelvec.media.sampling import Sampling
 from reelvec.media.writing import write_video
 from reelvec.models import probes
@@ -57,8 +57,9 @@ def write(gpu, tmp_path):
 
 
 def read(decoder, path, preprocess=CROP, count=5, known=()):
-    job = str(path), stamp_file(str(path)), [Order((Sampling(count),), preprocess, known)]
-    [[window]], chunks = decoder.decode(*job)
+    requests = {"frames": FrameRequest((Sampling(count),), preprocess, known)}
+    windows, chunks = decoder.decode(str(path), stamp_file(str(path)), requests)
+    [window] = windows["frames"][Sampling(count)]
     frames = {
         time: pixels.cpu().numpy()
         for chunk in list(chunks)  # all at once: a later call must not write over an earlier one
@@ -113,7 +114,8 @@ def test_a_bad_file_fails_alone_in_a_mixed_run(dali, write, tiny, videos):
     with Engine(model=tiny, runtime="torch", decoder="dali") as fast:
         assert fast.plan.decoder.name == "dali+pyav", fast.plan.decoder.reason
         got = fast.embed([whole, videos])
-        assert sum(getattr(d, "frames_given", 0) for d in fast._encoder.pipeline._decoders) >= 16
+        decoders = fast._files.pipeline(fast.loader.latest())._decoders
+        assert sum(getattr(decoder, "frames_given", 0) for decoder in decoders) >= 16
     want = Engine(model=tiny, device="cpu").embed([whole, videos])
     assert (got.paths, got.failed) == (want.paths, want.failed)
     assert "truncated" in got.failed[0].reason

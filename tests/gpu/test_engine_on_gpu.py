@@ -99,7 +99,7 @@ def test_a_full_gpu_is_left_out_though_its_kind_has_passed(cpu_as_gpu, tiny, vid
         return encode(runtime, parts)
 
     monkeypatch.setattr(GpuRuntime, "_encode", cramped)
-    monkeypatch.setattr("reelvec.runtimes.pool.free_bytes", lambda index: 0)
+    monkeypatch.setattr("reelvec.runtimes.encoder.free_bytes", lambda index: 0)
     monkeypatch.setattr("gc.collect", lambda: None)  # each halving would take half a second
     with Engine(model=tiny, frames=2, **TORCH) as engine:
         assert len(engine.embed(videos).paths) == 3
@@ -110,17 +110,17 @@ def test_a_full_gpu_is_left_out_though_its_kind_has_passed(cpu_as_gpu, tiny, vid
 
 
 def test_one_query_does_not_wait_for_a_gpu(cpu_as_gpu, engine, videos, monkeypatch):
-    Engine(engine.store, model=engine._named_model, device="cpu").index(videos)
+    Engine(engine.store, model=engine.loader.model, device="cpu").index(videos)
     monkeypatch.setattr("reelvec.runtimes.request.find_gpus", lambda: pytest.fail("it looked"))
     assert len(engine.search("a dog")) == 3
 
 
 def test_batches_go_on_while_the_caller_is_busy(cpu_as_gpu, tiny, tmp_path, monkeypatch):
-    from reelvec.indexing import IndexRun
+    from reelvec.indexing.run import IndexRun
     from reelvec.runtimes._gpu import GpuRuntime
 
     paths = [write_clip(tmp_path / f"{seed}.mp4", seed) for seed in range(16)]
-    encode, write = GpuRuntime.encode_images, IndexRun._write
+    encode, write = GpuRuntime.encode_images, IndexRun._commit
     is_writing, all_encoded = threading.Event(), threading.Event()
     batches = []
 
@@ -132,15 +132,15 @@ def test_batches_go_on_while_the_caller_is_busy(cpu_as_gpu, tiny, tmp_path, monk
             all_encoded.set()
         return encode(runtime, *parts)
 
-    def write_slowly(run, handover):
+    def write_slowly(run, update):
         is_writing.set()
         assert all_encoded.wait(60), "no batch starts during a write"
-        return write(run, handover)
+        return write(run, update)
 
     monkeypatch.setattr("reelvec.runtimes.verdicts.run_trial", lambda *_: Verdict(True, "", 1))
     monkeypatch.setattr("reelvec.runtimes._gpu.BATCH_SIZE", 4)
     with Engine(tmp_path / "store", model=tiny, frames=4, **TORCH) as engine:
         engine.embed(paths[0])
         monkeypatch.setattr(GpuRuntime, "encode_images", encode_one_until_a_write)
-        monkeypatch.setattr(IndexRun, "_write", write_slowly)
+        monkeypatch.setattr(IndexRun, "_commit", write_slowly)
         assert engine.index(paths).added == len(paths)

@@ -12,8 +12,8 @@ from reelvec.progress import Progress
 from reelvec.runtimes import _gpu
 from reelvec.runtimes._gpu_upload import Uploader
 from reelvec.runtimes.base import Backend
+from reelvec.runtimes.encoder import open_runtime
 from reelvec.runtimes.exports import export_image_tower
-from reelvec.runtimes.pool import open_runtime
 from support.reference import EXACT, cosines
 
 
@@ -40,7 +40,7 @@ def test_vectors_match_fp32_in_any_batch_from_two_lanes(gpu, need, model, pixels
     need(name)
     fast, plain = runtime(model, name, precision, gpu), runtime(model, "torch")
     want, spans = plain.encode_images(pixels), [(0, 19), (3, 4), (5, 13), (1, 4), (9, 14)] * 4
-    with ThreadPoolExecutor(fast.lanes) as lanes:
+    with ThreadPoolExecutor(fast.concurrency) as lanes:
         results = list(lanes.map(lambda span: fast.encode_images(pixels[slice(*span)]), spans))
     for span, got in zip(spans, results, strict=True):
         assert got.dtype == np.float32

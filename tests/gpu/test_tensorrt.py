@@ -10,8 +10,8 @@ from reelvec import Engine, InputError, ModelError
 from reelvec.cli.app import app
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend
+from reelvec.runtimes.encoder import open_runtime
 from reelvec.runtimes.exports import export_image_tower
-from reelvec.runtimes.pool import open_runtime
 from support import fake_tensorrt
 from support.reference import cosines
 from support.stores import counts, execute

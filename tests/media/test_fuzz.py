@@ -17,7 +17,7 @@ from reelvec.labels import read_labels
 from reelvec.media import _truncation
 from reelvec.media._gif import paint_gif
 from reelvec.media.shards import Shard
-from reelvec.metadata import read_metadata
+from reelvec.store.metadata import read_metadata
 from reelvec.tables import split_rows, under_header
 from support.make_media import draw
 

@@ -13,10 +13,11 @@ from pyarrow import parquet
 from reelvec import Engine, InputError
 from reelvec.cli.options import all_paths
 from reelvec.cli.output import printable
-from reelvec.metadata import read_metadata
+from reelvec.store.metadata import read_metadata
 from support.clips import write_clip
+from support.commands import cli, cli_json
 from support.make_media import draw
-from support.stores import cli, cli_json, counts
+from support.stores import counts
 
 
 def write_photo(path, number):

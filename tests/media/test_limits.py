@@ -21,7 +21,7 @@ from pathlib import Path
 from reelvec import ReelvecError, read_frames
 from reelvec.labels import read_labels
 from reelvec.media import _pyav_packets
-from reelvec.metadata import read_metadata
+from reelvec.store.metadata import read_metadata
 from reelvec.prompts import label_prompts
 
 _pyav_packets.MAX_VIDEO_PACKETS = 10  # no header can be trusted with it, so packets are counted

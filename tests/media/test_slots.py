@@ -10,7 +10,7 @@ import pytest
 from reelvec import read_frames
 from reelvec.media.decoder import Decoder
 from reelvec.media.files import stamp_file
-from reelvec.media.order import Order
+from reelvec.media.requests import FrameRequest
 from reelvec.media.sampling import Sampling
 from reelvec.media.slots import SLOT_BYTES, Loan, Slots, make_shared_memory
 from support.clips import write_clip
@@ -32,7 +32,8 @@ def slots():
 
 
 def read(decoder, path):
-    _, chunks = decoder.decode(str(path), stamp_file(str(path)), [Order((Sampling(4),), None)])
+    requests = {"pictures": FrameRequest((Sampling(4),), None)}
+    _, chunks = decoder.decode(str(path), stamp_file(str(path)), requests)
     [chunk] = chunks
     return chunk.pixels
 

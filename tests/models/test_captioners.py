@@ -6,7 +6,7 @@ from reelvec.captioners.captioner import Captioner
 from reelvec.progress import Progress
 from reelvec.runtimes.request import Request
 from support.captioners import plain_caption, save_captioner
-from support.stores import cli_json
+from support.commands import cli_json
 
 
 @pytest.mark.parametrize("family", ["blip2", "instructblip", "pix2struct"])

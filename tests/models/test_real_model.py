@@ -12,8 +12,8 @@ from reelvec.models.model import Model
 from reelvec.models.names import DEFAULT_MODEL
 from reelvec.progress import Progress
 from reelvec.prompts import label_words
+from support.commands import cli_json
 from support.reference import EXACT, SAME, TransformersReference, cosines
-from support.stores import cli_json
 from support.texts import awkward_texts
 
 pytestmark = pytest.mark.real_model

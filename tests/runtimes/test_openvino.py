@@ -13,9 +13,9 @@ from reelvec.progress import Progress
 from reelvec.runtimes import verdicts
 from reelvec.runtimes.base import Backend
 from reelvec.runtimes.cpu_choice import with_cpu_encoder
+from reelvec.runtimes.encoder import open_runtime
 from reelvec.runtimes.exports import export_towers
 from reelvec.runtimes.plan import cpu_plan
-from reelvec.runtimes.pool import open_runtime
 from reelvec.runtimes.request import Request, missing_module
 from reelvec.runtimes.verdicts import Verdict
 from reelvec_export.parity import FAST_TOLERANCE, FP32_TOLERANCE, check_parity

@@ -20,7 +20,7 @@ from reelvec.serve.settings import ServerSettings
 from reelvec_bench.serving import load, search
 from reelvec_bench.serving.churn import search_during_changes
 from reelvec_bench.serving.process import served
-from support.stores import cli
+from support.commands import cli
 
 
 def test_waiting_items_are_batched_queries_go_first_and_a_full_lane_refuses():

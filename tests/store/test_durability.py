@@ -11,12 +11,13 @@ from reelvec import Engine, StoreError
 from reelvec.store.reader import snapshot_if_any
 from reelvec.store.verify import find_problems
 from support.clips import write_clip
-from support.stores import REELVEC, cli, dump, execute
+from support.commands import REELVEC, cli
+from support.stores import dump, execute
 
 # Dies just before the n-th statement that starts or ends a transaction, or adds a window or item.
 KILLED_RUN = """
 import os, sqlite3, sys
-import reelvec, reelvec.pipeline
+import reelvec, reelvec.pipeline.run
 step, model, store, videos = sys.argv[1:]
 left, connect = [int(step)], sqlite3.connect
 steps = ("PRAGMA journal", "BEGIN IMM", "COMMIT", "PRAGMA user_v")
@@ -30,7 +31,7 @@ def traced(*arguments, **options):
     connection = connect(*arguments, **options)
     connection.set_trace_callback(trace)
     return connection
-sqlite3.connect, reelvec.pipeline.HANDOVER_SECONDS = traced, 0.001
+sqlite3.connect, reelvec.pipeline.run.UPDATE_SECONDS = traced, 0.001
 reelvec.Engine(store, model=model, frames=2).index(videos)
 """
 

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from reelvec import Engine, maintenance
-from reelvec.indexing import IndexRun
+from reelvec.indexing.run import IndexRun
 from reelvec.media.births import birth_of
 from reelvec.store.database import FILE_NAME
 from support.stores import execute
@@ -48,8 +48,8 @@ def library(request, shared_engine, tmp_path, monkeypatch):
     """An engine that has indexed lib/1.png, which is public, and lib/2.png."""
     monkeypatch.chdir(tmp_path)
     if request.param == "no births":
-        for module in ("indexing", "exclusion", "removal"):
-            monkeypatch.setattr(f"reelvec.{module}.birth_of", lambda _: None)
+        for module in ("run", "exclusion", "missing"):
+            monkeypatch.setattr(f"reelvec.indexing.{module}.birth_of", lambda _: None)
     elif birth_of(".") is None:
         pytest.skip("this file system does not say when a file was created")
     shutil.rmtree(shared_engine.store, ignore_errors=True)
@@ -267,7 +267,7 @@ def test_a_run_that_dies_shows_no_wrong_metadata_and_the_next_ends_it(library, m
     os.rename("lib/1.png", "lib/3.png")
     photo("lib/1.png", 3)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("reelvec.indexing.settle", lambda _: 1 / 0)
+        patch.setattr("reelvec.indexing.run.settle", lambda _: 1 / 0)
         library.index("lib")
     assert found(library.store)["lib/1.png"] == {}
     library.index("lib")
@@ -410,7 +410,8 @@ def test_a_row_is_tried_only_against_the_folders_that_hold_its_name(library, mon
         shutil.copy("lib/2.png", f"many/{number}/DCIM/{number}.png")
     tried = []
     monkeypatch.setattr(
-        "reelvec.metadata.stored_path", lambda path: tried.append(path) or os.path.realpath(path)
+        "reelvec.store.metadata.stored_path",
+        lambda path: tried.append(path) or os.path.realpath(path),
     )
     rows = {f"DCIM/{number}.png": PUBLIC for number in range(40)}
     assert not library.index(Path("many").iterdir(), metadata=rows).failed

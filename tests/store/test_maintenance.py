@@ -12,9 +12,10 @@ import pytest
 from pyarrow import parquet
 
 from reelvec import Engine, InputError, StoreError, maintenance
-from reelvec.metadata import read_metadata
+from reelvec.store.metadata import read_metadata
 from support.clips import write_clip
-from support.stores import cli, cli_json, counts, dump, execute
+from support.commands import cli, cli_json
+from support.stores import counts, dump, execute
 
 
 def names(hits):

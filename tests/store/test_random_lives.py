@@ -290,7 +290,7 @@ def choose(pick, names):
 def test_each_file_keeps_its_presence_and_its_metadata(tiny, tmp_path, monkeypatch, shards):
     if birth_of(str(tmp_path)) is None:
         pytest.skip("this file system does not say when a file was created")
-    monkeypatch.setattr("reelvec.pipeline.usable_cores", lambda: 1)
+    monkeypatch.setattr("reelvec.pipeline.run.usable_cores", lambda: 1)
     engines = [Engine(tmp_path / f"shard{n}", model=tiny, frames=1) for n in range(shards)]
     options = settings(
         max_examples=LIVES,

@@ -138,7 +138,7 @@ def test_a_repair_does_not_pass_for_a_check(old, photos):
 def test_a_failure_of_the_first_readers_is_tried_again(engine, photos, monkeypatch):
     (photos / "bad.png").write_text("no picture")
     with monkeypatch.context() as patch:
-        patch.setattr("reelvec.indexing.CURRENT_REVISION", CURRENT_REVISION - 1)
+        patch.setattr("reelvec.indexing.run.CURRENT_REVISION", CURRENT_REVISION - 1)
         engine.index(photos / "bad.png")
     execute(engine.store, "UPDATE items SET failure = 'as the first readers put it'")
     [failure] = engine.index(photos / "bad.png").failed

@@ -17,10 +17,10 @@ from support.stores import dump
 # It says when the imports are done, and keeps a search index from a small size on.
 _LAUNCH = """
 import importlib, sys
-import reelvec.cli.app, reelvec.pipeline, reelvec.search.upkeep as upkeep
+import reelvec.cli.app, reelvec.pipeline.run, reelvec.search.upkeep as upkeep
 for name in sys.argv.pop(1).split():
     importlib.import_module(name)
-upkeep.APPROXIMATE_ROWS, upkeep.TAIL_ROWS, reelvec.pipeline.HANDOVER_SECONDS = 80, 20, 0.02
+upkeep.APPROXIMATE_ROWS, upkeep.TAIL_ROWS, reelvec.pipeline.run.UPDATE_SECONDS = 80, 20, 0.02
 print(flush=True)
 reelvec.cli.main()
 """

@@ -1,12 +1,8 @@
-"""Look at stores and run the command line."""
+"""Look at stores."""
 
-import json
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 
-REELVEC = [sys.executable, "-P", "-m", "reelvec"]
 _CONTENT = {
     "settings": "SELECT * FROM settings WHERE key IN ('card', 'frames', 'preset')",
     "contents": "SELECT sha256 FROM contents",
@@ -27,19 +23,6 @@ def dump(store):
 def execute(store, statement, *values):
     with closing(sqlite3.connect(store / "reelvec.sqlite")) as connection, connection:
         return connection.execute(statement, values).fetchall()
-
-
-def cli(*words, status=0, **options):
-    done = subprocess.run(
-        [*REELVEC, *map(str, words)], capture_output=True, text=True, timeout=300, **options
-    )
-    assert "Traceback" not in done.stderr
-    assert done.returncode == status, done.stderr
-    return done
-
-
-def cli_json(*words, **options):
-    return json.loads(cli(*words, "--json", **options).stdout)
 
 
 def counts(report):

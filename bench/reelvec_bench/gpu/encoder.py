@@ -11,7 +11,7 @@ from reelvec.models import probes
 from reelvec.models.model import Model
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend
-from reelvec.runtimes.pool import open_runtime
+from reelvec.runtimes.encoder import open_runtime
 from reelvec.runtimes.request import missing_module
 from reelvec_bench.gpu.setting import Result, Setting, target
 from reelvec_bench.measure import race
@@ -55,7 +55,7 @@ def _measure(setting: Setting, name: str) -> Result:
     matrix = torch.randn(
         sizes.matrix_side, sizes.matrix_side, dtype=half, device=setting.gpu.device
     )
-    with ThreadPoolExecutor(runtime.lanes) as lanes:
+    with ThreadPoolExecutor(runtime.concurrency) as lanes:
         rivals = {
             "encode": lambda: list(lanes.map(runtime.encode_images, [batch] * sizes.batches))[-1],
             "multiply": setting.repeated(lambda _: matrix @ matrix.T, sizes.batches),

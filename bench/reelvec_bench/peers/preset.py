@@ -11,8 +11,8 @@ import numpy as np
 from reelvec.engine import Engine
 from reelvec.errors import InputError
 from reelvec.media.files import list_media
-from reelvec.media.order import Order
 from reelvec.media.reader import open_media
+from reelvec.media.requests import FrameRequest
 from reelvec.media.sampling import Sampling
 from reelvec.media.sifting import Sifter
 from reelvec.prompts import DEFAULT_TEMPLATE, label_prompts, label_words
@@ -78,18 +78,17 @@ def talk(work: Workload, is_labelled: bool, repeats: int, scratch: Path) -> dict
     video = scratch / "talk.mp4"
     moments = slides.write_talk(video, work.clips[0])
 
-    def index(engine: Engine) -> tuple[Engine, int]:
-        twin = engine.twin()  # keeps the model loaded
-        twin.store = Path(mkdtemp(dir=scratch))
-        with twin:
-            return twin, twin.index(video).frames_encoded
+    def index(engine: Engine) -> tuple[Path, int]:
+        store = Path(mkdtemp(dir=scratch))
+        engine.loader.store = store  # a new store, with the model still loaded
+        return store, engine.index(video).frames_encoded
 
     with work.engine() as exact, work.engine("fast") as fast:
         timings = race({"exact": partial(index, exact), "fast": partial(index, fast)}, repeats)
     results: dict[str, Any] = {}
     for preset, timing in timings.items():
-        (indexed, frames), missed = timing.result, []
-        with Engine(indexed.store, device=work.device) as engine:
+        (store, frames), missed = timing.result, []
+        with Engine(store, device=work.device) as engine:
             for title, start, end in moments:
                 if title:
                     [hit] = engine.search(f"a slide titled {title}", 1, moments=True)
@@ -109,9 +108,9 @@ def talk(work: Workload, is_labelled: bool, repeats: int, scratch: Path) -> dict
 
 
 def _frames_encoded(work: Workload, clip: str) -> int:
-    order = Order((Sampling(work.frames, fast=True),), work.model.card.preprocess)
+    request = FrameRequest((Sampling(work.frames, fast=True),), work.model.card.preprocess)
     with open_media(clip) as media:
-        return sum(1 for _ in Sifter(order, order.windows(media.timeline), media.pictures))
+        return sum(1 for _ in Sifter(request, request.windows(media.timeline), media.pictures))
 
 
 def _class_of(path: str) -> str:

@@ -17,7 +17,7 @@ import psutil
 from reelvec import Engine, maintenance
 from reelvec.models.model import Model
 from reelvec.progress import Progress
-from reelvec.runtimes.pool import RuntimePool
+from reelvec.runtimes.encoder import Encoder
 from reelvec.runtimes.request import Request
 from reelvec_bench.measure import percentiles_ms
 from reelvec_bench.running import run_scenarios
@@ -47,7 +47,8 @@ class _Bench:
     def bare(self) -> Any:
         """The tokenizer and the tower, and nothing else."""
         model = Model(self.model, Progress())
-        runtime = RuntimePool(Request(), model, Progress()).for_texts()
+        encoder = Encoder(model, Request(), Progress())
+        runtime = encoder.runtime(encoder.device_plan.backends[0])
         return lambda texts: runtime.encode_tokens(model.tokenize(texts))
 
     def throughput(self) -> dict[str, Any]:

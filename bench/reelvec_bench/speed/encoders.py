@@ -15,7 +15,7 @@ from reelvec.machine import installed_version, usable_cores
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend, Precision, Runtime
 from reelvec.runtimes.cpu_choice import LOSSY
-from reelvec.runtimes.pool import open_runtime
+from reelvec.runtimes.encoder import open_runtime
 from reelvec.runtimes.request import missing_module
 from reelvec_bench.ceiling import fastest_products, frame_operations
 from reelvec_bench.measure import Timing, percentiles_ms, race
@@ -42,9 +42,9 @@ def image_towers(
             latencies[name].append(time.perf_counter() - start)
             return vectors
 
-        step = size * runtime.lanes
+        step = size * runtime.concurrency
         rows = np.arange(-(-len(pixels) // step) * step) % len(pixels)
-        with ThreadPoolExecutor(runtime.lanes) as pool:
+        with ThreadPoolExecutor(runtime.concurrency) as pool:
             return np.concatenate(list(pool.map(call, batches(rows, size))))
 
     cases = {f"{b.name}, batch {size}": (b, size) for b in runtimes for size in sizes}
@@ -63,7 +63,7 @@ def image_towers(
             "frames": len(timing.result),
             "seconds": timing.to_json(),
             "frames_per_second": round(rate, 2),
-            "lanes": runtimes[backend].lanes,
+            "lanes": runtimes[backend].concurrency,
             "calls": len(timed),
             "latency_ms": percentiles_ms(timed),
             "share_of_ceiling": round(rate * operations[backend] / rates[backend.precision], 3),

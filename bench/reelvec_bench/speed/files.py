@@ -20,7 +20,7 @@ from reelvec.media.files import stamp_file
 from reelvec.media.reader import open_media
 from reelvec.media.sampling import Sampling, distinct_times
 from reelvec.progress import Progress
-from reelvec.runtimes.pool import open_runtime
+from reelvec.runtimes.encoder import open_runtime
 from reelvec.runtimes.request import Preset
 from reelvec.store.writer import open_writer
 from reelvec_bench.ceiling import fastest_products, frame_operations
@@ -72,7 +72,7 @@ def stages(work: Workload, repeats: int, scratch: Path) -> dict[str, Any]:
         yield
         laps[-1][name] += (time.perf_counter() - start) / ways  # type: ignore[assignment]
 
-    with closing(Decoder()) as decoder, ThreadPoolExecutor(runtime.lanes) as pool:
+    with closing(Decoder()) as decoder, ThreadPoolExecutor(runtime.concurrency) as pool:
         for lap in range(repeats + 1):
             laps.append(Counter())
             windows = {}

@@ -16,9 +16,8 @@ from safetensors.torch import save_file
 from reelvec.evals.video.tasks import TASKS
 from reelvec.models.model import Model
 from reelvec.progress import Progress
-from reelvec.runtimes.pool import RuntimePool
+from reelvec.runtimes.encoder import Encoder
 from reelvec.runtimes.request import Request
-from reelvec.texts import TextEncoder
 from reelvec_kernels import unit_length
 
 TEXT_TOWER = {"context_length": 77, "vocab_size": 49408, "width": 512, "heads": 8, "layers": 12}
@@ -40,7 +39,7 @@ def save_text_tower(folder: Path, tower: dict[str, int]) -> str:
 def measure(folder: str, questions: Sequence[str], answers: Sequence[str]) -> dict[str, Any]:
     """The rivals take turns, question by question. Tokenising is part of each one's time."""
     model = Model(folder, Progress())
-    ours = TextEncoder(model, RuntimePool(Request("cpu"), model, Progress()), packed=True)
+    ours = Encoder(model, Request("cpu"), Progress()).text_encoder(packed=True)
     network = open_clip.create_model(f"local-dir:{folder}").eval()
     tokenize = open_clip.get_tokenizer(f"local-dir:{folder}")
 

@@ -9,9 +9,9 @@ import typer
 
 from reelvec.cli import options, output
 from reelvec.media.files import stored_path
-from reelvec.metadata import read_metadata
 from reelvec.serve.settings import ServerSettings
 from reelvec.store.filters import parse_where
+from reelvec.store.metadata import read_metadata
 
 _SERVER = ServerSettings()
 

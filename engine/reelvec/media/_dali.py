@@ -5,7 +5,7 @@ that a decoder process has probed, and each call's first frame is compared with 
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -15,10 +15,9 @@ import numpy as np
 from reelvec.media._dali_graph import FILTERS, build_graph, graph_inputs
 from reelvec.media.decoder import Decoder
 from reelvec.media.files import Stamp, check_unchanged
-from reelvec.media.order import Chunk, Order
 from reelvec.media.preprocess import Preprocess
+from reelvec.media.requests import Chunk, Decoded, FrameRequest
 from reelvec.media.route import Abilities, Route
-from reelvec.media.sampling import Window
 
 MAX_FILE_BYTES = 256 << 20  # each call copies and indexes the whole file
 MAX_MEAN_LEVELS = 2.5  # between the two decoders' first frames; rounding alone gives up to 1.5
@@ -51,29 +50,31 @@ class DaliDecoder(Decoder):
         super().close()
         self._graphs.clear()
 
-    def decode(
-        self, path: str, stamp: Stamp, orders: Sequence[Order]
-    ) -> tuple[list[list[Window]], Iterator[Chunk]]:
-        order, by_pyav, route = orders[0], super().decode, None
-        preprocess = order.preprocess if len(orders) == 1 else None
-        if preprocess and preprocess.resample in FILTERS and stamp.size <= MAX_FILE_BYTES:
-            [(windows, route)] = self._ask("probe", path, stamp, order, self._able)
-        if route is None or preprocess is None:
-            return by_pyav(path, stamp, orders)
+    def decode(self, path: str, stamp: Stamp, requests: Mapping[str, FrameRequest]) -> Decoded:
+        by_pyav = super().decode
+        if len(requests) != 1 or stamp.size > MAX_FILE_BYTES:
+            return by_pyav(path, stamp, requests)
+        [(name, request)] = requests.items()
+        preprocess = request.preprocess
+        if preprocess is None or preprocess.resample not in FILTERS:
+            return by_pyav(path, stamp, requests)
+        [(windows, route)] = self._ask("probe", path, stamp, request, self._able)
+        if route is None:
+            return by_pyav(path, stamp, requests)
 
         def chunks() -> Iterator[Chunk]:
-            done = set(order.known_us)
-            for chunk in self._follow(route, path, stamp, preprocess):
-                done.update(chunk.times_us)
-                yield chunk
+            done = set(request.known_us)
+            for times_us, pixels in self._follow(route, path, stamp, preprocess):
+                done.update(times_us)
+                yield Chunk(name, times_us, pixels)
             if route.legs[-1].times_us[-1] not in done:
-                yield from by_pyav(path, stamp, [replace(order, known_us=done)])[1]
+                yield from by_pyav(path, stamp, {name: replace(request, known_us=done)}).chunks
 
-        return [windows], chunks()
+        return Decoded({name: windows}, chunks())
 
     def _follow(
         self, route: Route, path: str, stamp: Stamp, preprocess: Preprocess
-    ) -> Iterator[Chunk]:
+    ) -> Iterator[tuple[list[int], Any]]:
         """Yield the route's legs for as long as they come out right."""
         try:
             data = np.fromfile(path, np.uint8, stamp.size)
@@ -97,7 +98,7 @@ class DaliDecoder(Decoder):
                 return
             self.frames_given += len(indices)
             pixels = np.from_dlpack(frames[0]) if self._gpu_index is None else frames[0]
-            yield Chunk(0, leg.times_us, pixels)
+            yield leg.times_us, pixels
 
     def _count_failure(self, kind: tuple[str, str]) -> None:
         self._failures[kind] += 1

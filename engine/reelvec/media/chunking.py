@@ -1,6 +1,6 @@
-"""A file's pictures to the chunks that fill its orders."""
+"""A file's pictures to the chunks that fill its requests."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 
@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from reelvec.media.order import Chunk, Order
 from reelvec.media.preprocess import Preprocess
+from reelvec.media.requests import Chunk, FrameRequest
 from reelvec.media.slots import SLOT_BYTES
 
 Pixels = NDArray[np.uint8]
@@ -19,10 +19,10 @@ _BULK_FRAMES = 16
 
 
 class _Packer:
-    """Packs the frames of one order into chunks of one size of frame."""
+    """Packs the frames of one request into chunks of one size of frame."""
 
-    def __init__(self, order: int, most_frames: int, allocate: Allocate) -> None:
-        self._order = order
+    def __init__(self, request: str, most_frames: int, allocate: Allocate) -> None:
+        self._request = request
         self._most_frames = most_frames
         self._allocate = allocate
         self._times_us: list[int] = []
@@ -42,33 +42,33 @@ class _Packer:
     def flush(self) -> Iterator[Chunk]:
         if times_us := self._times_us:
             self._times_us = []
-            yield Chunk(self._order, times_us, self._pixels[: len(times_us)])
+            yield Chunk(self._request, times_us, self._pixels[: len(times_us)])
 
 
 def chunks(
     pictures: Iterable[tuple[int, Picture]],
-    orders: Sequence[Order],
-    due: list[list[int]],
+    requests: Mapping[str, FrameRequest],
+    due: Mapping[str, list[int]],
     bulk: bool,
     allocate: Allocate,
 ) -> Iterator[Chunk]:
-    """Take times and their pictures, and resize each once for all the orders that resize alike."""
-    wanted = list(map(set, due))
-    are_several = len(set().union(*wanted)) > 1
+    """Take times and their pictures, and resize each once for all requests that resize alike."""
+    wanted = {name: set(times_us) for name, times_us in due.items()}
+    are_several = len(set().union(*wanted.values())) > 1
     most_frames = _BULK_FRAMES if bulk else 1
-    packers = [_Packer(number, most_frames, allocate) for number in range(len(orders))]
+    packers = {name: _Packer(name, most_frames, allocate) for name in requests}
     for time_us, picture in pictures:
         made: dict[Preprocess | None, Pixels] = {}
-        for order, times_us, packer in zip(orders, wanted, packers, strict=True):
-            if time_us not in times_us:
+        for name, request in requests.items():
+            if time_us not in wanted[name]:
                 continue
-            resize = order.preprocess and _resize_of(order.preprocess)
+            resize = request.preprocess and _resize_of(request.preprocess)
             if resize and bulk and are_several and _is_left_whole(picture, resize):
                 resize = None
             if resize not in made:
                 made[resize] = resize.apply(_image(picture)) if resize else np.asarray(picture)
-            yield from packer.add(time_us, made[resize])
-    for packer in packers:
+            yield from packers[name].add(time_us, made[resize])
+    for packer in packers.values():
         yield from packer.flush()
 
 

@@ -6,15 +6,14 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from typing import Any
 
 from reelvec.errors import MediaError
 from reelvec.machine import child_environment
 from reelvec.media.files import Stamp
-from reelvec.media.order import Chunk, Order
-from reelvec.media.sampling import Window
+from reelvec.media.requests import Chunk, Decoded, FrameRequest
 from reelvec.media.slots import Loan, Slots, make_shared_memory
 from reelvec.media.views import View
 
@@ -33,7 +32,7 @@ class Decoder:
 
     def __init__(self, bulk: bool = False) -> None:
         self._bulk = bulk
-        self.threads = 1  # that a fast order may use for one long video
+        self.threads = 1  # that a fast request may use for one long video
         self._process: subprocess.Popen[bytes] | None = None
         self._slots: Slots | None = None
         self._busy = False
@@ -45,26 +44,21 @@ class Decoder:
         [digest] = self._ask("digest", path, stamp)
         return bytes(digest)
 
-    def decode(
-        self, path: str, stamp: Stamp, orders: Sequence[Order]
-    ) -> tuple[list[list[Window]], Iterator[Chunk]]:
-        """Return each order's windows, and the frames that are due.
-
-        A fast order's windows are final only once the frames have all been taken.
-        """
-        replies = self._ask("decode", path, stamp, orders, self._bulk, self.threads)
+    def decode(self, path: str, stamp: Stamp, requests: Mapping[str, FrameRequest]) -> Decoded:
+        """Return each request's windows, and the frames of them that it lacks."""
+        replies = self._ask("decode", path, stamp, requests, self._bulk, self.threads)
         windows = next(replies)
 
         def chunks() -> Iterator[Chunk]:
             for reply in replies:
                 if not isinstance(reply, Chunk):
-                    windows[:] = reply
+                    windows.update(reply)
                 elif self._slots and isinstance(reply.pixels, Loan):
                     yield reply._replace(pixels=self._slots.borrow(reply.pixels))
                 else:
                     yield reply
 
-        return windows, chunks()
+        return Decoded(windows, chunks())
 
     def revision(self, path: str, stamp: Stamp) -> int:
         """Return the first revision of the readers that showed the file as today's does."""

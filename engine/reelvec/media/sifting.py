@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image, Resampling
 
-from reelvec.media.order import Order
-from reelvec.media.sampling import Window, distinct_times
+from reelvec.media.requests import FrameRequest, Windows
+from reelvec.media.sampling import distinct_times
 
 Read = Callable[[list[int], int], Iterator[Image]]  # as `Media.pictures`
 _CELLS = (64, 64)
@@ -18,16 +18,17 @@ _FULL_CONTRAST = 128  # in a darker or flatter picture, a smaller change is an e
 
 
 class Sifter:
-    """Yields the times and pictures of the frames that are kept, for one order of one sampling.
+    """Yields the times and pictures of the frames that are kept, for one request of one sampling.
 
     It looks at frames that the caller has already, too, so that a resumed run keeps the same ones.
     """
 
-    def __init__(self, order: Order, windows: list[Window], read: Read) -> None:
-        [self._sampling], size = order.samplings, order.preprocess
+    def __init__(self, request: FrameRequest, windows: Windows, read: Read) -> None:
+        [(self._sampling, self._windows)] = windows.items()
+        size = request.preprocess
         assert size
         self._side = size.short_edge or max(size.width, size.height)
-        self._windows, self._read = windows, read
+        self._read = read
         self._alike: dict[int, int] = {}
 
     def __iter__(self) -> Iterator[tuple[int, Image]]:
@@ -40,8 +41,8 @@ class Sifter:
                 kept = time_us, cells
                 yield time_us, picture
 
-    def windows(self) -> list[Window]:
-        return self._sampling.without_repeats(self._windows, self._alike)
+    def windows(self) -> Windows:
+        return {self._sampling: self._sampling.without_repeats(self._windows, self._alike)}
 
 
 def _look_alike(cells: NDArray[np.int16], others: NDArray[np.int16]) -> bool:

@@ -10,7 +10,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, BinaryIO
@@ -23,8 +23,8 @@ from reelvec.media._pyav_probe import find_route
 from reelvec.media.chunking import Allocate, Picture, Pixels, chunks
 from reelvec.media.files import Stamp, check_unchanged, unchanged
 from reelvec.media.lanes import shrunk_pictures
-from reelvec.media.order import Order
 from reelvec.media.reader import open_media
+from reelvec.media.requests import FrameRequest
 from reelvec.media.route import Abilities
 from reelvec.media.sifting import Sifter
 from reelvec.media.slots import Slots
@@ -67,28 +67,40 @@ class Worker:
         self._send("item", digest.digest())
 
     def decode(
-        self, path: str, stamp: Stamp, orders: Sequence[Order], bulk: bool, threads: int
+        self,
+        path: str,
+        stamp: Stamp,
+        requests: Mapping[str, FrameRequest],
+        bulk: bool,
+        threads: int,
     ) -> None:
         with unchanged(path, stamp), open_media(path, self._beat) as media:
-            windows = [order.windows(media.timeline) for order in orders]
+            windows = {name: each.windows(media.timeline) for name, each in requests.items()}
             self._send("item", windows)
-            reopen = partial(open_media, path, self._beat)
-            read = partial(shrunk_pictures, media, reopen, threads=threads)
-            sifter = Sifter(orders[0], windows[0], read) if orders[0].is_fast else None
-            due = list(map(Order.due, orders, windows))
-            times = sorted(set().union(*due))
-            # A GPU takes small video as it is, which then needs none of Pillow's copies.
-            as_arrays = bulk and len(times) > 1
-            painted: Iterable[Picture] = media.arrays(times) if as_arrays else media.pictures(times)
-            pictures = sifter or zip(times, painted, strict=True)
-            for chunk in chunks(pictures, orders, due, bulk, self._allocate):
+            due = {name: each.missing_times(windows[name]) for name, each in requests.items()}
+            sifter = None
+            pictures: Iterable[tuple[int, Picture]]
+            if any(request.is_fast for request in requests.values()):
+                [(fast_name, request)] = requests.items()  # it cannot share a decode
+                reopen = partial(open_media, path, self._beat)
+                read = partial(shrunk_pictures, media, reopen, threads=threads)
+                sifter = Sifter(request, windows[fast_name], read)
+                pictures = sifter
+            else:
+                times = sorted(set().union(*due.values()))
+                # A GPU takes small video as it is, which then needs none of Pillow's copies.
+                as_arrays = bulk and len(times) > 1
+                painted: Iterable[Picture]
+                painted = media.arrays(times) if as_arrays else media.pictures(times)
+                pictures = zip(times, painted, strict=True)
+            for chunk in chunks(pictures, requests, due, bulk, self._allocate):
                 # Frames are stored under the content's hash as they come, so none may be from a
                 # later version of the file.
                 check_unchanged(path, stamp)
                 pixels = self._slots.lend(chunk.pixels) if self._slots else chunk.pixels
                 self._send("item", chunk._replace(pixels=pixels))
             if sifter:
-                self._send("item", [sifter.windows()])
+                self._send("item", {fast_name: sifter.windows()})
 
     def revision(self, path: str, stamp: Stamp) -> None:
         with unchanged(path, stamp), open_media(path, self._beat) as media:
@@ -100,11 +112,13 @@ class Worker:
             data = render(media, view)
         self._send("item", data)
 
-    def probe(self, path: str, stamp: Stamp, order: Order, able: Abilities) -> None:
+    def probe(self, path: str, stamp: Stamp, request: FrameRequest, able: Abilities) -> None:
         with unchanged(path, stamp), open_media(path, self._beat) as media:
-            windows, route = order.windows(media.timeline), None
-            if isinstance(media, Video) and order.preprocess and (times := order.due(windows)):
-                route = find_route(media, times, order.preprocess, able)
+            windows = request.windows(media.timeline)
+            times = request.missing_times(windows)
+            route = None
+            if isinstance(media, Video) and request.preprocess and times:
+                route = find_route(media, times, request.preprocess, able)
             self._send("item", (windows, route))
 
     def _beat(self) -> None:

@@ -28,7 +28,7 @@ BATCH_SIZE = 256
 class GpuRuntime:
     """While one lane's batch is encoded, the other's is staged, uploaded and resized."""
 
-    lanes = 2
+    concurrency = 2
 
     def __init__(self, backend: Backend, model: Model, progress: Progress) -> None:
         assert backend.gpu

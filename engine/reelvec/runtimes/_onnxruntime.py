@@ -43,7 +43,7 @@ class OnnxRuntime:
     batch_size = 2
 
     def __init__(self, model: Model, cores: int, progress: Progress, quick_start: bool) -> None:
-        self.lanes, self._quick_start = cores, quick_start
+        self.concurrency, self._quick_start = cores, quick_start
         self._model, self._progress = model, progress
         self._sessions: dict[str, Session] = {}
         self._lock = threading.Lock()
@@ -55,7 +55,7 @@ class OnnxRuntime:
         return self._session("image", threads=1)(np.concatenate(parts))
 
     def encode_tokens(self, ids: NDArray[np.int64]) -> NDArray[np.float32]:
-        return self._session("text", threads=self.lanes)(ids)
+        return self._session("text", threads=self.concurrency)(ids)
 
     def _session(self, tower: str, threads: int) -> Session:
         with self._lock:

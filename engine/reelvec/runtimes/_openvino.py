@@ -57,7 +57,7 @@ class Tower:
 class OpenVinoRuntime:
     """One batch at a time, on all the cores."""
 
-    lanes = 1
+    concurrency = 1
 
     def __init__(self, backend: Backend, model: Model, cores: int, progress: Progress) -> None:
         self.batch_size = self._cores = cores  # until the tower is loaded

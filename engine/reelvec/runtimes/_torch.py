@@ -9,7 +9,7 @@ from reelvec.models.model import Model
 
 class TorchRuntime:
     batch_size = 8
-    lanes = 1
+    concurrency = 1
 
     def __init__(self, model: Model, cores: int) -> None:
         self._model = model

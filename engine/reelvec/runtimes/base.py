@@ -32,7 +32,7 @@ class Runtime(Protocol):
     """Each tower loads on its first call. Both return raw float32 [N, D] vectors."""
 
     batch_size: int  # frames per call at which `encode_images` is fastest
-    lanes: int  # how many `encode_images` calls should run at once to fill the device
+    concurrency: int  # how many `encode_images` calls should run at once to fill the device
 
     def load_image_tower(self) -> None:
         """Do the slow work of a first `encode_images` call now, in this thread."""

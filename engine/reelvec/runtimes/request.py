@@ -1,12 +1,15 @@
 """The backends that a user asks for, checked without importing any."""
 
+import json
 import os
 import re
 from dataclasses import dataclass
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Literal, get_args
 
-from reelvec.errors import InputError, ModelError
+from reelvec.errors import InputError, ModelError, first_line
+from reelvec.models.card import ModelCard
 from reelvec.runtimes.gpus import Gpu, NoGpu, find_gpus
 
 RuntimeName = Literal["auto", "onnxruntime", "torch", "torch-compile", "tensorrt", "openvino"]
@@ -86,3 +89,21 @@ def missing_module(backend: str) -> str | None:
 def check_option(option: str, value: str, allowed: tuple[str, ...]) -> None:
     if value not in allowed:
         raise InputError(f"unknown {option} {value!r}: choose from {', '.join(allowed)}")
+
+
+def recipe_of(
+    card: ModelCard, image_onnx: str | None = None, decoder: str = "auto", preset: str = "exact"
+) -> str:
+    """Options that may not be exact get recipes of their own, which never serve an exact run."""
+    parts = json.loads(card.recipe_for(preset))
+    if decoder == "dali":
+        parts["decoder"] = decoder
+    if image_onnx is not None:
+        from reelvec_export.onnx_files import onnx_digest
+
+        try:
+            parts["image"] = onnx_digest(Path(image_onnx))
+        except (OSError, ValueError) as error:
+            cause = first_line(error)
+            raise InputError(f"cannot read the image tower {image_onnx}: {cause}") from error
+    return json.dumps(parts, sort_keys=True)

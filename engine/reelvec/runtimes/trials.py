@@ -22,14 +22,14 @@ from reelvec.errors import first_line
 from reelvec.machine import usable_cores
 from reelvec.media.decoder import Decoder
 from reelvec.media.files import stamp_file
-from reelvec.media.order import Order
+from reelvec.media.requests import FrameRequest
 from reelvec.media.sampling import Sampling
 from reelvec.models import probes
 from reelvec.models.model import Model
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend, Runtime
+from reelvec.runtimes.encoder import open_runtime
 from reelvec.runtimes.gpus import is_out_of_memory
-from reelvec.runtimes.pool import open_runtime
 from reelvec.runtimes.verdicts import DAY_SECONDS, Subject, Verdict
 from reelvec_export.parity import (
     FAST_TOLERANCE,
@@ -113,11 +113,11 @@ def _dali(backend: Backend, model: Model) -> tuple[float, float, str]:
         job = (
             str(path),
             stamp_file(str(path)),
-            [Order((Sampling(_CLIP_FRAMES),), model.card.preprocess)],
+            {"clip": FrameRequest((Sampling(_CLIP_FRAMES),), model.card.preprocess)},
         )
 
         def read(decoder: Decoder) -> torch.Tensor:
-            return torch.cat([from_dlpack(c.pixels) for c in decoder.decode(*job)[1]]).cpu()
+            return torch.cat([from_dlpack(c.pixels) for c in decoder.decode(*job).chunks]).cpu()
 
         got, want = read(dali), read(pyav)
         if dali.frames_given != _CLIP_FRAMES:

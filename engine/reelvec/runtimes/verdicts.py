@@ -22,7 +22,7 @@ from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend
 from reelvec.runtimes.exports import export_towers
 from reelvec.runtimes.gpus import Gpu
-from reelvec.runtimes.recipe import recipe_of
+from reelvec.runtimes.request import recipe_of
 
 Subject = Literal["encoder", "dali", "kernel", "faiss"]
 _COMMAND = [sys.executable, "-P", "-W", "ignore", "-m", "reelvec.runtimes.trials"]

@@ -3,22 +3,27 @@
 import logging
 import math
 import os
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from reelvec.errors import InputError
 from reelvec.media.sampling import MICROSECONDS
 from reelvec.results import Hit
+from reelvec.runtimes.encoder import Encoder
+from reelvec.runtimes.plan import cpu_plan
 from reelvec.search.index import open_index
 from reelvec.search.tail import Tail, file_state
 from reelvec.search.upkeep import RESCORED
 from reelvec.store.compaction import COMPACTED_SETTING
 from reelvec.store.filters import ALL, Filter
 from reelvec.store.index_record import IndexRecord
+from reelvec.store.listing import check_prefix
 from reelvec.store.reader import Reader, StoredWindow, snapshot
 from reelvec.store.vocabulary import fit_filter
 from reelvec_kernels import unit_length
@@ -42,6 +47,39 @@ class Query:
     only: Filter = ALL
     min_score: float = -math.inf
     offset: int = 0
+
+
+def unit_query(given: ArrayLike | None, width: int) -> NDArray[np.float32]:
+    """Return a user's query vector at unit length, or raise `InputError`."""
+    with np.errstate(over="ignore"):
+        vector = np.asarray(given, np.float32)
+        length = np.linalg.norm(vector)
+    if vector.shape != (width,) or not 0 < length < math.inf:
+        raise InputError(f"the query must be {width} finite numbers, and not all zero")
+    unit: NDArray[np.float32] = unit_length(vector[None])[0]
+    return unit
+
+
+class StoreSearch:
+    """An engine's exact and approximate searchers, each made when first needed."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self._searchers: dict[bool, Searcher] = {}  # by whether they are exact
+
+    def close(self) -> None:
+        with self.lock:
+            self._searchers.clear()
+
+    def search(self, store: Reader, encoder: Encoder, query: Query, exact: bool) -> list[Hit]:
+        """Return a query's hits. Take `lock` before the snapshot, so that none is ever older."""
+        if exact not in self._searchers:
+            backend = cpu_plan(encoder.request, "").search.name
+            self._searchers[exact] = Searcher(backend, encoder.search_gpu, exact)
+        hits = self._searchers[exact].search(store, query)
+        if not hits:
+            check_prefix(store, query.only.prefix)
+        return hits
 
 
 class Searcher:

@@ -5,7 +5,6 @@ lists are trained again only when the store has doubled or halved.
 """
 
 import uuid
-from collections.abc import Callable
 from contextlib import suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 
 from reelvec.errors import ModelError, StoreError
 from reelvec.progress import Progress
+from reelvec.runtimes.encoder import Encoder
 from reelvec.store.index_record import (
     INDEX_FILE,
     INDEX_FILES,
@@ -35,7 +35,6 @@ RESCORED = 2  # proposals for each hit that is wanted
 _K, _EXAMPLES = 10, 200
 _WHO = "a man,a woman,a child,two people,a crowd,a dog,a bird,a car,a robot,a team"
 _WHAT = "cooking,on a beach,in the snow,at night,playing football,singing,in an office,on a map"
-EmbedTexts = Callable[[list[str]], NDArray[np.float32]]
 
 
 def is_far_behind(store: Writer) -> bool:
@@ -45,7 +44,7 @@ def is_far_behind(store: Writer) -> bool:
 
 
 def update_index(
-    store: Writer, embed_texts: EmbedTexts, progress: Progress, compacted: bool = False
+    store: Writer, encoder: Encoder, progress: Progress, compacted: bool = False
 ) -> None:
     _drop_other_files(store)  # those of a run that was killed
     record = store.index_record()
@@ -60,7 +59,7 @@ def update_index(
         if len(ids) >= APPROXIMATE_ROWS:
             fits = record and 0.5 <= len(ids) / record.trained_on < 2
             reusable = fits and record and record.is_whole(store.folder, by_hash=True)
-            made = _build(store, ids, record if reusable else None, embed_texts, progress)
+            made = _build(store, ids, record if reusable else None, encoder, progress)
         with store.transaction():
             store.put_setting(INDEX_SETTING, made.to_json() if made else None)
     except OSError as error:
@@ -81,7 +80,7 @@ def _build(
     store: Writer,
     ids: NDArray[np.int64],
     old: IndexRecord | None,
-    embed_texts: EmbedTexts,
+    encoder: Encoder,
     progress: Progress,
 ) -> IndexRecord:
     from reelvec.search._ivf import IvfIndex, samples_for
@@ -95,7 +94,9 @@ def _build(
     queries = {"example": store.window_vectors(examples)}
     texts = [f"{who} {what}" for who in _WHO.split(",") for what in _WHAT.split(",")]
     with suppress(ModelError):  # then texts visit every list
-        queries["text"] = embed_texts(texts)  # far from all videos, they need many more lists
+        queries["text"] = encoder.embed_texts(
+            texts
+        )  # far from all videos, they need many more lists
     truth = _Truth(np.concatenate(list(queries.values())))
     with progress.stage("Updating the search index", len(ids), "windows") as advance:
         if old:

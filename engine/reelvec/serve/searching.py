@@ -86,7 +86,7 @@ def search_routes(service: Service) -> APIRouter:
         if asked.offset + asked.k > MAX_K:
             raise Refusal(400, f"`offset` and `k` may add up to {MAX_K} at most")
         if asked.q is not None:
-            engine.check_query(asked.q)
+            engine.loader.latest().check_query(asked.q)
             vector = (await service.texts.run([asked.q], urgent=True))[0].vector
         elif uploads:
             vector = (await service.examples.run(uploads))[0].vector

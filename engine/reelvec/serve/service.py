@@ -14,6 +14,7 @@ from reelvec.engine import Engine
 from reelvec.errors import MediaError
 from reelvec.machine import usable_cores
 from reelvec.media.decoder import Decoder
+from reelvec.pipeline.files import FileRunner
 from reelvec.serve.errors import Refusal
 from reelvec.serve.lanes import Lane
 from reelvec.serve.metrics import Metrics
@@ -40,7 +41,7 @@ class Service:
         self.engine, self.card = engine, engine.card
         name = self.card.name
         self.model_name = os.path.basename(name) if os.path.isabs(name) else name
-        self._twin = engine.twin()
+        self._example_runner = FileRunner(engine.loader, engine.ray)  # so none waits for a batch
         self._own = threading.local()
         self._decoders: list[Decoder] = []
         on_gpu, cores = engine.plan.backends[0].gpu is not None, usable_cores()
@@ -49,7 +50,7 @@ class Service:
         self.texts = lane("texts", self._embed_texts, settings.text_queue, batch_size)
         files = partial(_embed_files, engine)
         self.files = lane("files", files, settings.file_queue, 2 * cores, background=True)
-        examples = partial(_embed_files, self._twin)
+        examples = partial(_embed_files, self._example_runner)
         # OpenVINO's threads serve both lanes, at the priority of whichever starts them.
         is_shared = engine.plan.runtime.name == "openvino"
         self.examples = lane("examples", examples, settings.file_queue, cores, background=is_shared)
@@ -66,7 +67,7 @@ class Service:
             lane.close()
         for decoder in self._decoders:
             decoder.close()
-        self._twin.close()
+        self._example_runner.close()
 
     def need_store(self) -> Path:
         if self.engine.store is None:
@@ -91,11 +92,14 @@ class Service:
         return await self.in_background(run)
 
     def _embed_texts(self, texts: list[str]) -> list[Embedded]:
-        return list(map(Embedded, self.engine.embed_texts(texts), self.engine.count_tokens(texts)))
+        encoder = self.engine.loader.current()
+        return list(map(Embedded, encoder.embed_texts(texts), encoder.count_tokens(texts)))
 
 
-def _embed_files(engine: Engine, uploads: list[Upload]) -> Sequence[Embedded | Exception]:
-    result = engine.embed([upload.path for upload in uploads])
+def _embed_files(
+    runner: Engine | FileRunner, uploads: list[Upload]
+) -> Sequence[Embedded | Exception]:
+    result = runner.embed([upload.path for upload in uploads])
     vectors = dict(zip(result.paths, result.vectors, strict=True))
     reasons = {failure.path: failure.reason for failure in result.failed}
     return [

@@ -15,11 +15,11 @@ from pyarrow import parquet
 
 from reelvec.errors import InputError
 from reelvec.media.sampling import MICROSECONDS
-from reelvec.metadata import checked_values
 from reelvec.models.card import ModelCard
 from reelvec.progress import Advance
 from reelvec.reading import reading
 from reelvec.results import Failure, IndexReport
+from reelvec.store.metadata import checked_values
 from reelvec.store.reader import WINDOW_DTYPE, Reader, StoredWindow
 from reelvec.store.removals import Removals
 from reelvec.store.writer import Writer

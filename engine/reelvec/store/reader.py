@@ -170,6 +170,12 @@ class Reader:
         row = self.connection.execute(query, (digest,)).fetchone()
         return row[0] if row else CURRENT_REVISION
 
+    def knows_content(self, digest: bytes) -> bool:
+        """Say whether a file with these bytes was ever read or removed, as far as is remembered."""
+        query = """SELECT 1 FROM contents WHERE sha256 = ?1
+            UNION ALL SELECT 1 FROM removals WHERE sha256 = ?1"""
+        return bool(self.connection.execute(f"{query} LIMIT 1", (digest,)).fetchone())
+
     def has_frames(self, digest: bytes) -> bool:
         query = "SELECT 1 FROM frames JOIN contents ON contents.id = content WHERE sha256 = ?"
         return bool(self.connection.execute(f"{query} LIMIT 1", (digest,)).fetchone())

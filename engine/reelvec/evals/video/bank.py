@@ -1,7 +1,6 @@
 """Frame vectors and captions for the suite's videos, each decoded once for all that want it."""
 
 import os
-import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, closing
@@ -11,20 +10,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.captioners.captioner import Captioner
-from reelvec.captioning import write_captions
 from reelvec.errors import MediaError
 from reelvec.evals.video.clock import Clock
 from reelvec.evals.video.contents import ContentKeys
-from reelvec.evals.video.encoder import Encoder
+from reelvec.evals.video.encoder import SuiteModel
 from reelvec.evals.video.faults import on_model_fault
 from reelvec.evals.video.row import Row
 from reelvec.machine import usable_cores
 from reelvec.media.files import Stamp, stamp_file, touched_since
-from reelvec.media.order import Order
-from reelvec.media.sampling import Sampling, Window
+from reelvec.media.requests import FrameRequest
+from reelvec.media.sampling import Sampling
 from reelvec.memo import Memo
-from reelvec.pipeline import Handover, Hash, Job, Pipeline, Runner
-from reelvec.progress import Advance
+from reelvec.pipeline.frame_cache import FrameCache
+from reelvec.pipeline.messages import WHOLE_PICTURES, FileRequest, FileResult, Pipeline, Update
+from reelvec.pipeline.run import LocalPipeline
+from reelvec.progress import Advance, Progress
 
 Wants = Mapping[str, Sequence[Row]]  # the rows that want each video
 _MAX_HELD_VIDEOS = 32  # captioners take whole pictures, so only so many are decoded ahead
@@ -32,23 +32,28 @@ _MAX_HELD_VIDEOS = 32  # captioners take whole pictures, so only so many are dec
 
 class Bank:
     def __init__(
-        self, encoders: Sequence[Encoder], memo: Memo, clock: Clock, cluster: Runner | None = None
+        self,
+        encoders: Sequence[SuiteModel],
+        memo: Memo,
+        clock: Clock,
+        progress: Progress,
+        cluster: Pipeline | None = None,
     ) -> None:
         """A `cluster` encodes the frames. Captioners take whole pictures, and so run here."""
         self.failed: dict[str, str] = {}  # reasons by path
         self.captioning_seconds = 0.0  # charged to the caption rows, whichever row is running
-        self.broken: dict[Encoder | Captioner, str] = {}
+        self.broken: dict[SuiteModel | Captioner, str] = {}
         self.videos_decoded = self.frames_encoded = self.captions_written = 0
         self._encoders, self._memo, self._clock = encoders, memo, clock
-        self._pipeline, self._piped = Pipeline([]), list[Encoder]()
+        self._pipeline, self._piped = LocalPipeline({}), list[SuiteModel]()
         self._cluster = cluster
+        self._progress = progress
         # A file is held to its first stamp, or a newer one's frames would be kept as the old one's.
         self._stamps: dict[str, Stamp] = {}
         self._began_ns = time.time_ns()  # before any file is stamped or hashed
         self._contents = ContentKeys(memo)
-        self._digests: dict[str, bytes] = {}  # each file's content key
-        self._orders: dict[Job, list[Order]] = {}
-        self._lock = threading.Lock()  # of the databases, which the decoders' threads read
+        self._digests: dict[str, bytes] = {}  # each file's SHA-256
+        self._keys: dict[str, bytes] = {}  # each file's content key
 
     def close(self) -> None:
         self._pipeline.close()
@@ -58,12 +63,12 @@ class Bank:
         return path in self._digests
 
     def digest(self, path: str) -> bytes:
-        return self._digests[path]
+        return self._keys[path]
 
-    def frames(self, encoder: Encoder, path: str, sampling: Sampling) -> NDArray[np.float16]:
+    def frames(self, encoder: SuiteModel, path: str, sampling: Sampling) -> NDArray[np.float16]:
         """Return raw vectors [frames, D] of a video that `fill` has seen."""
-        digest = self._digests[path]
-        return encoder.frame_vectors(digest, self._memo.get("times", digest, sampling))
+        times = self._memo.get("times", self._keys[path], sampling)
+        return encoder.frames.vectors(self._digests[path], times)
 
     def caption(self, captioner: Captioner, path: str, sampling: Sampling) -> str | None:
         caption: str | None = self._memo.get(
@@ -80,7 +85,7 @@ class Bank:
                 self.failed[path] = error.reason
         return path not in self.failed and (
             path not in self._digests
-            or any(order.samplings for order in self._make_orders(path, rows, self._encoders))
+            or bool(self._missing_frames(path, rows, self._encoders, with_pictures=True))
         )
 
     def fill(self, wants: Wants, advance: Advance) -> None:
@@ -88,7 +93,7 @@ class Bank:
         rows = {row for listed in wants.values() for row in listed}
         encoders = {encoder for row in rows for encoder in row.encoders.values()}
         if self._cluster and encoders:
-            self._read(self._cluster, self._encoders, wants, advance)
+            self._read(self._cluster, self._encoders, wants, advance, with_pictures=False)
             wants = {path: own for path, own in wants.items() if self.is_due(path, own)}
             advance, encoders = lambda _: None, set()
         for encoder in encoders - self.broken.keys():
@@ -101,8 +106,8 @@ class Bank:
         pairs = list(wants.items())
         step = min(2 * usable_cores(), _MAX_HELD_VIDEOS) if captioners else len(pairs)
         for start in range(0, len(pairs), max(step, 1)):
-            jobs = self._read_here(encoders, dict(pairs[start : start + step]), advance)
-            self._write_captions([job for job in jobs if not job.error], wants)
+            files = self._read_here(encoders, dict(pairs[start : start + step]), advance)
+            self._write_captions(files, wants)
 
     def _recognise(self, path: str) -> None:
         """Stamp a file, and take its content key if an earlier run hashed it as it is."""
@@ -110,75 +115,99 @@ class Bank:
         known = self._memo.get("digest", os.path.abspath(path), stamp)
         if known and not touched_since(path, known["checked_ns"]):
             digest = bytes.fromhex(known["sha256"])
-            self._digests[path] = self._contents.of_known_file(digest, path, stamp)
+            self._keys[path] = self._contents.of_known_file(digest, path, stamp)
+            self._digests[path] = digest
 
-    def _learn(self, job: Job, digest: bytes) -> None:
+    def _learn(self, file: FileResult, digest: bytes) -> None:
         """Remember a file's hash for later runs, and take its content key."""
-        with self._lock:
-            known = {"sha256": digest.hex(), "checked_ns": self._began_ns}
-            self._memo.put(known, "digest", os.path.abspath(job.path), job.stamp)
-            self._digests[job.path] = self._contents.of_new_file(digest)
+        known = {"sha256": digest.hex(), "checked_ns": self._began_ns}
+        self._memo.put(known, "digest", os.path.abspath(file.path), file.stamp)
+        self._digests[file.path] = digest
+        self._keys[file.path] = self._contents.of_new_file(digest)
 
-    def _read_here(self, wanted: set[Encoder], wants: Wants, advance: Advance) -> list[Job]:
-        """A failure does not say whose it is, so after one each model reads on its own."""
+    def _read_here(
+        self, wanted: set[SuiteModel], wants: Wants, advance: Advance
+    ) -> list[FileResult]:
+        """Read for all models at once. That hides whose fault a failure is, so then each alone."""
 
-        def read(encoders: list[Encoder]) -> list[Job]:
-            if encoders != self._piped:
+        def read(models: list[SuiteModel]) -> list[FileResult]:
+            if models != self._piped:
                 self._pipeline.close()
-                self._pipeline, self._piped = Pipeline([e.runtimes for e in encoders]), encoders
-            return self._read(self._pipeline, encoders, wants, advance)
+                self._pipeline = LocalPipeline({model.name: model.encoder for model in models})
+                self._piped = models
+            return self._read(self._pipeline, models, wants, advance, with_pictures=True)
 
         used = wanted.union(self._piped) - self.broken.keys()
-        working = [encoder for encoder in self._encoders if encoder in used]
+        working = [model for model in self._encoders if model in used]
         with on_model_fault(lambda _: None):
             return read(working)
-        for encoder in working:
-            with self._ruling_out(encoder):
-                read([encoder])
+        for model in working:
+            with self._ruling_out(model):
+                read([model])
         return read([])
 
     def _read(
-        self, runner: Runner, encoders: Sequence[Encoder], wants: Wants, advance: Advance
-    ) -> list[Job]:
-        def admit(job: Job, hash_file: Hash) -> list[Order] | None:
-            if job.path not in self._digests:
-                self._learn(job, hash_file())
-            with self._lock:
-                job.digest = self._digests[job.path]
-                orders = self._make_orders(job.path, wants[job.path], encoders)
-                orders = self._orders[job] = orders[:-1] if runner is self._cluster else orders
-            return orders if any(order.samplings for order in orders) else None
+        self,
+        pipeline: Pipeline,
+        models: Sequence[SuiteModel],
+        wants: Wants,
+        advance: Advance,
+        with_pictures: bool,
+    ) -> list[FileResult]:
+        """Take videos through the frame cache, and return those that have whole pictures."""
+        stores = {model.name: model.frames for model in models}
+        cache = FrameCache(pipeline, stores, self._progress, saves_frames=True)
+        pictured = []
+        paths = [path for path in wants if path not in self.failed]
+        while paths:
+            requests = []
+            for path in paths:
+                frames = self._missing_frames(path, wants[path], models, with_pictures)
+                request = FileRequest(path, self._stamps[path], self._digests.get(path), frames)
+                requests.append(request)
+            asked = {request.path for request in requests if request.frames}
+            paths = []  # those that come back undecoded, and are asked for again
+            with closing(cache.ensure(requests)) as updates:
+                for update in updates:
+                    self._keep(update)
+                    undecoded = [f.path for f in update.finished if not f.windows and not f.error]
+                    again = [path for path in undecoded if path in asked]
+                    paths += again
+                    pictured += [f for f in update.finished if f.pictures and not f.error]
+                    advance(update.files_done - len(again))
+                    self._clock.check()
+        return pictured
 
-        jobs = [Job(path, self._stamps[path]) for path in wants if path not in self.failed]
-        with closing(runner.run(jobs, admit)) as run:
-            for handover in run:
-                self._keep(handover, encoders)
-                advance(handover.files_done)
-                self._clock.check()
-        return jobs
-
-    def _ruling_out(self, model: Encoder | Captioner) -> AbstractContextManager[None]:
+    def _ruling_out(self, model: SuiteModel | Captioner) -> AbstractContextManager[None]:
         return on_model_fault(partial(self.broken.__setitem__, model))
 
-    def _make_orders(
-        self, path: str, rows: Sequence[Row], encoders: Sequence[Encoder]
-    ) -> list[Order]:
-        """Return an order for each encoder, then one for all the captioners."""
-        digest, orders = self._digests[path], []
-        for encoder in encoders:
-            own = (
-                []
-                if encoder in self.broken
-                else [r for r in rows if encoder in r.encoders.values()]
-            )
-            wanted = {sampling: None for row in own for sampling in row.samplings}
-            known = encoder.frame_times(digest) if wanted else set()
-            due = (
-                s for s in wanted if not known >= set(self._memo.get("times", digest, s) or [-1])
-            )
-            orders.append(Order(tuple(due), encoder.card.preprocess, known))
-        uncaptioned = {sampling: None for _, sampling in self._uncaptioned(path, rows)}
-        return [*orders, Order(tuple(uncaptioned), None)]
+    def _missing_frames(
+        self, path: str, rows: Sequence[Row], models: Sequence[SuiteModel], with_pictures: bool
+    ) -> dict[str, FrameRequest]:
+        """Return a request for each model that lacks frames, and one for all the captioners."""
+        requests = {}
+        for model in models:
+            if model in self.broken:
+                continue
+            its_rows = [row for row in rows if model in row.encoders.values()]
+            wanted = list(dict.fromkeys(sampling for row in its_rows for sampling in row.samplings))
+            if due := self._unencoded(path, model, wanted):
+                requests[model.name] = FrameRequest(tuple(due), model.card.preprocess)
+        if with_pictures and (uncaptioned := self._uncaptioned(path, rows)):
+            samplings = dict.fromkeys(sampling for _, sampling in uncaptioned)
+            requests[WHOLE_PICTURES] = FrameRequest(tuple(samplings), None)
+        return requests
+
+    def _unencoded(self, path: str, model: SuiteModel, samplings: list[Sampling]) -> list[Sampling]:
+        if not samplings or not self.has_seen(path):
+            return samplings
+        stored_times = model.frames.times(self._digests[path])
+        due = []
+        for sampling in samplings:
+            times = self._memo.get("times", self._keys[path], sampling)
+            if not times or not stored_times.issuperset(times):
+                due.append(sampling)
+        return due
 
     def _uncaptioned(self, path: str, rows: Sequence[Row]) -> list[tuple[Captioner, Sampling]]:
         pairs = {
@@ -187,45 +216,41 @@ class Bank:
         return [
             (c, sampling)
             for c, sampling in pairs
-            if c not in self.broken and self.caption(c, path, sampling) is None
+            if c not in self.broken
+            and (not self.has_seen(path) or self.caption(c, path, sampling) is None)
         ]
 
-    def _keep(self, handover: Handover, encoders: Sequence[Encoder]) -> None:
-        with self._lock:
-            for number, encoder in enumerate(encoders):
-                encoder.keep_frames(frame for frame in handover.frames if frame.encoder == number)
-            self.frames_encoded += len(handover.frames)
-            for job in handover.finished:
-                orders = self._orders.pop(job, [])
-                if job.error:
-                    self.failed[job.path] = job.error.reason
-                elif job.windows:
-                    self.videos_decoded += 1
-                    for order, windows in zip(orders, job.windows, strict=True):
-                        for sampling, window in zip(order.samplings, windows, strict=True):
-                            self._memo.put(window.times_us, "times", job.digest, sampling)
-                job.windows = job.windows if job.pictures else None  # or memory grows with the run
-            self._memo.commit()
+    def _keep(self, update: Update) -> None:
+        self.frames_encoded += len(update.frames)
+        for file in update.finished:
+            if file.digest and not self.has_seen(file.path):
+                self._learn(file, file.digest)
+            if file.error:
+                self.failed[file.path] = file.error.reason
+            elif file.windows:
+                self.videos_decoded += 1
+                for name, windows in file.windows.items():
+                    for sampling in windows:
+                        times = file.sampled_times(name, sampling)
+                        self._memo.put(times, "times", self._keys[file.path], sampling)
+        self._memo.commit()
 
-    def _write_captions(self, jobs: list[Job], wants: Wants) -> None:
-        groups: dict[tuple[Captioner, Sampling], list[tuple[Job, Window]]] = {}
-        for job in jobs:
-            pairs = self._uncaptioned(job.path, wants[job.path]) if job.windows else []
-            samplings = list(dict.fromkeys(sampling for _, sampling in pairs))  # as it was ordered
-            for captioner, sampling in pairs:
-                assert job.windows
-                window = job.windows[-1][samplings.index(sampling)]
-                groups.setdefault((captioner, sampling), []).append((job, window))
+    def _write_captions(self, files: list[FileResult], wants: Wants) -> None:
+        groups: dict[tuple[Captioner, Sampling], list[FileResult]] = {}
+        for file in files:
+            for pair in self._uncaptioned(file.path, wants[file.path]):
+                groups.setdefault(pair, []).append(file)
         for (captioner, sampling), videos in groups.items():
             with self._ruling_out(captioner):
                 for start in range(0, len(videos), captioner.batch_size):
                     self._clock.check()
                     batch, began = videos[start : start + captioner.batch_size], self._clock.worked
-                    captions = write_captions(captioner, batch)
+                    captions = captioner.write([file.sampled_pictures(sampling) for file in batch])
                     seconds = (self._clock.worked - began) / len(batch)
                     self.captioning_seconds += seconds * len(batch)
-                    for (job, _), caption in zip(batch, captions, strict=True):
-                        self._memo.put(caption, "caption", captioner.recipe, job.digest, sampling)
-                        next(row for row in wants[job.path] if row.captioners).seconds += seconds
+                    for file, caption in zip(batch, captions, strict=True):
+                        key = self._keys[file.path]
+                        self._memo.put(caption, "caption", captioner.recipe, key, sampling)
+                        next(row for row in wants[file.path] if row.captioners).seconds += seconds
                     self.captions_written += len(batch)
                     self._memo.commit()

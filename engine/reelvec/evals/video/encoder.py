@@ -1,7 +1,7 @@
 """A dual encoder in the suite, with its store of frame vectors and its remembered texts."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -16,18 +16,17 @@ from reelvec.media.sampling import DEFAULT_FRAMES
 from reelvec.memo import Memo
 from reelvec.models.model import Model
 from reelvec.models.names import digest_of
-from reelvec.pipeline.jobs import Frame, by_file
 from reelvec.progress import Advance, Progress
-from reelvec.runtimes.pool import RuntimePool
+from reelvec.runtimes.encoder import Encoder
 from reelvec.runtimes.request import Request
-from reelvec.store.database import store_errors
+from reelvec.runtimes.text import TextEncoder
+from reelvec.store.frames import StoredFrames
 from reelvec.store.writer import open_writer
-from reelvec.texts import TextEncoder
 
 _COMMIT_SECONDS = 2
 
 
-class Encoder:
+class SuiteModel:
     """Its towers load when there is first something to encode."""
 
     def __init__(
@@ -35,7 +34,7 @@ class Encoder:
     ) -> None:
         self.model, self.memo, self._clock = Model(name, progress), memo, clock
         self.name, self.card = self.model.name, self.model.card
-        self.runtimes = RuntimePool(request, self.model, progress)
+        self.encoder = Encoder(self.model, request, progress)
         self.texts_encoded, self._is_loaded = 0, False
         # A run that names a backend is there to measure it, and takes no other's vectors.
         is_named = (request.device, request.runtime) != ("auto", "auto")
@@ -44,33 +43,22 @@ class Encoder:
 
     @property
     def planned_backends(self) -> list[str]:
-        return sorted({backend.name for backend in self.runtimes.plan.backends})
+        return sorted({backend.name for backend in self.encoder.plan.backends})
 
     def open_store(self, folder: Path, stack: ExitStack) -> None:
-        self._store = stack.enter_context(open_writer(folder / digest_of(self.card.recipe)))
-        with self._store.transaction():
-            self._store.adopt(self.card, DEFAULT_FRAMES)
-
-    def frame_times(self, digest: bytes) -> set[int]:
-        with store_errors(self._store.folder):
-            return self._store.frame_times(digest, self.card.recipe, self.backends)
-
-    def frame_vectors(self, digest: bytes, times_us: Sequence[int]) -> NDArray[np.float16]:
-        with store_errors(self._store.folder):
-            return self._store.frame_vectors(digest, self.card.recipe, times_us, self.backends)
-
-    def keep_frames(self, frames: Iterable[Frame]) -> None:
-        with store_errors(self._store.folder), self._store.transaction():
-            for digest, backend, times_us, vectors in by_file(frames):
-                self._store.add_frames(digest, self.card.recipe, backend, times_us, vectors)
+        store = stack.enter_context(open_writer(folder / digest_of(self.card.recipe)))
+        with store.transaction():
+            store.adopt(self.card, DEFAULT_FRAMES)
+        frames = StoredFrames(store, self.card.recipe, self.backends)
+        self.frames = stack.enter_context(closing(frames))
 
     def load_image_tower(self) -> None:
         """Left to the pipeline, a tower that gives no numbers would fail each video for all."""
         if self._is_loaded:
             return
         with self._clock.loading():
-            for backend in self.runtimes.plan.backends:
-                (runtime := self.runtimes.opener(backend)()).load_image_tower()
+            for backend in self.encoder.plan.backends:
+                (runtime := self.encoder.runtime(backend)).load_image_tower()
             shape = 1, self.card.preprocess.height, self.card.preprocess.width, 3
             vector = runtime.encode_images(np.full(shape, 128, np.uint8))
         if not np.abs(vector).max() <= np.finfo(np.float16).max:
@@ -79,7 +67,7 @@ class Encoder:
 
     @cached_property
     def text_encoder(self) -> TextEncoder:
-        encoder = TextEncoder(self.model, self.runtimes, packed=True)
+        encoder = self.encoder.text_encoder(packed=True)
         with self._clock.loading():
             encoder.embed([""])
         return encoder

@@ -11,6 +11,7 @@ from reelvec.evals.video.row import Row
 from reelvec.evals.video.runner import Runner
 from reelvec.evals.video.tasks import Item
 from reelvec.machine import usable_cores
+from reelvec.runtimes.text import PackedTextEncoder
 
 T = TypeVar("T")
 _VIDEO_SECONDS, _TEXT_SECONDS = 2.0, 0.5  # a timed batch takes at least this
@@ -71,7 +72,11 @@ def _text_seconds(runner: Runner, row: Row, predictor: Predictor) -> float:
     if not leads:
         return 0.0
     # These vectors are not kept. A padded tower takes too long over all of a question's answers.
-    some = answers if encoder.text_encoder.causal else answers[: encoder.text_encoder.batch_size]
+    some = (
+        answers
+        if isinstance(encoder.text_encoder, PackedTextEncoder)
+        else answers[: encoder.text_encoder.batch_size]
+    )
     stand_ins = _ready(runner, row, [])[:1]
 
     def answer(batch: Sequence[str]) -> None:

@@ -7,7 +7,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from reelvec.cluster import Cluster
 from reelvec.errors import StoreError
 from reelvec.evals.video.bank import Bank
 from reelvec.evals.video.budget import run_within_budget
@@ -25,6 +24,7 @@ from reelvec.evals.video.settings import Suite
 from reelvec.evals.video.summary import lines_of
 from reelvec.machine import cache_folder
 from reelvec.memo import Memo
+from reelvec.pipeline.cluster import Cluster
 from reelvec.progress import Progress
 from reelvec.provenance import describe_machine
 from reelvec.store.database import DamagedStore, store_errors
@@ -69,9 +69,9 @@ def _score(
         stack.enter_context(store_errors(folder))  # or the last model's store would take the blame
         cluster, interrupted = None, False
         if suite.ray and not suite.dry_run:
-            cards = [encoder.card for encoder in encoders]
+            cards = {encoder.name: encoder.card for encoder in encoders}
             cluster = stack.enter_context(closing(Cluster(suite.ray, cards, suite.request)))
-        bank = stack.enter_context(closing(Bank(encoders, memo, clock, cluster)))
+        bank = stack.enter_context(closing(Bank(encoders, memo, clock, progress, cluster)))
         try:
             _run(suite, Runner(bank, clock, memo, progress, stack), [r for r in rows if r.can_run])
         except KeyboardInterrupt:

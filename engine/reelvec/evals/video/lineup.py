@@ -10,7 +10,7 @@ from reelvec.evals.video.casting import cast_models
 from reelvec.evals.video.clock import Clock
 from reelvec.evals.video.datasets.catalogue import Catalogue, Found
 from reelvec.evals.video.datasets.own import read_own
-from reelvec.evals.video.encoder import Encoder
+from reelvec.evals.video.encoder import SuiteModel
 from reelvec.evals.video.options import OPTIONS, describe, read_descriptions
 from reelvec.evals.video.row import Row, sample_order
 from reelvec.evals.video.settings import Suite
@@ -75,18 +75,18 @@ def add_models(
     clock: Clock,
     progress: Progress,
     stack: ExitStack,
-) -> list[Encoder]:
+) -> list[SuiteModel]:
     """Open the models that have something to do. One that cannot be had costs its own lines."""
-    opened: dict[str, Encoder | Captioner | str] = {}
+    opened: dict[str, SuiteModel | Captioner | str] = {}
 
-    def open_model(label: str, captions: bool) -> Encoder | Captioner | str:
+    def open_model(label: str, captions: bool) -> SuiteModel | Captioner | str:
         try:
             name = _with_checkpoint(label, suite.data)
             if captions:
                 return Captioner(name, suite.request, progress)
             with clock.loading():
-                encoder = Encoder(name, suite.request, memo, clock, progress)
-            twins = (e for e in opened.values() if isinstance(e, Encoder))
+                encoder = SuiteModel(name, suite.request, memo, clock, progress)
+            twins = (e for e in opened.values() if isinstance(e, SuiteModel))
             if twin := next((e for e in twins if e.card.recipe == encoder.card.recipe), None):
                 return twin  # one model under two names
             encoder.open_store(folder, stack)
@@ -102,13 +102,13 @@ def add_models(
             if row.items and label not in opened:
                 opened[label] = open_model(label, captions)
             model = opened[label] if row.items else ""
-            if isinstance(model, Encoder):
+            if isinstance(model, SuiteModel):
                 row.encoders[label] = model
             elif isinstance(model, Captioner):
                 row.captioners[label] = model
             else:
                 row.problems[label] = model
-    return list(dict.fromkeys(model for model in opened.values() if isinstance(model, Encoder)))
+    return list(dict.fromkeys(model for model in opened.values() if isinstance(model, SuiteModel)))
 
 
 def _with_checkpoint(label: str, data: Path | None) -> str:

@@ -160,7 +160,7 @@ class Predictor:
             rows = np.argsort(-every, axis=1, kind="stable")[:, :k]
             scores = np.take_along_axis(every, rows, axis=1)
         else:
-            gpu = self.encoder.runtimes.plan.scoring_gpu
+            gpu = self.encoder.encoder.plan.scoring_gpu
             scores, rows = open_scorer(texts, k, gpu, option == "frame-norm")(frames, offsets)
         return list(map(list, map(zip, rows.tolist(), scores.tolist())))
 

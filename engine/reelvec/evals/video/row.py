@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from reelvec.captioners.captioner import Captioner
 from reelvec.evals.video.datasets.catalogue import Found
-from reelvec.evals.video.encoder import Encoder
+from reelvec.evals.video.encoder import SuiteModel
 from reelvec.evals.video.metrics import Prediction, Scores
 from reelvec.evals.video.tasks import Item, Task
 from reelvec.media.sampling import Sampling
@@ -30,7 +30,7 @@ class Row:
     frame_counts: Sequence[int]
     options: Sequence[str | None]
     descriptions: dict[str, list[str]]  # by class
-    encoders: dict[str, Encoder] = field(default_factory=dict)
+    encoders: dict[str, SuiteModel] = field(default_factory=dict)
     captioners: dict[str, Captioner] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)  # by model
 

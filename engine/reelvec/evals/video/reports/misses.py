@@ -15,13 +15,13 @@ from reelvec.evals.video.reports.names import Names
 from reelvec.evals.video.row import Row
 from reelvec.media.decoder import Decoder
 from reelvec.media.files import stamp_file
-from reelvec.media.order import Order
 from reelvec.media.preprocess import Preprocess
+from reelvec.media.requests import FrameRequest
 from reelvec.media.sampling import Sampling
 from reelvec.templates import template
 
 _MISSES = 4  # for each task and model
-_THUMBNAIL = Order((Sampling(1),), Preprocess(160, 160, 160, False, "bilinear", (), ()))
+_THUMBNAIL = FrameRequest((Sampling(1),), Preprocess(160, 160, 160, False, "bilinear", (), ()))
 
 
 def render_misses(rows: Sequence[Row], names: Names, clock: Clock) -> str:
@@ -44,7 +44,7 @@ def render_misses(rows: Sequence[Row], names: Names, clock: Clock) -> str:
 
 def _thumbnail(decoder: Decoder, path: str) -> str:
     try:
-        [chunk] = decoder.decode(path, stamp_file(path), [_THUMBNAIL])[1]
+        [chunk] = decoder.decode(path, stamp_file(path), {"thumbnail": _THUMBNAIL}).chunks
     except MediaError:
         return ""
     Image.fromarray(chunk.pixels[0]).save(data := io.BytesIO(), "JPEG")

@@ -18,13 +18,16 @@ from reelvec.store.writer import Writer
 from reelvec.writing import hash_of
 
 
-class Remover:
+class MissingFiles:
+    """The store's files that a listing lacks: deleted, moved, or only out of reach."""
+
     def __init__(self, store: Writer, listing: Listing) -> None:
-        self._store, self._listing = store, listing
+        self._store = store
+        self._listing = listing
         self._followed: set[bytes] = set()
         self._holds_files = cache(lambda folder: any(walk_files(folder, [])))
 
-    def remove_gone(self, report: IndexReport, prune: bool) -> None:
+    def hide_gone(self, report: IndexReport, prune: bool) -> None:
         """Look under the folders that were listed or, with `prune`, everywhere."""
         folders = [*self._listing.folders, None] if prune else self._listing.folders
         known = {path for folder in folders for path in self._store.paths_under(folder)}
@@ -55,7 +58,7 @@ class Remover:
                     self._store.put_item(path, Stamp(0, 0), None, failure=(EMPTY, ""))
         report.removed += hidden
 
-    def remove_moved_out(self, changed: Iterable[str], others_files: Iterable[str]) -> None:
+    def hide_moved_out(self, changed: Iterable[str], others_files: Iterable[str]) -> None:
         """Tell a newcomer from an edit where the name's earlier file has moved to another shard."""
         removals = Removals(self._store)
         replaced = {}
@@ -69,7 +72,7 @@ class Remover:
                 removals.vacate(path)
                 self._store.hide(path)
 
-    def remove_moved(self, path: str, digest: bytes, birth: str | None) -> int:
+    def hide_moved(self, path: str, digest: bytes, birth: str | None) -> int:
         """Content that has turned up at a new path leaves its old ones, wherever they were."""
         if digest in self._followed:
             return 0

@@ -2,36 +2,37 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from reelvec.indexing.missing import MissingFiles
 from reelvec.media.files import Listing
 from reelvec.media.shards import Shard
-from reelvec.metadata import Metadata
 from reelvec.results import Failure
+from reelvec.store.metadata import Metadata
+from reelvec.store.removals import Removals
 from reelvec.store.writer import Writer
 
 
-class Describer:
-    def __init__(self, store: Writer, listing: Listing) -> None:
+class MetadataAttacher:
+    """Matches rows of metadata to a run's files, and writes each when that is safe."""
+
+    def __init__(self, store: Writer, listing: Listing, missing: MissingFiles) -> None:
         self._store = store
         self._listing = listing
+        self._missing = missing
         self._held_back: dict[str, dict[str, Any]] = {}
 
     def attach(
-        self,
-        metadata: Metadata,
-        shard: Shard | None,
-        must_wait: Callable[[str], bool],
-        is_stale: Callable[[str], bool],
+        self, metadata: Metadata, shard: Shard | None, unread: set[str]
     ) -> Iterator[Failure]:
-        """Call it before the encoding, so that no file is ever found without its metadata.
+        """Write the rows, and yield those that cannot be used. `unread` files are not yet hashed.
 
-        The row for a path that `must_wait` is held back until `release`: the content that the store
-        still has there may have moved, and is to take its own metadata along. That for a path which
-        `is_stale`, and which this run does not read, is refused for the same reason.
+        Call it before the encoding, so that no file is ever found without its metadata. The content
+        that the store has at an unread file's path may have moved, and is to take its own metadata
+        along. So that row is held back until `release`.
         """
         roots = _Roots(self._listing)
         for name, values in metadata.rows.items():
@@ -42,10 +43,10 @@ class Describer:
                 yield Failure(metadata.source, f"its row for {name!r} {what}")
             elif shard and found[0] not in shard:
                 continue
-            elif is_stale(found[0]):
+            elif self._was_replaced(found[0]):
                 what = "names a file that was replaced since it was indexed: index its folder too"
                 yield Failure(metadata.source, f"its row for {name!r} {what}")
-            elif must_wait(found[0]):
+            elif found[0] in unread and self._has_content(found[0]):
                 self._held_back[found[0]] = values
             else:
                 self._store.put_metadata(found[0], values)
@@ -54,6 +55,16 @@ class Describer:
         """Call it in the transaction that records the file."""
         if path in self._held_back:
             self._store.put_metadata(path, self._held_back.pop(path))
+
+    def _has_content(self, path: str) -> bool:
+        item = self._store.item(path)
+        is_in_store = item and item.digest and not item.is_gone
+        return bool(is_in_store or Removals(self._store).at(path))
+
+    def _was_replaced(self, path: str) -> bool:
+        """Say whether another file has taken a stored one's name, where this run does not look."""
+        item = None if path in self._listing.files else self._store.item(path)
+        return bool(item and item.digest and self._missing.is_name_reused(item))
 
     def _is_known(self, path: str) -> bool:
         if path in self._listing.files:

@@ -1,0 +1,1 @@
+"""Bring a store up to date with some files and folders."""

@@ -1,0 +1,293 @@
+"""One run of `index`: list the files, ask the frame cache for the new ones, and record them."""
+
+import os
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from enum import Enum, auto
+
+from reelvec import __version__
+from reelvec.indexing.attaching import MetadataAttacher
+from reelvec.indexing.exclusion import Exclusion
+from reelvec.indexing.missing import MissingFiles
+from reelvec.machine import installed_version
+from reelvec.media.births import birth_of
+from reelvec.media.files import Listing, list_media, stored_path
+from reelvec.media.requests import FrameRequest
+from reelvec.media.revisions import CURRENT_REVISION
+from reelvec.media.sampling import WINDOW_US, Sampling
+from reelvec.media.shards import Shard
+from reelvec.pipeline.frame_cache import FrameCache
+from reelvec.pipeline.messages import FileRequest, FileResult, Pipeline, Update
+from reelvec.progress import Progress
+from reelvec.results import Failure, IndexReport, Interrupted
+from reelvec.runtimes.encoder import Encoder
+from reelvec.search.upkeep import is_far_behind, update_index
+from reelvec.store.following import settle
+from reelvec.store.frames import StoredFrames
+from reelvec.store.last_run import LastRun
+from reelvec.store.metadata import Metadata
+from reelvec.store.outdated import outdated_frame_count
+from reelvec.store.reader import Item
+from reelvec.store.sealing import unseal
+from reelvec.store.writer import Sighting, Writer
+
+REMOVED_FILES = "removed files"
+_NO_FRAMES: dict[str, FrameRequest] = {}
+_READER_LIBRARIES = ("av", "pillow", "pillow-heif")
+
+
+class _Outcome(Enum):
+    ADDED = auto()
+    UNCHANGED = auto()
+    FAILED = auto()
+    KEPT_OUT = auto()  # the user has removed it
+    POSTPONED = auto()  # it came back undecoded, and goes into the next pass
+
+
+class IndexRun:
+    """Brings a store up to date with some files and folders, doing no work twice.
+
+    With `resample`, files that were sampled at another frame count are sampled again.
+    """
+
+    def __init__(
+        self,
+        store: Writer,
+        encoder: Encoder,
+        pipeline: Pipeline,
+        sampling: Sampling,
+        progress: Progress,
+        *,
+        resample: bool,
+    ) -> None:
+        self._store = store
+        self._encoder = encoder
+        self._pipeline = pipeline
+        self._sampling = replace(sampling, window_us=WINDOW_US)
+        self._progress = progress
+        self._resample = resample
+        self._recipe = encoder.recipe
+        # Exact vectors are good enough for a fast run, and never the other way round.
+        self._good_recipes = [self._recipe]
+        if sampling.fast:
+            self._good_recipes.insert(0, encoder.card.recipe)
+        self._attempt = _describe_attempt(sampling.frames, encoder.request.preset)
+        self._report = IndexReport()
+        self._next_pass: list[FileRequest] = []
+
+    def run(
+        self, paths: Sequence[str], prune: bool, shard: Shard | None, metadata: Metadata | None
+    ) -> IndexReport:
+        try:
+            listing = list_media(paths, as_stored=True)
+            self._begin(paths, listing, shard)
+            self._missing.hide_gone(self._report, prune)
+            share = shard.of(listing) if shard else listing
+            files = self._find_outdated(share)
+            if shard:
+                self._look_past_shard(listing.files.keys() - share.files.keys(), files)
+            if metadata:
+                self._attach(metadata, shard, files)
+            self._report.failed += share.failed
+            self._report.passed_over = share.count_passed_over()
+            if files:
+                self._encode(files)
+            self._conclude()
+        except KeyboardInterrupt:
+            with suppress(KeyboardInterrupt):  # the next run does it otherwise
+                settle(self._store)
+            raise Interrupted(self._report) from None
+        return self._report
+
+    def _begin(self, paths: Sequence[str], listing: Listing, shard: Shard | None) -> None:
+        if listing.files or self._store.settings() is None:
+            with self._store.transaction():
+                preset = self._encoder.request.preset
+                self._store.adopt(self._encoder.card, self._sampling.frames, preset)
+        named = set(map(stored_path, paths))
+        self._missing = MissingFiles(self._store, listing)
+        self._attacher = MetadataAttacher(self._store, listing, self._missing)
+        self._exclusion = Exclusion(self._store, named)
+        self._last_run = LastRun(self._store, named, shard)
+
+    def _find_outdated(self, listing: Listing) -> list[FileRequest]:
+        """Count the files that are up to date, from sizes and times alone, and return the rest."""
+        files = []
+        for path, stamp in listing.files.items():
+            item = self._store.item(path)
+            digest = None
+            if not item or item.is_gone:
+                if self._exclusion.passes_over(path, stamp):
+                    continue
+            elif item.is_as_indexed(stamp):
+                if item.failure and item.failed_with == self._attempt:
+                    self._report.failed.append(Failure(path, item.failure))
+                    continue
+                if not item.failure and self._is_encoded(item):
+                    self._report.unchanged += 1
+                    continue
+                digest = None if item.failure else item.digest
+            files.append(FileRequest(path, stamp, digest, _NO_FRAMES))
+        return files
+
+    def _is_encoded(self, item: Item) -> bool:
+        is_sampled = item.frames == self._sampling.frames or not self._resample
+        is_checked = item.revision == CURRENT_REVISION
+        return item.recipe in self._good_recipes and is_sampled and is_checked
+
+    def _look_past_shard(self, other_shards_files: set[str], files: list[FileRequest]) -> None:
+        """Notice files that have moved from this shard to another, without reading any."""
+        with self._store.transaction():
+            self._missing.hide_moved_out((file.path for file in files), other_shards_files)
+            self._exclusion.let_in_unread(other_shards_files)
+
+    def _attach(self, metadata: Metadata, shard: Shard | None, files: list[FileRequest]) -> None:
+        unread = {file.path for file in files if file.digest is None}
+        unread.update(self._exclusion.kept_out)
+        with self._store.transaction():
+            self._report.failed += self._attacher.attach(metadata, shard, unread)
+
+    def _encode(self, files: list[FileRequest]) -> None:
+        """Take the files through the frame cache, and those that it leaves undecoded again."""
+        with (
+            closing(StoredFrames(self._store, self._recipe)) as stored,
+            self._progress.stage("Indexing", len(files), "files") as advance,
+        ):
+            stores = {self._encoder.name: stored}
+            cache = FrameCache(self._pipeline, stores, self._progress, saves_frames=True)
+            while files:
+                self._next_pass = []
+                for group in self._exclusion.suspects_first(files):
+                    with closing(cache.ensure(self._with_frames(group))) as updates:
+                        for update in updates:
+                            advance(self._commit(update))
+                            if is_far_behind(self._store):
+                                update_index(self._store, self._encoder, self._progress)
+                files = self._next_pass + self._exclusion.take_back()
+
+    def _with_frames(self, files: list[FileRequest]) -> list[FileRequest]:
+        """Say which frames each file needs. One that needs none is only hashed or checked."""
+        by_count: dict[int, dict[str, FrameRequest]] = {}  # shared, as a run may have millions
+        requests = []
+        for file in files:
+            frames = _NO_FRAMES
+            if self._needs_frames(file):
+                count = self._frame_count(file.digest)
+                if count not in by_count:
+                    sampling = replace(self._sampling, frames=count)
+                    request = FrameRequest((sampling,), self._encoder.card.preprocess)
+                    by_count[count] = {self._encoder.name: request}
+                frames = by_count[count]
+            requests.append(file._replace(frames=frames))
+        return requests
+
+    def _needs_frames(self, file: FileRequest) -> bool:
+        if file.digest is None:
+            return not self._exclusion.may_bar(file.path)
+        if self._store.revision(file.digest) < CURRENT_REVISION:
+            return False  # not known until the cache has checked its stored ones
+        is_barred = self._exclusion.barring(file.path, file.digest)
+        return not is_barred and not self._find_sampling(file.digest)
+
+    def _frame_count(self, digest: bytes | None) -> int:
+        """A file that is encoded again for its picture keeps its count, unless one is asked for."""
+        if digest and not self._resample:
+            return outdated_frame_count(self._store, digest) or self._sampling.frames
+        return self._sampling.frames
+
+    def _find_sampling(self, digest: bytes) -> int | None:
+        """Return a stored sampling that will do. Unless resampling, any frame count does."""
+        counts = [self._sampling.frames] if self._resample else [self._sampling.frames, None]
+        for recipe in self._good_recipes:
+            for count in counts:
+                if sampling := self._store.find_sampling(digest, recipe, count):
+                    return sampling
+        return None
+
+    def _commit(self, update: Update) -> float:
+        """Commit an update's finished files, then count them. Return the progress, in files."""
+        self._report.frames_encoded += len(update.frames)
+        with self._store.transaction():
+            outcomes = [self._record(file) for file in update.finished]
+        self._report.added += outcomes.count(_Outcome.ADDED)
+        self._report.unchanged += outcomes.count(_Outcome.UNCHANGED)
+        for file, outcome in zip(update.finished, outcomes, strict=True):
+            if file.error and outcome is _Outcome.FAILED:
+                self._report.failed.append(Failure(file.path, file.error.reason))
+        return update.files_done - outcomes.count(_Outcome.POSTPONED)
+
+    def _record(self, file: FileResult) -> _Outcome:
+        """Write one finished file's item."""
+        if file.digest:
+            unseal(self._store, file.digest)
+        before = self._store.item(file.path)
+        sighting = self._sighting(file.path, before)
+        has_same_content = before is not None and before.digest == file.digest
+        if file.digest and not (before and before.sampling and has_same_content):
+            self._report.removed += self._missing.hide_moved(file.path, file.digest, sighting.birth)
+        if removal := self._exclusion.barring(file.path, file.digest):
+            self._exclusion.keep_out(file, removal)
+            self._report.removed += self._store.hide(file.path)
+            return _Outcome.KEPT_OUT
+        if file.error:
+            self._record_failure(file, before, sighting)
+            return _Outcome.FAILED
+
+        sampling = self._sampling_of(file)
+        if sampling is None:
+            self._next_pass.append(FileRequest(file.path, file.stamp, file.digest, _NO_FRAMES))
+            return _Outcome.POSTPONED
+        if before and has_same_content and self._is_encoded(before):
+            sampling = before.sampling
+        self._exclusion.let_in(file)
+        self._store.put_item(file.path, file.stamp, file.digest, sampling, sighting=sighting)
+        self._attacher.release(file.path)
+        is_unchanged = before and has_same_content and before.sampling == sampling
+        return _Outcome.UNCHANGED if is_unchanged else _Outcome.ADDED
+
+    def _record_failure(self, file: FileResult, before: Item | None, sighting: Sighting) -> None:
+        """Keep in the results the vectors of the file as it still is, and not those of its past."""
+        assert file.error
+        is_same = before and before.stamp == file.stamp and file.digest in (None, before.digest)
+        if not (before and before.sampling and is_same):
+            # With no failure on record, the file would pass for deleted and lose its metadata.
+            failed_with = self._attempt if file.error.lasting else ""
+            failure = (file.error.reason, failed_with)
+            self._exclusion.let_in(file)
+            self._store.put_item(file.path, file.stamp, file.digest, None, failure, sighting)
+        self._attacher.release(file.path)
+
+    def _sampling_of(self, file: FileResult) -> int | None:
+        """Pool a decoded file's frames into a new sampling, or find one for an undecoded file."""
+        assert file.digest
+        if file.windows:
+            [(sampling, windows)] = file.windows[self._encoder.name].items()
+            return self._store.add_sampling(file.digest, self._recipe, sampling.frames, windows)
+        if self._store.revision(file.digest) < CURRENT_REVISION:
+            return None
+        return self._find_sampling(file.digest)
+
+    def _sighting(self, path: str, before: Item | None) -> Sighting:
+        checked_ns = self._last_run.started_ns if before and before.sampling else 0
+        try:
+            return Sighting(birth_of(path), os.stat(path).st_ctime_ns, checked_ns=checked_ns)
+        except OSError:  # as for a URL
+            return Sighting()
+
+    def _conclude(self) -> None:
+        settle(self._store)
+        with self._store.transaction():
+            self._last_run.renew()
+            self._exclusion.confirm()
+        if self._exclusion.kept_out:
+            self._report.passed_over[REMOVED_FILES] = len(self._exclusion.kept_out)
+        self._report.failed.sort()
+        update_index(self._store, self._encoder, self._progress)
+
+
+def _describe_attempt(frames: int, preset: str) -> str:
+    """Return all that could mend a failure. A failed file is tried again only when this changes."""
+    libraries = ", ".join(f"{name} {installed_version(name)}" for name in _READER_LIBRARIES)
+    readers = f"readers {CURRENT_REVISION}, {libraries}"
+    return f"reelvec {__version__}, {readers}, {frames} frames, {preset}"

@@ -1,0 +1,195 @@
+"""Batches for one encoder on one device: from the decoders' queue to vectors, in order."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from queue import Queue
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reelvec.errors import MediaError
+from reelvec.media.requests import Chunk
+from reelvec.pipeline.messages import EncodedFrame, FileResult, Update
+from reelvec.runtimes.base import Backend, Runtime
+from reelvec.runtimes.encoder import Encoder
+
+_FP16_MAX = float(np.finfo(np.float16).max)
+_MAX_WAITING_FRAMES = 8192  # whose vectors wait for a caller that is busy
+
+
+@dataclass(eq=False, slots=True)
+class OpenFile:
+    """A file between its decoder and its last batch."""
+
+    result: FileResult
+    queues_left: int  # that have yet to pass its end
+    frames_due: int = 0
+    frames_done: int = 0
+
+
+class Message(NamedTuple):
+    file: OpenFile
+    chunk: Chunk | None  # None marks the file's end
+
+
+FrameQueue = Queue[Message | Exception]
+
+
+class _RunningBatch(NamedTuple):
+    messages: list[Message]
+    vectors: Future[NDArray[np.float32]]
+
+
+class Batcher:
+    """Gathers a queue's frames into batches, which span files, and runs them on threads.
+
+    The model is not loaded until there is a frame to encode. `wake` is set when a batch is done.
+    """
+
+    def __init__(
+        self,
+        queue: FrameQueue,
+        wake: threading.Event,
+        name: str,
+        encoder: Encoder | None,
+        backend: Backend | None,
+    ) -> None:
+        """With no `encoder`, the queue must carry only files' ends."""
+        self._queue = queue
+        self._wake = wake
+        self._name = name
+        self._encoder = encoder
+        self._backend = backend
+        self._batch: list[Message] = []
+        self._batch_frames = 0
+        self._overflow: Message | None = None  # taken from the queue, but too much for the batch
+        self._running: deque[_RunningBatch] = deque()
+        self._threads: ThreadPoolExecutor | None = None
+
+    def close(self) -> None:
+        if self._threads:
+            self._threads.shutdown(cancel_futures=True)
+
+    @property
+    def has_started(self) -> bool:
+        """Whether the model is loaded, so that a step takes no time."""
+        return self._threads is not None
+
+    def step(self, update: Update) -> None:
+        """Add what is finished to `update` and start what can start, without waiting."""
+        while self._running and self._running[0].vectors.done():
+            batch = self._running.popleft()
+            self._deliver(batch.messages, batch.vectors.result(), update)
+        while True:
+            is_full = self._fill_batch(update)
+            if not self._batch_frames or not self._may_start(is_full):
+                return
+            self._start_batch()
+
+    @cached_property
+    def _runtime(self) -> Runtime:
+        assert self._encoder and self._backend
+        runtime = self._encoder.runtime(self._backend)
+        runtime.load_image_tower()  # in the caller's thread, where Ctrl-C can stop an export
+        return runtime
+
+    def _fill_batch(self, update: Update) -> bool:
+        """Move messages from the queue to the batch, and say whether the batch is full."""
+        waiting = self._queue.qsize()
+        if self._overflow:
+            waiting += 1
+        for _ in range(waiting):
+            message = self._overflow or self._queue.get()
+            self._overflow = None
+            if isinstance(message, Exception):
+                raise message
+            if message.chunk:
+                frames = self._batch_frames + len(message.chunk.times_us)
+                if self._batch_frames and frames > self._runtime.batch_size:
+                    self._overflow = message
+                    return True
+                self._batch_frames = frames
+            # A file's end goes with the latest frames before it, or straight out if none is left.
+            if self._batch_frames:
+                self._batch.append(message)
+            elif self._running:
+                self._running[-1].messages.append(message)
+            else:
+                _end_file(message.file, update)
+        return self._batch_frames > 0 and self._batch_frames >= self._runtime.batch_size
+
+    def _may_start(self, is_full: bool) -> bool:
+        """A short batch is better than an idle thread, and worse than waiting for a busy one."""
+        if len(self._running) >= 2 * self._runtime.concurrency:
+            return False
+        busy = sum(not batch.vectors.done() for batch in self._running)
+        return is_full or busy < self._runtime.concurrency
+
+    def _start_batch(self) -> None:
+        self._threads = self._threads or ThreadPoolExecutor(self._runtime.concurrency)
+        parts = [chunk.pixels for _, chunk in self._batch if chunk]
+        vectors = self._threads.submit(self._runtime.encode_images, *parts)
+        vectors.add_done_callback(lambda _: self._wake.set())
+        self._running.append(_RunningBatch(self._batch, vectors))
+        self._batch = []
+        self._batch_frames = 0
+
+    def _deliver(
+        self, messages: list[Message], vectors: NDArray[np.float32], update: Update
+    ) -> None:
+        assert self._backend
+        backend = self._backend.name
+        are_storable = np.abs(vectors).max(axis=1) <= _FP16_MAX  # false for NaN too
+        rows = zip(vectors, are_storable.tolist(), strict=True)
+        for file, chunk in messages:
+            if chunk is None:
+                _end_file(file, update)
+                continue
+            file.frames_done += len(chunk.times_us)
+            update.files_done += len(chunk.times_us) / file.frames_due
+            for time_us, (vector, is_storable) in zip(chunk.times_us, rows, strict=False):
+                if is_storable:
+                    frame = EncodedFrame(file.result, self._name, backend, time_us, vector)
+                    update.frames.append(frame)
+                else:
+                    reason = "the model's vector for one of its frames is not finite in 16 bits"
+                    file.result.error = MediaError(file.result.path, reason, lasting=False)
+
+
+def _end_file(file: OpenFile, update: Update) -> None:
+    file.queues_left -= 1
+    if not file.queues_left:
+        update.finished.append(file.result)
+        update.files_done += 1 - file.frames_done / max(file.frames_due, 1)
+
+
+@contextmanager
+def stepping_in_background(
+    batchers: Sequence[Batcher], update: Update, wake: threading.Event
+) -> Iterator[None]:
+    """Step the batchers on another thread: a GPU empties its queue sooner than a store commits."""
+    started = [batcher for batcher in batchers if batcher.has_started]
+    stop = threading.Event()
+
+    def keep_stepping() -> None:
+        while not stop.is_set() and len(update.frames) < _MAX_WAITING_FRAMES:
+            for batcher in started:
+                batcher.step(update)
+            wake.wait()
+            wake.clear()
+
+    with ThreadPoolExecutor(1) as thread:
+        stepping = thread.submit(keep_stepping)
+        try:
+            yield
+        finally:
+            stop.set()
+            wake.set()
+    wake.set()  # the thread may have taken news that was for the caller
+    stepping.result()

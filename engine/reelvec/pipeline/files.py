@@ -1,0 +1,260 @@
+"""Runs that give one answer for each file: a vector, labels or a caption."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reelvec.captioners.captioner import Captioner
+from reelvec.errors import InputError, MediaError
+from reelvec.media.files import Listing, Stamp, list_media, stored_path
+from reelvec.media.requests import FrameRequest
+from reelvec.media.sampling import DEFAULT_FRAMES, Sampling
+from reelvec.media.shards import Shard
+from reelvec.pipeline.cluster import Cluster
+from reelvec.pipeline.frame_cache import FrameCache
+from reelvec.pipeline.loader import EncoderLoader
+from reelvec.pipeline.messages import WHOLE_PICTURES, FileRequest, FileResult, Pipeline
+from reelvec.pipeline.run import LocalPipeline
+from reelvec.prompts import QA_PROMPT, check_text, label_prompts
+from reelvec.results import (
+    Caption,
+    Captions,
+    Classification,
+    Classifications,
+    Embeddings,
+    Failure,
+    Interrupted,
+    LabelScore,
+)
+from reelvec.runtimes.encoder import Encoder
+from reelvec.store.frames import StoredFrames
+from reelvec.store.reader import Reader, snapshot_if_any
+from reelvec_kernels import pool_videos, unit_length
+from reelvec_kernels.scorer import open_scorer
+
+T = TypeVar("T")
+ResultT = TypeVar("ResultT", Embeddings, Classifications, Captions)
+# Several files' raw frame vectors [N, D] and their offsets [files + 1], to an answer for each.
+Reduce = Callable[[NDArray[np.float32], NDArray[np.int64]], Iterable[T]]
+_PACKED_ANSWERS = 100  # from here on, sharing the question pays for loading torch
+
+
+@dataclass
+class _Answers(Generic[T]):
+    """The answers so far for a listing's files."""
+
+    listing: Listing
+    by_path: dict[str, T] = field(default_factory=dict)
+    errors: dict[str, MediaError] = field(default_factory=dict)
+    was_interrupted: bool = False
+
+    def note_errors(self, files: Iterable[FileResult]) -> list[FileResult]:
+        """Record the files that failed, and return the others."""
+        good = []
+        for file in files:
+            if file.error:
+                self.errors[file.path] = file.error
+            else:
+                good.append(file)
+        return good
+
+    def paths(self) -> list[str]:
+        """Return the answered files, in the order in which they were named."""
+        return [path for path in self.listing.order if path in self.by_path]
+
+    def failures(self) -> list[Failure]:
+        failed = [Failure(path, error.reason) for path, error in self.errors.items()]
+        return sorted(self.listing.failed + failed)
+
+    def finish(self, result: ResultT) -> ResultT:
+        """Return `result`, or after Ctrl-C raise `Interrupted` with it."""
+        if self.was_interrupted:
+            raise Interrupted(result)
+        return result
+
+
+class FileRunner:
+    """A pipeline for a loader's encoder, and the runs over files that only read the store.
+
+    Runs take turns, by `lock`. Two runners may share a loader, and then do not wait for each other.
+    With `ray`, a cluster's address, frames are decoded and encoded there.
+    """
+
+    def __init__(self, loader: EncoderLoader, ray: str | None = None) -> None:
+        self.lock = threading.Lock()
+        self._ray = ray
+        self._loader = loader
+        self._progress = loader.progress
+        self._pipelines: dict[Encoder, Pipeline] = {}  # only the latest
+        self._captioners: dict[tuple[str, str | None], Captioner] = {}  # only the latest
+
+    def close(self) -> None:
+        with self.lock:
+            self._close_pipeline()
+            self._captioners.clear()
+
+    def pipeline(self, encoder: Encoder) -> Pipeline:
+        """Return the pipeline for an encoder. Hold `lock` while using it."""
+        if encoder not in self._pipelines:
+            self._close_pipeline()
+            if self._ray:
+                cards = {encoder.name: encoder.card}
+                self._pipelines[encoder] = Cluster(self._ray, cards, encoder.request)
+            else:
+                self._pipelines[encoder] = LocalPipeline({encoder.name: encoder})
+        return self._pipelines[encoder]
+
+    def embed(self, paths: Sequence[str], shard: Shard | None = None) -> Embeddings:
+        answers = self._reduce_files(paths, pool_videos, shard)
+        done = answers.paths()
+        vectors = np.array([answers.by_path[path] for path in done], np.float32)
+        lasting = {path for path, error in answers.errors.items() if error.lasting}
+        result = Embeddings(
+            paths=done,
+            vectors=vectors.reshape(len(done), self._loader.latest().card.dimension),
+            failed=answers.failures(),
+            passed_over=answers.listing.count_passed_over(),
+            bad_content=lasting.union(answers.listing.empty),
+        )
+        return answers.finish(result)
+
+    def embed_one(self, path: str) -> NDArray[np.float32]:
+        """Return one file's unit vector, or raise `MediaError`."""
+        if os.path.isdir(path):
+            raise MediaError(path, "it must be one file, not a folder")
+        result = self.embed([path])
+        if result.failed:
+            raise MediaError(path, result.failed[0].reason)
+        vector: NDArray[np.float32] = result.vectors[0]
+        return vector
+
+    def classify(
+        self, paths: Sequence[str], labels: list[str], templates: list[str], k: int
+    ) -> Classifications:
+        prompts = label_prompts(labels, templates)
+        encoder = self._loader.current()
+        by_label = encoder.embed_texts(prompts).reshape(len(labels), len(templates), -1)
+        score = open_scorer(unit_length(by_label.mean(axis=1)), k, encoder.device_plan.scoring_gpu)
+
+        def rank(frames: NDArray[np.float32], offsets: NDArray[np.int64]) -> list[list[LabelScore]]:
+            scores, rows = score(frames, offsets)
+            return [_label_scores(labels, *best) for best in zip(rows, scores, strict=True)]
+
+        answers = self._reduce_files(paths, rank)
+        ranked = [Classification(path, answers.by_path[path]) for path in answers.paths()]
+        passed_over = answers.listing.count_passed_over()
+        return answers.finish(Classifications(ranked, answers.failures(), passed_over))
+
+    def ask(self, path: str, question: str, choices: list[str], k: int) -> list[LabelScore]:
+        if not choices:
+            raise InputError("there are no answers to choose from")
+        check_text(question, "the question", blank=False)
+        for choice in choices:
+            check_text(choice, "an answer", blank=False)
+        video = self.embed_one(path)
+        texts = self._loader.latest().text_encoder(packed=len(choices) >= _PACKED_ANSWERS)
+        [vectors] = texts.embed_answers([QA_PROMPT.format(question=question, answer="")], choices)
+        scores, rows = open_scorer(vectors, k)(video[None], np.array([0, 1]))
+        return _label_scores(choices, rows[0], scores[0])
+
+    def caption(self, paths: Sequence[str], model: str, prompt: str | None) -> Captions:
+        if prompt is not None:
+            check_text(prompt, "the prompt", blank=False)
+        with self.lock:
+            if (model, prompt) not in self._captioners:
+                captioner = Captioner(model, self._loader.request, self._progress, prompt)
+                self._captioners = {(model, prompt): captioner}
+            answers = _Answers[str](list_media(paths))
+            try:
+                self._write_captions(self._captioners[model, prompt], answers)
+            except KeyboardInterrupt:
+                answers.was_interrupted = True
+        captions = [Caption(path, answers.by_path[path]) for path in answers.paths()]
+        return answers.finish(Captions(captions, answers.failures()))
+
+    def _reduce_files(
+        self, paths: Sequence[str], reduce: Reduce[T], shard: Shard | None = None
+    ) -> _Answers[T]:
+        """Apply `reduce` to each file's frame vectors, taking from the store those that it has."""
+        with self.lock, snapshot_if_any(self._loader.store) as store:
+            settings = store.settings() if store else None
+            encoder = self._loader.for_settings(settings)
+            sampling = self._loader.sampling(settings)
+            listing = list_media(paths)
+            answers = _Answers[T](shard.of(listing) if shard else listing)
+            stores = {encoder.name: StoredFrames(store, encoder.recipe)} if store else {}
+            cache = FrameCache(self.pipeline(encoder), stores, self._progress, saves_frames=False)
+            frames = {encoder.name: FrameRequest((sampling,), encoder.card.preprocess)}
+            try:
+                requests = [
+                    FileRequest(path, stamp, _indexed_digest(store, path, stamp), frames)
+                    for path, stamp in answers.listing.files.items()
+                ]
+                with (
+                    self._progress.stage("Embedding", len(requests), "files") as advance,
+                    closing(cache.ensure(requests)) as updates,
+                ):
+                    for update in updates:
+                        videos = {
+                            file.path: cache.vectors(file, encoder.name, sampling)
+                            for file in answers.note_errors(update.finished)
+                        }
+                        answers.by_path |= _reduce_together(videos, reduce)
+                        advance(update.files_done)
+            except KeyboardInterrupt:
+                answers.was_interrupted = True
+            return answers
+
+    def _write_captions(self, captioner: Captioner, answers: _Answers[str]) -> None:
+        """Decode a batch at a time, since whole pictures are large."""
+        sampling = Sampling(self._loader.frames or DEFAULT_FRAMES)
+        frames = {WHOLE_PICTURES: FrameRequest((sampling,), None)}
+        files = answers.listing.files
+        requests = [FileRequest(path, stamp, None, frames) for path, stamp in files.items()]
+        with (
+            closing(LocalPipeline({})) as pipeline,
+            self._progress.stage("Captioning", len(requests), "files") as advance,
+        ):
+            cache = FrameCache(pipeline, {}, self._progress, saves_frames=False)
+            for start in range(0, len(requests), captioner.batch_size):
+                batch = requests[start : start + captioner.batch_size]
+                finished = [file for update in cache.ensure(batch) for file in update.finished]
+                if good := answers.note_errors(finished):
+                    captions = captioner.write([file.sampled_pictures(sampling) for file in good])
+                    answers.by_path.update(zip((file.path for file in good), captions, strict=True))
+                advance(len(batch))
+
+    def _close_pipeline(self) -> None:
+        for pipeline in self._pipelines.values():
+            pipeline.close()
+        self._pipelines.clear()
+
+
+def _indexed_digest(store: Reader | None, path: str, stamp: Stamp) -> bytes | None:
+    """Return a file's SHA-256, if the store has indexed the file as it is now."""
+    item = store.item(stored_path(path)) if store else None
+    if item and not item.failure and item.is_as_indexed(stamp):
+        return item.digest
+    return None
+
+
+def _reduce_together(videos: dict[str, NDArray[np.float32]], reduce: Reduce[T]) -> dict[str, T]:
+    """Reduce several files' frame vectors in one call."""
+    if not videos:
+        return {}
+    offsets = np.cumsum([0, *map(len, videos.values())])
+    values = reduce(np.concatenate(list(videos.values())), offsets)
+    return dict(zip(videos, values, strict=True))
+
+
+def _label_scores(
+    labels: list[str], rows: NDArray[np.int64], scores: NDArray[np.float32]
+) -> list[LabelScore]:
+    pairs = zip(rows.tolist(), scores.tolist(), strict=True)
+    return [LabelScore(labels[row], score) for row, score in pairs]

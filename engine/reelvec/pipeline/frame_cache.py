@@ -1,0 +1,170 @@
+"""The frame cache: frame vectors by content, encoded only where a store lacks them."""
+
+from collections import defaultdict
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from queue import SimpleQueue
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reelvec.errors import MediaError
+from reelvec.machine import usable_cores
+from reelvec.media.decoder import Decoder
+from reelvec.media.remote import local_copy
+from reelvec.media.sampling import Sampling
+from reelvec.pipeline.messages import EncodedFrame, FileRequest, FileResult, Pipeline, Update
+from reelvec.pipeline.run import MAX_DECODERS
+from reelvec.progress import Progress
+from reelvec.store.frames import FrameLookup, NewFrames, StoredFrames
+
+_FILES_PER_COMMIT = 64  # of those that need no pipeline
+
+
+class FrameCache:
+    """A pipeline behind the stores that may have its results already.
+
+    `stores` are by encoder's name. With `saves_frames`, new vectors are committed to them.
+    Otherwise no file is hashed, and new vectors wait in memory for `vectors`.
+    """
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        stores: Mapping[str, StoredFrames],
+        progress: Progress,
+        *,
+        saves_frames: bool,
+    ) -> None:
+        self._pipeline = pipeline
+        self._stores = stores
+        self._progress = progress
+        self._saves_frames = saves_frames
+        self._postponed: set[str] = set()
+        self._unsaved: dict[FileResult, list[EncodedFrame]] = defaultdict(list)
+
+    def ensure(self, requests: Sequence[FileRequest]) -> Generator[Update, None, None]:
+        """Encode the requested frames that are missing, and yield each file once it has them all.
+
+        A cache that saves frames leaves two kinds of file undecoded, since they may need no work:
+        one whose new hash is of a content that a store has met, and a copy of a file in this call.
+        Such a file comes back with its digest. If it still lacks frames, ask again with that.
+        """
+        unreadable = self._check_revisions(requests) if self._saves_frames else {}
+        to_read = []
+        settled = []
+        for request in requests:
+            if request.digest in unreadable:
+                settled.append(FileResult.of(request, unreadable[request.digest]))
+            elif request.digest and not request.frames:
+                settled.append(FileResult.of(request))
+            else:
+                to_read.append(request)
+        for start in range(0, len(settled), _FILES_PER_COMMIT):
+            files = settled[start : start + _FILES_PER_COMMIT]
+            yield Update(finished=files, files_done=len(files))
+
+        lookup = FrameLookup(self._stores, self._saves_frames, self._postponed)
+        with closing(self._pipeline.run(to_read, lookup)) as updates:
+            for update in updates:
+                if self._saves_frames:
+                    self._save(update.frames)
+                else:
+                    for frame in update.frames:
+                        self._unsaved[frame.file].append(frame)
+                yield update
+                for file in update.finished:
+                    self._unsaved.pop(file, None)
+
+    def vectors(self, file: FileResult, encoder: str, sampling: Sampling) -> NDArray[np.float32]:
+        """Return the raw vectors [frames, D] of a file in the update that was last yielded."""
+        times_us = file.sampled_times(encoder, sampling)
+        unsaved = self._unsaved.get(file, ())
+        vectors = {frame.time_us: frame.vector for frame in unsaved if frame.encoder == encoder}
+        if stored_times := [time_us for time_us in times_us if time_us not in vectors]:
+            assert file.digest
+            stored = self._stores[encoder].vectors(file.digest, stored_times)
+            vectors.update(zip(stored_times, stored.astype(np.float32), strict=True))
+        return np.stack([vectors[time_us] for time_us in times_us])
+
+    def _save(self, frames: list[EncodedFrame]) -> None:
+        groups: dict[str, dict[tuple[bytes, str], NewFrames]] = defaultdict(dict)
+        for file, encoder, backend, time_us, vector in frames:
+            assert file.digest
+            key = file.digest, backend
+            if key not in groups[encoder]:
+                groups[encoder][key] = NewFrames(file.digest, backend, [], [])
+            group = groups[encoder][key]
+            group.times_us.append(time_us)
+            group.vectors.append(vector)
+        for encoder, by_content in groups.items():
+            self._stores[encoder].add(by_content.values())
+
+    def _check_revisions(self, requests: Sequence[FileRequest]) -> dict[bytes | None, MediaError]:
+        """Set aside the stored frames of the files that today's readers show otherwise.
+
+        Return why a content could not be checked, by its digest.
+        """
+        stores = self._stores.values()
+        unchecked = {
+            request.digest: request
+            for request in requests
+            if request.digest and any(s.needs_revision_check(request.digest) for s in stores)
+        }
+        unreadable: dict[bytes | None, MediaError] = {}
+        if not unchecked:
+            return unreadable
+        with (
+            self._progress.stage("Checking stored files", len(unchecked), "files") as advance,
+            closing(_RevisionReader()) as reader,
+        ):
+            for answers in reader.read(unchecked):
+                revisions = {}
+                for digest, answer in answers.items():
+                    if isinstance(answer, MediaError):
+                        unreadable[digest] = answer
+                    else:
+                        revisions[digest] = answer
+                for store in stores:
+                    store.revise(revisions)
+                advance(len(answers))
+        return unreadable
+
+
+class _RevisionReader:
+    """Decoder processes that read files' `Media.revision`, which takes no model."""
+
+    def __init__(self) -> None:
+        self._decoders = [Decoder() for _ in range(min(usable_cores(), MAX_DECODERS))]
+        self._threads = ThreadPoolExecutor(len(self._decoders))
+        self._idle = SimpleQueue[Decoder]()
+        for decoder in self._decoders:
+            self._idle.put(decoder)
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for decoder in self._decoders:
+            decoder.abort()
+        self._threads.shutdown()
+        for decoder in self._decoders:
+            decoder.close()
+
+    def read(self, files: Mapping[bytes, FileRequest]) -> Iterator[dict[bytes, int | MediaError]]:
+        """Yield, a block at a time, each content's revision or why it has none."""
+        digests = list(files)
+        for start in range(0, len(digests), _FILES_PER_COMMIT):
+            block = digests[start : start + _FILES_PER_COMMIT]
+            answers = self._threads.map(self._read_one, (files[digest] for digest in block))
+            yield dict(zip(block, answers, strict=True))
+
+    def _read_one(self, file: FileRequest) -> int | MediaError:
+        decoder = self._idle.get()
+        try:
+            with local_copy(file.path, file.stamp) as copy:
+                path, stamp = copy or (file.path, file.stamp)
+                return decoder.revision(path, stamp)
+        except MediaError as error:
+            return error
+        finally:
+            self._idle.put(decoder)

@@ -1,0 +1,181 @@
+"""`Encoder`, the one owner of a loaded model and of the backends that run it."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reelvec.errors import InputError, ModelError
+from reelvec.machine import usable_cores
+from reelvec.models.card import ModelCard
+from reelvec.models.model import Model
+from reelvec.progress import Progress
+from reelvec.prompts import check_text
+from reelvec.runtimes.base import Backend, Runtime
+from reelvec.runtimes.cpu_choice import with_cpu_encoder
+from reelvec.runtimes.gpus import free_bytes
+from reelvec.runtimes.plan import Plan, make_plan
+from reelvec.runtimes.request import Request, missing_module, recipe_of
+from reelvec.runtimes.text import PADDED_BATCH, PackedTextEncoder, TextEncoder
+from reelvec.runtimes.verdicts import Verdicts
+
+_AMPLE_BYTES = 16 << 30  # the largest CLIP takes 10 GB in fp32
+
+
+class Encoder:
+    """An image-text model on the backends that were chosen for it.
+
+    The backends are chosen, and each tower is loaded, when first needed. Threads may share it.
+    """
+
+    def __init__(self, model: Model, request: Request, progress: Progress) -> None:
+        self.model = model
+        self.request = request
+        self._progress = progress
+        self._verdicts = Verdicts(model, progress)
+        self._device_plan: Plan | None = None
+        self._plan: Plan | None = None
+        self._runtimes: dict[Backend, Runtime] = {}
+        self._lock = threading.RLock()
+        self._cpu_trial_lock = threading.Lock()  # apart, so that texts do not wait for a trial
+
+    @property
+    def name(self) -> str:
+        return self.model.name
+
+    @property
+    def card(self) -> ModelCard:
+        return self.model.card
+
+    @property
+    def recipe(self) -> str:
+        """All that decides a frame's vector. Stored vectors are reused under the same recipe."""
+        request = self.request
+        return recipe_of(self.card, request.image_onnx, request.decoder, request.preset)
+
+    @property
+    def plan(self) -> Plan:
+        """The backend of each stage. On a CPU, a model's first use runs a trial to find it."""
+        with self._cpu_trial_lock:
+            if self._plan is None:
+                self._plan = with_cpu_encoder(self.device_plan, self.request, self._verdicts)
+            return self._plan
+
+    @property
+    def device_plan(self) -> Plan:
+        """`plan` before the CPU's trial, which changes only the image tower's runtime."""
+        with self._lock:
+            if self._device_plan is None:
+                self._device_plan = make_plan(self.request, self._verdicts, self._find_gpu_fault)
+            return self._device_plan
+
+    def runtime(self, backend: Backend) -> Runtime:
+        """Return the model's runtime on one backend."""
+        with self._lock:
+            if backend not in self._runtimes:
+                runtime = open_runtime(backend, self.model, usable_cores(), self._progress)
+                self._runtimes[backend] = runtime
+            return self._runtimes[backend]
+
+    def search_gpu(self) -> int | None:
+        """Return the number of the GPU on which exact search runs, if it runs on one."""
+        plan = self.device_plan
+        gpu = plan.backends[0].gpu
+        return gpu.index if gpu and plan.search.name == "faiss-gpu" else None
+
+    def text_encoder(self, *, packed: bool = False) -> TextEncoder:
+        """Return the text tower.
+
+        With `packed`, a causal tower runs in torch and computes no padding. That is several times
+        faster for each text, and takes seconds longer to start.
+        """
+        with self._lock:
+            if packed and self._packed_text_encoder:
+                return self._packed_text_encoder
+            return self._padded_text_encoder(self.device_plan.backends[0])
+
+    def embed_texts(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        """Return unit vectors, float32 [N, D]. Text past the model's context is cut off."""
+        for text in texts:
+            check_text(text, "a text", blank=True)
+        if not texts:
+            return np.empty((0, self.card.dimension), np.float32)
+        count = len(set(texts))
+        progress = self._progress if count > PADDED_BATCH else Progress()
+        with progress.stage("Encoding texts", count, "texts") as advance:
+            return self.text_encoder().embed(texts, advance)
+
+    def embed_query(self, text: str) -> NDArray[np.float32]:
+        """Return one search text's unit vector, float32 [D], by the way that starts soonest."""
+        self.check_query(text)
+        backend = replace(self._query_backend(), quick_start=self.request.one_query)
+        vector: NDArray[np.float32] = self._padded_text_encoder(backend).embed([text])[0]
+        return vector
+
+    def check_query(self, text: str) -> None:
+        """Raise `InputError` for a text that cannot be searched for."""
+        check_text(text, "the query", blank=False)
+        ids, ids_of_nothing = self.model.tokenize([text, ""])
+        if np.array_equal(ids, ids_of_nothing):
+            raise InputError(f"the query {text[:40]!r} is empty to this model: use words")
+
+    def count_tokens(self, texts: Sequence[str]) -> list[int]:
+        """Return how many tokens of each text the model reads."""
+        is_token = self.model.tokenize(texts) != self.card.text.pad_id
+        counts: list[int] = np.maximum(is_token.sum(axis=1), 1).tolist()
+        return counts
+
+    def _query_backend(self) -> Backend:
+        """Prefer the CPU, which encodes one query in less time than a GPU takes to start."""
+        may_choose = self.request.device == "auto" and self.request.runtime == "auto"
+        if may_choose and self._device_plan is None and not missing_module("onnxruntime"):
+            return Backend("onnxruntime")
+        return self.device_plan.backends[0]
+
+    def _padded_text_encoder(self, backend: Backend) -> TextEncoder:
+        runtime = self.runtime(backend)
+        return TextEncoder(self.model, runtime, runtime.batch_size)
+
+    @cached_property
+    def _packed_text_encoder(self) -> PackedTextEncoder | None:
+        if self.card.text.kind == "siglip":  # not causal, which is known without loading it
+            return None
+        from reelvec.runtimes._torch_causal import open_causal
+
+        tower = open_causal(self.device_plan.backends[0], self.model)
+        return PackedTextEncoder(self.model, tower) if tower else None
+
+    def _find_gpu_fault(self, backend: Backend) -> str | None:
+        """Say why the model does not fit on a GPU that others have filled, by encoding a frame."""
+        assert backend.gpu
+        if free_bytes(backend.gpu.index or 0) >= _AMPLE_BYTES:
+            return None
+        size = self.card.preprocess
+        frame = np.zeros((1, size.height, size.width, 3), np.uint8)
+        try:
+            self.runtime(backend).encode_images(frame)
+        except ModelError as error:
+            self._runtimes.pop(backend, None)
+            return str(error)
+        return None
+
+
+def open_runtime(backend: Backend, model: Model, cores: int, progress: Progress) -> Runtime:
+    if backend.gpu:
+        from reelvec.runtimes._gpu import GpuRuntime
+
+        return GpuRuntime(backend, model, progress)
+    if backend.runtime == "torch":
+        from reelvec.runtimes._torch import TorchRuntime
+
+        return TorchRuntime(model, cores)
+    if backend.runtime == "openvino":
+        from reelvec.runtimes._openvino import OpenVinoRuntime
+
+        return OpenVinoRuntime(backend, model, cores, progress)
+    from reelvec.runtimes._onnxruntime import OnnxRuntime
+
+    return OnnxRuntime(model, cores, progress, backend.quick_start)

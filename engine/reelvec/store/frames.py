@@ -1,0 +1,120 @@
+"""A store's frame vectors, as the frame cache and its decoders' threads use them."""
+
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reelvec.media.revisions import CURRENT_REVISION
+from reelvec.store.database import connect, store_errors
+from reelvec.store.outdated import revise
+from reelvec.store.reader import Backends, Reader
+from reelvec.store.writer import Writer
+
+
+class NewFrames(NamedTuple):
+    """Raw vectors of one content that one backend made, a vector for each time."""
+
+    digest: bytes
+    backend: str
+    times_us: list[int]
+    vectors: list[NDArray[np.float32]]
+
+
+class StoredFrames:
+    """The frame vectors that a store holds under one recipe. Any thread may read them.
+
+    They can be added to if `store` is a `Writer`. With `backends`, only theirs are seen.
+    """
+
+    def __init__(self, store: Reader, recipe: str, backends: Backends = None) -> None:
+        self._recipe = recipe
+        self._backends = backends
+        self._folder = store.folder
+        self._lock = threading.Lock()
+        self._writer = store if isinstance(store, Writer) else None
+        self._reader = store
+        if self._writer:  # a second connection, so that no lookup waits for a commit
+            connection = connect(store.folder)
+            assert connection
+            self._reader = Reader(connection, store.folder)
+
+    def close(self) -> None:
+        if self._writer:
+            self._reader.connection.close()
+
+    def has_met(self, digest: bytes) -> bool:
+        """Say whether the store knows this content, under any recipe or as a removed file's."""
+        with self._lock, store_errors(self._folder):
+            return self._reader.knows_content(digest)
+
+    def needs_revision_check(self, digest: bytes) -> bool:
+        """Say whether its frames are from earlier readers, which may have shown other pictures."""
+        with self._lock, store_errors(self._folder):
+            return self._reader.revision(digest) < CURRENT_REVISION
+
+    def times(self, digest: bytes) -> set[int]:
+        """Return the times of the frames that have a vector which can be trusted."""
+        if self.needs_revision_check(digest):
+            return set()
+        with self._lock, store_errors(self._folder):
+            return self._reader.frame_times(digest, self._recipe, self._backends)
+
+    def vectors(self, digest: bytes, times_us: Sequence[int]) -> NDArray[np.float16]:
+        """Return raw vectors [N, D], a row for each time."""
+        with self._lock, store_errors(self._folder):
+            return self._reader.frame_vectors(digest, self._recipe, times_us, self._backends)
+
+    def add(self, groups: Iterable[NewFrames]) -> None:
+        """Commit some new frames."""
+        assert self._writer
+        with store_errors(self._folder), self._writer.transaction():
+            for digest, backend, times_us, vectors in groups:
+                self._writer.add_frames(digest, self._recipe, backend, times_us, vectors)
+
+    def revise(self, revisions: Mapping[bytes, int]) -> None:
+        """Commit each content's `Media.revision`, and set aside the frames that it outdates."""
+        assert self._writer
+        with store_errors(self._folder), self._writer.transaction():
+            for digest, revision in revisions.items():
+                stored_revision = self._writer.revision(digest)
+                if stored_revision < CURRENT_REVISION:
+                    revise(self._writer, digest, has_changed=revision > stored_revision)
+
+
+class FrameLookup:
+    """What one run's decoders ask of the stores, once they know a file's content.
+
+    `stores` are by the name of the request whose frames they hold. With `saves_frames`, files are
+    hashed, and no content is decoded twice at once.
+    """
+
+    def __init__(
+        self, stores: Mapping[str, StoredFrames], saves_frames: bool, postponed: set[str]
+    ) -> None:
+        """`postponed` has the paths that gave way to a copy in an earlier run, and is added to."""
+        self.saves_frames = saves_frames
+        self._stores = stores
+        self._postponed = postponed
+        self._claims: dict[bytes, str] = {}  # the first path of each content
+        self._lock = threading.Lock()
+
+    def claim(self, path: str, digest: bytes, is_new_hash: bool) -> dict[str, set[int]] | None:
+        """Return the times of a file's stored frames by request, or None to leave it undecoded."""
+        if is_new_hash and any(store.has_met(digest) for store in self._stores.values()):
+            return None
+        if self.saves_frames and self._gives_way_to_copy(path, digest):
+            return None
+        if is_new_hash:
+            return {}
+        return {name: store.times(digest) for name, store in self._stores.items()}
+
+    def _gives_way_to_copy(self, path: str, digest: bytes) -> bool:
+        """A file gives way only once, or each copy of a bad file would take a run of its own."""
+        with self._lock:
+            if self._claims.setdefault(digest, path) == path or path in self._postponed:
+                return False
+            self._postponed.add(path)
+            return True
