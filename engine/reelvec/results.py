@@ -9,7 +9,12 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True, order=True)
 class Failure:
-    """An input that was left out, and why."""
+    """An input that was left out.
+
+    Attributes:
+        path: The input's path, URL or id.
+        reason: Why it was left out, in one line.
+    """
 
     path: str
     reason: str
@@ -17,9 +22,15 @@ class Failure:
 
 @dataclass
 class IndexReport:
-    """`added`, `unchanged` and `removed` count files. A changed file counts as added.
+    """What a run did to a store.
 
-    `passed_over` counts the other files in the folders by their kind, such as ".dng".
+    Attributes:
+        added: How many files are new or have changed.
+        unchanged: How many files needed no work.
+        removed: How many files have left the results.
+        frames_encoded: How many frames went through the model.
+        failed: The inputs that could not be used.
+        passed_over: The other files in the folders, counted by their kind, such as ".dng".
     """
 
     added: int = 0
@@ -32,20 +43,33 @@ class IndexReport:
 
 @dataclass(frozen=True)
 class Hit:
-    """`score` is the cosine of the matching window, `seconds` the time of its best frame."""
+    """A file that matches a query.
+
+    Attributes:
+        path: The file's absolute path or URL, or an imported item's id.
+        score: The cosine between the query and the matching window.
+        seconds: The time of that window's best frame.
+        id: The item's number in this store.
+        metadata: The keys and values that the file was given.
+    """
 
     path: str
     score: float
     seconds: float
-    id: int = field(default=0, compare=False)  # the item's, in this store
+    id: int = field(default=0, compare=False)
     metadata: dict[str, Any] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)
 class Embeddings:
-    """Row i of `vectors` (float32 [N, D], unit length) belongs to `paths[i]`.
+    """A vector for each file that could be read.
 
-    `bad_content` holds the failed paths whose cause lies in the file, so that no retry will help.
+    Attributes:
+        paths: The files, in the order in which they were named.
+        vectors: float32 [N, D], of unit length. Row i belongs to `paths[i]`.
+        failed: The inputs that could not be used.
+        passed_over: The other files in the folders, counted by their kind.
+        bad_content: The failed paths whose cause lies in the file, so that no retry will help.
     """
 
     paths: list[str]
@@ -57,7 +81,12 @@ class Embeddings:
 
 @dataclass(frozen=True)
 class LabelScore:
-    """A label as it was given, and its cosine to the file."""
+    """How well a label or an answer fits a file.
+
+    Attributes:
+        label: The label, as it was given.
+        score: Its cosine to the file.
+    """
 
     label: str
     score: float
@@ -65,7 +94,12 @@ class LabelScore:
 
 @dataclass(frozen=True)
 class Classification:
-    """One file's labels, best first."""
+    """One file's best labels.
+
+    Attributes:
+        path: The file.
+        labels: Its labels, best first.
+    """
 
     path: str
     labels: list[LabelScore]
@@ -73,6 +107,14 @@ class Classification:
 
 @dataclass(frozen=True)
 class Classifications:
+    """The best labels of each file that could be read.
+
+    Attributes:
+        files: The files, in the order in which they were named.
+        failed: The inputs that could not be used.
+        passed_over: The other files in the folders, counted by their kind.
+    """
+
     files: list[Classification]
     failed: list[Failure]
     passed_over: dict[str, int] = field(default_factory=dict)
@@ -80,12 +122,26 @@ class Classifications:
 
 @dataclass(frozen=True)
 class Caption:
+    """A sentence about one file.
+
+    Attributes:
+        path: The file.
+        caption: The sentence, without the prompt.
+    """
+
     path: str
     caption: str
 
 
 @dataclass(frozen=True)
 class Captions:
+    """A caption for each file that could be read.
+
+    Attributes:
+        files: The captions, in the order in which the files were named.
+        failed: The inputs that could not be used.
+    """
+
     files: list[Caption]
     failed: list[Failure]
 
