@@ -9,7 +9,7 @@ GPU_PYTHON ?= 3.12
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 PEERS ?= build/peers
 
-.PHONY: install demo test test-all faults lint peers install-check vllm-check kernel-check gpu-check gpu-rehearsal gpu-wheels
+.PHONY: install demo docs test test-all faults lint peers install-check vllm-check kernel-check gpu-check gpu-rehearsal gpu-wheels
 
 install: $(VENV)/.dev
 
@@ -25,6 +25,9 @@ $(VENV)/.dev: pyproject.toml
 
 demo: $(VENV)/.cpu
 	$(BIN)/reelvec demo
+
+docs: install
+	$(BIN)/python docs/make_api.py
 
 test: install
 	$(PYTEST) -m 'not slow and not real_model'

@@ -10,9 +10,10 @@ ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/api.md"
 INTRODUCTION = """# Python API
 
-This page is made from the docstrings, by `make docs`. [Usage](usage.md#python) has an example, and the
-[glossary](glossary.md) explains the terms. A path is a `str`, `bytes` or `Path`. Where a function takes several
-paths or texts, it also takes one. Names that are not on this page may change.
+This page is made from the docstrings, by `make docs`. [Usage](usage.md#python) has an example, and
+the [glossary](glossary.md) explains the terms. A path is a `str`, `bytes` or `Path`. Where a
+function takes several paths or texts, it also takes one. An argument written `name=` is given by
+keyword. Names that are not on this page may change.
 """
 # Each section's module, and its public names.
 SECTIONS = {

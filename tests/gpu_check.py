@@ -22,12 +22,12 @@ PYTHON = [sys.executable, "-P"]
 KERNEL_TESTS = ["tests/gpu/test_kernel.py", "-k", "equal_the_reference or wild_offsets"]
 REHEARSED_BENCH = """
 import pathlib, sys, pytest
-from reelvec_bench.gpu.run import run_gpu
-from reelvec_bench.gpu.setting import Sizes
-from reelvec_bench.tiny import TINY_VISION
+from reelvec_bench.benchmarks.gpu import run_gpu
+from reelvec_bench.benchmarks.gpu_compute import GpuSizes
+from reelvec_bench.fixtures.models import TINY_VISION
 from support.stand_in import stand_in
 stand_in(pytest.MonkeyPatch())
-sizes = Sizes(
+sizes = GpuSizes(
     TINY_VISION, width=24, batches=2, files=3, large_files=1, large_seconds=1, matrix_side=64,
     scored_videos=3, pooled_videos=9, text_counts=(7,), launches=1, repeats=1,
 )

@@ -24,7 +24,7 @@ def check(requirement, runtime, with_docs=False):
 
         subprocess.run([sys.executable, "-m", "venv", f"{folder}/venv"], check=True)
         run("pip", "install", "--quiet", requirement)
-        run("python", "-c", "from reelvec.cli.scenes import *; render(Path('clips'))")
+        run("python", "-c", "from reelvec.cli.demo import *; draw_clips(Path('clips'))")
         options = ("--store", "store", "--json")
         report = json.loads(run("reelvec", "index", "clips", "--frames", "2", *options))
         hits = json.loads(run("reelvec", "search", "a snowman", *options))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from reelvec import Engine, InputError
-from reelvec.prompts import label_words
+from reelvec.runtimes.prompts import label_words
 from support.clips import write_clip
 from support.reference import SAME, cosines
 

@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageFont
 
 from reelvec import Engine, InputError, maintenance
-from reelvec.media.lanes import shrunk_pictures
+from reelvec.media.fast import read_in_parallel
 from reelvec.media.reader import open_media
 from reelvec.media.sampling import EVENT_US, WINDOW_US, Sampling, Timeline
 from reelvec.media.writing import write_video
 from reelvec.models import probes
+from reelvec.store.integrity import find_problems
 from reelvec.store.reader import snapshot
-from reelvec.store.verify import find_problems
 from support.clips import write_clip
 
 STEP_US = 40_000
@@ -134,7 +134,7 @@ def test_several_threads_read_the_pictures_that_one_does(tmp_path):
     with open_media(str(path)) as media:
         times = media.timeline.times_us[::2].tolist()
         want = list(map(np.asarray, media.pictures(times, 90)))
-        read = partial(shrunk_pictures, media, reopen, times, 90, 3)
+        read = partial(read_in_parallel, media, reopen, times, 90, 3)
         assert np.array_equal(list(map(np.asarray, read())), want)
         assert (len(opened), want[0].shape) == (2, (90, 160, 3))
         whole = next(media.pictures(times[:1])).resize((160, 90))

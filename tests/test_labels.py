@@ -5,7 +5,7 @@ import openpyxl
 import pytest
 
 from reelvec import InputError
-from reelvec.labels import read_labels
+from reelvec.io.lists import read_labels
 
 LABELS = ["Archery", "horse race", "Café"]
 

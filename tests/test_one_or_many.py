@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from reelvec.evals.video.settings import Suite
+from reelvec.evals.video.suite import Suite
 from reelvec.extract.settings import Model, Settings
 
 

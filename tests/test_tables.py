@@ -5,17 +5,18 @@ import json
 import openpyxl
 import pytest
 
-from reelvec import InputError, tables
-from reelvec.evals.attributes.breakdown import read_subtypes
-from reelvec.evals.attributes.predictions import read_predictions
-from reelvec.evals.video.datasets.folder import Place
-from reelvec.evals.video.datasets.own import read_own
+from reelvec import InputError
+from reelvec.evals.attributes.matching import read_predictions
+from reelvec.evals.attributes.scores import read_subtypes
+from reelvec.evals.video.datasets.annotations import AnnotationFile
+from reelvec.evals.video.datasets.user import read_user_dataset
 from reelvec.extract import read_products
-from reelvec.extract.inputs.gold import read_gold
-from reelvec.extract.inputs.schema import Schemas
-from reelvec.labels import read_labels
-from reelvec.reading import named_encodings, numbered_lines
-from reelvec.store.metadata import read_metadata
+from reelvec.extract.gold import read_gold
+from reelvec.extract.schema import Schemas
+from reelvec.indexing.metadata import read_metadata
+from reelvec.io import tables
+from reelvec.io.lists import read_labels
+from reelvec.io.reading import named_encodings, numbered_lines
 
 GOLD = {"7": {"Power": ["1"], "Speed": ["1450"]}, "8": {"Power": ["2"]}}
 
@@ -47,7 +48,7 @@ def gold_lines(*rows):
     [
         read_labels,
         lambda path, encoding: [line for _, line in numbered_lines(path, encoding)],
-        lambda path, encoding: Place(path).text(encoding).split(),
+        lambda path, encoding: AnnotationFile(path).text(encoding).split(),
     ],
     ids=["whole", "by line", "annotations"],
 )
@@ -182,12 +183,14 @@ def test_a_row_with_a_headings_word_is_not_taken_for_the_header(save):
 
 def test_counts_saved_with_a_point_are_the_same_answers(save):
     text = "video,question,answer\na.mp4,how many?,2.0\nb.mp4,how many?,3.0"
-    [found] = read_own(save("own.csv", text), "utf-8")
+    [found] = read_user_dataset(save("own.csv", text), "utf-8")
     assert found.split.answers == ["2", "3"]
 
 
 def test_a_datasets_repeated_row_counts_once(save):
-    [found] = read_own(save("own.csv", "video,label\na.mp4,cat\nb.mp4,dog\na.mp4,cat"), "utf-8")
+    [found] = read_user_dataset(
+        save("own.csv", "video,label\na.mp4,cat\nb.mp4,dog\na.mp4,cat"), "utf-8"
+    )
     assert [item.video for item in found.split.items] == ["a.mp4", "b.mp4"]
 
 
@@ -197,6 +200,6 @@ def test_a_vast_workbook_is_refused_before_its_cells_are_read(tmp_path, monkeypa
         book.active.cell(row, 1000, "path")
     book.save(tmp_path / "m.xlsx")
     monkeypatch.setattr(tables, "MAX_CELLS", 5000)
-    monkeypatch.setattr("reelvec.sheets._shown", lambda cell: pytest.fail("a cell was read"))
+    monkeypatch.setattr("reelvec.io.tables._shown", lambda cell: pytest.fail("a cell was read"))
     with pytest.raises(InputError, match="past the limit of 5,000 cells"):
         read_metadata(tmp_path / "m.xlsx")

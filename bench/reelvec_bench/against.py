@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from reelvec.errors import InputError
-from reelvec.reading import reading
+from reelvec.io.reading import reading
 
 _MARGIN = 0.1
 _COSINE_MARGIN = 0.0005

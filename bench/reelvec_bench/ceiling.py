@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from reelvec.machine import usable_cores
 from reelvec.models.model import Model
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend
-from reelvec.runtimes.exports import export_towers
-from reelvec.runtimes.request import missing_module
+from reelvec.runtimes.onnx_runtime import export_towers
+from reelvec.runtimes.selection import missing_module
+from reelvec.system import usable_cores
 from reelvec_bench.measure import race
 
 # A ViT-B's widest products, there and back, so that no large result has to be handed over.
@@ -47,14 +47,14 @@ def fastest_products(backend: Backend, scratch: Path) -> Products:
 
     ways: dict[str, Callable[[], object]] = {}
     if backend.precision == "fp32":
-        from reelvec.runtimes._onnxruntime import Session
+        from reelvec.runtimes.onnx_runtime import OnnxSession
 
         ways["numpy"] = partial(repeat, lambda left: reduce(np.matmul, weights, left), 1)
-        ways["onnxruntime"] = partial(repeat, Session(path), cores)
+        ways["onnxruntime"] = partial(repeat, OnnxSession(path), cores)
     if not missing_module("openvino"):
-        from reelvec.runtimes._openvino import Tower, read_graph
+        from reelvec.runtimes._openvino import OpenVinoTower, read_graph
 
-        tower = Tower(read_graph(path, backend.precision), backend.precision, cores)
+        tower = OpenVinoTower(read_graph(path, backend.precision), backend.precision, cores)
         ways["openvino"] = partial(repeat, tower, 1)
     timings = race(ways, 2)
     best = min(timings, key=lambda name: min(timings[name].seconds))
@@ -66,8 +66,7 @@ def frame_operations(model: Model, backend: Backend) -> float:
     operations = model.load().frame_operations()
     if backend.runtime != "openvino":
         return operations
-    from reelvec.runtimes._openvino import read_graph
-    from reelvec.runtimes._openvino_import import core
+    from reelvec.runtimes._openvino import core, read_graph
 
     path = export_towers(model, Progress()) / "image.onnx"
     whole, ours = core.read_model(path), read_graph(path, "fp32")

@@ -8,14 +8,14 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from reelvec.errors import ReelvecError, first_line
-from reelvec.media.limits import check_frame_count
+from reelvec.media import check_frame_count
 from reelvec.models.model import Model
-from reelvec.models.sources import find_source
+from reelvec.models.names import find_source
 from reelvec.progress import Progress
-from reelvec.provenance import describe_machine
 from reelvec.runtimes.encoder import Encoder
-from reelvec.runtimes.request import Request, check_option
-from reelvec_bench import footage
+from reelvec.runtimes.selection import Request, check_option
+from reelvec.system import describe_machine
+from reelvec_bench.fixtures import footage
 from reelvec_bench.settings import SCENARIOS, Settings
 
 
@@ -29,7 +29,7 @@ def run_embed(settings: Settings, names: Sequence[str]) -> dict[str, Any]:
         raise ReelvecError(f"the plain script needs a transformers model, and not {model.name}")
     check_baseline_tools()
     from reelvec_bench import scenarios
-    from reelvec_bench.tiny import quieten_transformers
+    from reelvec_bench.fixtures.models import quieten_transformers
 
     quieten_transformers()
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-from reelvec.media.limits import check_frame_count
+from reelvec.media import check_frame_count
 from reelvec.progress import Progress
-from reelvec.provenance import describe_machine
-from reelvec.runtimes.request import check_option
+from reelvec.runtimes.selection import check_option
+from reelvec.system import describe_machine
 from reelvec_bench.settings import Settings
 
 
@@ -50,8 +50,8 @@ def run_on_clips(
     clips: list[str] = []
 
     def make(scratch: Path) -> object:
-        from reelvec_bench.footage import short_clips
-        from reelvec_bench.tiny import quieten_transformers
+        from reelvec_bench.fixtures.footage import short_clips
+        from reelvec_bench.fixtures.models import quieten_transformers
 
         quieten_transformers()
         clips.extend(short_clips(settings.paths, settings.clips, scratch))

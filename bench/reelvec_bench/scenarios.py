@@ -15,18 +15,19 @@ from numpy.typing import NDArray
 
 from reelvec.engine import Engine
 from reelvec.errors import ReelvecError
+from reelvec.io.writing import write_vectors
 from reelvec.media.reader import open_media, read_frames
 from reelvec.media.sampling import Sampling, distinct_times
 from reelvec.media.writing import write_video
 from reelvec.models.model import Model
 from reelvec.progress import Progress
 from reelvec.runtimes.encoder import open_runtime
-from reelvec.runtimes.plan import Plan
-from reelvec.vector_files import write_vectors
-from reelvec_bench import footage, plain
+from reelvec.runtimes.selection import Plan
+from reelvec_bench import plain
+from reelvec_bench.fixtures import footage
+from reelvec_bench.fixtures.models import save_tiny_clip
 from reelvec_bench.measure import Timing, peak_megabytes, race, run_command
 from reelvec_bench.settings import Settings
-from reelvec_bench.tiny import save_tiny_clip
 
 Result = dict[str, Any]
 _REELVEC = [sys.executable, "-P", "-m", "reelvec"]
@@ -168,10 +169,9 @@ def _bare_encoders(bench: Bench, plan: Plan) -> tuple[dict[str, Callable[[], Any
     runtime.load_image_tower()  # which settles its batch size
     ways = {"as reelvec runs it": (runtime.encode_images, runtime.concurrency, runtime.batch_size)}
     if plan.runtime.name != "torch":
-        from reelvec.runtimes._onnxruntime import Session
-        from reelvec.runtimes.exports import export_towers
+        from reelvec.runtimes.onnx_runtime import OnnxSession, export_towers
 
-        session = Session(export_towers(model, Progress()) / "image.onnx", plan.cores)
+        session = OnnxSession(export_towers(model, Progress()) / "image.onnx", plan.cores)
         ways["all cores on batches of 4"] = (partial(session), 1, 4)
     return {f"encoder, {name}": partial(run, *way) for name, way in ways.items()}, len(pixels)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from reelvec.runtimes.request import RuntimeName
+from reelvec.runtimes.selection import RuntimeName
 
 Language = Literal["zh", "en", "both"]
 SPEED_SCENARIOS = ("files", "stages", "images", "texts", "start")

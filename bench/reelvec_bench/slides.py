@@ -7,7 +7,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageFont
 
 from reelvec.media.writing import write_video
-from reelvec_bench.footage import RATE, resized_frames
+from reelvec_bench.fixtures.footage import RATE, resized_frames
 
 SLIDE_SECONDS, EVENT_SECONDS = 60, 3
 _SIZE, _EVENT_SLIDE, _EVENT_PLACE = (1280, 720), 5, 0.455

@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 
 from reelvec.engine import Engine
 from reelvec.errors import ReelvecError
-from reelvec.machine import usable_cores
 from reelvec.media.reader import open_media
 from reelvec.media.sampling import Sampling
 from reelvec.models.model import Model
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend
 from reelvec.runtimes.encoder import open_runtime
-from reelvec.runtimes.request import Preset, RuntimeName
+from reelvec.runtimes.selection import Preset, RuntimeName
+from reelvec.system import usable_cores
 from reelvec_kernels import unit_length
 
 Vectors = NDArray[np.float32]

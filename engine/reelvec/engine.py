@@ -10,23 +10,22 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from reelvec.arguments import PathLike, Paths, absolute_path, path_list, path_text, text_list
 from reelvec.errors import InputError
+from reelvec.indexing.metadata import Metadata
 from reelvec.indexing.run import IndexRun
-from reelvec.media.limits import check_frame_count
-from reelvec.media.shards import Shard
+from reelvec.io.reading import PathLike, Paths, absolute_path, path_list, path_text, text_list
+from reelvec.media import check_frame_count
+from reelvec.media.discovery import Shard
 from reelvec.models.card import ModelCard
 from reelvec.models.names import DEFAULT_CAPTIONER, canonical_name
 from reelvec.pipeline.files import FileRunner
 from reelvec.pipeline.loader import EncoderLoader
 from reelvec.progress import Progress
-from reelvec.prompts import DEFAULT_TEMPLATE, check_text
 from reelvec.results import Captions, Classifications, Embeddings, Hit, IndexReport, LabelScore
-from reelvec.runtimes.plan import Plan
-from reelvec.runtimes.request import DecoderName, Preset, Request, RuntimeName
+from reelvec.runtimes.prompts import DEFAULT_TEMPLATE, check_text
+from reelvec.runtimes.selection import DecoderName, Plan, Preset, Request, RuntimeName
 from reelvec.search.searcher import Query, StoreSearch, unit_query
 from reelvec.store.filters import Filter
-from reelvec.store.metadata import Metadata
 from reelvec.store.reader import snapshot, snapshot_if_any
 from reelvec.store.writer import open_writer
 

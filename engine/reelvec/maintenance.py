@@ -5,8 +5,9 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from reelvec.arguments import PathLike, Paths, absolute_path, path_list, path_text
 from reelvec.errors import InputError
+from reelvec.io.reading import PathLike, Paths, absolute_path, path_list, path_text
+from reelvec.io.writing import atomic_write, check_vector_path
 from reelvec.media.files import stored_path
 from reelvec.media.sampling import DEFAULT_FRAMES
 from reelvec.models.names import canonical_name
@@ -14,20 +15,17 @@ from reelvec.pipeline.loader import EncoderLoader
 from reelvec.progress import Progress
 from reelvec.results import Failure, IndexReport
 from reelvec.search.upkeep import update_index
-from reelvec.store.compaction import drop_unused, shrink
 from reelvec.store.database import DamagedStore, store_errors
 from reelvec.store.departures import Departures
 from reelvec.store.following import join_histories, settle
+from reelvec.store.integrity import drop_unused, find_damage, rebuild, shrink
 from reelvec.store.merging import merge_items
 from reelvec.store.merging_history import Account, accounts_of, merge_departures, merge_removals
-from reelvec.store.reader import Settings, snapshot, snapshot_if_any
+from reelvec.store.reader import snapshot, snapshot_if_any
+from reelvec.store.records import StoreSettings
 from reelvec.store.removals import remove_item
-from reelvec.store.repair import rebuild
 from reelvec.store.sealing import Keyring
-from reelvec.store.verify import find_damage
-from reelvec.store.writer import Writer, open_writer
-from reelvec.vector_files import check_destination
-from reelvec.writing import whole_file
+from reelvec.store.writer import StoreWriter, open_writer
 
 
 class Repair(NamedTuple):
@@ -108,7 +106,7 @@ def merge(store: PathLike, sources: Paths, progress: bool = False) -> IndexRepor
 
 
 def _merge_sources(
-    writer: Writer, sources: list[Path], failed: list[Failure], progress: Progress
+    writer: StoreWriter, sources: list[Path], failed: list[Failure], progress: Progress
 ) -> Counter[str]:
     """A file may have left one source for another, so each step takes them all in turn."""
     counts = Counter[str]()
@@ -133,7 +131,7 @@ def _merge_sources(
     return counts
 
 
-def _unsealed(accounts: list[Account], writer: Writer, sources: list[Path]) -> list[Account]:
+def _unsealed(accounts: list[Account], writer: StoreWriter, sources: list[Path]) -> list[Account]:
     """Open the departures, the writer's too, of the files that any of the stores still knows."""
     keyring = Keyring(chain(Departures(writer), (account.departure for account in accounts)))
     keyring.search(writer)
@@ -152,8 +150,8 @@ def export_vectors(store: PathLike, out: PathLike) -> int:
     if (path := Path(path_text(out))).suffix.lower() != ".parquet":
         raise InputError(f"cannot write {path}: its name must end in .parquet")
     with snapshot(absolute_path(store)) as reader:
-        check_destination(path)
-        with whole_file(path) as file:
+        check_vector_path(path)
+        with atomic_write(path) as file:
             return parquet.export_vectors(reader, file)
 
 
@@ -184,12 +182,12 @@ def import_vectors(
     return report
 
 
-def _update_index(writer: Writer, progress: bool, compacted: bool = False) -> None:
+def _update_index(writer: StoreWriter, progress: bool, compacted: bool = False) -> None:
     loader = EncoderLoader(writer.folder, Progress(progress))
     update_index(writer, loader.for_settings(writer.settings()), loader.progress, compacted)
 
 
-def _settings(folder: Path) -> Settings:
+def _settings(folder: Path) -> StoreSettings:
     with snapshot(folder) as reader:
         settings = reader.settings()
     assert settings

@@ -1,5 +1,6 @@
 """A torch module of one batched input and one output to an ONNX file."""
 
+import hashlib
 import io
 import logging
 import warnings
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-import torch
+from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from reelvec_export.parity import FP32_TOLERANCE, HALF_TOLERANCE, check_parity
@@ -19,11 +20,11 @@ Run = Callable[[NDArray[Any]], NDArray[Any]]
 
 
 def export_onnx(
-    module: torch.nn.Module,
+    module: Any,
     inputs: NDArray[Any],
     path: Path,
     load: Callable[[Path], Run],
-    full: torch.nn.Module | None = None,
+    full: Any | None = None,
 ) -> float:
     """Write `path` with a dynamic batch and its weights beside it; return its error against torch.
 
@@ -31,6 +32,8 @@ def export_onnx(
     others and at other batch sizes. A half-precision module is checked against `full`, its fp32
     original. Raises `ParityError` if the check fails.
     """
+    import torch
+
     level = logging.root.manager.disable
     logging.disable(logging.WARNING)  # the exporter's notes are about its own internals
     try:
@@ -69,3 +72,23 @@ def _cast_first(path: Path) -> None:
             node.input[0] = cast.output[0]
     nodes.sort(key=lambda node: node.output[0] != cast.output[0])
     path.write_bytes(model.SerializeToString())
+
+
+# MERGED: The identity of an ONNX model, whose weights may lie in files beside it.
+
+
+def onnx_digest(path: Path) -> str:
+    """Hash the graph and its external weights. Raises `ValueError` or `OSError` for a bad file."""
+    try:
+        graph = onnx.load_model_from_string(path.read_bytes()).graph
+    except DecodeError:
+        raise ValueError("it is not an ONNX file") from None
+    tensors = [*graph.initializer, *(item.t for node in graph.node for item in node.attribute)]
+    names = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
+    digest = hashlib.sha256()
+    for file in (path, *(path.parent / name for name in sorted(names))):
+        if file != path and (".." in file.relative_to(path.parent).parts or not file.is_file()):
+            raise ValueError(f"its weights {file.name} are not in a file beside it")
+        with file.open("rb") as data:
+            digest.update(hashlib.file_digest(data, "sha256").digest())
+    return digest.hexdigest()

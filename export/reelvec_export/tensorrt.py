@@ -9,7 +9,7 @@ from typing import Any
 import tensorrt as trt
 from filelock import FileLock
 
-from reelvec_export.onnx_files import onnx_digest
+from reelvec_export.onnx import onnx_digest
 
 _WORKSPACE_BYTES = 4 << 30
 

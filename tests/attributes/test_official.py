@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from reelvec.evals.attributes import Scoring, evaluate, official, official_files
-from reelvec.evals.attributes.predictions import Prediction, read_predictions
-from reelvec.extract.inputs.gold import read_gold
+from reelvec.evals.attributes.matching import Prediction, read_predictions
+from reelvec.extract.gold import read_gold
 
 GOLDEN = Path(__file__).parent / "golden"
 EXPECTED = json.loads((GOLDEN / "expected.json").read_bytes())

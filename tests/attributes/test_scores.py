@@ -11,11 +11,11 @@ from reelvec import InputError
 from reelvec.evals.attributes import Scoring, evaluate
 from reelvec.evals.attributes.paper import paper_matches
 from reelvec.evals.attributes.strict import strict_matches
-from reelvec.evals.video.statistics import share_interval
+from reelvec.evals.statistics import share_interval
 from reelvec.extract import Model, same_value
-from reelvec.extract.review.corrections import import_review
-from reelvec_bench.products.mock_server import MockServer, Response
-from reelvec_bench.products.scoring import write_scoring_set
+from reelvec.extract.corrections import import_review
+from reelvec_bench.fixtures.facts import write_scoring_set
+from reelvec_bench.fixtures.servers import MockResponse, MockServer
 from support.commands import cli, cli_json
 
 GOLDEN = Path(__file__).parent / "golden"
@@ -104,7 +104,7 @@ def test_a_judge_settles_words_and_never_numbers(tmp_path):
 
     def agrees(request):
         case = json.loads(request.text.splitlines()[-1])
-        return Response(json.dumps({"matched_bench_values": case["gold"]}))
+        return MockResponse(json.dumps({"matched_bench_values": case["gold"]}))
 
     with MockServer(agrees) as server:
         scoring = Scoring(**files, judge=Model("yes", server.url), judge_cache=tmp_path / "c.jsonl")
@@ -112,7 +112,7 @@ def test_a_judge_settles_words_and_never_numbers(tmp_path):
         assert [report[way]["correct"] for way in ("strict", "paper", "official")] == [2, 3, 3]
         assert evaluate(scoring)["official"]["method_stats"] == {"cache": 3}
         assert len(server.requests) == 3
-        server.answer = lambda _: Response("Who can say?")
+        server.answer = lambda _: MockResponse("Who can say?")
         words = ["eval", "attributes", files["predictions"], "--gold", files["gold"]]
         report = cli_json(*words, "--judge", "vague", "--url", server.url, status=3)
         assert (report["strict"]["correct"], report["official"]["method_stats"]) == (

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from reelvec_bench import footage, scenarios
+from reelvec_bench import scenarios
+from reelvec_bench.fixtures import footage
 from reelvec_bench.measure import peak_megabytes, race
 from reelvec_bench.run import run_embed, summary
 from reelvec_bench.settings import SCENARIOS, Settings

@@ -8,7 +8,9 @@ import pytest
 from PIL import Image
 
 from reelvec import InputError
-from reelvec_bench import against, charts, footage, slides, tiny
+from reelvec_bench import against, charts, slides
+from reelvec_bench.fixtures import footage
+from reelvec_bench.fixtures import models as tiny
 from reelvec_bench.peers import report, run, scaling
 from reelvec_bench.settings import Settings
 from support.clips import write_clip

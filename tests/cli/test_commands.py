@@ -55,7 +55,7 @@ def test_embed_writes_npz_and_parquet_and_never_an_empty_file(tiny, videos, tmp_
 def test_ctrl_c_in_embed_keeps_the_finished_part_apart(tiny, tmp_path):
     import psutil
 
-    from reelvec_bench.footage import distinct_copies
+    from reelvec_bench.fixtures.footage import distinct_copies
 
     videos = distinct_copies(write_clip(tmp_path / "clip.mp4"), 3000, tmp_path / "videos")
     (tmp_path / "out.npz").write_text("an earlier, whole result")
@@ -109,12 +109,15 @@ def test_errors_are_one_line(tiny, videos, tmp_path, words, status, message):
 
 
 def test_export_gives_files_that_run_on_their_own(tiny, tmp_path):
-    from reelvec.runtimes._onnxruntime import Session
+    from reelvec.runtimes.onnx_runtime import OnnxSession
 
     root = Path(__file__).parents[2]  # where the folder kernels/ could shadow a package
     command = [REELVEC[0], "-m", "reelvec", "export", "--model", tiny, "--force"]
     subprocess.run([*command, "-o", tmp_path / "out"], check=True, cwd=root)
-    assert Session(tmp_path / "out/image.onnx")(np.zeros((3, 32, 32, 3), np.uint8)).shape == (3, 24)
+    assert OnnxSession(tmp_path / "out/image.onnx")(np.zeros((3, 32, 32, 3), np.uint8)).shape == (
+        3,
+        24,
+    )
 
 
 def test_doctor_names_the_backends():

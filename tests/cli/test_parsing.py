@@ -6,7 +6,7 @@ import pytest
 
 from reelvec import InputError
 from reelvec.extract import Model, Settings
-from reelvec_bench.footage import short_clips
+from reelvec_bench.fixtures.footage import short_clips
 from support.clips import write_clip
 from support.commands import every_command
 

@@ -14,7 +14,7 @@ from reelvec import Engine
 from reelvec.media.remote import _stamp
 from reelvec.pipeline.cluster import prepare_environment
 from reelvec.results import Failure
-from reelvec_bench.footage import write_clips
+from reelvec_bench.fixtures.footage import write_clips
 from support.clips import write_clip
 from support.commands import REELVEC, cli, cli_json
 from support.stores import counts, dump, execute

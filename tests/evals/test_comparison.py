@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from reelvec.evals.video.reports.table import verdicts
-from reelvec.evals.video.statistics import Tally, holm, paired_test, share_interval
+from reelvec.evals.statistics import AdditiveMetric, holm, paired_test, share_interval
+from reelvec.evals.video.report_tables import verdicts
 
 
 def compared(ours, theirs, videos=None):
     videos = list(map(str, range(len(ours)) if videos is None else videos))
-    return paired_test(Tally.of_hits(ours, videos), Tally.of_hits(theirs, videos))
+    return paired_test(AdditiveMetric.of_hits(ours, videos), AdditiveMetric.of_hits(theirs, videos))
 
 
 @pytest.mark.parametrize(("won", "lost"), [(0, 0), (3, 0), (9, 2), (20, 35)])
@@ -47,7 +47,7 @@ def test_the_interval_covers_a_lead_that_few_videos_show(lead):
 
 def test_a_small_row_leaves_the_mean_of_the_rows_unsure():
     counts = np.vstack([np.ones((5, 2)) / 5, np.ones((500, 2)) / 500])
-    rows = replace(Tally.of_hits([], list(map(str, range(505)))), counts=counts)
+    rows = replace(AdditiveMetric.of_hits([], list(map(str, range(505)))), counts=counts)
     assert paired_test(rows, rows)[1][1] > 0.1  # one video of the five is that much of the mean
 
 
@@ -71,7 +71,7 @@ def test_many_items_of_a_few_videos_prove_nothing():
 
 
 def test_equal_models_are_told_apart_one_time_in_twenty(monkeypatch):
-    monkeypatch.setattr("reelvec.evals.video.statistics._HALVES", 500)
+    monkeypatch.setattr("reelvec.evals.statistics._HALVES", 500)
     random, videos = np.random.default_rng(0), np.repeat(np.arange(30), 10)
     results = [
         compared(*(random.random(300) < random.beta(1, 1, 30)[videos] for _ in "ab"), videos)

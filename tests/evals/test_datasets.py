@@ -6,11 +6,11 @@ import pytest
 from openpyxl import Workbook
 
 from reelvec import InputError
-from reelvec.evals.video.datasets import folder
-from reelvec.evals.video.datasets.catalogue import Catalogue
-from reelvec.evals.video.datasets.own import read_own
+from reelvec.evals.video.datasets import annotations as folder
+from reelvec.evals.video.datasets.catalogue import DatasetCatalogue
+from reelvec.evals.video.datasets.user import read_user_dataset
 from reelvec.evals.video.options import describe, read_descriptions
-from reelvec.evals.video.tasks import TASKS, Item
+from reelvec.evals.video.tasks import TASKS, TaskItem
 
 LISTED = {"k700": 34198, "ucf101": 3783, "hmdb51": 1530, "msrvtt-retrieval": 1000}
 LISTED |= {"msvd-retrieval": 27763, "didemo-retrieval": 1037, "msrvtt-qa": 0, "msvd-qa": 13157}
@@ -19,7 +19,7 @@ LISTED |= {"msrvtt-caption": 2990, "msvd-caption": 670}
 
 
 def find(data, task, split="1"):
-    return Catalogue(data, split, "utf-8-sig").find(TASKS[task])
+    return DatasetCatalogue(data, split, "utf-8-sig").find(TASKS[task])
 
 
 def put(root, files):
@@ -29,7 +29,7 @@ def put(root, files):
 
 
 def test_the_real_annotation_files(real_data):
-    catalogue = Catalogue(real_data, "1", "utf-8-sig")
+    catalogue = DatasetCatalogue(real_data, "1", "utf-8-sig")
     found = {name: catalogue.find(task) for name, task in TASKS.items()}
     assert {name: len(each.split.items) for name, each in found.items()} == LISTED
     counts = {name: len(each.split.answers) for name, each in found.items() if each.split.answers}
@@ -88,7 +88,7 @@ def test_a_pickle_gives_captions_and_runs_nothing(tmp_path):
         tmp_path / "msvd",
         {"test_list.txt": "v", "raw-captions.pkl": pickle.dumps({"v": [["a", "b"]]})},
     )
-    assert find(tmp_path, "msvd-retrieval").split.items == [Item("v", "a b")]
+    assert find(tmp_path, "msvd-retrieval").split.items == [TaskItem("v", "a b")]
     put(tmp_path / "msvd", {"raw-captions.pkl": pickle.dumps(os.getcwd)})
     assert "more than lists and text" in find(tmp_path, "msvd-retrieval").problem
 
@@ -117,16 +117,20 @@ def test_a_damaged_file_is_named_with_its_cause(tmp_path, monkeypatch, data, mes
         (
             "My set\n\nFile Name;Class\nclips\\a.mp4;Cat\nb;cat\nc;dog",
             "recognition",
-            Item("b", "", "Cat"),
+            TaskItem("b", "", "Cat"),
         ),
-        ('path,caption\nclips/a.mp4,x\nb,"a, b"', "retrieval", Item("b", "a, b")),
-        ("video\tQuestion\tAnswer\na\twho?\tme\nb\twhy?\tso", "qa", Item("b", "why?", "so")),
-        ("video,a1,a2,a3,answer\na,x,y,z,x\nb,x,y,,Y", "choice", Item("b", "", "y", ("x", "y"))),
+        ('path,caption\nclips/a.mp4,x\nb,"a, b"', "retrieval", TaskItem("b", "a, b")),
+        ("video\tQuestion\tAnswer\na\twho?\tme\nb\twhy?\tso", "qa", TaskItem("b", "why?", "so")),
+        (
+            "video,a1,a2,a3,answer\na,x,y,z,x\nb,x,y,,Y",
+            "choice",
+            TaskItem("b", "", "y", ("x", "y")),
+        ),
     ],
 )
 def test_a_tables_columns_say_what_it_is(tmp_path, text, kind, item):
     put(tmp_path, {"own.csv": text, "clips/a.mp4": "1", "more/B.MOV": "1"})
-    found = read_own(tmp_path / "own.csv", "utf-8-sig")[0]
+    found = read_user_dataset(tmp_path / "own.csv", "utf-8-sig")[0]
     assert (found.task.kind, found.split.items[1], len(found.paths)) == (kind, item, 2)
 
 
@@ -146,14 +150,14 @@ def test_a_tables_columns_say_what_it_is(tmp_path, text, kind, item):
 def test_an_unclear_table_is_refused(tmp_path, text, message):
     put(tmp_path, {"own.csv": text})
     with pytest.raises(InputError, match=f"own.csv.*{message}"):
-        read_own(tmp_path / "own.csv", "utf-8-sig")
+        read_user_dataset(tmp_path / "own.csv", "utf-8-sig")
 
 
 @pytest.mark.parametrize("names", [("train/cat", "Test/dog"), ("0", "1")])
 def test_folders_that_do_not_name_classes_are_refused(tmp_path, names):
     put(tmp_path, {f"{name}/a.mp4": "1" for name in names})
     with pytest.raises(InputError, match="must be named for their classes"):
-        read_own(tmp_path, "utf-8")
+        read_user_dataset(tmp_path, "utf-8")
 
 
 def test_lists_as_other_systems_save_them(tmp_path):
@@ -180,13 +184,13 @@ OWN = [("Video", "Label"), ("猫 [1].mp4", "猫"), ("-b.mp4", "dog, big")]
 )
 def test_a_table_as_people_save_it(tmp_path, text, encoding):
     put(tmp_path, {"own.csv": text.encode(encoding), "猫 [1].mp4": "1", "-b.mp4": "1"})
-    [found] = read_own(tmp_path / "own.csv", encoding)
+    [found] = read_user_dataset(tmp_path / "own.csv", encoding)
     assert [(os.path.basename(found.paths[i.video]), i.answer) for i in found.split.items] == OWN[
         1:
     ]
     if encoding == "gbk":  # UTF-16 has a byte order mark
         with pytest.raises(InputError, match=r"own\.csv as text.*--encoding"):
-            read_own(tmp_path / "own.csv", "utf-8-sig")
+            read_user_dataset(tmp_path / "own.csv", "utf-8-sig")
 
 
 def test_a_workbook_is_a_table(tmp_path):
@@ -194,7 +198,7 @@ def test_a_workbook_is_a_table(tmp_path):
     for row in [("My clips",), (), *OWN]:
         book.active.append(row)
     book.save(tmp_path / "own.xlsx")
-    [found] = read_own(tmp_path / "own.xlsx", "utf-8-sig")
+    [found] = read_user_dataset(tmp_path / "own.xlsx", "utf-8-sig")
     assert [(item.video, item.answer) for item in found.split.items] == OWN[1:]
 
 
@@ -202,7 +206,7 @@ def test_one_file_is_one_video_however_a_table_spells_it(tmp_path):
     cells = ["clips/a.mp4", "A", tmp_path / "clips/a.mp4", "C:\\Users\\ann\\clips\\b.mp4", "/ann/c"]
     rows = "".join(f"{cell},text\n" for cell in cells)
     put(tmp_path, {"own.csv": f"video,caption\n{rows}", "clips/a.mp4": "1", "clips/b.mp4": "1"})
-    found = read_own(tmp_path / "own.csv", "utf-8-sig")[0]
+    found = read_user_dataset(tmp_path / "own.csv", "utf-8-sig")[0]
     assert [item.video for item in found.split.items] == [*["clips/a.mp4"] * 3, "b.mp4", "c"]
     assert found.missing == ["c"]
 
@@ -210,7 +214,7 @@ def test_one_file_is_one_video_however_a_table_spells_it(tmp_path):
 def test_a_class_whose_name_is_not_text_is_refused(tmp_path):
     put(tmp_path, {"cat/a.mp4": "1", os.fsdecode("狗/b.mp4".encode("gbk")): "1"})
     with pytest.raises(InputError, match="not valid Unicode"):
-        read_own(tmp_path, "utf-8-sig")
+        read_user_dataset(tmp_path, "utf-8-sig")
 
 
 def test_another_case_makes_no_new_class_or_answer(tmp_path):
@@ -225,8 +229,8 @@ def test_another_case_makes_no_new_class_or_answer(tmp_path):
 
 def test_a_copy_that_differs_by_its_mark_is_the_same(tmp_path):
     put(tmp_path / "ucf101", {"a/testlist01.txt": "\ufeffA/v.avi", "b/testlist01.txt": "A/v.avi"})
-    found = Catalogue(tmp_path, "1", "utf-8").find(TASKS["ucf101"])
-    assert found.split.items == [Item("A/v", "", "A")]
+    found = DatasetCatalogue(tmp_path, "1", "utf-8").find(TASKS["ucf101"])
+    assert found.split.items == [TaskItem("A/v", "", "A")]
 
 
 @pytest.mark.parametrize(
@@ -252,7 +256,7 @@ def test_a_file_that_would_be_misread_is_refused(tmp_path, task, name, data, mes
 
 def test_a_pickle_of_whole_sentences_is_not_spelt_out(tmp_path):
     put(tmp_path / "msvd", {"test_list.txt": "v", "raw-captions.pkl": pickle.dumps({"v": ["a b"]})})
-    assert find(tmp_path, "msvd-retrieval").split.items == [Item("v", "a b")]
+    assert find(tmp_path, "msvd-retrieval").split.items == [TaskItem("v", "a b")]
 
 
 def test_a_file_past_the_limit_is_not_read_to_its_end(tmp_path):
@@ -261,7 +265,7 @@ def test_a_file_past_the_limit_is_not_read_to_its_end(tmp_path):
         os.truncate(tmp_path / name, 1 << 40)  # sparse, and more than any memory
     assert "past the limit of 256 MiB" in find(tmp_path, "ucf101").problem
     with pytest.raises(InputError, match="past the limit of 512 MiB"):
-        read_own(tmp_path / "own.csv", "utf-8-sig")
+        read_user_dataset(tmp_path / "own.csv", "utf-8-sig")
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from PIL import Image
 
 from reelvec.evals.video.encoder import SuiteModel
 from reelvec.evals.video.runner import Runner
-from reelvec.memo import Memo
+from reelvec.io.cache import ResultCache
 from reelvec.runtimes.encoder import Encoder
 from support.stores import execute
 
@@ -18,13 +18,13 @@ VALUES = {n: bytes([n]) * 900 if n % 2 else [n, "text" * n] for n in range(200)}
 
 
 def remember(folder, values):
-    with closing(Memo(folder)) as memo:
+    with closing(ResultCache(folder)) as memo:
         for key, value in values.items():
             memo.put(value, key)
 
 
 def recall(folder):
-    with closing(Memo(folder)) as memo:
+    with closing(ResultCache(folder)) as memo:
         return {key: value for key in VALUES if (value := memo.get(key)) is not None}
 
 

@@ -11,10 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reelvec import InputError
-from reelvec.evals.video.datasets.catalogue import Catalogue
-from reelvec.evals.video.datasets.own import read_own
+from reelvec.evals.video.datasets.catalogue import DatasetCatalogue
+from reelvec.evals.video.datasets.user import read_user_dataset
 from reelvec.evals.video.options import read_descriptions
-from reelvec.evals.video.settings import parse_duration
+from reelvec.evals.video.suite import parse_duration
 from reelvec.evals.video.tasks import TASKS
 
 QA = [{"video_id": 1, "question": "who?", "answer": "man"}]
@@ -100,7 +100,7 @@ def read(folder, task, files):
     root.mkdir()
     for name, data in files.items():
         (root / name).write_bytes(data)
-    return Catalogue(folder, "1", "utf-8-sig").find(TASKS[task])
+    return DatasetCatalogue(folder, "1", "utf-8-sig").find(TASKS[task])
 
 
 @pytest.mark.parametrize(("task", "files"), SOUND)
@@ -125,7 +125,7 @@ def test_annotation_files(folder, task, files):
 def test_own_tables(folder, table, data):
     (folder / "own.csv").write_bytes(damaged(data.draw, "own.csv", table))
     with suppress(InputError):
-        for found in read_own(folder / "own.csv", "utf-8-sig"):
+        for found in read_user_dataset(folder / "own.csv", "utf-8-sig"):
             assert_can_be_scored(found)
 
 

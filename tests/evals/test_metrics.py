@@ -8,12 +8,12 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.meteor.meteor import Meteor
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
+from reelvec.evals.statistics import share_interval
 from reelvec.evals.video import caption_metrics
-from reelvec.evals.video.datasets.catalogue import Catalogue
+from reelvec.evals.video.datasets.catalogue import DatasetCatalogue
 from reelvec.evals.video.metrics import Prediction, score
-from reelvec.evals.video.statistics import share_interval
-from reelvec.evals.video.tasks import TASKS, Item
-from reelvec.memo import Memo
+from reelvec.evals.video.tasks import TASKS, TaskItem
+from reelvec.io.cache import ResultCache
 from support.programs import program
 
 CAPTIONS = {
@@ -22,11 +22,13 @@ CAPTIONS = {
     "a woman slices a well-done onion": ("a lady is cutting an onion", "a woman slices onions"),
     "": ("a cat sleeps",),
 }
-MADE = [Prediction(Item(str(n), choices=texts), c) for n, (c, texts) in enumerate(CAPTIONS.items())]
+MADE = [
+    Prediction(TaskItem(str(n), choices=texts), c) for n, (c, texts) in enumerate(CAPTIONS.items())
+]
 
 
 def judge(folder):
-    with closing(Memo(folder)) as memo, closing(caption_metrics.CaptionJudge(memo)) as judge:
+    with closing(ResultCache(folder)) as memo, closing(caption_metrics.CaptionJudge(memo)) as judge:
         return judge.score(MADE)[0]
 
 
@@ -57,7 +59,7 @@ def test_caption_metrics_equal_pycocoevalcaps_with_java_and_without(monkeypatch,
 
 def test_the_simple_tokenizer_agrees_on_real_captions(real_data):
     java = program("java")
-    catalogue = Catalogue(real_data, "1", "utf-8-sig")
+    catalogue = DatasetCatalogue(real_data, "1", "utf-8-sig")
     splits = (catalogue.find(TASKS[name]).split for name in ("msrvtt-caption", "msvd-caption"))
     texts = [" ".join(t.split()) for split in splits for item in split.items for t in item.choices]
     want = caption_metrics._by_java(java, texts)
@@ -85,11 +87,11 @@ def test_the_interval_covers_the_truth_when_a_videos_items_go_together():
 
 def test_baselines():
     items = [
-        Item(str(n), "", answer, ("a", "b", "b", "man"))
+        TaskItem(str(n), "", answer, ("a", "b", "b", "man"))
         for n, answer in enumerate(["man", "man", "a", "b"])
     ]
     made = [Prediction(item, "a", 1 if item.answer == "a" else None) for item in items]
-    choice, qa = score("choice", made, 0), score("qa", [*made, Prediction(Item("9"), None)], 10)
+    choice, qa = score("choice", made, 0), score("qa", [*made, Prediction(TaskItem("9"), None)], 10)
     assert (choice.chance, choice.majority) == ({"accuracy": 1 / 3}, {"accuracy": 0.5})
     assert qa.metrics == {"accuracy": 0.2, "accuracy_in_vocabulary": 0.25}
     assert qa.majority == {"accuracy": 0.4, "accuracy_in_vocabulary": 0.5}

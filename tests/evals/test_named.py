@@ -4,8 +4,8 @@ import pytest
 
 from reelvec import InputError
 from reelvec.evals.video import contents
+from reelvec.media import CURRENT_REVISION, FIRST_REVISION
 from reelvec.media.decoder import Decoder
-from reelvec.media.revisions import CURRENT_REVISION, FIRST_REVISION
 
 
 def test_no_default_stands_in_for_a_captioner_on_a_qa_row(run, blip2):

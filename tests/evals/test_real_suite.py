@@ -6,10 +6,10 @@ import pytest
 
 from reelvec import Engine
 from reelvec.evals.video import Suite, evaluate
-from reelvec.evals.video.datasets.catalogue import Catalogue
+from reelvec.evals.video.datasets.catalogue import DatasetCatalogue
 from reelvec.evals.video.tasks import TASKS
 from reelvec.models.names import DEFAULT_MODEL
-from reelvec.prompts import label_words
+from reelvec.runtimes.prompts import label_words
 from support.plain_suite import Plain
 
 pytestmark = pytest.mark.real_model
@@ -30,7 +30,7 @@ def test_predictions_equal_the_plain_scripts(real_data, plain, tmp_path, task, l
     evaluate(suite, tmp_path)
     made = list(map(json.loads, (tmp_path / "predictions.jsonl").read_text().splitlines()))
     made = [entry for entry in made if entry["prediction"] is not None][:limit]
-    found = Catalogue(real_data, "1", "utf-8-sig").find(TASKS[task])
+    found = DatasetCatalogue(real_data, "1", "utf-8-sig").find(TASKS[task])
     paths, answers = [found.paths[entry["video"]] for entry in made], found.split.answers
     if task == "ucf101":
         prompts = [f"a video of a person doing {label_words(name)}" for name in answers]

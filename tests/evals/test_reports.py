@@ -11,10 +11,10 @@ import pytest
 
 from reelvec import InputError, ReelvecError
 from reelvec.evals.video import Suite
+from reelvec.evals.video.report_tables import remarks
 from reelvec.evals.video.reports import folder
 from reelvec.evals.video.reports.folder import NAMES, check_folder, publish
 from reelvec.evals.video.reports.names import Names
-from reelvec.evals.video.reports.table import remarks
 
 
 def test_no_file_of_a_report_says_where_anything_lies(run, made, tiny, tmp_path):

@@ -12,7 +12,7 @@ from reelvec import InputError, read_frames
 from reelvec.evals.video import Suite, evaluate, lineup
 from reelvec.evals.video.bank import Bank
 from reelvec.evals.video.datasets import catalogue
-from reelvec.evals.video.settings import parse_duration
+from reelvec.evals.video.suite import parse_duration
 from reelvec.evals.video.tasks import TASKS
 from reelvec.media.decoder import Decoder
 from reelvec.media.writing import write_video

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from reelvec.runtimes._onnxruntime import Session
-from reelvec_export import cache
+from reelvec.models import model as cache
+from reelvec.runtimes.onnx_runtime import OnnxSession
 from reelvec_export.onnx import export_onnx
 from reelvec_export.parity import ParityError, check_parity
 
@@ -15,8 +15,8 @@ INPUTS = np.random.default_rng(0).normal(size=(6, 4)).astype(np.float32)
 
 def test_an_export_takes_any_batch_size(tmp_path):
     layer = torch.nn.Linear(4, 3).eval()
-    assert export_onnx(layer, INPUTS, tmp_path / "a.onnx", Session) < 1e-5
-    assert Session(tmp_path / "a.onnx")(np.zeros((111, 4), np.float32)).shape == (111, 3)
+    assert export_onnx(layer, INPUTS, tmp_path / "a.onnx", OnnxSession) < 1e-5
+    assert OnnxSession(tmp_path / "a.onnx")(np.zeros((111, 4), np.float32)).shape == (111, 3)
 
 
 def test_a_module_whose_vectors_depend_on_the_batch_is_refused(tmp_path):
@@ -25,7 +25,7 @@ def test_a_module_whose_vectors_depend_on_the_batch_is_refused(tmp_path):
             return batch + batch.mean(dim=0)
 
     with pytest.raises(ParityError, match="off by"):
-        export_onnx(Leaky().eval(), INPUTS, tmp_path / "a.onnx", Session)
+        export_onnx(Leaky().eval(), INPUTS, tmp_path / "a.onnx", OnnxSession)
 
 
 @pytest.mark.parametrize("got", [INPUTS * 1.01, INPUTS * np.nan, INPUTS[:2]])

@@ -1,6 +1,6 @@
 import pytest
 
-from reelvec_bench.products.mock_server import MockServer
+from reelvec_bench.fixtures.servers import MockServer
 from support.products import gives_its_number, write_products
 
 

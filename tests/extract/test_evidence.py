@@ -8,17 +8,16 @@ import pytest
 from reelvec import ReelvecError
 from reelvec.evals.attributes import Scoring, evaluate
 from reelvec.extract.claims import Claim
-from reelvec.extract.inputs.products import Product
-from reelvec.extract.inputs.schema import make_schema
+from reelvec.extract.images import Page, Tile
 from reelvec.extract.merging import merge
+from reelvec.extract.ocr import values_in
 from reelvec.extract.ocr.evidence import Evidence, reason_to_hold
 from reelvec.extract.ocr.layout import Layout
-from reelvec.extract.ocr.reader import values_in
-from reelvec.extract.pages import Page, Tile
+from reelvec.extract.products import Product
+from reelvec.extract.schema import make_schema
 from reelvec.extract.stages import _checked
-from reelvec_bench.products.catalogue import write_catalogue
-from reelvec_bench.products.drawing import font_files
-from reelvec_bench.products.planted import check_planted
+from reelvec_bench.benchmarks.extract import check_planted
+from reelvec_bench.fixtures.catalogue import font_files, write_catalogue
 from support.commands import cli
 from support.products import lines_of, rows_of
 from support.programs import needs_program

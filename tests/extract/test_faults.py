@@ -9,8 +9,8 @@ from PIL import Image
 
 from reelvec import InputError, ReelvecError
 from reelvec.extract import read_products
-from reelvec.extract.inputs.gold import read_gold
-from reelvec.extract.inputs.schema import Schemas
+from reelvec.extract.gold import read_gold
+from reelvec.extract.schema import Schemas
 from support.commands import cli
 from support.products import gives_its_number, rows_of, run, values_of, write_pdf, write_products
 

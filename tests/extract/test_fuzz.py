@@ -11,12 +11,12 @@ from reelvec import InputError
 from reelvec.evals.attributes import Scoring, evaluate
 from reelvec.extract import read_products
 from reelvec.extract.answers import json_answer, salvage, whole_entries
-from reelvec.extract.inputs.gold import read_gold
-from reelvec.extract.inputs.schema import Schemas, make_schema
+from reelvec.extract.corrections import import_review
+from reelvec.extract.gold import read_gold
+from reelvec.extract.matching import same_figures, same_value
+from reelvec.extract.notation import split_values, with_shared_unit
 from reelvec.extract.ocr.evidence import Claim, Evidence
-from reelvec.extract.review.corrections import import_review
-from reelvec.extract.values import same_figures, same_value
-from reelvec.extract.values.lists import split_values, with_shared_unit
+from reelvec.extract.schema import Schemas, make_schema
 from support.products import lines_of
 
 NAMES = """

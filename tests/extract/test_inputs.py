@@ -6,10 +6,10 @@ from openpyxl.drawing.image import Image
 
 from reelvec import InputError
 from reelvec.extract import Model, Settings, extract, read_products
-from reelvec.extract.inputs.gold import read_gold
-from reelvec.extract.inputs.schema import Schemas
-from reelvec.labels import read_labels
-from reelvec.store.metadata import read_metadata
+from reelvec.extract.gold import read_gold
+from reelvec.extract.schema import Schemas
+from reelvec.indexing.metadata import read_metadata
+from reelvec.io.lists import read_labels
 from support.products import write_image
 
 NAMES = ["功率", "Net weight"]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from reelvec.extract import pages
+from reelvec.extract import images as pages
 from reelvec.media.files import stamp_file
 from support.photos import chunk, png_with, scene, shown
 

@@ -14,9 +14,9 @@ from PIL import Image
 
 from reelvec.extract import Model
 from reelvec.extract.answers import salvage, whole_entries
+from reelvec.extract.images import cut_rows, tile_height
 from reelvec.extract.review.doubts import image_link
-from reelvec.extract.tiling import cut_rows, tile_height
-from reelvec_bench.products.mock_server import Response
+from reelvec_bench.fixtures.servers import MockResponse
 from support.products import (
     gives_its_number,
     number_of,
@@ -67,7 +67,7 @@ def test_a_dense_table_is_read_to_its_end(tmp_path, server):
         only = re.search(r"only these properties: (\[.*?\])", closing)
         left = [p for p in table if (not only or p[0] in only[1]) and json.dumps(p) not in closing]
         text = json.dumps({"attributes": [{"name": n, "value": v} for n, v in left[:5]]})
-        return Response(text[:-5], cut_off=True) if len(left) > 4 else Response(text)
+        return MockResponse(text[:-5], cut_off=True) if len(left) > 4 else MockResponse(text)
 
     server.answer = four_at_most
     folder = write_products(tmp_path / "products", 1, images=1)
@@ -82,10 +82,10 @@ def test_a_dense_table_is_read_to_its_end(tmp_path, server):
 @pytest.mark.parametrize(
     ("response", "tries"),
     [
-        (Response("<think>Hmm", cut_off=True), 1),
-        (Response('Draft: {"Power": "220V"} Wait, that is the charger', cut_off=True), 1),
-        (Response('Perhaps {"Power": "220V", "Speed": "1', cut_off=True), 1),
-        (Response('{"error": "blind"}'), 2),
+        (MockResponse("<think>Hmm", cut_off=True), 1),
+        (MockResponse('Draft: {"Power": "220V"} Wait, that is the charger', cut_off=True), 1),
+        (MockResponse('Perhaps {"Power": "220V", "Speed": "1', cut_off=True), 1),
+        (MockResponse('{"error": "blind"}'), 2),
     ],
 )
 def test_an_answer_with_nothing_to_go_on_fails_and_can_be_retried(
@@ -99,14 +99,14 @@ def test_an_answer_with_nothing_to_go_on_fails_and_can_be_retried(
 
 def test_a_failing_rerun_keeps_earlier_rows(products, server):
     before = run(products, server)[1]
-    server.answer = lambda _: Response(status=401)
+    server.answer = lambda _: MockResponse(status=401)
     report, after = run(products, server, max_tokens=99)
     assert (report.outcomes["failed"], after) == (3, before)
 
 
 def test_a_model_that_loops_is_not_asked_on(products, server):
     loop = '{"attributes": [' + '{"name": "Power", "value": "5W"},' * 20
-    server.answer = lambda _: Response(loop, cut_off=True)
+    server.answer = lambda _: MockResponse(loop, cut_off=True)
     assert run(products, server)[0].outcomes["partial"] == 3
     assert len(server.requests) == 6
 
@@ -118,7 +118,7 @@ def test_joint_sends_a_product_at_once_and_halves_what_is_refused(tmp_path, serv
 
     def refuses_one(request):
         is_bad = 3 in map(number_of, request.images)
-        return Response("bad image", 400) if is_bad else gives_its_number(request)
+        return MockResponse("bad image", 400) if is_bad else gives_its_number(request)
 
     server.answer = refuses_one
     row = run(folder, server, tmp_path / "b.jsonl", strategy="joint")[1]["P0"]
@@ -186,13 +186,13 @@ def test_the_annotation_pipeline(tmp_path, server):
     def answer(request):
         number, model = number_of(request.images[0]), request.body["model"]
         if '"product"' in request.text:
-            return Response('{"product": "a pump"}')
+            return MockResponse('{"product": "a pump"}')
         if '"useful"' in request.text:
-            return Response(json.dumps({"useful": number != 2}))
+            return MockResponse(json.dumps({"useful": number != 2}))
         assert 'Product: "a pump"' in request.text
         if model == "auditor":
             right = re.findall(r'(\d)\. \["(?:Power|Speed)', request.text)
-            return Response(json.dumps({"right": list(map(int, right))}))
+            return MockResponse(json.dumps({"right": list(map(int, right))}))
         if model == "a":
             return says(Power="1.5kW", Voltage="9V", Colour="red")
         return says(power="1500 W", Speed=f"{number}rpm")
@@ -229,7 +229,7 @@ def test_a_products_own_row_of_a_size_table_and_the_schemas_limits(tmp_path, ser
     listed = [("Power", "1kW", "X-1"), ("Power", "2kW", "X-2"), ("Colour", "mauve", "")]
     listed += [("Weight", "3m", ""), ("Speed", "high", "")]
     answer = [dict(zip(("name", "value", "variant"), entry, strict=True)) for entry in listed]
-    server.answer = lambda _: Response(json.dumps({"attributes": answer}))
+    server.answer = lambda _: MockResponse(json.dumps({"attributes": answer}))
     for name in ("x2", "family"):
         write_image(tmp_path / "products" / name / "a.png", 1)
     schema = "property,type,unit,values\nPower\nColour,,,red|blue\nWeight,,kg\nSpeed,number"

@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 from reelvec.extract import Model, Settings
-from reelvec.extract.chat.local import Job
-from reelvec.extract.pages import Picture
-from reelvec_bench.products import serving
+from reelvec.extract.chat.local import LocalRequest
+from reelvec.extract.images import EncodedImage
+from reelvec_bench.fixtures import servers as serving
 from support.products import run, write_products
 
 pytestmark = pytest.mark.real_model
@@ -32,7 +32,9 @@ def test_a_batch_answers_as_single_requests_do(small):
         ("blue", "Name the colour of this image."),
     ):
         Image.new("RGB", (64, 64), colour).save(data := io.BytesIO(), "PNG")
-        jobs.append(Job([Picture("image/png", data.getvalue()), words], None, Future()))
+        jobs.append(
+            LocalRequest([EncodedImage("image/png", data.getvalue()), words], None, Future())
+        )
     runner = TransformersRunner(small, Settings(max_tokens=12), threading.Event())
     alone = [reply for job in jobs for _, reply in runner.step([job])]
     runner.batch_size = 2

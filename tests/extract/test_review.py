@@ -7,11 +7,11 @@ from openpyxl import load_workbook
 from reelvec import InputError
 from reelvec.evals.attributes import Scoring, evaluate
 from reelvec.extract import Model, Settings, extract, read_products
-from reelvec.extract.inputs.gold import read_gold
-from reelvec.extract.inputs.schema import make_schema
+from reelvec.extract.corrections import import_review
+from reelvec.extract.gold import read_gold
 from reelvec.extract.ocr.layout import Layout
-from reelvec.extract.review.corrections import import_review
-from reelvec_bench.products.mock_server import Response
+from reelvec.extract.schema import make_schema
+from reelvec_bench.fixtures.servers import MockResponse
 from support.commands import cli, cli_json
 from support.products import lines_of, number_of, rows_of, run, says, values_of, write_image
 
@@ -24,7 +24,7 @@ def extracted(tmp_path, server):
     for number in (1, 2):
         write_image(tmp_path / "in/007" / f"a #{number}.png", number)
     (tmp_path / "in/schema.txt").write_text("\n".join([*AWKWARD, "Power", "Speed"]))
-    server.answer = lambda r: Response(
+    server.answer = lambda r: MockResponse(
         json.dumps(AWKWARD | {"Power": f"{number_of(r.images[0])}W"})
     )
     words = ["extract", tmp_path / "in", "-o", tmp_path / "out.jsonl", "--url", server.url]

@@ -12,10 +12,9 @@ import pytest
 
 from reelvec import InputError
 from reelvec.extract import Model, Settings
-from reelvec.extract.chat.asker import run_loop
-from reelvec.extract.chat.choice import open_chat
+from reelvec.extract.chat.client import open_chat, run_loop
 from reelvec.extract.chat.server import Server
-from reelvec_bench.products.mock_server import MockServer, Response
+from reelvec_bench.fixtures.servers import MockResponse, MockServer
 from support.commands import REELVEC, cli, cli_json
 from support.products import (
     QUICK,
@@ -95,7 +94,7 @@ def test_images_follow_no_redirect_and_no_proxy(products, server, monkeypatch, a
         for name in ("NO_PROXY", "no_proxy", "http_proxy"):
             monkeypatch.delenv(name, raising=False)
         location = {"location": f"{other.url}/chat/completions"}
-        server.answer = lambda _: Response(status=307, headers=location)
+        server.answer = lambda _: MockResponse(status=307, headers=location)
         report, _ = run(products, server, reader=api)
     assert server.requests
     assert not other.requests
@@ -103,7 +102,7 @@ def test_images_follow_no_redirect_and_no_proxy(products, server, monkeypatch, a
 
 
 def test_a_key_that_the_server_repeats_is_in_no_output(products, server, tmp_path):
-    server.answer = lambda request: Response(f"bad {request.headers['authorization']}", 400)
+    server.answer = lambda request: MockResponse(f"bad {request.headers['authorization']}", 400)
     words = ["extract", products, "-o", tmp_path / "run/out.jsonl", "--url", server.url]
     done = cli(*words, "--api-key-env", "OWN", status=1, env=os.environ | {"OWN": "own-secret"})
     saved = [path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file()]
@@ -134,7 +133,7 @@ def test_a_key_that_the_server_repeats_is_in_no_output(products, server, tmp_pat
 )
 def test_only_what_the_rules_allow_is_retried(tmp_path, server, api, status, text, tries, stops):
     folder = write_products(tmp_path / "products", 5, images=1)
-    server.answer = lambda _: Response(text, status, raw=True, headers=QUICK)
+    server.answer = lambda _: MockResponse(text, status, raw=True, headers=QUICK)
     report, rows = run(folder, server, reader=api, retries=2, concurrency=1)
     assert len(server.requests) == (1 if stops else 5 * tries)
     assert bool(report.stopped) == stops
@@ -203,13 +202,13 @@ def troubled(attempts):
         attempts[number] += 1
         trouble, is_plain = number % 6, request.parts[-1]["text"] == "Give the JSON."
         if attempts[number] == 1 and trouble < 3:
-            stall = Response(status=504, seconds=3)
-            return [Response("", 429, headers=QUICK), Response("", 500), stall][trouble]
+            stall = MockResponse(status=504, seconds=3)
+            return [MockResponse("", 429, headers=QUICK), MockResponse("", 500), stall][trouble]
         if is_plain and trouble == 3:
-            return Response('{"attributes": [{"name": "Power", "value": "12', cut_off=True)
+            return MockResponse('{"attributes": [{"name": "Power", "value": "12', cut_off=True)
         if is_plain and trouble == 4:
-            return Response("I see a fine product.")
-        return Response(gives_its_number(request).text, seconds=0.02)
+            return MockResponse("I see a fine product.")
+        return MockResponse(gives_its_number(request).text, seconds=0.02)
 
     return answer
 
@@ -226,7 +225,7 @@ def test_faults_and_a_kill_lose_nothing_and_repeat_nothing(tmp_path, server, sto
         if len(server.requests) > 100 and not gate.is_set():
             waiting.append(request)
             gate.wait(30)
-            return Response(status=500)
+            return MockResponse(status=500)
         return answer(request)
 
     server.answer = held_back
@@ -286,7 +285,7 @@ def test_a_reply_that_is_withdrawn_gives_no_value_and_is_counted(products, serve
     body = {"content": [{"type": "text", "text": text}], "stop_reason": reason}
     body["choices"] = [{"message": {"content": text}, "finish_reason": reason}]
     body["usage"] = {"input_tokens": 100, "prompt_tokens": 100}
-    server.answer = lambda _: Response(json.dumps(body), raw=True)
+    server.answer = lambda _: MockResponse(json.dumps(body), raw=True)
     report, _ = run(
         products, server, reader="openai" if reason == "content_filter" else "anthropic"
     )
@@ -294,8 +293,8 @@ def test_a_reply_that_is_withdrawn_gives_no_value_and_is_counted(products, serve
 
 
 def test_a_server_that_takes_one_image_does_not_stop_a_joint_run(products, server, monkeypatch):
-    monkeypatch.setattr("reelvec.extract.chat.asker._FAILURES_IN_A_ROW", 1)
-    refusal = Response("At most 1 image(s) may be provided in one prompt", 400)
+    monkeypatch.setattr("reelvec.extract.chat.client._FAILURES_IN_A_ROW", 1)
+    refusal = MockResponse("At most 1 image(s) may be provided in one prompt", 400)
     server.answer = lambda request: refusal if request.images[1:] else gives_its_number(request)
     assert run(products, server, strategy="joint")[0].outcomes["done"] == 3
 
@@ -304,10 +303,12 @@ def test_a_server_that_takes_one_image_does_not_stop_a_joint_run(products, serve
 def test_a_host_of_openais_models_gets_openais_options(products, server, thinking):
     def as_azure(request):
         if "chat_template_kwargs" in request.body:
-            return Response("Unrecognized request argument supplied: chat_template_kwargs", 400)
+            return MockResponse("Unrecognized request argument supplied: chat_template_kwargs", 400)
         if name := next((n for n in ("max_tokens", "temperature") if n in request.body), None):
             error = {"message": f"Unsupported parameter: '{name}' is not supported with this model"}
-            return Response(json.dumps({"error": error | {"code": "unsupported_parameter"}}), 400)
+            return MockResponse(
+                json.dumps({"error": error | {"code": "unsupported_parameter"}}), 400
+            )
         return gives_its_number(request)
 
     server.answer = as_azure
@@ -317,6 +318,9 @@ def test_a_host_of_openais_models_gets_openais_options(products, server, thinkin
     body = server.requests[-1].body
     assert (body["max_completion_tokens"], body["store"]) == (77, False)
     assert body.get("reasoning_effort") == (None if thinking is None else "none")
-    server.answer, server.requests = lambda _: Response("unsupported_value: 'temperature'", 400), []
+    server.answer, server.requests = (
+        lambda _: MockResponse("unsupported_value: 'temperature'", 400),
+        [],
+    )
     assert run(products, server, concurrency=1)[0].stopped
     assert len(server.requests) == 2

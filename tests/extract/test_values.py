@@ -8,10 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import reelvec
-from reelvec.extract.values import meaning, same_figures, same_value
-from reelvec.extract.values.lists import split_values
-from reelvec.extract.values.meaning import meaning_by_rules
-from reelvec.extract.values.spelling import _AFTER, _BEFORE, respell
+from reelvec.extract.matching import meaning_by_rules, meaning_of, same_figures, same_value
+from reelvec.extract.notation import _AFTER, _BEFORE, respell, split_values
 
 PAIRS = Path(__file__).parents[1] / "attributes/golden/value_pairs.tsv"
 SAME = """
@@ -97,7 +95,7 @@ def test_a_conversion_is_the_same_and_any_other_number_is_not(number, other, uni
     st.text('0123456789.,-+±~×x*/ "%°CmMkVAe^²½万至级不()=<') | st.text(),
 )
 def test_any_text_has_a_meaning_that_padding_does_not_change(name, text):
-    assert meaning(name, text) == meaning(name, f" {text}\t")
+    assert meaning_of(name, text) == meaning_of(name, f" {text}\t")
     assert same_figures(name, text, text)
 
 
@@ -108,7 +106,7 @@ tails = st.from_regex(r" ?([kmMu]?[AVWgmsLxΩ]|%|r/min|VAC|max|m³/h|mm²|℃|°
 @given(st.lists(figures, min_size=1, max_size=3), st.sampled_from("×~"), tails)
 def test_the_short_way_for_plain_measures_agrees_with_the_rules(numbers, mark, tail):
     value = mark.join(numbers) + tail
-    assert meaning("x", value) == meaning_by_rules(value, False, "")
+    assert meaning_of("x", value) == meaning_by_rules(value, False, "")
 
 
 @pytest.mark.parametrize(

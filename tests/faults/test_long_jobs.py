@@ -10,7 +10,7 @@ from functools import partial
 import pytest
 
 from reelvec import Engine
-from reelvec_bench.products.mock_server import MockServer
+from reelvec_bench.fixtures.servers import MockServer
 from support.long_jobs import JOBS
 
 KILLS = int(os.environ.get("REELVEC_KILLS", "10"))

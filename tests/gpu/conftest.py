@@ -10,11 +10,11 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
-from reelvec.machine import installed_version
 from reelvec.models import probes
 from reelvec.models.model import Model
 from reelvec.progress import Progress
 from reelvec.runtimes.gpus import find_gpus
+from reelvec.system import installed_version
 from support import fake_tensorrt
 from support.programs import needs_program, program
 from support.stand_in import stand_in, try_in_process

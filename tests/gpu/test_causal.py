@@ -12,9 +12,8 @@ from reelvec.models import probes
 from reelvec.models.model import Model
 from reelvec.progress import Progress
 from reelvec.runtimes.encoder import Encoder
-from reelvec.runtimes.packing import pack
-from reelvec.runtimes.request import Request
-from reelvec.runtimes.text import PackedTextEncoder
+from reelvec.runtimes.selection import Request
+from reelvec.runtimes.text import PackedTextEncoder, pack
 from support.reference import EXACT, SAME, cosines
 
 LEADS = ["Question: who? Answer:", "", "a " * 70, "Question: what's <b>it</b> cafÃ©? Answer:"]
@@ -55,7 +54,7 @@ def test_transformers_clip_on_a_gpu(gpu, tiny):
 
 
 def test_both_libraries_on_the_cpu(tiny, tmp_path):
-    from reelvec_bench.suite.questions import TEXT_TOWER, save_text_tower
+    from reelvec_bench.fixtures.models import TEXT_TOWER, save_text_tower
 
     tower = TEXT_TOWER | {"width": 32, "heads": 2, "layers": 2}
     for name in (tiny, save_text_tower(tmp_path / "model", tower)):
@@ -63,7 +62,7 @@ def test_both_libraries_on_the_cpu(tiny, tmp_path):
 
 
 def test_a_tower_that_is_built_otherwise_keeps_its_padding(tmp_path):
-    from reelvec_bench.suite.questions import TEXT_TOWER, save_text_tower
+    from reelvec_bench.fixtures.models import TEXT_TOWER, save_text_tower
 
     tower = TEXT_TOWER | {"width": 32, "heads": 2, "layers": 1, "ls_init_value": 0.1}
     model = Model(save_text_tower(tmp_path / "model", tower), Progress())

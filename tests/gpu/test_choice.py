@@ -10,11 +10,13 @@ import torch
 from reelvec import Engine, InputError, ModelError
 from reelvec.models.towers import ImageTower
 from reelvec.progress import Progress
-from reelvec.runtimes import gpus, plan, request, verdicts
-from reelvec.runtimes.base import Backend
+from reelvec.runtimes import gpus, verdicts
+from reelvec.runtimes import selection as plan
+from reelvec.runtimes import selection as request
+from reelvec.runtimes.base import Backend, Verdict
 from reelvec.runtimes.gpus import Gpu, NoGpu, find_gpus
-from reelvec.runtimes.request import Request
-from reelvec.runtimes.verdicts import Verdict, Verdicts
+from reelvec.runtimes.selection import Request
+from reelvec.runtimes.verdicts import VerdictCache
 from support.programs import program
 
 H100, T4 = Gpu(0, "H100", "9.0", 13000), Gpu(1, "T4", "7.5", 13000)
@@ -140,7 +142,7 @@ def test_verdicts_are_remembered_until_something_changes(model, monkeypatch, tmp
 
     def count(gpu=H100, retry=False):
         trials.clear()
-        judge = Verdicts(model, Progress(), retry)
+        judge = VerdictCache(model, Progress(), retry)
         for _ in range(2):
             assert judge("encoder", Backend("torch", "fp16", gpu)) == outcome[0]
         return len(trials)
@@ -150,7 +152,7 @@ def test_verdicts_are_remembered_until_something_changes(model, monkeypatch, tmp
     monkeypatch.setattr(verdicts, "installed_version", lambda name: "99")
     outcome[0] = Verdict.passing_fault("out of memory", 0)
     assert [count(), count()] == [1, 1]
-    judge, twin = Verdicts(model, Progress()), replace(H100, index=1)
+    judge, twin = VerdictCache(model, Progress()), replace(H100, index=1)
     assert not judge("encoder", Backend("torch", "fp16", H100)).passed
     outcome[0] = Verdict(True, "idle")
     assert judge("encoder", Backend("torch", "fp16", twin)).passed

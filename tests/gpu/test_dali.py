@@ -132,13 +132,13 @@ def test_named_it_runs_on_a_cpu_and_never_serves_an_exact_run(dali, write, tiny,
 
 @stand_in_only
 def test_a_trial_sees_a_missing_colour_correction(dali, gpu, tiny, monkeypatch):
-    monkeypatch.setattr("reelvec.media._dali_graph._BT709_MEND", np.eye(3))
+    monkeypatch.setattr("reelvec.media._dali._BT709_MEND", np.eye(3))
     assert not verdicts.run_trial("dali", Backend("torch", gpu=gpu), tiny).passed
 
 
 @stand_in_only
 def test_the_graph_for_a_gpu_is_well_formed(dali, monkeypatch):
-    from reelvec.media import _dali_graph
+    from reelvec.media import _dali as _dali_graph
 
     make = _dali_graph.Pipeline  # with a device's number, it would ask for the driver
     monkeypatch.setattr(_dali_graph, "Pipeline", lambda a, b, _, **rest: make(a, b, None, **rest))

@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 from reelvec import Engine, ModelError
 from reelvec.cli.app import app
-from reelvec.runtimes.base import Backend
-from reelvec.runtimes.verdicts import Verdict, run_trial
+from reelvec.runtimes.base import Backend, Verdict
+from reelvec.runtimes.verdicts import run_trial
 from support.clips import write_clip
 from support.reference import EXACT, cosines
 from support.stores import counts, execute
@@ -65,7 +65,7 @@ def test_each_gpu_has_a_line_and_one_writer_takes_all(cpu_as_gpu, tiny, tmp_path
     from reelvec.runtimes._gpu import GpuRuntime
 
     gpus = [cpu_as_gpu, replace(cpu_as_gpu, name="another CPU")]
-    monkeypatch.setattr("reelvec.runtimes.request.find_gpus", lambda: gpus)
+    monkeypatch.setattr("reelvec.runtimes.selection.find_gpus", lambda: gpus)
     paths = [write_clip(tmp_path / f"{seed}.mp4", seed) for seed in range(12)]
     encode, seen, both = GpuRuntime.encode_images, set(), threading.Event()
 
@@ -89,7 +89,7 @@ def test_a_full_gpu_is_left_out_though_its_kind_has_passed(cpu_as_gpu, tiny, vid
     from reelvec.runtimes._gpu import GpuRuntime
 
     full, idle = (replace(cpu_as_gpu, name=name) for name in ("a full one", "an idle one"))
-    monkeypatch.setattr("reelvec.runtimes.request.find_gpus", lambda: [full, idle])
+    monkeypatch.setattr("reelvec.runtimes.selection.find_gpus", lambda: [full, idle])
     monkeypatch.setattr("reelvec.runtimes.verdicts.run_trial", lambda *_: Verdict(True, "", 1))
     encode = GpuRuntime._encode
 
@@ -111,7 +111,7 @@ def test_a_full_gpu_is_left_out_though_its_kind_has_passed(cpu_as_gpu, tiny, vid
 
 def test_one_query_does_not_wait_for_a_gpu(cpu_as_gpu, engine, videos, monkeypatch):
     Engine(engine.store, model=engine.loader.model, device="cpu").index(videos)
-    monkeypatch.setattr("reelvec.runtimes.request.find_gpus", lambda: pytest.fail("it looked"))
+    monkeypatch.setattr("reelvec.runtimes.selection.find_gpus", lambda: pytest.fail("it looked"))
     assert len(engine.search("a dog")) == 3
 
 

@@ -15,10 +15,10 @@ def index(gpu, need, monkeypatch):
     need("faiss")
     import faiss
 
-    from reelvec.search import _faiss
+    from reelvec.search import exact as _faiss
 
     if gpu.index is None:
-        monkeypatch.setattr("reelvec.runtimes._faiss_gpu.free_bytes", lambda index: 1 << 40)
+        monkeypatch.setattr("reelvec.runtimes.gpus.free_bytes", lambda index: 1 << 40)
         resources = SimpleNamespace(setTempMemory=lambda size: None)
         monkeypatch.setattr(faiss, "StandardGpuResources", lambda: resources, raising=False)
         monkeypatch.setattr(
@@ -57,7 +57,7 @@ def test_the_cpu_answers_past_the_limit_on_k_and_when_the_gpu_is_full(index, mon
 
 
 def test_faiss_is_not_started_on_a_gpu_where_it_would_abort(index, monkeypatch):
-    monkeypatch.setattr("reelvec.runtimes._faiss_gpu.free_bytes", lambda index: 100 << 20)
+    monkeypatch.setattr("reelvec.runtimes.gpus.free_bytes", lambda index: 100 << 20)
     monkeypatch.setattr("faiss.StandardGpuResources", lambda: pytest.fail("it was started"))
     index.add(VECTORS)
     assert is_right(index, 3000, 5) and is_right(index, 3000, 5)

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from reelvec.runtimes._torch_cuda import Graphs
-from reelvec_bench.tiny import TINY_VISION
+from reelvec_bench.fixtures.models import TINY_VISION
 
 _WAIT_FOR_THE_HOST = ("_local_scalar_dense", "item", "is_nonzero", "nonzero", "lift_fresh")
 

@@ -10,10 +10,10 @@ from reelvec import ModelError
 from reelvec.models import probes
 from reelvec.progress import Progress
 from reelvec.runtimes import _gpu
-from reelvec.runtimes._gpu_upload import Uploader
+from reelvec.runtimes._gpu import Uploader
 from reelvec.runtimes.base import Backend
 from reelvec.runtimes.encoder import open_runtime
-from reelvec.runtimes.exports import export_image_tower
+from reelvec.runtimes.onnx_runtime import export_image_tower
 from support.reference import EXACT, cosines
 
 
@@ -94,7 +94,7 @@ def test_the_batch_shrinks_until_it_fits(gpu, model, pixels, room, monkeypatch):
 
 def test_onnx_runtime_may_not_slip_back_to_the_cpu(cpu_as_gpu, model, monkeypatch):
     pytest.importorskip("onnxruntime")
-    from reelvec.runtimes import _onnxruntime_cuda
+    from reelvec.runtimes import onnx_runtime as _onnxruntime_cuda
 
     on_gpu = _onnxruntime_cuda.provider(0)
     monkeypatch.setattr(_onnxruntime_cuda, "provider", lambda _: on_gpu)

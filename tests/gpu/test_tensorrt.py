@@ -11,7 +11,7 @@ from reelvec.cli.app import app
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend
 from reelvec.runtimes.encoder import open_runtime
-from reelvec.runtimes.exports import export_image_tower
+from reelvec.runtimes.onnx_runtime import export_image_tower
 from support import fake_tensorrt
 from support.reference import cosines
 from support.stores import counts, execute

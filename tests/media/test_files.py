@@ -6,9 +6,9 @@ import fsspec
 import pytest
 
 from reelvec import MediaError, read_frames
-from reelvec.machine import cgroup_quotas
-from reelvec.media import _pyav
-from reelvec.media.files import list_media
+from reelvec.media import video as _pyav
+from reelvec.media.discovery import list_media
+from reelvec.system import cgroup_quotas
 from support.clips import numbers, write_numbered
 
 

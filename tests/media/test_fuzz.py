@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from reelvec import InputError
-from reelvec.labels import read_labels
+from reelvec.indexing.metadata import read_metadata
+from reelvec.io.lists import read_labels
+from reelvec.io.tables import split_rows, table_under_header
 from reelvec.media import _truncation
 from reelvec.media._gif import paint_gif
-from reelvec.media.shards import Shard
-from reelvec.store.metadata import read_metadata
-from reelvec.tables import split_rows, under_header
+from reelvec.media.discovery import Shard
 from support.make_media import draw
 
 many = settings(max_examples=int(os.environ.get("REELVEC_FUZZ_EXAMPLES", "80")))
@@ -86,7 +86,9 @@ def test_damaged_gif_packets_are_painted_or_left_to_ffmpeg(gif_packets, changes)
 @given(TEXTS)
 def test_a_tables_rows_are_as_wide_as_its_header(text):
     with suppress(ValueError, csv.Error):
-        if table := under_header(split_rows(text), {"path": "path id", "label": "label name"}):
+        if table := table_under_header(
+            split_rows(text), {"path": "path id", "label": "label name"}
+        ):
             assert all(len(row) == len(table.header) for row in table.rows)
             assert all("path" in record for record in table.records())
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import GifImagePlugin, Image
 
 from reelvec import MediaError, read_frames
-from reelvec.media import _pyav
+from reelvec.media import video as _pyav
 from reelvec.media._gif import paint_gif
 
 WIDTH, HEIGHT = 37, 23

@@ -13,7 +13,7 @@ from pyarrow import parquet
 from reelvec import Engine, InputError
 from reelvec.cli.options import all_paths
 from reelvec.cli.output import printable
-from reelvec.store.metadata import read_metadata
+from reelvec.indexing.metadata import read_metadata
 from support.clips import write_clip
 from support.commands import cli, cli_json
 from support.make_media import draw

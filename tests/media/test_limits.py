@@ -19,10 +19,10 @@ CHILD = """
 import json, resource, sys
 from pathlib import Path
 from reelvec import ReelvecError, read_frames
-from reelvec.labels import read_labels
+from reelvec.io.lists import read_labels
 from reelvec.media import _pyav_packets
-from reelvec.store.metadata import read_metadata
-from reelvec.prompts import label_prompts
+from reelvec.indexing.metadata import read_metadata
+from reelvec.runtimes.prompts import label_prompts
 
 _pyav_packets.MAX_VIDEO_PACKETS = 10  # no header can be trusted with it, so packets are counted
 taken = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()

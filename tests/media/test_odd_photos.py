@@ -10,7 +10,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from reelvec import MediaError, read_frames
-from reelvec.media.stills.picture import open_picture
+from reelvec.media.stills import open_picture
 from support.photos import (
     SHORT,
     TEXT,

@@ -7,7 +7,7 @@ import pytest
 from PIL import ExifTags, Image, ImageCms
 
 from reelvec import read_frames
-from reelvec.media.revisions import AS_VIEWERS_SHOW, FIRST_REVISION
+from reelvec.media import AS_VIEWERS_SHOW, FIRST_REVISION
 from reelvec.media.stills.colour import ADOBE_RGB, SRGB
 from reelvec.media.stills.icc import rgb_profile
 from support.photos import chunk, encoded, error, png_with, revision, scene, segment, shown

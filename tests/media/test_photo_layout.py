@@ -8,10 +8,11 @@ import pytest
 from PIL import ExifTags, Image
 
 from reelvec import MediaError, read_frames
+from reelvec.media import AS_VIEWERS_SHOW, FIRST_REVISION
 from reelvec.media.reader import open_media
-from reelvec.media.revisions import AS_VIEWERS_SHOW, FIRST_REVISION
 from reelvec.media.sampling import DEFAULT_FRAMES, WINDOW_US, Sampling, distinct_times
-from reelvec.media.stills import source, tiff
+from reelvec.media.stills import base as source
+from reelvec.media.stills import tiff
 from reelvec.media.stills.colour import SRGB
 from reelvec.media.stills.icc import rgb_profile
 from support.photos import (

@@ -10,7 +10,7 @@ import pytest
 
 from reelvec import MediaError
 from reelvec.media import remote
-from reelvec.media.files import list_media
+from reelvec.media.discovery import list_media
 from support.clips import write_clip
 from support.sftp import sftp_server
 from support.stores import counts

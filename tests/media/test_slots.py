@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 
 from reelvec import read_frames
-from reelvec.media.decoder import Decoder
+from reelvec.media.decoder import SLOT_BYTES, Decoder, Loan, Slots, make_shared_memory
 from reelvec.media.files import stamp_file
 from reelvec.media.requests import FrameRequest
 from reelvec.media.sampling import Sampling
-from reelvec.media.slots import SLOT_BYTES, Loan, Slots, make_shared_memory
 from support.clips import write_clip
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="needs Linux")

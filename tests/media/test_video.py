@@ -8,7 +8,8 @@ import pytest
 from PIL import Image
 
 from reelvec import InputError, MediaError, read_frames
-from reelvec.media import _heap, _pyav
+from reelvec.media import _heap
+from reelvec.media import video as _pyav
 from reelvec.media.reader import open_media
 from reelvec.media.writing import write_video
 from support import check_media, make_media

@@ -9,14 +9,14 @@ import pytest
 from PIL import Image
 
 from reelvec import MediaError, read_frames
-from reelvec.media import _pyav
-from reelvec.media._pyav_probe import find_route
+from reelvec.media import AS_VIEWERS_SHOW, FIRST_REVISION
+from reelvec.media import video as _pyav
 from reelvec.media.preprocess import Preprocess
 from reelvec.media.reader import open_media
-from reelvec.media.revisions import AS_VIEWERS_SHOW, FIRST_REVISION
-from reelvec.media.route import Abilities
+from reelvec.media.requests import Abilities, View
 from reelvec.media.stills.icc import rgb_profile
-from reelvec.media.views import View, render
+from reelvec.media.worker import find_route
+from reelvec.media.writing import render
 from support.clips import middles, revision_of, write_numbered
 
 SIZE = (128, 96)
@@ -209,7 +209,7 @@ def test_a_transparent_webm_lies_over_white(codec, ffmpeg, tmp_path):
 def test_a_thumbnail_of_a_webm_whose_transparency_has_other_keyframes(
     ffmpeg, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("reelvec.media._pyav._EXCERPT_LEAST_BYTES", 0)
+    monkeypatch.setattr("reelvec.media.video._EXCERPT_LEAST_BYTES", 0)
     for name, gop in (("colour.webm", 5), ("alpha.webm", 100)):
         options = f"-c:v libvpx -auto-alt-ref 0 -pix_fmt yuva420p -g {gop}"
         ffmpeg("-f lavfi -i testsrc2=s=128x96:d=1", options, tmp_path / name)

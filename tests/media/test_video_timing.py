@@ -11,10 +11,11 @@ import pytest
 from PIL import Image
 
 from reelvec import read_frames
-from reelvec.media import _pyav
+from reelvec.media import AS_VIEWERS_SHOW, FIRST_REVISION
+from reelvec.media import video as _pyav
 from reelvec.media.reader import open_media
-from reelvec.media.revisions import AS_VIEWERS_SHOW, FIRST_REVISION
-from reelvec.media.views import View, render
+from reelvec.media.requests import View
+from reelvec.media.writing import render
 from support.clips import numbers, revision_of, write_numbered
 from support.make_media import draw
 

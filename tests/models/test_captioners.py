@@ -2,9 +2,9 @@ import pytest
 from PIL import Image
 
 from reelvec import Engine, ModelError, read_frames
-from reelvec.captioners.captioner import Captioner
 from reelvec.progress import Progress
-from reelvec.runtimes.request import Request
+from reelvec.runtimes.captioner import Captioner
+from reelvec.runtimes.selection import Request
 from support.captioners import plain_caption, save_captioner
 from support.commands import cli_json
 

@@ -16,7 +16,7 @@ from reelvec import Engine, read_frames
 from reelvec.models.model import Model
 from reelvec.models.probes import picture
 from reelvec.progress import Progress
-from reelvec_bench.tiny import TOWER
+from reelvec_bench.fixtures.models import TOWER
 from support.clips import write_clip
 from support.reference import RESIZED, SAME, OpenClipReference, TransformersReference, cosines
 from support.texts import awkward_texts
@@ -61,7 +61,7 @@ def save_open_clip(folder, config, pixels):
 
 
 def save_open_clip_siglip(folder):
-    from reelvec_bench.tiny import save_tiny_clip
+    from reelvec_bench.fixtures.models import save_tiny_clip
 
     transformers.AutoTokenizer.from_pretrained(save_tiny_clip(folder / "t")).save_pretrained(folder)
     text = {"no_causal_mask": True, "pool_type": "last", "proj_bias": True, "context_length": 64}
@@ -116,7 +116,7 @@ def test_token_ids_match_the_librarys_own(family):
 def test_a_tags_activation_overrides_its_architectures(tmp_path, monkeypatch):
     from open_clip import factory, pretrained
 
-    from reelvec.models import sources
+    from reelvec.models import names as sources
 
     torch.manual_seed(0)
     reference = save_open_clip(tmp_path, CLIP_CONFIG | {"quick_gelu": True}, {})

@@ -118,7 +118,7 @@ def test_a_hub_model_of_another_kind_is_not_called_unknown(tmp_path, monkeypatch
 
 
 def test_a_backend_that_is_named_runs_or_raises(monkeypatch):
-    from reelvec.runtimes import request
+    from reelvec.runtimes import selection as request
 
     monkeypatch.setattr(request, "find_spec", lambda name: None)
     assert (Engine().plan.runtime.name, Engine().plan.search.name) == ("torch", "numpy")

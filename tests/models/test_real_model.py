@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from reelvec import Engine, read_frames
-from reelvec.labels import read_labels
+from reelvec.io.lists import read_labels
 from reelvec.models.model import Model
 from reelvec.models.names import DEFAULT_MODEL
 from reelvec.progress import Progress
-from reelvec.prompts import label_words
+from reelvec.runtimes.prompts import label_words
 from support.commands import cli_json
 from support.reference import EXACT, SAME, TransformersReference, cosines
 from support.texts import awkward_texts

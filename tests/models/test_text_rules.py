@@ -11,11 +11,10 @@ import transformers
 
 from reelvec import Engine
 from reelvec.models import model as model_module
-from reelvec.models.model import Model, cached
-from reelvec.models.names import fingerprint
-from reelvec.models.sources import find_source
+from reelvec.models.model import Model, cached_folder
+from reelvec.models.names import find_source, fingerprint
 from reelvec.progress import Progress
-from reelvec_bench.tiny import TOWER
+from reelvec_bench.fixtures.models import TOWER
 
 SIGNS = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", "▁", *string.ascii_letters]
 
@@ -55,7 +54,7 @@ def test_capitals_do_not_change_a_vector(siglip2):
 
 
 def test_the_original_tokenizer_follows_the_rule_too(siglip2):
-    assert spelt(Model(siglip2, Progress()).load().own_tokenize, "Cake") == "cake"
+    assert spelt(Model(siglip2, Progress()).load().library_tokenize, "Cake") == "cake"
 
 
 @pytest.mark.parametrize(("settings", "want"), [({}, "cake"), ({"do_lower_case": False}, "Cake")])
@@ -77,7 +76,9 @@ def test_an_earlier_cached_card_gives_its_revision_and_not_its_rules(siglip2, mo
     name = "some/siglip2"
     earlier = without_rule(Model(siglip2, Progress()).card)
     earlier = replace(earlier, name=name, pinned_name=f"{name}@first")
-    cached("cards", fingerprint(name), lambda to: (to / "card.json").write_text(earlier.to_json()))
+    cached_folder(
+        "cards", fingerprint(name), lambda to: (to / "card.json").write_text(earlier.to_json())
+    )
     asked = []
     source = find_source(siglip2)
     monkeypatch.setattr(model_module, "find_source", lambda name: asked.append(name) or source)

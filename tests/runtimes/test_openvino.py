@@ -11,13 +11,10 @@ from reelvec.models import probes
 from reelvec.models.model import CacheError, Model
 from reelvec.progress import Progress
 from reelvec.runtimes import verdicts
-from reelvec.runtimes.base import Backend
-from reelvec.runtimes.cpu_choice import with_cpu_encoder
+from reelvec.runtimes.base import Backend, Verdict
 from reelvec.runtimes.encoder import open_runtime
-from reelvec.runtimes.exports import export_towers
-from reelvec.runtimes.plan import cpu_plan
-from reelvec.runtimes.request import Request, missing_module
-from reelvec.runtimes.verdicts import Verdict
+from reelvec.runtimes.onnx_runtime import export_towers
+from reelvec.runtimes.selection import Request, cpu_plan, missing_module, with_cpu_encoder
 from reelvec_export.parity import FAST_TOLERANCE, FP32_TOLERANCE, check_parity
 
 pytestmark = pytest.mark.skipif(bool(missing_module("openvino")), reason="OpenVINO is for x86")
@@ -48,9 +45,9 @@ def test_clips_last_layer_computes_one_token(tiny):
 
 
 def test_no_two_inferences_overlap_even_across_models(tiny, monkeypatch):
-    from reelvec.runtimes._openvino import Tower
+    from reelvec.runtimes._openvino import OpenVinoTower
 
-    model, infer, running, most = Model(tiny, Progress()), Tower.__call__, [], []
+    model, infer, running, most = Model(tiny, Progress()), OpenVinoTower.__call__, [], []
 
     def watched(tower, batch):
         running.append(1)
@@ -60,7 +57,7 @@ def test_no_two_inferences_overlap_even_across_models(tiny, monkeypatch):
         running.pop()
         return vectors
 
-    monkeypatch.setattr(Tower, "__call__", watched)
+    monkeypatch.setattr(OpenVinoTower, "__call__", watched)
     pixels = np.zeros((1, 32, 32, 3), np.uint8)
     runtimes = [open_runtime(Backend("openvino"), model, 2, Progress()) for _ in range(2)]
     with ThreadPoolExecutor(4) as pool:
@@ -109,6 +106,6 @@ def test_a_cache_that_cannot_take_a_verdict_still_runs(tiny, videos, monkeypatch
 
 
 def test_a_program_with_openvino_models_of_its_own_gets_onnx_runtime(monkeypatch):
-    monkeypatch.delitem(sys.modules, "reelvec.runtimes._openvino_import")
+    monkeypatch.delitem(sys.modules, "reelvec.runtimes._openvino")
     assert choose({"fp32": 1}) == "onnxruntime/cpu/fp32"
     assert choose({"fp32": 1}, runtime="openvino") == "openvino/cpu/fp32"

@@ -7,10 +7,10 @@ import pytest
 
 from reelvec import Engine, InputError, maintenance
 from reelvec.search import searcher, upkeep
+from reelvec.store.integrity import find_problems
 from reelvec.store.reader import snapshot
-from reelvec.store.verify import find_problems
 from reelvec.store.writer import open_writer
-from reelvec_bench.serving.vectors import Topics, write_parquet
+from reelvec_bench.benchmarks.search import Topics, write_parquet
 
 ROWS = 6000
 TOPICS = Topics(24, 30)

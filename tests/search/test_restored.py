@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 from reelvec import maintenance
-from reelvec.search import tail, upkeep
+from reelvec.search import exact as tail
+from reelvec.search import upkeep
 from reelvec.store.database import FILE_NAME
-from reelvec_bench.serving.vectors import write_parquet
+from reelvec_bench.benchmarks.search import write_parquet
 from reelvec_kernels import unit_length
 
 VECTORS = unit_length(np.random.default_rng(0).normal(size=(2000, 24)).astype(np.float32))

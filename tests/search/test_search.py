@@ -15,8 +15,8 @@ from reelvec.media.sampling import Window
 from reelvec.media.writing import write_video
 from reelvec.models.card import ModelCard, TextFormat
 from reelvec.search.searcher import Query, Searcher
+from reelvec.store.integrity import find_problems
 from reelvec.store.reader import snapshot
-from reelvec.store.verify import find_problems
 from reelvec.store.writer import open_writer
 
 PIXELS = Preprocess(8, 8, None, False, "bicubic", (0.5,) * 3, (0.5,) * 3)

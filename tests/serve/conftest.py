@@ -8,7 +8,7 @@ from PIL import Image
 
 import reelvec
 from reelvec.media.writing import write_video
-from reelvec_bench.serving.process import served
+from reelvec_bench.fixtures.servers import served
 from support.browser import open_page
 from support.clips import write_clip
 

@@ -9,10 +9,9 @@ import pytest
 import uvicorn
 from starlette.responses import Response
 
-from reelvec.serve import connections
+from reelvec.serve import ServerSettings, connections
 from reelvec.serve.guard import Guard
 from reelvec.serve.lanes import Lane
-from reelvec.serve.settings import ServerSettings
 
 LARGE = 32 << 20
 

@@ -8,7 +8,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from reelvec import Engine
-from reelvec_bench.serving.process import served
+from reelvec_bench.fixtures.servers import served
 from support.clips import write_clip
 
 KEY = "k1"

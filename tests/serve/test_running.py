@@ -11,15 +11,16 @@ import httpx2
 import pytest
 
 from reelvec import Engine, InputError, ReelvecError
+from reelvec.serve import ServerSettings
 from reelvec.serve.errors import Refusal
 from reelvec.serve.lanes import Lane
 from reelvec.serve.metrics import Metrics
 from reelvec.serve.server import run_server
 from reelvec.serve.service import Service
-from reelvec.serve.settings import ServerSettings
-from reelvec_bench.serving import load, search
-from reelvec_bench.serving.churn import search_during_changes
-from reelvec_bench.serving.process import served
+from reelvec_bench.benchmarks import search
+from reelvec_bench.benchmarks import serve as load
+from reelvec_bench.benchmarks.serve import search_during_changes
+from reelvec_bench.fixtures.servers import served
 from support.commands import cli
 
 
@@ -178,6 +179,6 @@ def test_searches_go_on_through_indexing_and_compaction(engine, videos, tmp_path
 def test_the_benchmarks_run(tiny):
     report = load.run_serve(tiny, ["throughput", "latency", "overload"], seconds=1, texts=64)
     assert (report["overload"]["right"] > 0, report["overload"]["other"]) == (True, 0)
-    assert len(list(load.summary(report))) == 3
+    assert len(list(load.tables(report))) == 3
     report = search.run_search([2000], width=16, queries=10, writes=100)
-    assert (report["sizes"][0]["recall"], len(search.summary(report))) == (1, 2)
+    assert (report["sizes"][0]["recall"], len(list(search.tables(report)))) == (1, 2)

@@ -9,10 +9,10 @@ import pytest
 from starlette.testclient import TestClient
 
 from reelvec.media import decoder
+from reelvec.serve import ServerSettings
 from reelvec.serve.app import make_app
 from reelvec.serve.metrics import Metrics
 from reelvec.serve.service import Service
-from reelvec.serve.settings import ServerSettings
 
 WORKER = "from reelvec.media import reader, worker\n{}\nworker.main()"
 FAILING_OPEN = "def fail(*_): raise {}\nreader.open = fail"

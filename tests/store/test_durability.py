@@ -8,8 +8,8 @@ from itertools import count
 import pytest
 
 from reelvec import Engine, StoreError
+from reelvec.store.integrity import find_problems
 from reelvec.store.reader import snapshot_if_any
-from reelvec.store.verify import find_problems
 from support.clips import write_clip
 from support.commands import REELVEC, cli
 from support.stores import dump, execute
@@ -75,7 +75,7 @@ def frames_stored(store):
 
 @pytest.fixture(scope="module")
 def many_videos(tmp_path_factory):
-    from reelvec_bench.footage import distinct_copies
+    from reelvec_bench.fixtures.footage import distinct_copies
 
     folder = tmp_path_factory.mktemp("many")
     return distinct_copies(write_clip(folder / "clip.mp4"), 400, folder / "videos")

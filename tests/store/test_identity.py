@@ -11,7 +11,7 @@ from PIL import Image
 
 from reelvec import Engine, maintenance
 from reelvec.indexing.run import IndexRun
-from reelvec.media.births import birth_of
+from reelvec.media.files import birth_of
 from reelvec.store.database import FILE_NAME
 from support.stores import execute
 
@@ -410,7 +410,7 @@ def test_a_row_is_tried_only_against_the_folders_that_hold_its_name(library, mon
         shutil.copy("lib/2.png", f"many/{number}/DCIM/{number}.png")
     tried = []
     monkeypatch.setattr(
-        "reelvec.store.metadata.stored_path",
+        "reelvec.indexing.metadata.stored_path",
         lambda path: tried.append(path) or os.path.realpath(path),
     )
     rows = {f"DCIM/{number}.png": PUBLIC for number in range(40)}

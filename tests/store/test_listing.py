@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from reelvec import InputError, maintenance
-from reelvec.store.listing import check_prefix
+from reelvec.store.filters import check_prefix
 from reelvec.store.reader import snapshot
-from reelvec_bench.serving.vectors import write_parquet
+from reelvec_bench.benchmarks.search import write_parquet
 
 
 def test_the_start_of_an_imported_id_is_no_relative_path(engine, videos, tiny, tmp_path):

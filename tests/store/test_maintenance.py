@@ -12,7 +12,7 @@ import pytest
 from pyarrow import parquet
 
 from reelvec import Engine, InputError, StoreError, maintenance
-from reelvec.store.metadata import read_metadata
+from reelvec.indexing.metadata import read_metadata
 from support.clips import write_clip
 from support.commands import cli, cli_json
 from support.stores import counts, dump, execute

@@ -17,11 +17,10 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 from PIL import Image
 
 from reelvec import Engine, maintenance
-from reelvec.media.births import birth_of
-from reelvec.store.filters import ALL
-from reelvec.store.listing import list_items
+from reelvec.media.files import birth_of
+from reelvec.store.filters import ALL, list_items
+from reelvec.store.integrity import find_problems
 from reelvec.store.reader import snapshot
-from reelvec.store.verify import find_problems
 
 LIVES = int(os.environ.get("REELVEC_LIVES", "6"))
 NAMES = [f"{folder}/{number}.png" for folder in "ab" for number in range(4)]

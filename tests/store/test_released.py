@@ -11,8 +11,8 @@ from reelvec import Engine, maintenance
 from reelvec.media.files import Stamp
 from reelvec.store.database import FILE_NAME, FORMAT_VERSION
 from reelvec.store.following import settle
+from reelvec.store.integrity import find_problems
 from reelvec.store.reader import snapshot
-from reelvec.store.verify import find_problems
 from reelvec.store.writer import open_writer
 from support.stores import dump, execute
 

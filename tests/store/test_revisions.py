@@ -12,9 +12,9 @@ import pytest
 from PIL import Image
 
 from reelvec import Engine, maintenance
-from reelvec.media.revisions import CURRENT_REVISION
+from reelvec.media import CURRENT_REVISION
+from reelvec.store.integrity import find_problems
 from reelvec.store.reader import snapshot
-from reelvec.store.verify import find_problems
 from support.stores import counts, execute
 
 

@@ -4,7 +4,7 @@ from PIL import Image
 
 from reelvec.media.reader import open_media
 from reelvec.media.writing import write_video
-from reelvec_bench.footage import panning
+from reelvec_bench.fixtures.footage import panning
 from support.make_media import draw, read_marks
 
 

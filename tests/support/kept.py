@@ -9,7 +9,7 @@ import pytest
 from filelock import FileLock
 
 import reelvec
-from reelvec.machine import installed_version
+from reelvec.system import installed_version
 
 _ROOT = Path(__file__).parents[2]
 _SOURCES = ("engine/reelvec/models", "engine/reelvec/runtimes", "export")
@@ -43,7 +43,7 @@ def exported_tiny_clip(seed, model_cache):
 
 
 def _export_tiny_clip(seed, folder):
-    from reelvec_bench.tiny import save_tiny_clip
+    from reelvec_bench.fixtures.models import save_tiny_clip
 
     model = save_tiny_clip(folder / "model", seed)
     with pytest.MonkeyPatch.context() as patch:

@@ -7,9 +7,9 @@ import sys
 from dataclasses import replace
 
 from reelvec import Engine, maintenance
+from reelvec.store.integrity import find_problems
 from reelvec.store.reader import snapshot_if_any
-from reelvec.store.verify import find_problems
-from reelvec_bench.footage import distinct_copies
+from reelvec_bench.fixtures.footage import distinct_copies
 from support.clips import write_clip
 from support.products import gives_its_number, rows_of, values_of, write_products
 from support.stores import dump

@@ -8,7 +8,7 @@ from PIL import Image
 
 from reelvec.extract import Model, Settings, extract, read_products
 from reelvec.extract.ocr.lines import Line
-from reelvec_bench.products.mock_server import Response
+from reelvec_bench.fixtures.servers import MockResponse
 
 SCHEMA = ("Power", "Speed", "Voltage", "Weight")
 QUICK = {"retry-after-ms": "1"}
@@ -44,7 +44,7 @@ def write_products(folder, count, images=2):
 
 def says(**values):
     listed = [{"name": name, "value": value} for name, value in values.items()]
-    return Response(json.dumps({"attributes": listed}))
+    return MockResponse(json.dumps({"attributes": listed}))
 
 
 def gives_its_number(request):

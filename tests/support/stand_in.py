@@ -75,7 +75,7 @@ class _Driver:
 
 def stand_in(patch):
     """Make the CPU the one GPU that reelvec finds. `patch` is a pytest MonkeyPatch."""
-    patch.setattr("reelvec.runtimes.request.find_gpus", lambda: [STAND_IN])
+    patch.setattr("reelvec.runtimes.selection.find_gpus", lambda: [STAND_IN])
     patch.setattr("reelvec_kernels.launch.driver", _Driver())
     patch.setattr("reelvec_kernels.launch.compile_kernel", lambda instance, _: (instance, "entry"))
     patch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 
 from reelvec.errors import ReelvecError, first_line
-from reelvec.machine import installed_version, usable_cores
 from reelvec.models import probes
 from reelvec.models.model import Model
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend
 from reelvec.runtimes.encoder import open_runtime
-from reelvec.runtimes.request import missing_module
-from reelvec_bench.gpu.setting import Result, Setting, target
+from reelvec.runtimes.selection import missing_module
+from reelvec.system import installed_version, usable_cores
+from reelvec_bench.benchmarks.gpu_compute import Result, Setting, target
 from reelvec_bench.measure import race
 from reelvec_kernels import unit_length
 

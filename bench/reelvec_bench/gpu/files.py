@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from reelvec.engine import Engine
 from reelvec.errors import ReelvecError
 from reelvec.media.writing import write_video
-from reelvec_bench import footage
-from reelvec_bench.gpu.setting import Result, Setting, target
+from reelvec_bench.benchmarks.gpu_compute import Result, Setting, target
+from reelvec_bench.fixtures import footage
 from reelvec_bench.measure import race
 
 _FRAMES = 16

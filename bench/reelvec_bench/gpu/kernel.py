@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.nn.functional import normalize
 
-from reelvec_bench.gpu.setting import Result, Setting, target
+from reelvec_bench.benchmarks.gpu_compute import Result, Setting, target
 from reelvec_bench.measure import Timing, race
 from reelvec_kernels import fused
 

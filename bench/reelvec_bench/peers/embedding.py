@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from reelvec.machine import usable_cores
+from reelvec.system import usable_cores
 from reelvec_bench.ceiling import fastest_products, frame_operations
 from reelvec_bench.measure import Timing, race
 from reelvec_bench.peers.process import Field, Peer, PeerError

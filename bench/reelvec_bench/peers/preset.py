@@ -10,13 +10,13 @@ import numpy as np
 
 from reelvec.engine import Engine
 from reelvec.errors import InputError
-from reelvec.media.files import list_media
+from reelvec.media.discovery import list_media
+from reelvec.media.fast import RepeatFilter
 from reelvec.media.reader import open_media
 from reelvec.media.requests import FrameRequest
 from reelvec.media.sampling import Sampling
-from reelvec.media.sifting import Sifter
-from reelvec.prompts import DEFAULT_TEMPLATE, label_prompts, label_words
-from reelvec.runtimes.request import Preset
+from reelvec.runtimes.prompts import DEFAULT_TEMPLATE, label_prompts, label_words
+from reelvec.runtimes.selection import Preset
 from reelvec_bench import slides
 from reelvec_bench.measure import race
 from reelvec_bench.peers.embedding import entrants, result
@@ -110,7 +110,9 @@ def talk(work: Workload, is_labelled: bool, repeats: int, scratch: Path) -> dict
 def _frames_encoded(work: Workload, clip: str) -> int:
     request = FrameRequest((Sampling(work.frames, fast=True),), work.model.card.preprocess)
     with open_media(clip) as media:
-        return sum(1 for _ in Sifter(request, request.windows(media.timeline), media.pictures))
+        return sum(
+            1 for _ in RepeatFilter(request, request.windows(media.timeline), media.pictures)
+        )
 
 
 def _class_of(path: str) -> str:

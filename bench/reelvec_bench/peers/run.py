@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from reelvec.errors import InputError
-from reelvec.models.sources import find_source
-from reelvec_bench import footage, tiny
+from reelvec.models.names import find_source
+from reelvec_bench.fixtures import footage
+from reelvec_bench.fixtures import models as tiny
 from reelvec_bench.peers import embedding, preset, reading, scaling
 from reelvec_bench.peers.process import Field
 from reelvec_bench.running import run_on_clips, shown_name

@@ -8,9 +8,9 @@ from typing import Any
 
 from reelvec.engine import Engine
 from reelvec.errors import ReelvecError
-from reelvec_bench import footage
+from reelvec_bench.fixtures import footage
+from reelvec_bench.fixtures.models import save_tiny_clip
 from reelvec_bench.measure import race
-from reelvec_bench.tiny import save_tiny_clip
 
 FEW_FILES, _FACTOR, _KINDS, _QUERIES = 1000, 10, 50, 100
 

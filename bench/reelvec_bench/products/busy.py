@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from reelvec_bench.fixtures.servers import MockResponse, MockServer
 from reelvec_bench.measure import run_command
-from reelvec_bench.products.mock_server import MockServer, Response
 
 _ANSWER = json.dumps({"attributes": [{"name": "Power", "value": "5kW", "printed": "Power 5kW"}]})
 
@@ -29,7 +29,7 @@ def keep_busy(
             noise.resize((800, 800)).save(own / f"{place}.jpg")
         left -= count
     (folder / "schema.txt").write_text("Power\nSpeed\n", "utf-8")
-    with MockServer(lambda _: Response(_ANSWER, seconds=seconds)) as server:
+    with MockServer(lambda _: MockResponse(_ANSWER, seconds=seconds)) as server:
         command = [sys.executable, "-P", "-m", "reelvec", "extract", str(folder), "--check", "off"]
         command += ["-o", f"{folder}.jsonl", "--url", server.url, "--concurrency", str(slots)]
         run_command(command)

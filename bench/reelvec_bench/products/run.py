@@ -8,15 +8,15 @@ from typing import Any
 
 from reelvec.evals.attributes import Scoring, evaluate
 from reelvec.extract import Model, Settings, extract, read_products
-from reelvec.machine import installed_version
-from reelvec_bench.products import serving
+from reelvec.system import installed_version
+from reelvec_bench.benchmarks.extract import check_planted
+from reelvec_bench.fixtures import servers as serving
+from reelvec_bench.fixtures.catalogue import write_catalogue
+from reelvec_bench.fixtures.models import quieten_transformers
 from reelvec_bench.products.busy import keep_busy
-from reelvec_bench.products.catalogue import write_catalogue
-from reelvec_bench.products.planted import check_planted
 from reelvec_bench.products.scoring import time_scoring
 from reelvec_bench.running import run_scenarios
 from reelvec_bench.settings import Language
-from reelvec_bench.tiny import quieten_transformers
 
 SCENARIOS = ("scoring", "busy", "ocr", "planted", "server")
 _SERVER_PRODUCTS = 6

@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 
 from reelvec.errors import ReelvecError
-from reelvec.machine import installed_version, usable_cores
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend, Precision, Runtime
-from reelvec.runtimes.cpu_choice import LOSSY
 from reelvec.runtimes.encoder import open_runtime
-from reelvec.runtimes.request import missing_module
+from reelvec.runtimes.selection import LOSSY_PRECISIONS, missing_module
+from reelvec.system import installed_version, usable_cores
 from reelvec_bench.ceiling import fastest_products, frame_operations
 from reelvec_bench.measure import Timing, percentiles_ms, race
 from reelvec_bench.workload import Vectors, Workload, batches, cosines
@@ -115,7 +114,11 @@ def _backends(work: Workload) -> list[Backend]:
         kinds["tensorrt"] = ("fp16",)
         kinds["onnxruntime"] = ("fp16",) if installed_version("onnxruntime-gpu") else ()
     else:
-        kinds = {"torch": ("fp32",), "onnxruntime": ("fp32",), "openvino": ("fp32", *LOSSY)}
+        kinds = {
+            "torch": ("fp32",),
+            "onnxruntime": ("fp32",),
+            "openvino": ("fp32", *LOSSY_PRECISIONS),
+        }
     return [
         Backend(runtime, precision, gpu)
         for runtime, precisions in kinds.items()

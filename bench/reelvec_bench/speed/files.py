@@ -13,16 +13,16 @@ from typing import Any, get_args
 
 import numpy as np
 
-from reelvec.machine import usable_cores
-from reelvec.media._pyav import Video
 from reelvec.media.decoder import Decoder
 from reelvec.media.files import stamp_file
 from reelvec.media.reader import open_media
 from reelvec.media.sampling import Sampling, distinct_times
+from reelvec.media.video import Video
 from reelvec.progress import Progress
 from reelvec.runtimes.encoder import open_runtime
-from reelvec.runtimes.request import Preset
+from reelvec.runtimes.selection import Preset
 from reelvec.store.writer import open_writer
+from reelvec.system import usable_cores
 from reelvec_bench.ceiling import fastest_products, frame_operations
 from reelvec_bench.measure import Timing, peak_megabytes, percentiles_ms, race
 from reelvec_bench.workload import Workload, batches, cosines, embed_all

@@ -1,39 +1,23 @@
 """Open QA's texts on CLIP ViT-B/32's text tower, with random weights and the real tokenizer."""
 
-import json
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import open_clip
 import torch
 from numpy.typing import NDArray
-from safetensors.torch import save_file
 
 from reelvec.evals.video.tasks import TASKS
 from reelvec.models.model import Model
 from reelvec.progress import Progress
 from reelvec.runtimes.encoder import Encoder
-from reelvec.runtimes.request import Request
+from reelvec.runtimes.selection import Request
 from reelvec_kernels import unit_length
 
-TEXT_TOWER = {"context_length": 77, "vocab_size": 49408, "width": 512, "heads": 8, "layers": 12}
 _PLAIN_BATCH, _VIDEOS = 50, 100
-
-
-def save_text_tower(folder: Path, tower: dict[str, int]) -> str:
-    vision = {"image_size": 32, "layers": 1, "width": 64, "patch_size": 16}
-    config = {"embed_dim": tower["width"], "quick_gelu": True, "vision_cfg": vision}
-    folder.mkdir()
-    text = json.dumps({"model_cfg": config | {"text_cfg": tower}})
-    (folder / "open_clip_config.json").write_text(text, encoding="utf-8")
-    torch.manual_seed(0)
-    network = open_clip.CLIP(**config, text_cfg=tower)
-    save_file(network.state_dict(), folder / "open_clip_model.safetensors")
-    return str(folder)
 
 
 def measure(folder: str, questions: Sequence[str], answers: Sequence[str]) -> dict[str, Any]:

@@ -6,11 +6,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from reelvec.progress import Progress
-from reelvec.provenance import describe_machine
-from reelvec.runtimes.request import check_option
+from reelvec.runtimes.selection import check_option
+from reelvec.system import describe_machine
+from reelvec_bench.fixtures.models import quieten_transformers
 from reelvec_bench.run import check_baseline_tools
 from reelvec_bench.suite import scenarios
-from reelvec_bench.tiny import quieten_transformers
 
 SCENARIOS = ("questions", "sharing", "memory", "timing")
 

@@ -13,19 +13,20 @@ from typing import Any
 import open_clip
 
 from reelvec.errors import InputError
-from reelvec.evals.video.datasets.catalogue import Catalogue
+from reelvec.evals.video.datasets.catalogue import DatasetCatalogue
 from reelvec.evals.video.evaluation import evaluate
-from reelvec.evals.video.settings import Suite
+from reelvec.evals.video.suite import Suite
 from reelvec.evals.video.tasks import TASKS
 from reelvec.media.writing import write_video
-from reelvec_bench import footage, plain
+from reelvec_bench import plain
+from reelvec_bench.fixtures import footage
+from reelvec_bench.fixtures.models import TEXT_TOWER, TINY_VISION, save_random_clip, save_text_tower
 from reelvec_bench.measure import peak_megabytes, run_command
 from reelvec_bench.suite import questions as text_race
-from reelvec_bench.tiny import TINY_VISION, save_random_clip
 
 Result = dict[str, Any]
 _EVAL = [sys.executable, "-P", "-m", "reelvec", "eval", "video", "--device", "cpu", "--json"]
-_TINY_TOWER = text_race.TEXT_TOWER | {"width": 32, "heads": 2, "layers": 2}
+_TINY_TOWER = TEXT_TOWER | {"width": 32, "heads": 2, "layers": 2}
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Bench:
     data: Path | None
     model: str
     scratch: Path
-    text_tower: dict[str, int] = field(default_factory=text_race.TEXT_TOWER.copy)
+    text_tower: dict[str, int] = field(default_factory=TEXT_TOWER.copy)
     answers: int = 1000
     few_questions: int = 400
     clips: int = 24
@@ -49,7 +50,7 @@ class Bench:
             words = [word for word in words if word.isascii() and word.isalpha()]
             asked = [f"what is the {word} doing in the video?" for word in words]
             return asked[: 10 * self.few_questions], words[: self.answers]
-        found = Catalogue(self.data, "1", "utf-8-sig").find(TASKS["msvd-qa"])
+        found = DatasetCatalogue(self.data, "1", "utf-8-sig").find(TASKS["msvd-qa"])
         if not found.split.items:
             raise InputError(str(found.problem))
         asked = list(dict.fromkeys(item.text for item in found.split.items))
@@ -76,7 +77,7 @@ class Bench:
 def questions(bench: Bench) -> Result:
     """Three questions, spread evenly over the list."""
     asked, answers = bench.qa
-    folder = text_race.save_text_tower(bench.scratch / "tower", bench.text_tower)
+    folder = save_text_tower(bench.scratch / "tower", bench.text_tower)
     result = text_race.measure(folder, asked[len(asked) // 6 :: len(asked) // 3][:3], answers)
     return result | {"source": "MSVD-QA" if bench.data else "generated"}
 
@@ -109,7 +110,7 @@ def sharing(bench: Bench) -> Result:
 def memory(bench: Bench) -> Result:
     """The peak of the whole command, for some questions and for ten times as many."""
     (asked, answers), clips = bench.qa, bench.videos[:4]
-    model = text_race.save_text_tower(bench.scratch / "tiny tower", _TINY_TOWER)
+    model = save_text_tower(bench.scratch / "tiny tower", _TINY_TOWER)
 
     def peak(count: int) -> float:
         # Short of questions, they repeat: every answer must occur to be in the vocabulary.

@@ -81,7 +81,7 @@ def video(
     Example: reelvec eval video --data data/ --model clip openclip --budget 10m -o results
     """
     from reelvec.evals.video.evaluation import evaluate
-    from reelvec.evals.video.settings import Suite, parse_duration
+    from reelvec.evals.video.suite import Suite, parse_duration
 
     suite = Suite(
         data=data,
@@ -156,7 +156,8 @@ def attributes(
 
     Example: reelvec eval attributes values.jsonl --gold gold.jsonl -o report
     """
-    from reelvec.evals.attributes import Scoring, evaluate, tables
+    from reelvec.evals.attributes import Scoring, evaluate
+    from reelvec.evals.attributes import report as tables
 
     if "subtype" in (by or ()) and not subtypes:
         raise InputError("--by subtype needs the labels: name them with --subtypes")
@@ -177,11 +178,11 @@ def attributes(
     if as_json:
         output.print_json(report)
     else:
-        output.print_grid(tables.headline(report))
+        output.print_grid(tables.headline_table(report))
         for name in by or ():
             is_errors = name == "error"
             output.print_grid(
-                tables.errors(report) if is_errors else tables.breakdown(report, name)
+                tables.error_table(report) if is_errors else tables.breakdown_table(report, name)
             )
     for remark in tables.remarks(report):
         output.note(remark)
@@ -191,7 +192,7 @@ def attributes(
 
 
 def _print_tables(report: dict[str, Any]) -> None:
-    from reelvec.evals.video.reports.table import remarks, sections, verdicts
+    from reelvec.evals.video.report_tables import remarks, sections, verdicts
 
     for title, grid in sections(report).items():
         output.print_grid(grid, title)

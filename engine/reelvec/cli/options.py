@@ -13,11 +13,11 @@ from typer import Argument, Option
 from reelvec.cli import output
 from reelvec.engine import Engine
 from reelvec.errors import InputError
-from reelvec.media.limits import MAX_FRAMES
+from reelvec.io.reading import named_encodings, numbered_lines, reading
+from reelvec.media import MAX_FRAMES
 from reelvec.models.names import DEFAULT_MODEL
-from reelvec.reading import named_encodings, numbered_lines, reading
-from reelvec.runtimes.request import DecoderName, RuntimeName
-from reelvec.runtimes.request import Preset as PresetName
+from reelvec.runtimes.selection import DecoderName, RuntimeName
+from reelvec.runtimes.selection import Preset as PresetName
 from reelvec.store.reader import snapshot_if_any
 
 

@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from reelvec.extract.inputs.products import read_products
+    from reelvec.extract.matching import same_value
+    from reelvec.extract.products import read_products
     from reelvec.extract.run import Report, extract
     from reelvec.extract.settings import Model, Settings
-    from reelvec.extract.values import same_value
 
 __all__ = ["Model", "Report", "Settings", "extract", "read_products", "same_value"]
-_HOMES = {"read_products": "inputs.products", "Model": "settings", "Settings": "settings"}
-_HOMES |= {"same_value": "values", "extract": "run", "Report": "run"}
+_HOMES = {"read_products": "products", "Model": "settings", "Settings": "settings"}
+_HOMES |= {"same_value": "matching", "extract": "run", "Report": "run"}
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pypdfium2
 
 from reelvec.errors import MediaError, first_line
-from reelvec.writing import whole_file
+from reelvec.io.writing import atomic_write
 
 MAX_PAGES = 100
 _SHORT_SIDE, _LONGEST_SIDE = 1400, 20_000  # pixels; an A4 page stays within the default max_side
@@ -36,5 +36,5 @@ def _draw(document: pypdfium2.PdfDocument, number: int, target: Path) -> None:
     with closing(document[number]) as page:
         short, long = sorted(max(side, 1) for side in page.get_size())
         scale = min(_SHORT_SIDE / short, _LONGEST_SIDE / long)
-        with closing(page.render(scale)) as bitmap, whole_file(target) as file:
+        with closing(page.render(scale)) as bitmap, atomic_write(target) as file:
             bitmap.to_pil().save(file, "PNG", compress_level=1)

@@ -7,17 +7,17 @@ from typing import Any
 
 from reelvec.extract import prompts
 from reelvec.extract.answers import json_answer
-from reelvec.extract.chat.asker import Asker
-from reelvec.extract.chat.base import Chat, Question, Reply, Unanswered
+from reelvec.extract.chat import Chat, Question, Reply, Unanswered
+from reelvec.extract.chat.client import ChatClient
 from reelvec.extract.claims import Claim, Findings
-from reelvec.extract.inputs.products import Product
-from reelvec.extract.pages import Tile
+from reelvec.extract.images import Tile
+from reelvec.extract.products import Product
 
 
 class Annotator:
     """A step that fails is a problem of the product. It drops no image, and passes no value."""
 
-    def __init__(self, chat: Chat, asker: Asker) -> None:
+    def __init__(self, chat: Chat, asker: ChatClient) -> None:
         self._chat, self._asker = chat, asker
 
     async def identify(

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from jiter import from_json
 
-from reelvec.extract.values.lists import split_values, with_shared_unit
-from reelvec.extract.values.meaning import MAX_VALUE_CHARS, is_bare
+from reelvec.extract.matching import MAX_VALUE_CHARS
+from reelvec.extract.notation import is_bare, split_values, with_shared_unit
 
 _LISTS = ("attributes", "cpv_results", "properties", "results")
 _NOTHING = re.compile(

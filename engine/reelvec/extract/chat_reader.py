@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from reelvec.extract.answers import Entry, has_begun, is_unfinished, salvage, whole_entries
-from reelvec.extract.chat.asker import Asker
-from reelvec.extract.chat.base import Chat, Question, Refused, Reply, Unanswered
+from reelvec.extract.chat import Chat, Question, Refused, Reply, Unanswered
+from reelvec.extract.chat.client import ChatClient
 from reelvec.extract.claims import Claim, Findings
-from reelvec.extract.inputs.products import Product
-from reelvec.extract.inputs.schema import Property, name_key
-from reelvec.extract.pages import Tile
+from reelvec.extract.images import Tile
+from reelvec.extract.matching import unit_in_name
+from reelvec.extract.notation import is_bare
+from reelvec.extract.products import Product
 from reelvec.extract.prompts import AGAIN, read_question
+from reelvec.extract.schema import Property, name_key
 from reelvec.extract.settings import Settings
-from reelvec.extract.values.meaning import is_bare, unit_in_name
 
 _LOOP = 5  # an answer that gives one value this often is stuck
 
@@ -30,7 +31,7 @@ class _Task:
 
 
 class ChatReader:
-    def __init__(self, chat: Chat, asker: Asker, settings: Settings) -> None:
+    def __init__(self, chat: Chat, asker: ChatClient, settings: Settings) -> None:
         self.name, self._chat, self._asker, self._settings = chat.name, chat, asker, settings
 
     async def read(self, product: Product, tiles: Sequence[Tile], findings: Findings) -> None:

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
-from reelvec.extract.inputs.products import Product
-from reelvec.extract.pages import Tile
-from reelvec.extract.tiling import Box
-from reelvec.extract.values import same_value
+from reelvec.extract.images import Box, Tile
+from reelvec.extract.matching import same_value
+from reelvec.extract.products import Product
 
 # What OCR made of a claim. See `ocr.evidence`.
 Check = Literal["confirmed", "relabelled", "elsewhere", "other_row", "not_found", "unchecked"]
@@ -43,7 +42,7 @@ class Claim:
     image_is_known: bool = False
 
 
-class Problem(NamedTuple):
+class ProductProblem(NamedTuple):
     """`kind` is request_failed, output_parse_failed, output_truncated, unreadable_image,
     bad_input or not_read."""
 
@@ -57,7 +56,7 @@ class Findings:
     """Readers add to one of these for each product."""
 
     claims: list[Claim] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[ProductProblem] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)  # images, and why
     drawn: dict[str, str] = field(default_factory=dict)  # pages of PDFs, and their pictures
     answered: int = 0  # how many reads gave anything usable, even an empty list
@@ -67,10 +66,10 @@ class Findings:
     def add_problem(self, kind: str, tiles: Sequence[Tile], cause: object, raw: str = "") -> None:
         names = list(dict.fromkeys(tile.page.name for tile in tiles))
         where = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
-        self.problems.append(Problem(kind, f"{where}: {cause}", raw[:2000]))
+        self.problems.append(ProductProblem(kind, f"{where}: {cause}", raw[:2000]))
 
 
-class Reader(Protocol):
+class AttributeReader(Protocol):
     name: str
 
     async def read(self, product: Product, tiles: Sequence[Tile], findings: Findings) -> None: ...

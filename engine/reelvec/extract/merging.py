@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from itertools import combinations
 
 from reelvec.extract.claims import Claim, is_variant
-from reelvec.extract.inputs.gold import Gold
-from reelvec.extract.inputs.products import Product
-from reelvec.extract.inputs.schema import Property, name_key
-from reelvec.extract.pages import Page
-from reelvec.extract.values.meaning import Meaning, Measure, meaning, same_value
-from reelvec.extract.values.spelling import respell, tidy
+from reelvec.extract.gold import Gold
+from reelvec.extract.images import Page
+from reelvec.extract.matching import Meaning, Measure, meaning_of, same_value
+from reelvec.extract.notation import respell, tidy
+from reelvec.extract.products import Product
+from reelvec.extract.schema import Property, name_key
 
 OTHER_VARIANT = "it belongs to another variant"
 
@@ -38,7 +38,7 @@ def merge(product: Product, claims: Sequence[Claim], known: Gold | None) -> list
     by_name: dict[str, dict[Meaning, Value]] = {name: {} for name in details}
     for claim in claims:
         claim.held = claim.held or _breach(details.get(claim.name), claim.value)
-        values, key = by_name.setdefault(claim.name, {}), meaning(claim.name, claim.value)
+        values, key = by_name.setdefault(claim.name, {}), meaning_of(claim.name, claim.value)
         values.setdefault(key, Value(claim.name, claim.value)).claims.append(claim)
     known_names = {name_key(name): name for name in (known.values if known else ())}
     merged: list[Value] = []
@@ -93,7 +93,9 @@ def _breach(item: Property | None, value: str) -> str:
 
 
 def _kinds(value: str) -> set[str]:
-    return {token.unit for token in meaning("", value) if isinstance(token, Measure) and token.unit}
+    return {
+        token.unit for token in meaning_of("", value) if isinstance(token, Measure) and token.unit
+    }
 
 
 def _mark_conflicts(values: list[Value]) -> None:
@@ -113,7 +115,7 @@ def _mark_conflicts(values: list[Value]) -> None:
 
 
 def _override(name: str, values: dict[Meaning, Value], known: Gold, given: str) -> None:
-    sure = {meaning(name, text): text for text in known.values[given]}
+    sure = {meaning_of(name, text): text for text in known.values[given]}
     if not sure and not known.reviewed_only:
         return
     for key, value in values.items():

@@ -15,18 +15,15 @@ import anyio
 from reelvec.errors import InputError, ModelError
 from reelvec.extract.annotation import Annotator
 from reelvec.extract.cache import open_cache, work_folder
-from reelvec.extract.chat.asker import Asker, Usage, run_loop
-from reelvec.extract.chat.base import Chat
-from reelvec.extract.chat.choice import open_chat
+from reelvec.extract.chat import Chat
+from reelvec.extract.chat.client import ChatClient, Usage, open_chat, run_loop
 from reelvec.extract.chat_reader import ChatReader
-from reelvec.extract.claims import Findings, Problem, Reader
-from reelvec.extract.inputs.gold import read_gold
-from reelvec.extract.inputs.products import Catalogue, Product, one_for_each_image
-from reelvec.extract.ocr.reader import OcrReader
-from reelvec.extract.output import Output
-from reelvec.extract.rows import Row, make_row
+from reelvec.extract.claims import AttributeReader, Findings, ProductProblem
+from reelvec.extract.gold import read_gold
+from reelvec.extract.ocr import OcrReader, Shelf
+from reelvec.extract.output import Output, Row, make_row
+from reelvec.extract.products import Product, ProductList, one_for_each_image
 from reelvec.extract.settings import OCR, Model, Settings, is_chat
-from reelvec.extract.shelf import Shelf
 from reelvec.extract.stages import Stages
 from reelvec.progress import Advance, Progress
 from reelvec.results import Failure
@@ -64,7 +61,7 @@ class Report:
 
 
 def extract(
-    catalogue: Catalogue,
+    catalogue: ProductList,
     out: str | os.PathLike[str],
     settings: Settings | None = None,
     review: bool = True,
@@ -102,7 +99,7 @@ def extract(
 
 
 def estimate(
-    catalogue: Catalogue, out: Path | None, settings: Settings, progress: bool = False
+    catalogue: ProductList, out: Path | None, settings: Settings, progress: bool = False
 ) -> dict[str, Any]:
     """Count the requests and tokens that a run would still need. Nothing is sent or written."""
     products = _listed(catalogue, settings)[: settings.limit]
@@ -136,7 +133,7 @@ def estimate(
     }
 
 
-def _listed(catalogue: Catalogue, settings: Settings) -> list[Product]:
+def _listed(catalogue: ProductList, settings: Settings) -> list[Product]:
     is_single = settings.strategy == "single"
     products = list(one_for_each_image(catalogue.products) if is_single else catalogue.products)
     if len({product.id for product in products}) < len(products):
@@ -179,7 +176,7 @@ class _Run:
             async def read(remaining: Iterator[Product]) -> None:
                 for product in remaining:
                     if asker.stopped:
-                        findings = Findings(problems=[Problem("not_read", asker.stopped)])
+                        findings = Findings(problems=[ProductProblem("not_read", asker.stopped)])
                         write(product, make_row(product, [], findings))
                     else:
                         send.send_nowait(await stages.read(product))
@@ -213,19 +210,19 @@ class _Run:
         count = 2 * self.settings.concurrency + 2 if any(map(is_chat, models)) else 8
         await _together([lambda: work(remaining)] * count)
 
-    async def _open(self, exits: AsyncExitStack, dry_run: bool) -> tuple[Stages, Asker]:
+    async def _open(self, exits: AsyncExitStack, dry_run: bool) -> tuple[Stages, ChatClient]:
         settings = self.settings
         known = read_gold(Path(settings.known), settings.encoding) if settings.known else None
         memo = exits.enter_context(open_cache(self.folder))
         shelf = exits.enter_context(closing(Shelf(memo, self.folder / "pdf-pages")))
-        asker = Asker(memo, settings, dry_run)
+        asker = ChatClient(memo, settings, dry_run)
         self.report.usage = asker.usage
         chats: dict[Model, Chat] = {}
         for model in dict.fromkeys(filter(None, (*settings.models, settings.auditor))):
             if is_chat(model):
                 chats[model] = await open_chat(model, settings)
                 exits.push_async_callback(_close, chats[model])
-        readers: list[Reader] = [
+        readers: list[AttributeReader] = [
             ChatReader(chats[model], asker, settings) if is_chat(model) else OcrReader(shelf)
             for model in dict.fromkeys(settings.models or [Model(OCR)])
             if is_chat(model) or not dry_run

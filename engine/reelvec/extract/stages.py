@@ -7,15 +7,15 @@ from itertools import chain
 
 from reelvec.errors import MediaError
 from reelvec.extract.annotation import Annotator
-from reelvec.extract.claims import Claim, Findings, Place, Problem, Reader
-from reelvec.extract.inputs.gold import Gold
-from reelvec.extract.inputs.products import Product
+from reelvec.extract.claims import AttributeReader, Claim, Findings, Place, ProductProblem
+from reelvec.extract.gold import Gold
+from reelvec.extract.images import Page, Tile
 from reelvec.extract.merging import merge
+from reelvec.extract.ocr import Shelf
 from reelvec.extract.ocr.evidence import RANKS, Evidence, reason_to_hold
-from reelvec.extract.pages import Page, Tile
-from reelvec.extract.rows import Row, make_row
+from reelvec.extract.output import Row, make_row
+from reelvec.extract.products import Product
 from reelvec.extract.settings import CheckName, Settings
-from reelvec.extract.shelf import Shelf
 
 _OTHER_FILE = "it is not an image or a PDF"
 
@@ -24,7 +24,7 @@ _OTHER_FILE = "it is not an image or a PDF"
 class Stages:
     settings: Settings
     shelf: Shelf
-    readers: Sequence[Reader]
+    readers: Sequence[AttributeReader]
     annotator: Annotator | None
     auditor: Annotator | None
     known: dict[str, Gold] | None
@@ -33,7 +33,7 @@ class Stages:
         """All that needs a model. Returns the product with the name that was found for it."""
         findings = Findings(skipped=dict.fromkeys(product.other_files, _OTHER_FILE))
         if product.problem:
-            findings.problems.append(Problem("bad_input", product.problem))
+            findings.problems.append(ProductProblem("bad_input", product.problem))
             return product, findings
         tiles = await self._tiles(product, findings)
         if tiles and self.annotator and self.settings.identify:
@@ -58,7 +58,9 @@ class Stages:
             try:
                 return await self.shelf.pages(product.folder, name)
             except MediaError as error:
-                findings.problems.append(Problem("unreadable_image", f"{name}: {error.reason}"))
+                findings.problems.append(
+                    ProductProblem("unreadable_image", f"{name}: {error.reason}")
+                )
                 return []
 
         tiles: list[Tile] = []
@@ -81,7 +83,7 @@ class Stages:
                 return Evidence(await self.shelf.lines(page), product.schema)
             except MediaError as error:
                 findings.problems.append(
-                    Problem("unreadable_image", f"{page.name}: {error.reason}")
+                    ProductProblem("unreadable_image", f"{page.name}: {error.reason}")
                 )
                 return None
 

@@ -2,17 +2,16 @@
 
 from collections.abc import Iterable
 
-from reelvec.media.births import birth_of
-from reelvec.media.files import Stamp
+from reelvec.media.files import Stamp, birth_of
 from reelvec.pipeline.messages import FileRequest, FileResult
 from reelvec.store.removals import Removal, Removals
-from reelvec.store.writer import Writer
+from reelvec.store.writer import StoreWriter
 
 
 class Exclusion:
     """The store's removals, as one run applies them. `named` are the paths that it was given."""
 
-    def __init__(self, store: Writer, named: set[str]) -> None:
+    def __init__(self, store: StoreWriter, named: set[str]) -> None:
         self.kept_out: dict[str, FileRequest] = {}  # the listed files that were removed, by path
         self._store = store
         self._named = named

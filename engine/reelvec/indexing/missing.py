@@ -8,20 +8,28 @@ from functools import cache
 from pathlib import Path, PurePath
 
 from reelvec.errors import MediaError
+from reelvec.io.writing import file_sha256
 from reelvec.media import remote
-from reelvec.media.births import birth_of, is_same_birth
-from reelvec.media.files import EMPTY, Listing, Stamp, is_url, stamp_file, touched_since, walk_files
+from reelvec.media.discovery import Listing, walk_files
+from reelvec.media.files import (
+    EMPTY,
+    Stamp,
+    birth_of,
+    is_same_birth,
+    is_url,
+    stamp_file,
+    touched_since,
+)
 from reelvec.results import Failure, IndexReport
-from reelvec.store.reader import Item
+from reelvec.store.records import StoredItem
 from reelvec.store.removals import Removals
-from reelvec.store.writer import Writer
-from reelvec.writing import hash_of
+from reelvec.store.writer import StoreWriter
 
 
 class MissingFiles:
     """The store's files that a listing lacks: deleted, moved, or only out of reach."""
 
-    def __init__(self, store: Writer, listing: Listing) -> None:
+    def __init__(self, store: StoreWriter, listing: Listing) -> None:
         self._store = store
         self._listing = listing
         self._followed: set[bytes] = set()
@@ -87,7 +95,7 @@ class MissingFiles:
         hidden = filter(self._store.hide, gone)
         return sum(path not in self._listing.files for path in hidden)
 
-    def is_name_reused(self, item: Item, moved_birth: str | None = None) -> bool:
+    def is_name_reused(self, item: StoredItem, moved_birth: str | None = None) -> bool:
         """Say whether another file has an item's name. `moved_birth` is of one found elsewhere."""
         birth = birth_of(item.path)
         if is_same_birth(item.birth, birth):
@@ -97,7 +105,7 @@ class MissingFiles:
                 return False
             if birth and is_same_birth(item.birth, moved_birth):
                 return True
-            return bytes.fromhex(hash_of(Path(item.path))) != item.digest
+            return bytes.fromhex(file_sha256(Path(item.path))) != item.digest
         except (MediaError, OSError):
             return False
 

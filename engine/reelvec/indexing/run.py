@@ -7,16 +7,14 @@ from dataclasses import replace
 from enum import Enum, auto
 
 from reelvec import __version__
-from reelvec.indexing.attaching import MetadataAttacher
 from reelvec.indexing.exclusion import Exclusion
+from reelvec.indexing.metadata import Metadata, MetadataAttacher
 from reelvec.indexing.missing import MissingFiles
-from reelvec.machine import installed_version
-from reelvec.media.births import birth_of
-from reelvec.media.files import Listing, list_media, stored_path
+from reelvec.media import CURRENT_REVISION
+from reelvec.media.discovery import Listing, Shard, list_media
+from reelvec.media.files import birth_of, stored_path
 from reelvec.media.requests import FrameRequest
-from reelvec.media.revisions import CURRENT_REVISION
 from reelvec.media.sampling import WINDOW_US, Sampling
-from reelvec.media.shards import Shard
 from reelvec.pipeline.frame_cache import FrameCache
 from reelvec.pipeline.messages import FileRequest, FileResult, Pipeline, Update
 from reelvec.progress import Progress
@@ -26,11 +24,11 @@ from reelvec.search.upkeep import is_far_behind, update_index
 from reelvec.store.following import settle
 from reelvec.store.frames import StoredFrames
 from reelvec.store.last_run import LastRun
-from reelvec.store.metadata import Metadata
 from reelvec.store.outdated import outdated_frame_count
-from reelvec.store.reader import Item
+from reelvec.store.records import StoredItem
 from reelvec.store.sealing import unseal
-from reelvec.store.writer import Sighting, Writer
+from reelvec.store.writer import Sighting, StoreWriter
+from reelvec.system import installed_version
 
 REMOVED_FILES = "removed files"
 _NO_FRAMES: dict[str, FrameRequest] = {}
@@ -53,7 +51,7 @@ class IndexRun:
 
     def __init__(
         self,
-        store: Writer,
+        store: StoreWriter,
         encoder: Encoder,
         pipeline: Pipeline,
         sampling: Sampling,
@@ -131,7 +129,7 @@ class IndexRun:
             files.append(FileRequest(path, stamp, digest, _NO_FRAMES))
         return files
 
-    def _is_encoded(self, item: Item) -> bool:
+    def _is_encoded(self, item: StoredItem) -> bool:
         is_sampled = item.frames == self._sampling.frames or not self._resample
         is_checked = item.revision == CURRENT_REVISION
         return item.recipe in self._good_recipes and is_sampled and is_checked
@@ -246,7 +244,9 @@ class IndexRun:
         is_unchanged = before and has_same_content and before.sampling == sampling
         return _Outcome.UNCHANGED if is_unchanged else _Outcome.ADDED
 
-    def _record_failure(self, file: FileResult, before: Item | None, sighting: Sighting) -> None:
+    def _record_failure(
+        self, file: FileResult, before: StoredItem | None, sighting: Sighting
+    ) -> None:
         """Keep in the results the vectors of the file as it still is, and not those of its past."""
         assert file.error
         is_same = before and before.stamp == file.stamp and file.digest in (None, before.digest)
@@ -268,7 +268,7 @@ class IndexRun:
             return None
         return self._find_sampling(file.digest)
 
-    def _sighting(self, path: str, before: Item | None) -> Sighting:
+    def _sighting(self, path: str, before: StoredItem | None) -> Sighting:
         checked_ns = self._last_run.started_ns if before and before.sampling else 0
         try:
             return Sighting(birth_of(path), os.stat(path).st_ctime_ns, checked_ns=checked_ns)

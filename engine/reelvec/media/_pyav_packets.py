@@ -16,10 +16,10 @@ import numpy as np
 from av import FFmpegError
 from numpy.typing import NDArray
 
+from reelvec.media import MAX_VIDEO_HOURS, MAX_VIDEO_PACKETS, Unreadable
 from reelvec.media._pyav_clock import STREAMS, StreamClock
 from reelvec.media._pyav_excerpt import Excerpt
 from reelvec.media._pyav_track import Track, VideoPacket
-from reelvec.media.limits import MAX_VIDEO_HOURS, MAX_VIDEO_PACKETS, Unreadable
 from reelvec.media.sampling import MICROSECONDS, Timeline
 
 # These store each frame's display time. For the others FFmpeg guesses it, and its guesses are
@@ -137,14 +137,14 @@ def scan(
     plannable = in_order and not counted and bool(distinct.all())
     is_costly = len(table) * stream.width * stream.height > _CHEAP_GOP_PIXELS * len(keys)
     starts = table[keys[visible[keys] & (plannable and is_costly)]]
-    keys_us = np.rint((starts - origin) * float(tick * MICROSECONDS))
+    keyframes_us = np.rint((starts - origin) * float(tick * MICROSECONDS))
     return PacketTable(
         stamps=table,
         keyframes=keys,
         offsets=np.frombuffer(offsets, np.int64),
         shown=shown,
         timeline=Timeline(
-            times_us, round(seconds * MICROSECONDS), np.sort(keys_us).astype(np.int64)
+            times_us, round(seconds * MICROSECONDS), np.sort(keyframes_us).astype(np.int64)
         ),
         tick=tick,
         counted=counted,

@@ -11,10 +11,10 @@ from av.video.reformatter import ColorPrimaries, ColorTrc, VideoReformatter
 from numpy.typing import NDArray
 from PIL import Image
 
+from reelvec.media import MAX_VIDEO_PIXELS, Unreadable, check_pixels
 from reelvec.media._aperture import Box
 from reelvec.media._pillow import over_white
-from reelvec.media.limits import MAX_VIDEO_PIXELS, Unreadable, check_pixels
-from reelvec.media.route import UPRIGHT, Look, Turn
+from reelvec.media.requests import UPRIGHT, Look, Turn
 
 HDR_CURVES = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
 _Conversion = Callable[[Image.Image], Image.Image]

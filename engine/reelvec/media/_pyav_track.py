@@ -9,7 +9,7 @@ from av import CodecContext, Packet, VideoCodecContext, VideoFrame, VideoStream
 from av.container import InputContainer
 from av.stream import Discard, Disposition
 
-from reelvec.media.limits import MAX_VIDEO_PIXELS, Unreadable, check_pixels
+from reelvec.media import MAX_VIDEO_PIXELS, Unreadable, check_pixels
 
 if TYPE_CHECKING:
     VideoPacket = Packet[VideoStream]

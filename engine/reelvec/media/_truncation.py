@@ -11,6 +11,7 @@ import os
 import struct
 from typing import BinaryIO
 
+from reelvec.media import Unreadable
 from reelvec.media.boxes import (
     MATROSKA_CLUSTER,
     MATROSKA_SEGMENT,
@@ -19,7 +20,6 @@ from reelvec.media.boxes import (
     matroska_element,
     mp4_boxes,
 )
-from reelvec.media.limits import Unreadable
 
 _MATROSKA_MEDIA = (MATROSKA_CLUSTER, 0xA3, 0xA0)  # with the two kinds of block
 _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 
 @dataclass
-class Run:
+class PacketRun:
     """Packets `first` (a keyframe) to `last`, in decode order, and those wanted among them."""
 
     first: int
@@ -18,22 +18,22 @@ class Run:
 
 def plan_runs(
     stamps: NDArray[np.int64], keyframes: NDArray[np.int64], wanted: Sequence[int]
-) -> list[Run]:
+) -> list[PacketRun]:
     """Return the GOP prefixes that hold the `wanted` packets, which come in display order.
 
     `stamps` has every packet's display timestamp in decode order; `keyframes` has the rising
     numbers of the packets where decoding may start.
     """
-    runs: list[Run] = []
+    runs: list[PacketRun] = []
     for packet in wanted:
         key = int(np.searchsorted(keyframes, packet, side="right")) - 1
         # In an open GOP, a frame shown before its keyframe also refers to the GOP before.
         while key >= 0 and stamps[keyframes[key]] > stamps[packet]:
             key -= 1
-        run = Run(int(keyframes[key]) if key >= 0 else 0, packet, [packet])
+        run = PacketRun(int(keyframes[key]) if key >= 0 else 0, packet, [packet])
         while runs and run.first <= runs[-1].last:
             before = runs.pop()
             before.wanted += run.wanted
-            run = Run(min(before.first, run.first), max(before.last, run.last), before.wanted)
+            run = PacketRun(min(before.first, run.first), max(before.last, run.last), before.wanted)
         runs.append(run)
     return runs

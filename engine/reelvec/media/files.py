@@ -1,18 +1,17 @@
 """Find media files under the paths that a user names, without decoding them."""
 
+import ctypes
 import os
 import re
 import stat
+import struct
+import sys
 import time
-from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from reelvec.errors import MediaError
-from reelvec.media.clutter import is_clutter_folder, is_namesake, live_movies, proxy_movies
-from reelvec.results import Failure
 
 _VIDEO = """3g2 3gp 3gp2 3gpp amv asf avi divx dv dvr-ms f4v flv gif gxf ivf m1v m2p m2t m2ts m2v
     m4v mj2 mk3d mkv mov mp4 mpe mpeg mpg mqv mts mxf nsv nuv ogm ogv qt rm rmvb ts vob webm wmv
@@ -25,7 +24,6 @@ VIDEO_SUFFIXES = frozenset(
     f".{suffix}" for suffix in f"{_VIDEO} {_CAMERA_VIDEO} {_RAW_VIDEO}".split()
 )
 SUFFIXES = VIDEO_SUFFIXES | {f".{suffix}" for suffix in _IMAGE.split()}
-HIDDEN_FILES, HIDDEN_FOLDERS = "hidden files", "hidden or system folders"
 EMPTY = "the file is empty"
 _URL = re.compile(r"[a-z][a-z0-9+]+://")
 
@@ -35,28 +33,6 @@ class Stamp(NamedTuple):
 
     size: int
     mtime_ns: int
-
-
-@dataclass
-class Listing:
-    """Paths are spelt as they were reached from the given ones, in a stable order."""
-
-    files: dict[str, Stamp] = field(default_factory=dict)
-    order: list[str] = field(default_factory=list)  # the same paths, as often as they were named
-    failed: list[Failure] = field(default_factory=list)
-    empty: list[str] = field(default_factory=list)  # the failed files that have no bytes
-    passed_over: dict[str, str] = field(default_factory=dict)  # each file's kind, by path
-    roots: list[str] = field(default_factory=list)  # the given folders
-    folders: set[str] = field(default_factory=set)  # those, and where links in them lead
-
-    def is_alias(self, path: str) -> bool:
-        """Say whether a listed file is reached by this path too, through a link to a folder."""
-        return path not in self.files and stored_path(path) in self.files
-
-    def count_passed_over(self) -> dict[str, int]:
-        """Return the number of each kind, the most frequent first."""
-        left = (p for p in self.passed_over if p not in self.files and p not in self.folders)
-        return dict(Counter(self.passed_over[path] for path in left).most_common())
 
 
 def stamp_file(path: str) -> Stamp:
@@ -102,11 +78,6 @@ def suffix_of(name: str) -> str:
     return os.path.splitext(name)[1].lower() or "no suffix"
 
 
-def is_hidden_media(name: str) -> bool:
-    """macOS keeps the attributes of NAME in ._NAME."""
-    return name.startswith(".") and not name.startswith("._") and suffix_of(name) in SUFFIXES
-
-
 def is_url(path: str) -> bool:
     return bool(_URL.match(path)) and not os.path.lexists(path)
 
@@ -123,88 +94,48 @@ def stored_path(path: str) -> str:
     return os.path.join(os.path.realpath(folder), name)
 
 
-def list_media(paths: Iterable[str], as_stored: bool = False) -> Listing:
-    """List files that are named, whatever their suffix, and media files inside named folders.
+# MERGED: What tells a file that was moved or written to from another file that took its name.
 
-    With `as_stored`, a file has its `stored_path`, and so one name, however it was reached.
+_AT_FDCWD = -100
+_STATX_BTIME = 0x800
+_STATX = struct.Struct("=I28xQ40xqI164x")  # Linux's: the mask, the inode, and the time of creation
+_CLOCK_STEP_NS = 10_000_000  # by which a file's times may lag
+_statx = getattr(ctypes.CDLL(None), "statx", None) if sys.platform == "linux" else None
+
+
+def birth_of(path: str) -> str | None:
+    """Return a file's inode and time of creation, or None where they are not known.
+
+    Both outlast a rename and a write. The inode alone would not do, as the next new file gets that
+    of a deleted one.
     """
-    listing = Listing()
-    for given in paths:
-        path = stored_path(given) if as_stored else given.removeprefix("file://")
-        if is_url(path):
-            from reelvec.media.remote import list_url
-
-            list_url(path, listing)
-            continue
-        for name in _media_under(path, listing, as_stored) if os.path.isdir(path) else [path]:
-            try:
-                listing.files[name] = stamp_file(name)
-                listing.order.append(name)
-            except MediaError as error:
-                listing.failed.append(Failure(name, error.reason))
-                listing.empty += [name] if error.lasting else []
-    listing.failed = list(dict.fromkeys(listing.failed))
-    return listing
+    if _statx:  # Python does not give the time of creation on Linux
+        buffer = ctypes.create_string_buffer(_STATX.size)
+        failed = _statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, buffer)
+        mask, inode, seconds, nanoseconds = _STATX.unpack(buffer.raw)
+        return (
+            None
+            if failed or not mask & _STATX_BTIME
+            else f"{inode}@{seconds * 10**9 + nanoseconds}"
+        )
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    created = getattr(status, "st_birthtime", None)
+    return f"{status.st_ino} {created}" if created else None
 
 
-def walk_files(root: str, failed: list[Failure]) -> Iterator[os.DirEntry[str]]:
-    """Follow links, but visit each folder once, and nothing that is hidden or thrown away."""
-    for _, entries in _walk(root, Listing(failed=failed), resolve=False):
-        yield from entries
+def existed_beside(birth: str | None, other: str | None, time_ns: int) -> bool:
+    """Say whether a file was there already when `other` was seen, and so is no later save of it.
+
+    Other systems than Linux, and their disks, hand a file's time of creation on to its next save.
+    """
+    created, other_created = ((text or "").partition("@")[2] for text in (birth, other))
+    if not (created and other_created) or created == other_created:
+        return False
+    return int(created) + _CLOCK_STEP_NS < time_ns
 
 
-def _media_under(root: str, listing: Listing, resolve: bool) -> list[str]:
-    listing.roots.append(root)
-    found: list[str] = []
-    for top, entries in _walk(root, listing, resolve):
-        listing.folders.add(top)
-        left = {entry.path: suffix_of(entry.name) for entry in entries if not _is_media(entry)}
-        media = [entry.path for entry in entries if entry.path not in left]
-        left |= dict.fromkeys(live_movies(media), "Live Photo movies")
-        left |= dict.fromkeys(proxy_movies(media), "small copies of videos")
-        found += (path for path in media if path not in left)
-        listing.passed_over |= left
-    return sorted(found)
-
-
-def _walk(
-    root: str, listing: Listing, resolve: bool
-) -> Iterator[tuple[str, list[os.DirEntry[str]]]]:
-    """Yield each folder's files, after the root or the link through which it was reached."""
-    visited = set()
-    real_root = os.path.join(os.path.realpath(root), "")
-    folders = deque([(root, root)])
-    while folders:
-        top, folder = folders.pop()
-        real = os.path.join(os.path.realpath(folder), "")
-        # A link to a folder above the root is a loop too, and would pull in all its neighbours.
-        if real in visited or (real != real_root and real_root.startswith(real)):
-            continue
-        visited.add(real)
-        try:
-            with os.scandir(folder) as scan:
-                entries = sorted(scan, key=lambda entry: entry.name)
-        except OSError as error:
-            listing.failed.append(Failure(folder, f"the folder cannot be read: {error.strerror}"))
-            continue
-        files, parent = [], os.path.basename(os.path.dirname(real))
-        for entry in entries:
-            link = entry.is_symlink()
-            if not (os.path.isdir(entry) if link else entry.is_dir()):
-                if not entry.name.startswith("."):
-                    files.append(entry)
-                elif is_hidden_media(entry.name):
-                    listing.passed_over[entry.path] = HIDDEN_FILES
-            elif is_clutter_folder(parent, entry.name):
-                listing.passed_over[entry.path] = HIDDEN_FOLDERS
-            elif link:  # links go last, so that a folder is known by its own name
-                target = os.path.realpath(entry) if resolve else entry.path
-                folders.appendleft((target, target))
-            else:
-                folders.append((top, entry.path))
-        yield top, files
-
-
-def _is_media(entry: os.DirEntry[str]) -> bool:
-    suffix = suffix_of(entry.name)
-    return suffix in SUFFIXES and not is_namesake(entry, suffix)
+def is_same_birth(one: str | None, other: str | None) -> bool:
+    return one is not None and one == other

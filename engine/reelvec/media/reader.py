@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from reelvec.errors import InputError, MediaError, first_line
-from reelvec.media._pyav import Video
+from reelvec.media import MAX_READ_BYTES, Unreadable, check_frame_count
 from reelvec.media.files import SUFFIXES, VIDEO_SUFFIXES, stamp_file, unchanged
-from reelvec.media.limits import MAX_READ_BYTES, Unreadable, check_frame_count
 from reelvec.media.sampling import DEFAULT_FRAMES, MICROSECONDS, Sampling, Timeline, distinct_times
-from reelvec.media.stills.picture import open_picture
+from reelvec.media.stills import open_picture
+from reelvec.media.video import Video
 
 
 class Media(Protocol):

@@ -6,26 +6,12 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from itertools import pairwise
 from tempfile import TemporaryDirectory, gettempdir
 from typing import Any
 from urllib.parse import urlsplit
 
 from reelvec.errors import MediaError, first_line
-from reelvec.media.clutter import is_clutter_folder
-from reelvec.media.files import (
-    EMPTY,
-    HIDDEN_FILES,
-    HIDDEN_FOLDERS,
-    SUFFIXES,
-    Listing,
-    Stamp,
-    is_hidden_media,
-    is_url,
-    stamp_file,
-    suffix_of,
-)
-from reelvec.results import Failure
+from reelvec.media.files import Stamp, is_url, stamp_file
 
 STALL_SECONDS = 60.0  # a download may take any time, as long as bytes keep coming
 _TIMES = ("LastModified", "last_modified", "updated", "mtime")
@@ -33,31 +19,6 @@ _TAGS = ("ETag", "etag", "Last-Modified", "Content-MD5")
 _MISSING = "no such file or folder"
 _WEB = ("http://", "https://")
 _SFTP = ("sftp://", "ssh://")
-
-
-def list_url(url: str, listing: Listing) -> None:
-    """Add one file, or the media files below a prefix. A web page's links are not followed."""
-    try:
-        with _reaching(url) as (system, inner):
-            about = system.info(inner)
-            found = {url: about}
-            if about["type"] == "directory" and not url.startswith(_WEB):
-                root = url.rstrip("/")
-                below = _files_below(system, inner, root, listing)
-                names = {name.removeprefix(inner.rstrip("/")): own for name, own in below.items()}
-                found = {root + n: names[n] for n in sorted(names) if _is_taken(root, n, listing)}
-                listing.roots.append(root)
-                listing.folders |= {root} if below else set()
-    except MediaError as error:
-        listing.failed.append(Failure(error.path, error.reason))
-        return
-    for name, own in found.items():
-        if own.get("size") == 0:
-            listing.failed.append(Failure(name, EMPTY))
-            listing.empty.append(name)
-        else:
-            listing.files[name] = _stamp(own)
-            listing.order.append(name)
 
 
 def is_gone(url: str) -> bool:
@@ -82,27 +43,6 @@ def local_copy(path: str, stamp: Stamp) -> Iterator[tuple[str, Stamp] | None]:
             if _stamp(system.info(inner)) != stamp:
                 raise MediaError(path, "the file changed while it was being read", lasting=False)
         yield copy, stamp_file(copy)
-
-
-def _files_below(system: Any, top: str, root: str, listing: Listing) -> dict[str, Any]:
-    """Report a folder that is locked: `find` would leave it out in silence. `root` is top's URL."""
-    if system.async_impl:  # an object store has no folders, and lists a whole prefix at once
-        return dict(system.find(top, detail=True))
-    files, folders = {}, [top]
-    while folders:
-        folder = folders.pop()
-        try:
-            entries = system.ls(folder, detail=True)
-        except (PermissionError, FileNotFoundError) as error:
-            url = root + folder.removeprefix(top.rstrip("/"))
-            listing.failed.append(Failure(url, f"the folder cannot be read: {first_line(error)}"))
-            continue
-        for entry in entries:
-            if entry["type"] != "directory":
-                files[entry["name"]] = entry
-            elif entry["name"].rstrip("/") != folder.rstrip("/"):  # some list a folder in itself
-                folders.append(entry["name"])
-    return files
 
 
 def _download(system: Any, inner: str, copy: str) -> None:
@@ -169,22 +109,6 @@ def _cause(url: str, error: BaseException) -> str:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return f"there is no room for a copy of it in {gettempdir()}: free some, or set TMPDIR"
     return f"cannot be read: {first_line(error)}"
-
-
-def _is_taken(root: str, name: str, listing: Listing) -> bool:
-    """Count what is not, as in a local folder. `name` starts with a slash."""
-    *folders, file = name.split("/")
-    for depth, pair in enumerate(pairwise(folders), 2):
-        if is_clutter_folder(*pair):
-            listing.passed_over[root + "/".join(folders[:depth])] = HIDDEN_FOLDERS
-            return False
-    if is_hidden_media(file):
-        listing.passed_over[root + name] = HIDDEN_FILES
-    elif file and not file.startswith("."):
-        if suffix_of(file) in SUFFIXES:
-            return True
-        listing.passed_over[root + name] = suffix_of(file)
-    return False
 
 
 def _stamp(about: dict[str, Any]) -> Stamp:

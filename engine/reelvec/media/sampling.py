@@ -22,7 +22,7 @@ class Timeline:
     times_us: NDArray[np.int64]
     duration_us: int
     # The keyframes' rising times, if other frames are costly to reach.
-    keys_us: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    keyframes_us: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Sampling:
                             max(start, middle + end - start - EVENT_US),
                             min(end, before + EVENT_US),
                         )
-                    point = before = _nearest(timeline.keys_us, point, start, end)
+                    point = before = _nearest(timeline.keyframes_us, point, start, end)
                 points.append(point)
             shown = np.searchsorted(timeline.times_us, points, side="right") - 1
             start, end = duration * index // count, duration * (index + 1) // count
@@ -86,10 +86,10 @@ class Sampling:
         return _cut_at_stills(windows) if self.window_us else windows
 
 
-def _nearest(keys_us: NDArray[np.int64], point: int, start: int, end: int) -> int:
+def _nearest(keyframes_us: NDArray[np.int64], point: int, start: int, end: int) -> int:
     """Return the key in [start, end) that is nearest to `point`, or else `point`."""
-    place = int(keys_us.searchsorted(point))
-    near: list[int] = keys_us[max(place - 1, 0) : place + 1].tolist()
+    place = int(keyframes_us.searchsorted(point))
+    near: list[int] = keyframes_us[max(place - 1, 0) : place + 1].tolist()
     return min((k for k in near if start <= k < end), key=lambda k: abs(k - point), default=point)
 
 

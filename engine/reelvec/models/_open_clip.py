@@ -1,20 +1,24 @@
 """CLIP and SigLIP checkpoints in the open_clip layout."""
 
+import argparse
 import json
+import math
+import re
 from pathlib import Path
 from typing import Any
 
 import open_clip
 import tokenizers
+import torch
 from open_clip.pretrained import download_pretrained, download_pretrained_from_hf
 from open_clip.transform import PreprocessCfg, image_transform_v2
+from safetensors.torch import load_file, save_file
 
 from reelvec.errors import ModelError
 from reelvec.media.preprocess import Preprocess
-from reelvec.models import causal
 from reelvec.models._transformers import refuse_custom_code, tokenizer_json
 from reelvec.models.card import TextFormat
-from reelvec.models.towers import Checkpoint
+from reelvec.models.towers import Checkpoint, from_open_clip
 
 _WEIGHTS = ("open_clip_*.safetensors", "open_clip_*.bin", "*.safetensors", "*.bin", "*.pt*")
 
@@ -74,7 +78,7 @@ def _load(
         network=network.eval(),
         encode_image=lambda model, x: model.encode_image(x, normalize=False),
         encode_text=lambda model, ids: model.encode_text(ids, normalize=False),
-        causal_parts=None if text.get("no_causal_mask") else causal.from_open_clip,
+        causal_parts=None if text.get("no_causal_mask") else from_open_clip,
         weight_files=[weights],
         architecture={
             "quick_gelu": quick_gelu,
@@ -83,10 +87,10 @@ def _load(
         },
         revision=None,
         preprocess=_preprocess(pixels),
-        own_preprocess=image_transform_v2(pixels, is_train=False),
+        library_preprocess=image_transform_v2(pixels, is_train=False),
         text=form,
         tokenizer_data=data,
-        own_tokenize=lambda texts: tokenizer(list(texts)).numpy(),
+        library_tokenize=lambda texts: tokenizer(list(texts)).numpy(),
     )
 
 
@@ -121,3 +125,87 @@ def _bpe_json(simple: Any) -> bytes:
         single="[START] $A [END]", special_tokens=[("[START]", start), ("[END]", end)]
     )
     return str(copy.to_str()).encode()
+
+
+# MERGED: The checkpoint files that the authors of ALIP, SLIP and LaCLIP released.
+# MERGED:
+# MERGED: A file says nothing of its activation or its preprocessing: those follow from its layout.
+# MERGED:
+
+Weights = dict[str, torch.Tensor]
+_HEAD_WIDTH = 64
+_IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+
+
+def convert(family: str, file: Path, folder: Path) -> None:
+    """Write the file's model into `folder`, in open_clip's layout."""
+    weights = _read(file)
+    try:
+        if "visual.conv1.weight" in weights and family != "slip":
+            config, pixels = _openai_layout(family, weights), {}
+        elif family in ("slip", "laclip"):
+            config, pixels = _slip_layout(weights), _IMAGENET | {"interpolation": "bilinear"}
+            weights = _renamed(weights)
+        else:
+            raise KeyError("visual.conv1.weight")
+    except KeyError as error:
+        raise ModelError(f"it is not a ViT checkpoint of {family}: it has no {error}") from None
+    save_file({k: v.float().contiguous() for k, v in weights.items()}, folder / "model.safetensors")
+    text = json.dumps({"model_cfg": config, "preprocess_cfg": pixels})
+    (folder / "open_clip_config.json").write_text(text, encoding="utf-8")
+
+
+def _read(file: Path) -> Weights:
+    if file.suffix == ".safetensors":
+        state = load_file(file)
+    else:
+        with torch.serialization.safe_globals([argparse.Namespace]):  # SLIP saves its arguments
+            state = torch.load(file, map_location="cpu", weights_only=True)
+    return {key.removeprefix("module."): v for key, v in state.get("state_dict", state).items()}
+
+
+def _openai_layout(family: str, weights: Weights) -> dict[str, Any]:
+    width, _, patch, _ = weights["visual.conv1.weight"].shape
+    grid = math.isqrt(len(weights["visual.positional_embedding"]) - 1)
+    vision = {"image_size": grid * patch, "patch_size": patch, "width": width}
+    vision |= {"layers": _depth(weights, "visual.transformer.resblocks")}
+    # Of LaCLIP's LAION models only ViT-L/14 was trained with QuickGELU.
+    quick_gelu = family == "clip" or (family == "laclip" and patch == 14)
+    return _with_text(weights, vision, quick_gelu)
+
+
+def _slip_layout(weights: Weights) -> dict[str, Any]:
+    """timm's ViT with plain GELU, beside a text tower with QuickGELU."""
+    width, _, patch, _ = weights["visual.patch_embed.proj.weight"].shape
+    size = math.isqrt(weights["visual.pos_embed"].shape[1] - 1) * patch
+    trunk = {"img_size": size, "patch_size": patch, "embed_dim": width}
+    trunk |= {"depth": _depth(weights, "visual.blocks")}
+    trunk |= {"num_heads": 12 if width == 384 else width // _HEAD_WIDTH}  # SLIP's own ViT-S
+    trunk |= {"qk_norm": "visual.blocks.0.attn.q_norm.weight" in weights}
+    vision = {"image_size": size, "timm_model_name": "vit_base_patch16_224"}
+    vision |= {"timm_pool": "token", "timm_proj": "linear", "timm_model_kwargs": trunk}
+    return _with_text(weights, vision, quick_gelu=True)
+
+
+def _with_text(weights: Weights, vision: dict[str, Any], quick_gelu: bool) -> dict[str, Any]:
+    vocabulary, width = weights["token_embedding.weight"].shape
+    text = {"context_length": len(weights["positional_embedding"]), "vocab_size": vocabulary}
+    text |= {"width": width, "heads": width // _HEAD_WIDTH}
+    text |= {"layers": _depth(weights, "transformer.resblocks")}
+    config = {"embed_dim": weights["text_projection"].shape[1], "quick_gelu": quick_gelu}
+    return config | {"vision_cfg": vision, "text_cfg": text}
+
+
+def _renamed(weights: Weights) -> Weights:
+    kept = {
+        re.sub(r"^visual\.", "visual.trunk.", key): value
+        for key, value in weights.items()
+        if not key.startswith(("image_mlp.", "image_projection"))  # the first is for training
+    }
+    return kept | {"visual.head.proj.weight": weights["image_projection"].T}
+
+
+def _depth(weights: Weights, blocks: str) -> int:
+    return len(
+        {key[len(blocks) :].split(".")[1] for key in weights if key.startswith(f"{blocks}.")}
+    )

@@ -13,9 +13,8 @@ from PIL.Image import Resampling
 
 from reelvec.errors import ModelError
 from reelvec.media.preprocess import Preprocess
-from reelvec.models import causal
 from reelvec.models.card import LOWER_CASE, TextFormat
-from reelvec.models.towers import Checkpoint
+from reelvec.models.towers import Checkpoint, from_transformers
 
 _WEIGHTS = ("model.safetensors", "model-*.safetensors", "pytorch_model.bin", "pytorch_model-*.bin")
 _VOCABULARIES = ("tokenizer.json", "vocab.json", "spiece.model", "tokenizer.model")
@@ -51,7 +50,7 @@ def load(source: str, folder: Path, revision: str | None) -> Checkpoint:
         encode_image=lambda model, x: model.get_image_features(pixel_values=x).pooler_output,
         # No attention mask: SigLIP was trained without one, and CLIP never looks ahead.
         encode_text=lambda model, ids: model.get_text_features(input_ids=ids).pooler_output,
-        causal_parts=causal.from_transformers if config.model_type == "clip" else None,
+        causal_parts=from_transformers if config.model_type == "clip" else None,
         weight_files=next(found for name in _WEIGHTS if (found := sorted(folder.glob(name)))),
         architecture={
             name: [tower.hidden_act, tower.num_attention_heads, tower.layer_norm_eps]
@@ -59,14 +58,14 @@ def load(source: str, folder: Path, revision: str | None) -> Checkpoint:
         },
         revision=revision,
         preprocess=_preprocess(processor),
-        own_preprocess=lambda picture: processor(picture, return_tensors="pt").pixel_values[0],
+        library_preprocess=lambda picture: processor(picture, return_tensors="pt").pixel_values[0],
         text=TextFormat(
             "siglip" if siglip else "tokenizers", length, tokenizer.pad_token_id, clean
         ),
         tokenizer_data=(
             tokenizer.sp_model.serialized_model_proto() if siglip else tokenizer_json(tokenizer)
         ),
-        own_tokenize=tokenize,
+        library_tokenize=tokenize,
     )
 
 

@@ -19,13 +19,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from reelvec.errors import ModelError, first_line
 from reelvec.models import probes
-from reelvec.models.card import ModelCard
-from reelvec.models.causal import CausalParts
-from reelvec.models.fusing import fuse_quick_gelu
-from reelvec.models.names import digest_of, fingerprint
-from reelvec.models.sources import Source
-from reelvec.models.tokenizer import Tokenize, portable_tokenizer
-from reelvec.models.towers import Checkpoint, ImageTower, TextTower
+from reelvec.models.card import ModelCard, Tokenize, portable_tokenizer
+from reelvec.models.names import ModelSource, digest_of, fingerprint
+from reelvec.models.towers import CausalParts, Checkpoint, ImageTower, TextTower, fuse_quick_gelu
 
 _TYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _MAX_MEAN_LEVELS = 0.5  # Pillow and torchvision resize within 0.1 of each other
@@ -37,7 +33,7 @@ class LoadedModel:
     image_tower: ImageTower
     text_tower: TextTower
     tokenizer_data: bytes
-    own_tokenize: Tokenize
+    library_tokenize: Tokenize
     causal_parts: Callable[[Any], CausalParts] | None
 
     def frame_operations(self) -> int:
@@ -57,7 +53,7 @@ class LoadedModel:
         return image_tower.to(device), text_tower  # the network is shared
 
 
-def load_model(name: str, source: Source) -> LoadedModel:
+def load_model(name: str, source: ModelSource) -> LoadedModel:
     """No repository's code is run, and pickles are opened for their tensors alone."""
     level = logging.root.manager.disable
     logging.disable(logging.WARNING)  # about steps that are checked here, and refused if they fail
@@ -73,7 +69,7 @@ def load_model(name: str, source: Source) -> LoadedModel:
         logging.disable(level)
 
 
-def _read_checkpoint(source: Source, scratch: Path) -> Checkpoint:
+def _read_checkpoint(source: ModelSource, scratch: Path) -> Checkpoint:
     if source.layout == "transformers":
         from reelvec.models import _transformers
 
@@ -81,7 +77,7 @@ def _read_checkpoint(source: Source, scratch: Path) -> Checkpoint:
     from reelvec.models import _open_clip
 
     if source.layout == "authors":
-        from reelvec.models._authors import convert
+        from reelvec.models._open_clip import convert
 
         convert(source.location, source.folder, scratch)
         return _open_clip.load_repository(str(scratch), scratch)
@@ -94,7 +90,7 @@ def _assemble(name: str, checkpoint: Checkpoint) -> LoadedModel:
     checkpoint.network.requires_grad_(False)
     image_tower, text_tower = ImageTower(checkpoint).eval(), TextTower(checkpoint).eval()
     _check_preprocess(checkpoint, image_tower)
-    vector = text_tower(torch.from_numpy(checkpoint.own_tokenize(probes.TEXTS[:1])))
+    vector = text_tower(torch.from_numpy(checkpoint.library_tokenize(probes.TEXTS[:1])))
     revision = checkpoint.revision
     card = ModelCard(
         name=name,
@@ -110,7 +106,7 @@ def _assemble(name: str, checkpoint: Checkpoint) -> LoadedModel:
         image_tower,
         text_tower,
         checkpoint.tokenizer_data,
-        checkpoint.own_tokenize,
+        checkpoint.library_tokenize,
         checkpoint.causal_parts,
     )
 
@@ -118,7 +114,7 @@ def _assemble(name: str, checkpoint: Checkpoint) -> LoadedModel:
 def _check_preprocess(checkpoint: Checkpoint, tower: ImageTower) -> None:
     for picture in (probes.picture(0), probes.picture(1, 240, 427)):
         ours = tower.normalise(torch.tensor(checkpoint.preprocess.apply(picture))[None])[0]
-        own = checkpoint.own_preprocess(picture)
+        own = checkpoint.library_preprocess(picture)
         if ours.shape != own.shape or ((ours - own) * tower.std).abs().mean() > _MAX_MEAN_LEVELS:
             raise ModelError("its preprocessing is neither a squash nor a resize and centre crop")
 
@@ -130,7 +126,7 @@ def _copy_agrees(checkpoint: Checkpoint) -> bool:
         copy = portable_tokenizer(checkpoint.text, checkpoint.tokenizer_data)
     except KeyError:  # a text cleaner with no copy here
         return False
-    return np.array_equal(copy(probes.TEXTS), checkpoint.own_tokenize(probes.TEXTS))
+    return np.array_equal(copy(probes.TEXTS), checkpoint.library_tokenize(probes.TEXTS))
 
 
 def _hash_weights(files: list[Path]) -> list[str]:

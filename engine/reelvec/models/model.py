@@ -1,5 +1,10 @@
 """A named model whose card and tokenizer come from the cache, and whose weights load on demand."""
 
+import hashlib
+import json
+import logging
+import os
+import shutil
 import threading
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,14 +12,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from filelock import FileLock
+from xxhash import xxh3_64
+
 from reelvec.errors import ModelError
-from reelvec.machine import cache_folder
-from reelvec.models.card import ModelCard
-from reelvec.models.names import canonical_name, fingerprint
-from reelvec.models.sources import find_source
-from reelvec.models.tokenizer import Tokenize, portable_tokenizer
+from reelvec.models.card import ModelCard, Tokenize, portable_tokenizer
+from reelvec.models.names import canonical_name, find_source, fingerprint
 from reelvec.progress import Progress
-from reelvec_export import cache
+from reelvec.system import cache_folder
 
 if TYPE_CHECKING:
     from reelvec.models.loading import LoadedModel
@@ -59,10 +64,10 @@ class Model:
         try:
             folder = self._described(self.card.pinned_name)
         except CacheError:  # a search must not need a disk to write to
-            return self.load().own_tokenize
+            return self.load().library_tokenize
         form = _read_card(folder).text
         if form.kind == "own":
-            return self.load().own_tokenize
+            return self.load().library_tokenize
         return portable_tokenizer(form, (folder / "tokenizer").read_bytes())
 
     def load(self) -> "LoadedModel":
@@ -103,7 +108,7 @@ class Model:
             (folder / "card.json").write_text(card.to_json(), encoding="utf-8")
             (folder / "tokenizer").write_bytes(loaded.tokenizer_data)
 
-        folder = cached(_CARDS, fingerprint(name), describe, force)
+        folder = cached_folder(_CARDS, fingerprint(name), describe, force)
         # A store asks by the pinned name, and should not have to load the model for that.
         if self._loaded and (pinned := self._loaded.card.pinned_name) != name:
             self._described(pinned, force)
@@ -122,18 +127,73 @@ def _as_first_loaded(name: str) -> str:
 
 def _earlier_card(name: str) -> ModelCard | None:
     folder = cache_folder() / CACHE_VERSION / _EARLIER_CARDS / fingerprint(name)
-    return _read_card(folder) if cache.is_whole(folder) else None
+    return _read_card(folder) if is_whole(folder) else None
 
 
-def cached(
+def cached_folder(
     kind: str, key: str, build: Callable[[Path], None], force: bool = False, prefix: str = ""
 ) -> Path:
     """Return a folder of the model cache, after building it if it is missing or damaged."""
     try:
         folder = cache_folder() / CACHE_VERSION / kind / key
-        return cache.ensure(folder, build, force=force, prefix=prefix)
+        return ensure(folder, build, force=force, prefix=prefix)
     except OSError as error:
         raise CacheError(
             f"cannot write to the model cache {cache_folder()}: {error.strerror or error}; "
             "free some space, or set REELVEC_CACHE to another folder"
         ) from error
+
+
+# MERGED: Folders of derived files that appear whole or not at all.
+
+_MANIFEST = "checksums.json"
+
+
+def is_whole(folder: Path, prefix: str = "") -> bool:
+    """Say whether `folder` was finished, and its files that start with `prefix` are unchanged."""
+    try:
+        sums = json.loads((folder / _MANIFEST).read_bytes()).items()
+        return all(_checksum(folder / name) == own for name, own in sums if name.startswith(prefix))
+    except (OSError, ValueError, AttributeError):
+        return False
+
+
+def ensure(
+    folder: Path, build: Callable[[Path], None], *, force: bool = False, prefix: str = ""
+) -> Path:
+    """Return `folder`, after having `build` fill a stand-in for it unless it is whole already.
+
+    Of several processes, one builds and the others wait. If `build` fails, nothing changes.
+    """
+    if not force and is_whole(folder, prefix):
+        return folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if force or not is_whole(folder, prefix):
+            if not force and (folder / _MANIFEST).exists():
+                logging.getLogger(__name__).warning("%s is damaged, and is made again", folder)
+            draft = Path(f"{folder}.partial")
+            shutil.rmtree(draft, ignore_errors=True)  # left by a killed build
+            draft.mkdir()
+            try:
+                build(draft)
+                _seal(draft)
+                shutil.rmtree(folder, ignore_errors=True)
+                draft.rename(folder)
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+    return folder
+
+
+def _seal(folder: Path) -> None:
+    sums = {file.name: _checksum(file) for file in folder.iterdir()}
+    (folder / _MANIFEST).write_text(json.dumps(sums), encoding="utf-8")
+    for file in folder.iterdir():
+        with file.open("r+b") as handle:
+            os.fsync(handle.fileno())
+
+
+def _checksum(path: Path) -> str:
+    """It is fast enough to run whenever a tower is loaded: about 7 GB/s."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxh3_64).hexdigest()

@@ -21,7 +21,6 @@ import ray.data
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from reelvec.errors import MediaError, ModelError, ReelvecError, first_line
-from reelvec.machine import usable_cores
 from reelvec.media.files import is_url
 from reelvec.models.card import ModelCard
 from reelvec.models.model import Model
@@ -29,7 +28,8 @@ from reelvec.pipeline.messages import FileRequest, FileResult, Lookup, Update
 from reelvec.pipeline.run import LocalPipeline
 from reelvec.progress import Progress
 from reelvec.runtimes.encoder import Encoder
-from reelvec.runtimes.request import Request
+from reelvec.runtimes.selection import Request
+from reelvec.system import usable_cores
 
 _CPU_ACTOR_CORES = 8
 _FILES_PER_CORE = 8  # in one task: an actor idles a little at the end of each

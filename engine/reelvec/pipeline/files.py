@@ -10,18 +10,16 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from reelvec.captioners.captioner import Captioner
 from reelvec.errors import InputError, MediaError
-from reelvec.media.files import Listing, Stamp, list_media, stored_path
+from reelvec.media.discovery import Listing, Shard, list_media
+from reelvec.media.files import Stamp, stored_path
 from reelvec.media.requests import FrameRequest
 from reelvec.media.sampling import DEFAULT_FRAMES, Sampling
-from reelvec.media.shards import Shard
 from reelvec.pipeline.cluster import Cluster
 from reelvec.pipeline.frame_cache import FrameCache
 from reelvec.pipeline.loader import EncoderLoader
 from reelvec.pipeline.messages import WHOLE_PICTURES, FileRequest, FileResult, Pipeline
 from reelvec.pipeline.run import LocalPipeline
-from reelvec.prompts import QA_PROMPT, check_text, label_prompts
 from reelvec.results import (
     Caption,
     Captions,
@@ -32,11 +30,12 @@ from reelvec.results import (
     Interrupted,
     LabelScore,
 )
+from reelvec.runtimes.captioner import Captioner
 from reelvec.runtimes.encoder import Encoder
+from reelvec.runtimes.prompts import QA_PROMPT, check_text, label_prompts
 from reelvec.store.frames import StoredFrames
-from reelvec.store.reader import Reader, snapshot_if_any
-from reelvec_kernels import pool_videos, unit_length
-from reelvec_kernels.scorer import open_scorer
+from reelvec.store.reader import StoreReader, snapshot_if_any
+from reelvec_kernels import open_scorer, pool_videos, unit_length
 
 T = TypeVar("T")
 ResultT = TypeVar("ResultT", Embeddings, Classifications, Captions)
@@ -236,7 +235,7 @@ class FileRunner:
         self._pipelines.clear()
 
 
-def _indexed_digest(store: Reader | None, path: str, stamp: Stamp) -> bytes | None:
+def _indexed_digest(store: StoreReader | None, path: str, stamp: Stamp) -> bytes | None:
     """Return a file's SHA-256, if the store has indexed the file as it is now."""
     item = store.item(stored_path(path)) if store else None
     if item and not item.failure and item.is_as_indexed(stamp):

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.errors import MediaError
-from reelvec.machine import usable_cores
 from reelvec.media.decoder import Decoder
 from reelvec.media.remote import local_copy
 from reelvec.media.sampling import Sampling
@@ -18,6 +17,7 @@ from reelvec.pipeline.messages import EncodedFrame, FileRequest, FileResult, Pip
 from reelvec.pipeline.run import MAX_DECODERS
 from reelvec.progress import Progress
 from reelvec.store.frames import FrameLookup, NewFrames, StoredFrames
+from reelvec.system import usable_cores
 
 _FILES_PER_COMMIT = 64  # of those that need no pipeline
 

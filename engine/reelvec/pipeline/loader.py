@@ -10,8 +10,9 @@ from reelvec.models.model import Model
 from reelvec.models.names import DEFAULT_MODEL
 from reelvec.progress import Progress
 from reelvec.runtimes.encoder import Encoder
-from reelvec.runtimes.request import Preset, Request
-from reelvec.store.reader import Settings, snapshot_if_any
+from reelvec.runtimes.selection import Preset, Request
+from reelvec.store.reader import snapshot_if_any
+from reelvec.store.records import StoreSettings
 
 
 @dataclass(eq=False)
@@ -45,7 +46,7 @@ class EncoderLoader:
         """Return the encoder that was last used, without opening the store if there is one."""
         return self._encoder or self.current()
 
-    def for_settings(self, settings: Settings | None) -> Encoder:
+    def for_settings(self, settings: StoreSettings | None) -> Encoder:
         """Return the encoder for a store's settings. Raises if it was built with another model."""
         preset = self._preset(settings)
         with self._lock:
@@ -57,14 +58,14 @@ class EncoderLoader:
             settings.check_space(encoder.card, self.store)
         return encoder
 
-    def sampling(self, settings: Settings | None) -> Sampling:
+    def sampling(self, settings: StoreSettings | None) -> Sampling:
         frames = self.frames or (settings.frames if settings else DEFAULT_FRAMES)
         return Sampling(frames, fast=self._preset(settings) == "fast")
 
-    def _preset(self, settings: Settings | None) -> Preset:
+    def _preset(self, settings: StoreSettings | None) -> Preset:
         return self.preset or cast(Preset, settings.preset if settings else "exact")
 
-    def _find_model(self, settings: Settings | None) -> Model:
+    def _find_model(self, settings: StoreSettings | None) -> Model:
         stored_card = settings.card if settings else None
         name = self.model or (stored_card.name if stored_card else DEFAULT_MODEL)
         return Model(name, self.progress, stored_card)

@@ -19,7 +19,6 @@ from functools import cached_property
 from queue import Full
 
 from reelvec.errors import MediaError
-from reelvec.machine import usable_cores
 from reelvec.media.decoder import Decoder
 from reelvec.media.files import Stamp
 from reelvec.media.remote import local_copy
@@ -29,6 +28,7 @@ from reelvec.pipeline.messages import WHOLE_PICTURES, FileRequest, FileResult, L
 from reelvec.runtimes.base import Backend
 from reelvec.runtimes.encoder import Encoder
 from reelvec.runtimes.gpus import Gpu
+from reelvec.system import usable_cores
 
 UPDATE_SECONDS = 0.25  # the caller commits each update, so this bounds what a kill loses
 MAX_DECODERS = 32

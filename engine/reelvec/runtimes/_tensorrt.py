@@ -6,13 +6,13 @@ from pathlib import Path
 import tensorrt as trt
 import torch
 
-from reelvec.machine import cache_folder
-from reelvec.models.model import CACHE_VERSION, Model, cached
+from reelvec.models.model import CACHE_VERSION, Model, cached_folder
 from reelvec.models.names import digest_of
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend
-from reelvec.runtimes.exports import export_image_tower
 from reelvec.runtimes.gpus import is_out_of_memory
+from reelvec.runtimes.onnx_runtime import export_image_tower
+from reelvec.system import cache_folder
 from reelvec_export.tensorrt import LOGGER, BuildError, build_engine, engine_inputs
 
 _OUTPUT_TYPES = {
@@ -77,7 +77,7 @@ def engine_file(
             advance(1)
 
     key = digest_of([card, engine_inputs(source, shape)])
-    return cached("tensorrt", key, build, force) / "image.engine"
+    return cached_folder("tensorrt", key, build, force) / "image.engine"
 
 
 def _check(succeeded: bool) -> None:

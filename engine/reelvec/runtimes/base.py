@@ -1,5 +1,6 @@
 """What the pipeline needs from a backend."""
 
+import time
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -45,3 +46,20 @@ class Runtime(Protocol):
 
     def encode_tokens(self, ids: NDArray[np.int64]) -> NDArray[np.float32]:
         """Take padded token ids [N, length]."""
+
+
+Subject = Literal["encoder", "dali", "kernel", "faiss"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`seconds` is the time per item. A verdict that may be bad luck lapses at `expires`."""
+
+    passed: bool
+    detail: str
+    seconds: float = 0.0
+    expires: float | None = None
+
+    @classmethod
+    def passing_fault(cls, detail: str, lasts_seconds: float) -> "Verdict":
+        return cls(False, detail, expires=time.time() + lasts_seconds)

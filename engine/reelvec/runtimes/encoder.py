@@ -9,18 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.errors import InputError, ModelError
-from reelvec.machine import usable_cores
-from reelvec.models.card import ModelCard
+from reelvec.models.card import ModelCard, recipe_of
 from reelvec.models.model import Model
 from reelvec.progress import Progress
-from reelvec.prompts import check_text
 from reelvec.runtimes.base import Backend, Runtime
-from reelvec.runtimes.cpu_choice import with_cpu_encoder
 from reelvec.runtimes.gpus import free_bytes
-from reelvec.runtimes.plan import Plan, make_plan
-from reelvec.runtimes.request import Request, missing_module, recipe_of
+from reelvec.runtimes.prompts import check_text
+from reelvec.runtimes.selection import Plan, Request, make_plan, missing_module, with_cpu_encoder
 from reelvec.runtimes.text import PADDED_BATCH, PackedTextEncoder, TextEncoder
-from reelvec.runtimes.verdicts import Verdicts
+from reelvec.runtimes.verdicts import VerdictCache
+from reelvec.system import usable_cores
 
 _AMPLE_BYTES = 16 << 30  # the largest CLIP takes 10 GB in fp32
 
@@ -35,7 +33,7 @@ class Encoder:
         self.model = model
         self.request = request
         self._progress = progress
-        self._verdicts = Verdicts(model, progress)
+        self._verdicts = VerdictCache(model, progress)
         self._device_plan: Plan | None = None
         self._plan: Plan | None = None
         self._runtimes: dict[Backend, Runtime] = {}
@@ -143,7 +141,7 @@ class Encoder:
     def _packed_text_encoder(self) -> PackedTextEncoder | None:
         if self.card.text.kind == "siglip":  # not causal, which is known without loading it
             return None
-        from reelvec.runtimes._torch_causal import open_causal
+        from reelvec.runtimes._torch import open_causal
 
         tower = open_causal(self.device_plan.backends[0], self.model)
         return PackedTextEncoder(self.model, tower) if tower else None
@@ -176,6 +174,6 @@ def open_runtime(backend: Backend, model: Model, cores: int, progress: Progress)
         from reelvec.runtimes._openvino import OpenVinoRuntime
 
         return OpenVinoRuntime(backend, model, cores, progress)
-    from reelvec.runtimes._onnxruntime import OnnxRuntime
+    from reelvec.runtimes.onnx_runtime import OnnxRuntime
 
     return OnnxRuntime(model, cores, progress, backend.quick_start)

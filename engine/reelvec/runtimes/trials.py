@@ -19,7 +19,6 @@ import numpy as np
 from PIL.ImageFilter import GaussianBlur
 
 from reelvec.errors import first_line
-from reelvec.machine import usable_cores
 from reelvec.media.decoder import Decoder
 from reelvec.media.files import stamp_file
 from reelvec.media.requests import FrameRequest
@@ -27,10 +26,11 @@ from reelvec.media.sampling import Sampling
 from reelvec.models import probes
 from reelvec.models.model import Model
 from reelvec.progress import Progress
-from reelvec.runtimes.base import Backend, Runtime
+from reelvec.runtimes.base import Backend, Runtime, Subject, Verdict
 from reelvec.runtimes.encoder import open_runtime
 from reelvec.runtimes.gpus import is_out_of_memory
-from reelvec.runtimes.verdicts import DAY_SECONDS, Subject, Verdict
+from reelvec.runtimes.verdicts import DAY_SECONDS
+from reelvec.system import usable_cores
 from reelvec_export.parity import (
     FAST_TOLERANCE,
     FP32_TOLERANCE,
@@ -39,8 +39,7 @@ from reelvec_export.parity import (
     ParityError,
     check_parity,
 )
-from reelvec_kernels import top_k, unit_length
-from reelvec_kernels.scorer import open_scorer
+from reelvec_kernels import open_scorer, top_k, unit_length
 
 _TIMED_RUNS = 5
 _CLIP_FRAMES = 4
@@ -142,12 +141,12 @@ def _kernel(backend: Backend, model: Model) -> tuple[float, float, str]:
 
 
 def _faiss(backend: Backend, model: Model) -> tuple[float, float, str]:
-    from reelvec.runtimes._faiss_gpu import GpuCopy
+    from reelvec.runtimes.gpus import GpuIndexCopy
 
     assert backend.gpu
     shape = (4096, model.card.dimension)
     vectors = unit_length(np.random.default_rng(0).standard_normal(shape, np.float32))
-    copy = GpuCopy.of_vectors(vectors, backend.gpu.index or 0)
+    copy = GpuIndexCopy.of_vectors(vectors, backend.gpu.index or 0)
     found = vectors[copy.nearest(vectors[0], 10)] @ vectors[0]
     error = check_parity(found[None], top_k(vectors[:1], vectors, 10)[0])
     return error, _seconds(lambda: copy.nearest(vectors[0], 10)), "queries"

@@ -10,21 +10,19 @@ import signal
 import subprocess
 import sys
 import time
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Literal
 
 from reelvec import __version__
-from reelvec.machine import child_environment, cpu_name, installed_version
-from reelvec.models.model import CacheError, Model, cached
+from reelvec.models.card import recipe_of
+from reelvec.models.model import CacheError, Model, cached_folder
 from reelvec.models.names import digest_of
 from reelvec.progress import Progress
-from reelvec.runtimes.base import Backend
-from reelvec.runtimes.exports import export_towers
+from reelvec.runtimes.base import Backend, Subject, Verdict
 from reelvec.runtimes.gpus import Gpu
-from reelvec.runtimes.request import recipe_of
+from reelvec.runtimes.onnx_runtime import export_towers
+from reelvec.system import child_environment, cpu_name, installed_version
 
-Subject = Literal["encoder", "dali", "kernel", "faiss"]
 _COMMAND = [sys.executable, "-P", "-W", "ignore", "-m", "reelvec.runtimes.trials"]
 _TRIAL_SECONDS = 30 * 60  # time enough to export a large model and build its engine
 _PACKAGES = (
@@ -34,21 +32,7 @@ _PACKAGES = (
 DAY_SECONDS = 24 * 3600
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """`seconds` is the time per item. A verdict that may be bad luck lapses at `expires`."""
-
-    passed: bool
-    detail: str
-    seconds: float = 0.0
-    expires: float | None = None
-
-    @classmethod
-    def passing_fault(cls, detail: str, lasts_seconds: float) -> "Verdict":
-        return cls(False, detail, expires=time.time() + lasts_seconds)
-
-
-class Verdicts:
+class VerdictCache:
     """GPUs of one kind share a verdict. With `retry`, each is tried again once."""
 
     def __init__(self, model: Model, progress: Progress, retry: bool = False) -> None:
@@ -69,7 +53,7 @@ class Verdicts:
             self._fresh[key] = backend.gpu
 
         def recall(force: bool) -> Verdict:
-            folder = cached("verdicts", key, decide, force)
+            folder = cached_folder("verdicts", key, decide, force)
             return Verdict(**json.loads((folder / "verdict.json").read_bytes()))
 
         try:

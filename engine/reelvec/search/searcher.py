@@ -16,16 +16,14 @@ from reelvec.errors import InputError
 from reelvec.media.sampling import MICROSECONDS
 from reelvec.results import Hit
 from reelvec.runtimes.encoder import Encoder
-from reelvec.runtimes.plan import cpu_plan
-from reelvec.search.index import open_index
-from reelvec.search.tail import Tail, file_state
+from reelvec.runtimes.selection import cpu_plan
+from reelvec.search.exact import Tail, file_state, open_index
 from reelvec.search.upkeep import RESCORED
-from reelvec.store.compaction import COMPACTED_SETTING
-from reelvec.store.filters import ALL, Filter
+from reelvec.store.filters import ALL, Filter, check_prefix, fit_filter
 from reelvec.store.index_record import IndexRecord
-from reelvec.store.listing import check_prefix
-from reelvec.store.reader import Reader, StoredWindow, snapshot
-from reelvec.store.vocabulary import fit_filter
+from reelvec.store.integrity import COMPACTED_SETTING
+from reelvec.store.reader import StoreReader, snapshot
+from reelvec.store.records import StoredWindow
 from reelvec_kernels import unit_length
 
 if TYPE_CHECKING:
@@ -71,7 +69,7 @@ class StoreSearch:
         with self.lock:
             self._searchers.clear()
 
-    def search(self, store: Reader, encoder: Encoder, query: Query, exact: bool) -> list[Hit]:
+    def search(self, store: StoreReader, encoder: Encoder, query: Query, exact: bool) -> list[Hit]:
         """Return a query's hits. Take `lock` before the snapshot, so that none is ever older."""
         if exact not in self._searchers:
             backend = cpu_plan(encoder.request, "").search.name
@@ -99,7 +97,7 @@ class Searcher:
         self._is_checked = False
         self._searches = 0
 
-    def search(self, store: Reader, query: Query) -> list[Hit]:
+    def search(self, store: StoreReader, query: Query) -> list[Hit]:
         """Return `k` of the best files or, with `moments`, windows. Ties go by path, then time.
 
         A deeper approximate search may find hits that an earlier page missed. So depths are fixed,
@@ -131,7 +129,7 @@ class Searcher:
             for score, w in sorted(list(found.values())[query.offset : wanted], key=_order)
         ]
 
-    def _rank(self, store: Reader, query: Query) -> list[_Ranked]:
+    def _rank(self, store: StoreReader, query: Query) -> list[_Ranked]:
         ranked: list[_Ranked] = []
         for ids, bound in self._proposals(store, query):
             windows = store.active_windows(ids, query.only)
@@ -143,7 +141,7 @@ class Searcher:
                 break
         return [pair for pair in ranked[: query.k] if pair[0] >= query.min_score]
 
-    def _proposals(self, store: Reader, query: Query) -> Iterator[tuple[list[int], float]]:
+    def _proposals(self, store: StoreReader, query: Query) -> Iterator[tuple[list[int], float]]:
         """Yield ever more windows, and about the best score that any other could have.
 
         Windows of deleted files, further windows of one file, and a filter use proposals up.
@@ -191,7 +189,7 @@ class Searcher:
                 lasts.append(None)
         return ids, lasts
 
-    def _catch_up(self, store: Reader) -> None:
+    def _catch_up(self, store: StoreReader) -> None:
         settings = store.settings()
         assert settings
         record = None if self._exact else store.index_record()
@@ -222,7 +220,7 @@ def _fits_in_memory(record: IndexRecord) -> bool:
 
 
 def _open_base(
-    store: Reader, record: IndexRecord, in_memory: bool
+    store: StoreReader, record: IndexRecord, in_memory: bool
 ) -> "tuple[IvfIndex, IndexRecord] | None":
     """Without it a search is exact: slower, and still right."""
     from reelvec.search._ivf import IvfIndex
@@ -235,19 +233,19 @@ def _open_base(
     return None
 
 
-def _latest_record(store: Reader) -> IndexRecord | None:
+def _latest_record(store: StoreReader) -> IndexRecord | None:
     """A writer deletes the index that it replaces, though an older snapshot names it."""
     with snapshot(store.folder) as now:
         return now.index_record()
 
 
-def _score(store: Reader, window: int | None, query: Query) -> float:
+def _score(store: StoreReader, window: int | None, query: Query) -> float:
     query_text = "SELECT vector, checksum FROM windows WHERE id = ?"
     row = store.connection.execute(query_text, (window,)).fetchone()
     return float(np.frombuffer(store.checked(*row), "<f4") @ query.vector) if row else math.inf
 
 
-def _best_moment(store: Reader, window: StoredWindow, query: NDArray[np.float32]) -> float:
+def _best_moment(store: StoreReader, window: StoredWindow, query: NDArray[np.float32]) -> float:
     times_us, frames = ([], None) if window.is_imported else store.window_frames(window.id)
     if frames is None:
         return window.start_us / MICROSECONDS

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.errors import ModelError, StoreError
+from reelvec.io.writing import file_sha256
 from reelvec.progress import Progress
 from reelvec.runtimes.encoder import Encoder
 from reelvec.store.index_record import (
@@ -22,8 +23,7 @@ from reelvec.store.index_record import (
     IndexRecord,
     hash_head,
 )
-from reelvec.store.writer import Writer
-from reelvec.writing import hash_of
+from reelvec.store.writer import StoreWriter
 
 if TYPE_CHECKING:
     from reelvec.search._ivf import IvfIndex
@@ -37,14 +37,14 @@ _WHO = "a man,a woman,a child,two people,a crowd,a dog,a bird,a car,a robot,a te
 _WHAT = "cooking,on a beach,in the snow,at night,playing football,singing,in an office,on a map"
 
 
-def is_far_behind(store: Writer) -> bool:
+def is_far_behind(store: StoreWriter) -> bool:
     """Say whether a long run should stop to update the index. That is ever rarer as it grows."""
     covers = record.covers if (record := store.index_record()) else 0
     return store.newest_window() - covers >= max(APPROXIMATE_ROWS, covers // 2)
 
 
 def update_index(
-    store: Writer, encoder: Encoder, progress: Progress, compacted: bool = False
+    store: StoreWriter, encoder: Encoder, progress: Progress, compacted: bool = False
 ) -> None:
     _drop_other_files(store)  # those of a run that was killed
     record = store.index_record()
@@ -69,7 +69,7 @@ def update_index(
         _drop_other_files(store)
 
 
-def _drop_other_files(store: Writer) -> None:
+def _drop_other_files(store: StoreWriter) -> None:
     current = store.index_record()
     for path in store.folder.glob(INDEX_FILES):
         if not current or path.name != current.file:
@@ -77,7 +77,7 @@ def _drop_other_files(store: Writer) -> None:
 
 
 def _build(
-    store: Writer,
+    store: StoreWriter,
     ids: NDArray[np.int64],
     old: IndexRecord | None,
     encoder: Encoder,
@@ -120,7 +120,7 @@ def _build(
     return IndexRecord(
         file=path.name,
         size=path.stat().st_size,
-        sha256=hash_of(path),
+        sha256=file_sha256(path),
         kind=f"IVF{index.lists},SQ8",
         covers=store.newest_window(),
         rows=index.rows,
@@ -147,7 +147,7 @@ class _Truth:
 
 
 def _tune(
-    store: Writer,
+    store: StoreWriter,
     index: "IvfIndex",
     queries: NDArray[np.float32],
     floors: NDArray[np.float32],

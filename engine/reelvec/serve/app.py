@@ -15,7 +15,9 @@ from starlette.requests import ClientDisconnect
 
 from reelvec import __version__
 from reelvec.errors import InputError, MediaError, ReelvecError
+from reelvec.io.writing import load_template
 from reelvec.media.files import SUFFIXES, VIDEO_SUFFIXES
+from reelvec.serve import ServerSettings
 from reelvec.serve.errors import Refusal
 from reelvec.serve.files import file_routes
 from reelvec.serve.guard import COOKIE, Guard, session_token
@@ -23,10 +25,8 @@ from reelvec.serve.holdings import holding_routes
 from reelvec.serve.metrics import Measured, Metrics
 from reelvec.serve.searching import search_routes
 from reelvec.serve.service import Service
-from reelvec.serve.settings import ServerSettings
 from reelvec.serve.vectors import vector_routes
 from reelvec.store.reader import snapshot
-from reelvec.templates import template
 
 _PAGE = files(__package__) / "page"
 _ASSETS = {"app.js": "text/javascript", "style.css": "text/css"}
@@ -92,7 +92,7 @@ def make_app(service: Service, settings: ServerSettings, metrics: Metrics) -> Fa
 
     @app.get("/docs", include_in_schema=False)
     async def docs() -> HTMLResponse:
-        return HTMLResponse(template("serve/page/docs.html").render(api=app.openapi()))
+        return HTMLResponse(load_template("serve/page/docs.html").render(api=app.openapi()))
 
     return app
 

@@ -17,9 +17,9 @@ from starlette.datastructures import FormData, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
+from reelvec.serve import MAX_FILES, MAX_TEXTS
 from reelvec.serve.errors import Refusal
 from reelvec.serve.service import Upload
-from reelvec.serve.settings import MAX_FILES, MAX_TEXTS
 
 M = TypeVar("M", bound=BaseModel)
 _DATA_URL = re.compile(r"\s{0,9}data:[^,]{0,200};base64,", re.I)

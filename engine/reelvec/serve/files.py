@@ -10,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 
 from reelvec.errors import MediaError
 from reelvec.media.files import Stamp, check_unchanged
-from reelvec.media.views import View
+from reelvec.media.requests import View
 from reelvec.serve.errors import Refusal
 from reelvec.serve.names import shown_path
 from reelvec.serve.service import Service

@@ -9,8 +9,8 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from reelvec.serve import ServerSettings, is_loopback
 from reelvec.serve.errors import Refusal, too_busy
-from reelvec.serve.settings import ServerSettings, is_loopback
 
 COOKIE = "reelvec_session"
 _OPEN = re.compile(r"/(healthz|page/[\w.]+)?")  # they hold nothing of the store

@@ -5,13 +5,12 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 
+from reelvec.serve import MAX_K
 from reelvec.serve.bodies import check_single
 from reelvec.serve.names import real_path, shown_path
 from reelvec.serve.searching import Prefix, Where, link_next
 from reelvec.serve.service import Service
-from reelvec.serve.settings import MAX_K
-from reelvec.store.filters import Filter, parse_where
-from reelvec.store.listing import check_prefix, list_items
+from reelvec.store.filters import Filter, check_prefix, list_items, parse_where
 from reelvec.store.reader import snapshot
 
 

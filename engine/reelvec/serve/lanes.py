@@ -13,8 +13,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from reelvec.machine import step_back
 from reelvec.serve.errors import too_busy
+from reelvec.system import lower_priority
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -108,7 +108,7 @@ class Lane(Generic[T, R]):
 
     def _serve(self, background: bool) -> None:
         if background:
-            step_back()
+            lower_priority()
         while batch := self._take():
             self._on_batch(self.name, len(batch))
             start = time.perf_counter()

@@ -9,11 +9,11 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from reelvec.media.sampling import MICROSECONDS
+from reelvec.serve import MAX_K, MAX_TEXT_CHARACTERS
 from reelvec.serve.bodies import check_single, openapi_body, read_body
 from reelvec.serve.errors import Refusal
 from reelvec.serve.names import real_path, shown_path
 from reelvec.serve.service import Service, Upload, Vector
-from reelvec.serve.settings import MAX_K, MAX_TEXT_CHARACTERS
 from reelvec.store.filters import MAX_VALUES, parse_where
 from reelvec.store.reader import snapshot
 

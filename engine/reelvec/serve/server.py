@@ -10,11 +10,11 @@ import uvicorn
 
 from reelvec.engine import Engine
 from reelvec.errors import ReelvecError
+from reelvec.serve import ServerSettings
 from reelvec.serve.app import make_app
 from reelvec.serve.connections import IDLE_SECONDS, Connection, WatchingServer
 from reelvec.serve.metrics import Metrics
 from reelvec.serve.service import Service
-from reelvec.serve.settings import ServerSettings
 from reelvec.store.reader import snapshot
 
 _DRAIN_SECONDS = 120

@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from reelvec.engine import Engine
 from reelvec.errors import MediaError
-from reelvec.machine import usable_cores
 from reelvec.media.decoder import Decoder
 from reelvec.pipeline.files import FileRunner
+from reelvec.serve import ServerSettings
 from reelvec.serve.errors import Refusal
 from reelvec.serve.lanes import Lane
 from reelvec.serve.metrics import Metrics
-from reelvec.serve.settings import ServerSettings
+from reelvec.system import usable_cores
 
 T = TypeVar("T")
 Vector = NDArray[np.float32]

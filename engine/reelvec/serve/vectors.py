@@ -11,11 +11,11 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field, field_validator
 from pydantic_core import to_json
 
-from reelvec.prompts import DEFAULT_TEMPLATE, label_prompts
+from reelvec.runtimes.prompts import DEFAULT_TEMPLATE, label_prompts
+from reelvec.serve import MAX_K, MAX_TEXT_CHARACTERS, MAX_TEXTS
 from reelvec.serve.bodies import Body, has_uploads, is_data_url, openapi_body, read_body
 from reelvec.serve.errors import Refusal
 from reelvec.serve.service import Embedded, Service, Upload, Vector
-from reelvec.serve.settings import MAX_K, MAX_TEXT_CHARACTERS, MAX_TEXTS
 from reelvec_kernels import unit_length
 
 _KEPT_PROMPTS = 8192

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from reelvec.store.likeness import nearest_first
-from reelvec.store.reader import Item, Reader
+from reelvec.store.reader import StoreReader
+from reelvec.store.records import StoredItem
 
 UNKNOWN_CONTENT = b""
 
@@ -42,7 +43,7 @@ class Departure:
         return replace(self, metadata=None)
 
 
-def departure_of(item: Item, cause: Cause, left_ns: int) -> Departure:
+def departure_of(item: StoredItem, cause: Cause, left_ns: int) -> Departure:
     return Departure(
         item.path,
         item.digest or UNKNOWN_CONTENT,
@@ -56,7 +57,7 @@ def departure_of(item: Item, cause: Cause, left_ns: int) -> Departure:
 
 
 class Departures:
-    def __init__(self, store: Reader) -> None:
+    def __init__(self, store: StoreReader) -> None:
         self._run = store.connection.execute
 
     def __iter__(self) -> Iterator[Departure]:

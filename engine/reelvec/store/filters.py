@@ -5,8 +5,8 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -123,3 +123,107 @@ def past_prefix(prefix: bytes) -> bytes:
     """Return the first path that sorts after all with this prefix."""
     stem = prefix.rstrip(b"\xff")
     return stem[:-1] + bytes([stem[-1] + 1]) if stem else prefix + b"\xff" * 4096
+
+
+# MERGED: A filter against the keys and values that a store has.
+
+_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.0+)?")  # 007 is a code, and no number
+_MAX_DECIMALS = 18
+_KEYS_SHOWN = 20
+
+
+def fit_filter(store: Any, only: Filter) -> Filter:
+    """Return the filter with its values as the store spells them.
+
+    Raises `InputError` for a key that no item has, and for an operator. Only the store can tell
+    one: `age=>65` is a plain filter where some item's age is the text ">65".
+    """
+    where = []
+    for key, values in only.where:
+        _check_key(store, key, values[0])
+        stored = _stored_values(store, key, [text for v in values for text in _spellings(v)])
+        for value in values:
+            if (operator := OPERATOR.match(value)) and value not in stored:
+                raise unsupported_operator(f"={operator[0]}", f"{key}={value}")
+        where.append((key, stored))
+    return replace(only, where=tuple(where))
+
+
+def _check_key(store: Any, key: str, value: str) -> None:
+    if store.connection.execute("SELECT 1 FROM tags WHERE key = ?", (key,)).fetchone():
+        return
+    if OPERATOR.search(key):  # `views>=100` was cut at its equals sign
+        written = f"{key}={value}"
+        raise unsupported_operator(OPERATOR.findall(written)[0], written)
+    keys = _first_keys(store, _KEYS_SHOWN + 1)
+    shown = ", ".join(repr(known[:80]) for known in keys[:_KEYS_SHOWN])
+    more = " and more" if len(keys) > _KEYS_SHOWN else ""
+    known = f"the keys are {shown}{more}" if keys else "the store has no metadata to filter on"
+    raise InputError(f"no item has the metadata key {key[:80]!r}: {known}")
+
+
+def _spellings(value: str) -> list[str]:
+    """A table's cell is stored as its text, and programs write 2024 as 2024.0 or 2024.00 too."""
+    number = _WHOLE_NUMBER.fullmatch(value)
+    if not number:
+        return [value]
+    with_decimals = (f"{number[1]}.{'0' * count}" for count in range(1, _MAX_DECIMALS + 1))
+    return [value, number[1], *with_decimals]
+
+
+def _stored_values(store: Any, key: str, values: list[str]) -> tuple[str, ...]:
+    rows = store.connection.execute(
+        """SELECT DISTINCT wanted.value FROM json_each(?) AS wanted
+        WHERE EXISTS (SELECT 1 FROM tags WHERE tags.key = ? AND tags.value = wanted.value)""",
+        (json.dumps(values), key),
+    )
+    return tuple(value for (value,) in rows)
+
+
+def _first_keys(store: Any, limit: int) -> list[str]:
+    """Step from key to key: DISTINCT would read every item's tags."""
+    rows = store.connection.execute(
+        """WITH RECURSIVE known (name) AS (
+            SELECT min(key) FROM tags
+            UNION ALL SELECT (SELECT min(key) FROM tags WHERE key > name) FROM known
+            WHERE name IS NOT NULL LIMIT ?
+        ) SELECT name FROM known WHERE name IS NOT NULL""",
+        (limit,),
+    )
+    return [key for (key,) in rows]
+
+
+# MERGED: The items that a search can find, without a query.
+
+
+class ListedItem(NamedTuple):
+    id: int
+    path: str
+    metadata: dict[str, Any]
+
+
+def list_items(store: Any, only: Filter, after: int, limit: int) -> list[ListedItem]:
+    """Return those that pass, in the order of their ids, from the one past `after`."""
+    condition, values = fit_filter(store, only).test()
+    rows = store.connection.execute(
+        f"""SELECT id, path, metadata FROM items
+        WHERE id > ? AND sampling AND {condition} ORDER BY id LIMIT ?""",
+        (after, *values, limit),
+    )
+    return [ListedItem(item, os.fsdecode(path), store.parsed(text)) for item, path, text in rows]
+
+
+def check_prefix(store: Any, prefix: str) -> None:
+    """Refuse a relative path, which no file could match. An imported id may look like one."""
+
+    def is_known(start: str) -> bool:
+        condition, values = Filter(start).test()
+        query = f"SELECT 1 FROM items WHERE {condition}"
+        return bool(store.connection.execute(query, values).fetchone())
+
+    is_relative = prefix and not os.path.isabs(prefix) and "://" not in prefix
+    if is_relative and not is_known(prefix) and is_known(os.sep):
+        raise InputError(
+            f"the prefix {prefix[:80]!r} is relative: give the start of an absolute path, "
+            "as a hit spells it"
+        )

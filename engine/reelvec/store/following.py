@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from reelvec.media.births import is_same_birth
+from reelvec.media.files import is_same_birth
 from reelvec.store.departures import Cause, Departure
 from reelvec.store.likeness import COMPARED_NAMES, ending, likeness
-from reelvec.store.reader import NO_METADATA, Item
-from reelvec.store.writer import Writer
+from reelvec.store.reader import NO_METADATA
+from reelvec.store.records import StoredItem
+from reelvec.store.writer import StoreWriter
 
 _CANDIDATES = 100  # of one content's departures, that a further copy is compared with
 _EDITS = """SELECT path FROM arrivals JOIN items ON id = item
@@ -29,7 +30,7 @@ _UNSETTLED_CONTENTS = """
     UNION SELECT sha256 FROM departures WHERE NOT is_settled AND metadata IS NOT NULL"""
 
 
-def settle(store: Writer) -> None:
+def settle(store: StoreWriter) -> None:
     """Give each file that has arrived the metadata that is its due, in one transaction."""
     run = store.connection.execute
     with store.transaction():
@@ -43,7 +44,7 @@ def settle(store: Writer) -> None:
         run("UPDATE departures SET is_settled = 1 WHERE NOT is_settled")
 
 
-def join_histories(store: Writer) -> None:
+def join_histories(store: StoreWriter) -> None:
     """Hand metadata along a file's departures, after a merge of shards that each saw only some."""
     with store.transaction():
         for departure in store.departures.unsettled():
@@ -66,7 +67,7 @@ def join_histories(store: Writer) -> None:
                 store.departures.put(each.closed())
 
 
-def _follow_edited(store: Writer, path: str) -> None:
+def _follow_edited(store: StoreWriter, path: str) -> None:
     """Know a file that was both moved and edited in place by its birth."""
     item = store.item(path)
     if not (item and item.birth and item.digest) or item.is_gone:
@@ -84,7 +85,7 @@ def _follow_edited(store: Writer, path: str) -> None:
         _undo_edit(store, departure)
 
 
-def _settle_content(store: Writer, digest: bytes) -> None:
+def _settle_content(store: StoreWriter, digest: bytes) -> None:
     holders = store.holders(digest)
     history = store.departures.of_content(digest)
     waiting = [departure for departure in history if departure.is_open]
@@ -115,7 +116,7 @@ def _settle_content(store: Writer, digest: bytes) -> None:
 
 
 def _donors(
-    store: Writer, waiting: list[Departure], moves: dict[Item, Departure]
+    store: StoreWriter, waiting: list[Departure], moves: dict[StoredItem, Departure]
 ) -> list[Departure]:
     """Return what a further copy may take: of a file that has been followed, what it has now."""
     followers = {departure: item.path for item, departure in moves.items()}
@@ -130,11 +131,13 @@ def _donors(
     return donors
 
 
-def _pair_up(holders: list[Item], waiting: list[Departure]) -> Iterator[tuple[Item, Departure]]:
+def _pair_up(
+    holders: list[StoredItem], waiting: list[Departure]
+) -> Iterator[tuple[StoredItem, Departure]]:
     """Match files with the departures that they came from, one to one and the surest first."""
     births = {departure.birth for departure in waiting} - {None}
     items = [item for item in holders if not item.is_settled or item.birth in births]
-    keys: list[Callable[[Item | Departure], object]] = [
+    keys: list[Callable[[StoredItem | Departure], object]] = [
         lambda sighting: sighting.birth,
         lambda sighting: sighting.path,
         *(partial(_ending, depth) for depth in range(COMPARED_NAMES, -1, -1)),
@@ -158,17 +161,17 @@ def _pair_up(holders: list[Item], waiting: list[Departure]) -> Iterator[tuple[It
         items = unmatched
 
 
-def _ending(depth: int, sighting: Item | Departure) -> str:
+def _ending(depth: int, sighting: StoredItem | Departure) -> str:
     return ending(sighting.path, depth)
 
 
-def _could_be(item: Item, departure: Departure) -> bool:
+def _could_be(item: StoredItem, departure: Departure) -> bool:
     """A file that had the content as early is a copy or a hard link, and has not moved."""
     is_new = not item.is_settled or is_same_birth(item.birth, departure.birth)
     return is_new and departure.arrived_ns < item.arrived_ns
 
 
-def _follow(store: Writer, item: Item, departure: Departure) -> None:
+def _follow(store: StoreWriter, item: StoredItem, departure: Departure) -> None:
     """Metadata that was given later than the departure's stays."""
     assert departure.metadata is not None
     if item.edited_ns is not None:
@@ -184,7 +187,7 @@ def _follow(store: Writer, item: Item, departure: Departure) -> None:
 
 
 def _has_moved(
-    departure: Departure, item: Item, holders: list[Item], history: list[Departure]
+    departure: Departure, item: StoredItem, holders: list[StoredItem], history: list[Departure]
 ) -> bool:
     """A copy of a twin that was there all along says nothing of where a replaced file went."""
     if item.path == departure.path or item.arrived_ns < departure.left_ns:
@@ -195,11 +198,11 @@ def _has_moved(
     return _first_arrival_ns([*holders, *twins]) >= departure.left_ns
 
 
-def _first_arrival_ns(sightings: list[Item | Departure]) -> int:
+def _first_arrival_ns(sightings: list[StoredItem | Departure]) -> int:
     return min(sighting.arrived_ns for sighting in sightings)
 
 
-def _undo_edit(store: Writer, departure: Departure) -> None:
+def _undo_edit(store: StoreWriter, departure: Departure) -> None:
     """The content has moved away, so the file that took its name was a newcomer."""
     store.departures.put(replace(departure.closed(), cause=Cause.GONE))
     successor = store.item(departure.path)
@@ -207,14 +210,14 @@ def _undo_edit(store: Writer, departure: Departure) -> None:
         _disown(store, successor)
 
 
-def _disown(store: Writer, item: Item) -> None:
+def _disown(store: StoreWriter, item: StoredItem) -> None:
     """Take back what a file has only through its name, and leave word of that for merges."""
     store.carry_metadata(item.path, NO_METADATA, 0)
     for departure in store.departures.from_path(item.path)[:1]:
         store.departures.add(replace(departure, cause=Cause.GONE))
 
 
-def _nearest_described(item: Item, departures: list[Departure]) -> Departure | None:
+def _nearest_described(item: StoredItem, departures: list[Departure]) -> Departure | None:
     candidates = [
         departure
         for departure in departures[:_CANDIDATES]

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from reelvec.media.revisions import CURRENT_REVISION
+from reelvec.media import CURRENT_REVISION
 from reelvec.store.database import connect, store_errors
 from reelvec.store.outdated import revise
-from reelvec.store.reader import Backends, Reader
-from reelvec.store.writer import Writer
+from reelvec.store.reader import Backends, StoreReader
+from reelvec.store.writer import StoreWriter
 
 
 class NewFrames(NamedTuple):
@@ -26,20 +26,20 @@ class NewFrames(NamedTuple):
 class StoredFrames:
     """The frame vectors that a store holds under one recipe. Any thread may read them.
 
-    They can be added to if `store` is a `Writer`. With `backends`, only theirs are seen.
+    They can be added to if `store` is a `StoreWriter`. With `backends`, only theirs are seen.
     """
 
-    def __init__(self, store: Reader, recipe: str, backends: Backends = None) -> None:
+    def __init__(self, store: StoreReader, recipe: str, backends: Backends = None) -> None:
         self._recipe = recipe
         self._backends = backends
         self._folder = store.folder
         self._lock = threading.Lock()
-        self._writer = store if isinstance(store, Writer) else None
+        self._writer = store if isinstance(store, StoreWriter) else None
         self._reader = store
         if self._writer:  # a second connection, so that no lookup waits for a commit
             connection = connect(store.folder)
             assert connection
-            self._reader = Reader(connection, store.folder)
+            self._reader = StoreReader(connection, store.folder)
 
     def close(self) -> None:
         if self._writer:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from xxhash import xxh3_64_hexdigest
 
-from reelvec.writing import hash_of
+from reelvec.io.writing import file_sha256
 
 INDEX_SETTING = "search_index"
 INDEX_FILE = "search-{}.faiss"
@@ -53,7 +53,7 @@ class IndexRecord:
         try:
             status = (path := self.path(folder)).stat()
             if by_hash or status.st_mtime_ns != self.mtime_ns:
-                return hash_of(path) == self.sha256
+                return file_sha256(path) == self.sha256
             return status.st_size == self.size and hash_head(path, self.head_size) == self.head_hash
         except OSError:
             return False

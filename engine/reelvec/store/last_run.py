@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from xxhash import xxh3_128_hexdigest
 
-from reelvec.media.shards import Shard
-from reelvec.store.writer import Writer
+from reelvec.media.discovery import Shard
+from reelvec.store.writer import StoreWriter
 
 _SETTING = "last_run"
 
@@ -14,7 +14,7 @@ _SETTING = "last_run"
 class LastRun:
     """`started_ns` is 0 if the latest finished run was over other paths, or another shard."""
 
-    def __init__(self, store: Writer, paths: Iterable[str], shard: Shard | None) -> None:
+    def __init__(self, store: StoreWriter, paths: Iterable[str], shard: Shard | None) -> None:
         self._store = store
         share = shard and (shard.number, shard.count)
         self._scope = xxh3_128_hexdigest(json.dumps([sorted(paths), share]).encode())

@@ -2,7 +2,7 @@
 
 import os
 
-from reelvec.media.births import is_same_birth
+from reelvec.media.files import is_same_birth
 
 COMPARED_NAMES = 6  # a file's own, and those of the folders above it
 _DEPTHS = range(COMPARED_NAMES, 0, -1)

@@ -18,8 +18,9 @@ from reelvec.store.merging_history import (
     known_removals_of,
 )
 from reelvec.store.outdated import is_outdated, outdated_recipe, revise
-from reelvec.store.reader import FRAME_DTYPE, NO_METADATA, Item, Reader, preset_of
-from reelvec.store.writer import Sighting, Writer
+from reelvec.store.reader import FRAME_DTYPE, NO_METADATA, StoreReader, preset_of
+from reelvec.store.records import StoredItem
+from reelvec.store.writer import Sighting, StoreWriter
 
 _ITEMS_PER_COMMIT = 1000
 _FRAMES = """SELECT name, time_us, vector FROM samplings JOIN frames USING (content, recipe)
@@ -27,7 +28,7 @@ _FRAMES = """SELECT name, time_us, vector FROM samplings JOIN frames USING (cont
 _WINDOWS = "SELECT start_us, end_us, times_us, vector FROM windows WHERE sampling = ? ORDER BY id"
 
 
-def merge_items(source: Reader, store: Writer, advance: Advance) -> Counter[str]:
+def merge_items(source: StoreReader, store: StoreWriter, advance: Advance) -> Counter[str]:
     """Of two records of a path, that which was written later stays: a deletion's too."""
     counts = Counter[str]()
     items = source.items()
@@ -40,7 +41,9 @@ def merge_items(source: Reader, store: Writer, advance: Advance) -> Counter[str]
     return counts
 
 
-def _merge_item(source: Reader, store: Writer, theirs: Item, known: KnownRemovals) -> str:
+def _merge_item(
+    source: StoreReader, store: StoreWriter, theirs: StoredItem, known: KnownRemovals
+) -> str:
     path = theirs.path
     ours = store.item(path)
     outcome = "unchanged" if ours and ours.sampling and theirs.sampling else "skipped"
@@ -62,11 +65,13 @@ def _merge_item(source: Reader, store: Writer, theirs: Item, known: KnownRemoval
     return outcome
 
 
-def _is_taken(ours: Item | None, theirs: Item) -> bool:
+def _is_taken(ours: StoredItem | None, theirs: StoredItem) -> bool:
     return bool(ours and ours.state_ns == theirs.state_ns and (ours.sampling or ours.failure))
 
 
-def _take_metadata(source: Reader, store: Writer, theirs: Item, ours: Item | None) -> None:
+def _take_metadata(
+    source: StoreReader, store: StoreWriter, theirs: StoredItem, ours: StoredItem | None
+) -> None:
     history = store.departures.from_path(theirs.path)
     is_held = ours and not ours.is_gone
     if ours and is_held and (ours.digest == theirs.digest or not (ours.digest and theirs.digest)):
@@ -82,7 +87,7 @@ def _take_metadata(source: Reader, store: Writer, theirs: Item, ours: Item | Non
                 store.inherit(ours.path)
 
 
-def _was_disowned(source: Reader, theirs: Item, history: list[Departure]) -> bool:
+def _was_disowned(source: StoreReader, theirs: StoredItem, history: list[Departure]) -> bool:
     """Say whether the source takes for an edit what is known here to be a newcomer."""
     if theirs.edited_ns is None:
         return False
@@ -91,7 +96,9 @@ def _was_disowned(source: Reader, theirs: Item, history: list[Departure]) -> boo
     return any(account and account.cause < Cause.GONE for account in accounts)
 
 
-def _take_state(source: Reader, store: Writer, theirs: Item, ours: Item | None) -> str:
+def _take_state(
+    source: StoreReader, store: StoreWriter, theirs: StoredItem, ours: StoredItem | None
+) -> str:
     path = theirs.path
     sighting = Sighting(theirs.birth, theirs.edited_ns, theirs.arrived_ns)
     if theirs.sampling is None:
@@ -122,14 +129,14 @@ def _take_state(source: Reader, store: Writer, theirs: Item, ours: Item | None) 
     return "unchanged" if ours and ours.sampling == sampling else "added"
 
 
-def _is_better(ours: Item, their_recipe: str) -> bool:
+def _is_better(ours: StoredItem, their_recipe: str) -> bool:
     if not ours.sampling or ours.is_imported or is_outdated(ours.recipe):
         return False
     is_more_exact = preset_of(ours.recipe) == "exact" != preset_of(their_recipe)
     return is_more_exact or is_outdated(their_recipe)
 
 
-def _align_revisions(store: Writer, theirs: Item, windows: list[Any]) -> str:
+def _align_revisions(store: StoreWriter, theirs: StoredItem, windows: list[Any]) -> str:
     """Keep the frames of two revisions of the readers apart. Return the recipe for the source's."""
     assert theirs.digest and theirs.recipe and theirs.revision
     if not store.has_frames(theirs.digest):
@@ -146,7 +153,7 @@ def _align_revisions(store: Writer, theirs: Item, windows: list[Any]) -> str:
 
 
 def _copy_sampling(
-    source: Reader, store: Writer, item: Item, recipe: str, windows: list[Any]
+    source: StoreReader, store: StoreWriter, item: StoredItem, recipe: str, windows: list[Any]
 ) -> int:
     assert item.digest and item.frames
     if found := store.find_sampling(item.digest, recipe, item.frames):
@@ -160,5 +167,5 @@ def _copy_sampling(
     return store.add_sampling(item.digest, recipe, item.frames, spans)
 
 
-def _windows(store: Reader, sampling: int) -> list[Any]:
+def _windows(store: StoreReader, sampling: int) -> list[Any]:
     return store.connection.execute(_WINDOWS, (sampling,)).fetchall()

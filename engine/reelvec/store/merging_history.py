@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from reelvec.media.births import is_same_birth
-from reelvec.media.files import Stamp
+from reelvec.media.files import Stamp, is_same_birth
 from reelvec.store.departures import Cause, Departure, Departures, departure_of
-from reelvec.store.reader import Item, Reader
+from reelvec.store.reader import StoreReader
+from reelvec.store.records import StoredItem
 from reelvec.store.removals import Removal, Removals
 from reelvec.store.sealing import is_tag
-from reelvec.store.writer import Writer
+from reelvec.store.writer import StoreWriter
 
 # The removed contents that a source knows of, each with the time of its removal. The source has
 # judged its own files by those.
@@ -21,26 +21,26 @@ class Account(NamedTuple):
     """A source's departure, and the item that the source has at that path now."""
 
     departure: Departure
-    successor: Item | None
+    successor: StoredItem | None
     known_removals: KnownRemovals
 
 
-def known_removals_of(source: Reader) -> KnownRemovals:
+def known_removals_of(source: StoreReader) -> KnownRemovals:
     return frozenset((removal.digest, removal.removed_ns) for removal in Removals(source))
 
 
-def accounts_of(source: Reader) -> list[Account]:
+def accounts_of(source: StoreReader) -> list[Account]:
     known = known_removals_of(source)
     return [Account(each, source.item(each.path), known) for each in Departures(source)]
 
 
-def merge_removals(source: Reader, store: Writer) -> int:
+def merge_removals(source: StoreReader, store: StoreWriter) -> int:
     """Return how many items leave the results."""
     with store.transaction():
         return sum(_merge_removal(store, removal) for removal in Removals(source))
 
 
-def merge_departures(accounts: Iterable[Account], store: Writer) -> int:
+def merge_departures(accounts: Iterable[Account], store: StoreWriter) -> int:
     """Take those of all sources in the order of time. Return how many items leave the results."""
     in_order = sorted(accounts, key=lambda account: account.departure.arrived_ns)
     with store.transaction():
@@ -48,7 +48,11 @@ def merge_departures(accounts: Iterable[Account], store: Writer) -> int:
 
 
 def keep_out_if_removed(
-    store: Writer, theirs: Item | Departure, known: KnownRemovals, stamp: Stamp, seen_ns: int
+    store: StoreWriter,
+    theirs: StoredItem | Departure,
+    known: KnownRemovals,
+    stamp: Stamp,
+    seen_ns: int,
 ) -> bool:
     """Say whether a source's file was removed elsewhere, and if so note where it was seen."""
     removals = Removals(store)
@@ -65,14 +69,14 @@ def keep_out_if_removed(
     return True
 
 
-def hide_as_of(store: Writer, item: Item, cause: Cause, left_ns: int) -> bool:
+def hide_as_of(store: StoreWriter, item: StoredItem, cause: Cause, left_ns: int) -> bool:
     with store.as_of(left_ns):
         was_in = store.hide(item.path, cause)
     store.mark(item.path, "state_ns", left_ns)
     return was_in
 
 
-def _merge_removal(store: Writer, theirs: Removal) -> int:
+def _merge_removal(store: StoreWriter, theirs: Removal) -> int:
     removals = Removals(store)
     ours = removals.get(theirs.path, theirs.digest)
     if ours and _precedence(ours) >= _precedence(theirs):
@@ -94,7 +98,7 @@ def _precedence(removal: Removal) -> tuple[int, bool, int]:
     return removal.removed_ns, removal.state == "lifted", removal.seen_ns
 
 
-def _merge_departure(store: Writer, account: Account) -> bool:
+def _merge_departure(store: StoreWriter, account: Account) -> bool:
     departure, theirs, known = account
     _record(store, departure, known)
     ours = store.item(departure.path)
@@ -111,7 +115,7 @@ def _merge_departure(store: Writer, account: Account) -> bool:
     return False
 
 
-def _record(store: Writer, departure: Departure, known: KnownRemovals) -> None:
+def _record(store: StoreWriter, departure: Departure, known: KnownRemovals) -> None:
     """Follow a removed file through the moves and edits that the source saw between two merges."""
     is_news = store.departures.account_of(departure) is None
     seen_ns = departure.arrived_ns

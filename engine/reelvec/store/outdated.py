@@ -2,9 +2,9 @@
 
 import json
 
-from reelvec.media.revisions import CURRENT_REVISION
-from reelvec.store.reader import Reader
-from reelvec.store.writer import Writer
+from reelvec.media import CURRENT_REVISION
+from reelvec.store.reader import StoreReader
+from reelvec.store.writer import StoreWriter
 
 _KEY = "outdated_readers"
 _RECIPES = """SELECT id, description FROM recipes
@@ -20,7 +20,7 @@ def is_outdated(recipe: str | None) -> bool:
     return recipe is not None and _KEY in json.loads(recipe)
 
 
-def outdated_frame_count(store: Reader, digest: bytes) -> int | None:
+def outdated_frame_count(store: StoreReader, digest: bytes) -> int | None:
     """Return the frame count that a content last had before its vectors were set aside."""
     rows = store.connection.execute(
         """SELECT frames, description FROM samplings JOIN recipes ON recipes.id = recipe
@@ -30,7 +30,9 @@ def outdated_frame_count(store: Reader, digest: bytes) -> int | None:
     return next((frames for frames, recipe in rows.fetchall() if is_outdated(recipe)), None)
 
 
-def revise(store: Writer, digest: bytes, has_changed: bool, to: int = CURRENT_REVISION) -> None:
+def revise(
+    store: StoreWriter, digest: bytes, has_changed: bool, to: int = CURRENT_REVISION
+) -> None:
     """Record that a stored content was checked against a later revision of the readers."""
     run = store.connection.execute
     [(content, revision)] = run("SELECT id, revision FROM contents WHERE sha256 = ?", (digest,))

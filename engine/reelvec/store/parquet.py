@@ -14,15 +14,15 @@ import pyarrow as arrow
 from pyarrow import parquet
 
 from reelvec.errors import InputError
+from reelvec.io.reading import reading
 from reelvec.media.sampling import MICROSECONDS
 from reelvec.models.card import ModelCard
 from reelvec.progress import Advance
-from reelvec.reading import reading
 from reelvec.results import Failure, IndexReport
-from reelvec.store.metadata import checked_values
-from reelvec.store.reader import WINDOW_DTYPE, Reader, StoredWindow
+from reelvec.store.reader import WINDOW_DTYPE, StoreReader
+from reelvec.store.records import StoredWindow, checked_values
 from reelvec.store.removals import Removals
-from reelvec.store.writer import Writer
+from reelvec.store.writer import StoreWriter
 
 MAX_ID_BYTES = 4096
 _CARD_KEY, _PRESET_KEY = b"reelvec.card", b"reelvec.preset"
@@ -40,7 +40,7 @@ class _Record(NamedTuple):
     digest: bytes | None
 
 
-def export_vectors(store: Reader, file: BinaryIO) -> int:
+def export_vectors(store: StoreReader, file: BinaryIO) -> int:
     """A window of a long video has the id PATH#t=START,END. Returns the number of rows."""
     settings = store.settings()
     assert settings
@@ -61,7 +61,7 @@ def export_vectors(store: Reader, file: BinaryIO) -> int:
     return count
 
 
-def _rows(store: Reader) -> Iterator[tuple[Any, ...]]:
+def _rows(store: StoreReader) -> Iterator[tuple[Any, ...]]:
     by_item = groupby(store.item_windows(), attrgetter("item"))
     for (_, group), digest in zip(by_item, store.item_digests(), strict=True):
         windows: list[StoredWindow] = list(group)
@@ -104,7 +104,7 @@ class VectorFile:
             f"cannot import {self._path}: {cause}; name their model, and another store"
         )
 
-    def import_into(self, store: Writer, card: ModelCard, advance: Advance) -> IndexReport:
+    def import_into(self, store: StoreWriter, card: ModelCard, advance: Advance) -> IndexReport:
         """An id that is there gets the new vector, unless it is an indexed file's."""
         report, recipe = IndexReport(), card.recipe_for("fast" if self._is_fast else "exact")
         seen: set[str] = set()
@@ -125,7 +125,7 @@ class VectorFile:
 
     def _put(
         self,
-        store: Writer,
+        store: StoreWriter,
         recipe: str,
         first: _Record,
         windows: list[_Window],
@@ -208,7 +208,7 @@ class VectorFile:
         report.failed.append(Failure(str(self._path), cause))
 
 
-def _add_further(store: Writer, name: str, windows: list[_Window]) -> list[_Window]:
+def _add_further(store: StoreWriter, name: str, windows: list[_Window]) -> list[_Window]:
     """Another system may return a video's windows in any order. Return those that were new."""
     item = store.item(name)
     if not item or not item.sampling or not item.is_imported:

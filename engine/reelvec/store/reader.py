@@ -5,22 +5,22 @@ import os
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_digest
 
 from reelvec.errors import StoreError
-from reelvec.media.files import Stamp, touched_since
-from reelvec.media.revisions import CURRENT_REVISION
+from reelvec.media import CURRENT_REVISION
+from reelvec.media.files import Stamp
 from reelvec.models.card import ModelCard
 from reelvec.store.database import FILE_NAME, DamagedStore, connect, is_table_sound, store_errors
 from reelvec.store.filters import ALL, Filter, past_prefix
 from reelvec.store.index_record import INDEX_SETTING, IndexRecord
+from reelvec.store.records import StoredItem, StoredWindow, StoreSettings
 
 FRAME_DTYPE, WINDOW_DTYPE = np.dtype("<f2"), np.dtype("<f4")
 Backends = list[str] | None  # whose vectors may be taken; None for any
@@ -41,85 +41,18 @@ _FRAMES = """FROM frames JOIN contents ON contents.id = content JOIN recipes ON 
         SELECT id FROM backends WHERE name IN (SELECT value FROM json_each(:backends))))"""
 
 
-@dataclass(frozen=True)
-class Settings:
-    """The model, frame count and preset of the latest indexing run: the defaults for the next."""
-
-    store_id: str
-    card: ModelCard
-    frames: int
-    preset: str
-
-    def check_space(self, card: ModelCard, folder: Path) -> None:
-        # Other preprocessing gives other vectors too. Comparing the cards first is faster.
-        if card != self.card and card.recipe != self.card.recipe:
-            theirs = "an earlier version of " if card.name == self.card.name else ""
-            raise StoreError(
-                f"the store {folder} was built with {theirs}{self.card.name}, whose vectors cannot "
-                f"be compared with those of {card.name}: use that model, or another store"
-            )
-
-
-@dataclass(frozen=True)
-class Item:
-    """What is remembered of a path. `sampling`, `recipe` and `frames` are None when inactive."""
-
-    path: str
-    stamp: Stamp
-    digest: bytes | None
-    sampling: int | None
-    recipe: str | None
-    frames: int | None
-    failure: str | None
-    failed_with: str | None
-    metadata: str  # JSON
-    state_ns: int  # when all of the above but the metadata was last written, or 0
-    metadata_ns: int  # when the metadata was given, under whatever name, or 0
-    birth: str | None  # this and the next three are the item's row in `arrivals`
-    arrived_ns: int
-    edited_ns: int | None
-    is_settled: bool
-    revision: int | None  # of the readers, for which its content's frames hold
-
-    @property
-    def is_gone(self) -> bool:
-        """Say whether it was deleted. One that awaits its vectors, after a repair, was not."""
-        return self.sampling is None and self.failure is None and self.state_ns > 0
-
-    @property
-    def is_imported(self) -> bool:
-        return self.stamp.size is None
-
-    def is_as_indexed(self, stamp: Stamp) -> bool:
-        """Say, from sizes and times alone, whether the file at its path is unchanged."""
-        return self.stamp == stamp and not touched_since(self.path, self.state_ns)
-
-
-class StoredWindow(NamedTuple):
-    """A window of one item that is in the results."""
-
-    id: int
-    item: int
-    path: str
-    start_us: int
-    end_us: int
-    metadata: str  # JSON
-    is_imported: bool
-    vector: NDArray[np.float32]
-
-
-class Reader:
+class StoreReader:
     def __init__(self, connection: sqlite3.Connection, folder: Path) -> None:
         self.connection = connection
         self.folder = folder
 
-    def settings(self) -> Settings | None:
+    def settings(self) -> StoreSettings | None:
         values = dict(self.connection.execute("SELECT key, value FROM settings"))
         if not values:
             return None
         try:
             card = _parse_card(values["card"])
-            return Settings(
+            return StoreSettings(
                 values["id"], card, int(values["frames"]), values.get("preset", "exact")
             )
         except (KeyError, TypeError, ValueError) as error:
@@ -133,13 +66,13 @@ class Reader:
         text = self.setting(INDEX_SETTING)
         return IndexRecord.from_json(text) if text else None
 
-    def item(self, path: str) -> Item | None:
+    def item(self, path: str) -> StoredItem | None:
         return next(self._items("path = ?", os.fsencode(path)), None)
 
-    def items(self) -> Iterator[Item]:
+    def items(self) -> Iterator[StoredItem]:
         return self._items("1 ORDER BY items.id")
 
-    def holders(self, digest: bytes) -> list[Item]:
+    def holders(self, digest: bytes) -> list[StoredItem]:
         """Return the items that have this content, and are not gone."""
         items = self._items("sha256 = ? ORDER BY path", digest)
         return [item for item in items if not item.is_gone]
@@ -342,10 +275,10 @@ class Reader:
             raise DamagedStore(self.folder, "a vector is missing or has changed")
         return blob
 
-    def _items(self, condition: str, *values: object) -> Iterator[Item]:
+    def _items(self, condition: str, *values: object) -> Iterator[StoredItem]:
         rows = self.connection.execute(f"{_ITEMS} WHERE {condition}", values)
         for path, size, mtime_ns, *rest in rows:
-            yield Item(os.fsdecode(path), Stamp(size, mtime_ns), *rest)
+            yield StoredItem(os.fsdecode(path), Stamp(size, mtime_ns), *rest)
 
     def _matrix(self, rows: Iterable[tuple[Any, ...]], dtype: np.dtype[Any]) -> NDArray[Any]:
         blobs = [self.checked(*row) for row in rows]
@@ -370,7 +303,7 @@ def preset_of(recipe: str | None) -> str | None:
 
 
 @contextmanager
-def snapshot_if_any(folder: Path | None) -> Iterator[Reader | None]:
+def snapshot_if_any(folder: Path | None) -> Iterator[StoreReader | None]:
     """Yield a reader that sees the store as it is now, or None if nothing was ever indexed."""
     if folder is None:
         yield None
@@ -382,12 +315,12 @@ def snapshot_if_any(folder: Path | None) -> Iterator[Reader | None]:
             return
         with closing(connection):
             connection.execute("BEGIN")
-            reader = Reader(connection, folder)
+            reader = StoreReader(connection, folder)
             yield reader if reader.settings() else None
 
 
 @contextmanager
-def snapshot(folder: Path) -> Iterator[Reader]:
+def snapshot(folder: Path) -> Iterator[StoreReader]:
     """Yield a reader that sees the store as it is now, whatever is written meanwhile."""
     with snapshot_if_any(folder) as reader:
         if reader is None:

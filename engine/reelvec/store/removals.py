@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Literal
 
 from reelvec.errors import MediaError
-from reelvec.media.births import birth_of, existed_beside, is_same_birth
-from reelvec.media.files import Stamp, is_url, stamp_file
+from reelvec.io.writing import file_sha256
+from reelvec.media.files import Stamp, birth_of, existed_beside, is_same_birth, is_url, stamp_file
 from reelvec.store.departures import UNKNOWN_CONTENT, Cause, Departures
 from reelvec.store.filters import past_prefix
 from reelvec.store.likeness import likeness, nearest_first
-from reelvec.store.reader import Item, Reader
-from reelvec.store.writer import Writer
-from reelvec.writing import hash_of
+from reelvec.store.reader import StoreReader
+from reelvec.store.records import StoredItem
+from reelvec.store.writer import StoreWriter
 
 # here: the file is at the path. presumed: another file has its name, and may be an edit of it.
 # away: it has left the path, and is known by its content alone. lifted: it was let in again.
@@ -41,7 +41,7 @@ class Removal:
 
 
 class Removals:
-    def __init__(self, store: Reader) -> None:
+    def __init__(self, store: StoreReader) -> None:
         self._store = store
 
     def __iter__(self) -> Iterator[Removal]:
@@ -188,7 +188,7 @@ def _may_have_moved(removal: Removal, path: str, birth: str | None) -> bool:
         return True
 
 
-def _changed_since_index(item: Item, removal: Removal) -> Removal | None:
+def _changed_since_index(item: StoredItem, removal: Removal) -> Removal | None:
     """Return the removal of the file that is under an item's name now, if the store lags behind."""
     if item.is_imported or is_url(item.path):
         return None
@@ -196,13 +196,13 @@ def _changed_since_index(item: Item, removal: Removal) -> Removal | None:
         stamp = stamp_file(item.path)
         if item.is_as_indexed(stamp):
             return None
-        digest = bytes.fromhex(hash_of(Path(item.path)))
+        digest = bytes.fromhex(file_sha256(Path(item.path)))
     except (MediaError, OSError):
         return None
     return replace(removal, digest=digest, stamp=stamp, birth=birth_of(item.path))
 
 
-def remove_item(store: Writer, name: str) -> bool:
+def remove_item(store: StoreWriter, name: str) -> bool:
     """Take an item out for good, even if its file has gone. Say whether the store had it."""
     removals = Removals(store)
     now = time.time_ns()

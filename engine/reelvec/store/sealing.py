@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from reelvec.store.departures import Cause, Departure, Departures
-from reelvec.store.reader import Reader
+from reelvec.store.reader import StoreReader
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESSIV
@@ -36,7 +36,7 @@ _RENAME = "UPDATE OR REPLACE departures SET path = ? WHERE path = ?"
 _REWRITE = "UPDATE OR REPLACE departures SET sha256 = ?, metadata = ?, sealed = ? WHERE rowid = ?"
 
 
-def seal(store: Reader) -> None:
+def seal(store: StoreReader) -> None:
     """Seal the departures of contents that the store no longer has."""
     run = store.connection.execute
     for row, path, digest, metadata in run(_TO_SEAL).fetchall():
@@ -48,7 +48,7 @@ def seal(store: Reader) -> None:
             run(_RENAME, (_tag(path), path))
 
 
-def unseal(store: Reader, digest: bytes) -> None:
+def unseal(store: StoreReader, digest: bytes) -> None:
     """Open the departures of a content that has turned up."""
     run = store.connection.execute
     query = "SELECT rowid, sealed FROM departures WHERE sha256 = ?"
@@ -59,7 +59,7 @@ def unseal(store: Reader, digest: bytes) -> None:
             restore_name(store, path)
 
 
-def restore_name(store: Reader, path: str) -> None:
+def restore_name(store: StoreReader, path: str) -> None:
     name = os.fsencode(path)
     store.connection.execute(_RENAME, (name, _tag(name)))
 
@@ -77,14 +77,14 @@ class Keyring:
         self._tags |= {os.fsencode(each.path) for each in self._sealed}
         self._by_tag: dict[bytes, bytes] = {}
 
-    def search(self, store: Reader) -> None:
+    def search(self, store: StoreReader) -> None:
         if not self._tags:
             return
         for (value,) in store.connection.execute(_NAMES_AND_DIGESTS):
             if (tag := _tag(value)) in self._tags:
                 self._by_tag[tag] = value
 
-    def unseal_in(self, store: Reader) -> None:
+    def unseal_in(self, store: StoreReader) -> None:
         """Call it after the last `search`, and before `opened`."""
         for departure in map(self.opened, self._sealed):  # each may name others of its path
             name = os.fsencode(departure.path)

@@ -16,15 +16,15 @@ from filelock import FileLock, Timeout
 from numpy.typing import ArrayLike
 
 from reelvec.errors import StoreError
-from reelvec.media.births import existed_beside, is_same_birth
-from reelvec.media.files import Stamp
-from reelvec.media.revisions import CURRENT_REVISION
+from reelvec.media import CURRENT_REVISION
+from reelvec.media.files import Stamp, existed_beside, is_same_birth
 from reelvec.media.sampling import Window
 from reelvec.models.card import ModelCard
 from reelvec.store.database import connect, store_errors
 from reelvec.store.departures import Cause, Departures, departure_of
 from reelvec.store.filters import tags_of
-from reelvec.store.reader import FRAME_DTYPE, NO_METADATA, WINDOW_DTYPE, Item, Reader, checksum
+from reelvec.store.reader import FRAME_DTYPE, NO_METADATA, WINDOW_DTYPE, StoreReader, checksum
+from reelvec.store.records import StoredItem
 from reelvec.store.sealing import restore_name, unseal
 from reelvec_kernels import pool
 
@@ -41,7 +41,7 @@ class Sighting(NamedTuple):
 _UNSEEN = Sighting()
 
 
-class Writer(Reader):
+class StoreWriter(StoreReader):
     """`started_ns` dates all arrivals and departures of a run, whose order in it means nothing."""
 
     def __init__(self, connection: sqlite3.Connection, folder: Path) -> None:
@@ -235,7 +235,7 @@ class Writer(Reader):
         return self._id("recipes", "description", recipe)
 
     def _note_arrival(
-        self, path: str, before: Item | None, digest: bytes | None, sighting: Sighting
+        self, path: str, before: StoredItem | None, digest: bytes | None, sighting: Sighting
     ) -> None:
         if digest is None:
             return
@@ -269,7 +269,7 @@ class Writer(Reader):
             (sighting.birth, arrived_ns, edited_ns, os.fsencode(path)),
         )
 
-    def _note_departure(self, item: Item, cause: Cause) -> None:
+    def _note_departure(self, item: StoredItem, cause: Cause) -> None:
         """The item's metadata leaves with its content."""
         if item.edited_ns is not None and not item.is_settled:  # the run that saw it was stopped
             self.inherit(item.path)
@@ -279,7 +279,7 @@ class Writer(Reader):
         if item.metadata_ns or item.edited_ns is not None:
             self.carry_metadata(item.path, NO_METADATA, 0)
 
-    def _content_after(self, before: Item | None, digest: bytes | None) -> int | None:
+    def _content_after(self, before: StoredItem | None, digest: bytes | None) -> int | None:
         if digest is None and before and not before.is_gone:
             digest = before.digest
         return self._content(digest) if digest else None
@@ -318,7 +318,7 @@ def writer_lock(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def open_writer(folder: Path) -> Iterator[Writer]:
+def open_writer(folder: Path) -> Iterator[StoreWriter]:
     """Lock the store, making it or bringing it to the newest format if need be."""
     with store_errors(folder), writer_lock(folder), ExitStack() as stack:
         connection = connect(folder, create=True)
@@ -328,7 +328,7 @@ def open_writer(folder: Path) -> Iterator[Writer]:
         connection.execute("PRAGMA foreign_keys = ON")
         connection.execute("PRAGMA temp_store = MEMORY")  # or a full TMPDIR fails a small write
         connection.execute("PRAGMA secure_delete = FAST")  # or a page keeps its deleted rows
-        yield Writer(connection, folder)
+        yield StoreWriter(connection, folder)
         # SQLite empties the log when the last connection closes, and a searcher's may stay open.
         connection.execute("PRAGMA busy_timeout = 100")
         connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 from reelvec.errors import InputError
 from reelvec.evals.attributes import official, official_files
-from reelvec.evals.attributes.breakdown import Scores, difference, read_subtypes
-from reelvec.evals.attributes.predictions import Prediction, read_predictions
+from reelvec.evals.attributes.matching import Prediction, read_predictions
 from reelvec.evals.attributes.report import check_folder, write_report
+from reelvec.evals.attributes.scores import Scores, difference, read_subtypes
 from reelvec.evals.attributes.tally import judged_part, latest_rows, tally
-from reelvec.extract.inputs.gold import Gold, read_gold
+from reelvec.extract.gold import Gold, read_gold
 from reelvec.extract.settings import Model
-from reelvec.machine import cache_folder
 from reelvec.progress import Progress
+from reelvec.system import cache_folder
 
 if TYPE_CHECKING:
     from reelvec.evals.attributes.judge import ModelJudge

@@ -8,11 +8,10 @@ from pathlib import Path
 from reelvec.evals.attributes.official_files import matched_values
 from reelvec.extract.answers import json_answer
 from reelvec.extract.cache import open_cache
-from reelvec.extract.chat.asker import Asker, run_loop
-from reelvec.extract.chat.base import Question, Unanswered
-from reelvec.extract.chat.choice import open_chat
+from reelvec.extract.chat import Question, Unanswered
+from reelvec.extract.chat.client import ChatClient, open_chat, run_loop
 from reelvec.extract.settings import Model, Settings
-from reelvec.memo import Memo
+from reelvec.io.cache import ResultCache
 from reelvec.progress import Progress
 
 _CRITERIA = """\
@@ -56,9 +55,9 @@ class ModelJudge:
                 run_loop(lambda: self._ask_all(cases, memo))
         return bool(cases)
 
-    async def _ask_all(self, cases: list[_Case], memo: Memo) -> None:
+    async def _ask_all(self, cases: list[_Case], memo: ResultCache) -> None:
         settings = Settings(retry_failed=True)
-        asker = Asker(memo, settings)
+        asker = ChatClient(memo, settings)
         chat = await open_chat(self._model, settings)
         try:
             with self._progress.stage("Judging", len(cases), "values") as advance:

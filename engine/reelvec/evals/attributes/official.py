@@ -12,8 +12,8 @@ from functools import lru_cache
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-from reelvec.evals.attributes.predictions import Prediction
-from reelvec.extract.inputs.gold import Gold, Values, clean_values
+from reelvec.evals.attributes.matching import Prediction
+from reelvec.extract.gold import Gold, Values, clean_values
 
 # A judge returns the gold values that a predicted one stands for, or None if it did not answer.
 Judge = Callable[[str, str, Sequence[str]], list[str] | None]

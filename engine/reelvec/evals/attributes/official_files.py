@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from reelvec.evals.attributes.official import JudgeCache, Result
-from reelvec.reading import json_lines, json_object, numbered_lines, reading
+from reelvec.io.reading import json_lines, json_object, numbered_lines, reading
 
 
 def result_row(result: Result) -> dict[str, Any]:

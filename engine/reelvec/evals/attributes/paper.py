@@ -8,7 +8,7 @@ from rapidfuzz.distance import LCSseq
 
 from reelvec.evals.attributes.official import Judge
 from reelvec.evals.attributes.pairing import without_identical
-from reelvec.extract.values.units import CHINESE_UNIT, symbol_of
+from reelvec.extract.notation import CHINESE_UNIT, symbol_of
 
 _ZEROS, _MARKS = re.compile(r"(\.\d*[1-9])0+(?!\d)|(?<=\d)\.0+(?!\d)"), re.compile(r"[\W_]+")
 

@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from reelvec.errors import InputError
-from reelvec.evals.attributes import tables
 from reelvec.evals.attributes.official import Result
 from reelvec.evals.attributes.official_files import result_row
+from reelvec.evals.attributes.scores import METRICS
 from reelvec.evals.attributes.tally import Mistake
 from reelvec.extract.output import encode_row
-from reelvec.templates import template
-from reelvec.writing import replace_file
+from reelvec.io.writing import load_template, replace_file
 
 _OURS = "scores.json"
 _NAMES = (_OURS, "scores.html", "mistakes.jsonl", "eval_results.jsonl", "eval_report.json")
@@ -51,13 +50,13 @@ def write_report(
 
 def _page(report: dict[str, Any], wrong: Sequence[Mistake]) -> str:
     examples = [[*mistake[:4], ", ".join(mistake.gold)] for mistake in wrong]
-    grids = {f"By {by.replace('_', ' ')}": tables.breakdown(report, by) for by in report["by"]}
+    grids = {f"By {by.replace('_', ' ')}": breakdown_table(report, by) for by in report["by"]}
     grids["Wrong values"] = [["product", "property", "error", "predicted", "gold"], *examples]
     plotted = [by for by in _PLOTTED if by in report["by"]] if find_spec("matplotlib") else []
-    return template("evals/attributes/page.html").render(
-        headline=tables.headline(report),
-        remarks=tables.remarks(report),
-        errors=tables.errors(report),
+    return load_template("evals/attributes/page.html").render(
+        headline=headline_table(report),
+        remarks=remarks(report),
+        errors=error_table(report),
         plots={by.replace("_", " "): _plot(report, by) for by in plotted},
         grids=grids,
         shown=_SHOWN_ROWS,
@@ -68,7 +67,7 @@ def _plot(report: dict[str, Any], by: str) -> str:
     import matplotlib
     from matplotlib.figure import Figure
 
-    names = [row[0] for row in tables.breakdown(report, by)[1:21]]
+    names = [row[0] for row in breakdown_table(report, by)[1:21]]
     runs = {"": report, "other run's ": report.get("against")}
     # Text stays text, for the browser's own fonts to draw the Chinese.
     style = {"text.parse_math": False, "svg.fonttype": "none"}
@@ -95,3 +94,85 @@ def _plot(report: dict[str, Any], by: str) -> str:
         figure.legend(loc="outside lower center", ncols=2, frameon=False)
         figure.savefig(data := io.BytesIO(), format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(data.getvalue()).decode()
+
+
+# MERGED: A score's report as tables of text, for the terminal and the page.
+
+Grid = list[list[str]]  # the first row is the header
+_WAYS = {
+    "strict": "the headline",
+    "paper": "the paper's cascade",
+    "official": "for comparison only",
+}
+
+
+def headline_table(report: dict[str, Any]) -> Grid:
+    grid = [["score, %", "precision", "recall", "F1", ""]]
+    grid += [[way, *_figures(report[way]), about] for way, about in _WAYS.items()]
+    if against := report.get("against"):
+        leads = [
+            "{:+.1f} ({:+.1f} to {:+.1f})".format(
+                *(100 * n for n in (own["difference"], *own["interval"]))
+            )
+            for own in against["lead"].values()
+        ]
+        grid += [["other run", *_figures(against["strict"]), "strict"], ["lead", *leads, "paired"]]
+    return grid
+
+
+def remarks(report: dict[str, Any]) -> list[str]:
+    products, judge = report["products"], report["judge"]
+    lines = [f"{products['gold']} products in the gold; intervals are 95%"]
+    if products["failed"]:
+        lines.append(f"{products['failed']} failed, and count against strict and paper recall")
+    if missing := products["not_predicted"]:
+        lines.append(f"{missing} have no row, and count against both too; see --only-predicted")
+    if products["not_in_gold"]:
+        lines.append(
+            f"{products['not_in_gold']} rows are not in the gold; only official counts them"
+        )
+    if report["strict"]["correct"] and not report["official"]["correct"]:
+        lines.append("official counts only rows with a `cpv_schema` and the `status` success")
+    if not judge:
+        lines.append("with no --judge, synonyms count as wrong")
+    elif judge["failed"]:
+        count, cause = len(judge["failed"]), judge["failed"][0]
+        lines.append(
+            f"the judge failed on {count} of {judge['cases']} values, which count as wrong: {cause}"
+        )
+    return lines
+
+
+def breakdown_table(report: dict[str, Any], by: str) -> Grid:
+    groups, other = report["by"][by], report.get("against", {}).get("by", {}).get(by)
+    names = (
+        list(groups) if by.endswith("_count") else sorted(groups, key=lambda n: -groups[n]["gold"])
+    )
+    grid = [[by.replace("_", " "), "products", "gold", "predicted", "precision", "recall", "F1"]]
+    grid[0] += ["F1 lead"] if other else []
+    for name in names:
+        own = groups[name]
+        grid.append(
+            [name, *(str(own[n]) for n in ("products", "gold", "predicted")), *_figures(own)]
+        )
+        if other:
+            grid[-1].append(f"{100 * (own['f1'] - other.get(name, {}).get('f1', 0)):+.1f}")
+    return grid
+
+
+def error_table(report: dict[str, Any]) -> Grid:
+    counts = sorted(report["errors"].items(), key=lambda item: -item[1])
+    return [["error type", "values"], *([kind.replace("_", " "), str(n)] for kind, n in counts)]
+
+
+def _figures(scores: dict[str, Any]) -> list[str]:
+    intervals = scores.get("intervals", {})
+    return [
+        f"{100 * scores[metric]:.1f}"
+        + (
+            ""
+            if metric not in intervals
+            else " ({:.0f}-{:.0f})".format(*(100 * n for n in intervals[metric]))
+        )
+        for metric in METRICS
+    ]

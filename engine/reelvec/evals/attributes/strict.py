@@ -5,8 +5,8 @@ from typing import Any
 
 from reelvec.evals.attributes.official import Judge
 from reelvec.evals.attributes.pairing import without_identical
-from reelvec.extract.values import meaning, same_figures
-from reelvec.extract.values.lists import SEPARATOR, split_values, with_shared_unit
+from reelvec.extract.matching import meaning_of, same_figures
+from reelvec.extract.notation import SEPARATOR, split_values, with_shared_unit
 
 
 def pieces_of(name: str, value: Any, gold: Sequence[str]) -> list[str]:
@@ -22,7 +22,7 @@ def pieces_of(name: str, value: Any, gold: Sequence[str]) -> list[str]:
         return pieces
     if SEPARATOR.search("".join(gold)):
         joined = (known for known in gold if len(split_values(known)) > 1)
-        if any(meaning(name, known) == meaning(name, text) for known in joined):
+        if any(meaning_of(name, known) == meaning_of(name, text) for known in joined):
             return [text]
     parts = [part for piece in pieces for part in _thousands_or_list(name, piece, gold)]
     return parts if parts[:1] and parts[0] in gold else with_shared_unit(parts)
@@ -31,10 +31,11 @@ def pieces_of(name: str, value: Any, gold: Sequence[str]) -> list[str]:
 def _thousands_or_list(name: str, piece: str, gold: Sequence[str]) -> list[str]:
     if "," not in piece or piece in gold:
         return [piece]
-    known, parts = {meaning(name, value) for value in gold}, piece.split(",")
+    known, parts = {meaning_of(name, value) for value in gold}, piece.split(",")
     parts = parts if parts[0] in gold else with_shared_unit(parts)
     is_list = (
-        meaning(name, piece) not in known and sum(meaning(name, p) in known for p in parts) > 1
+        meaning_of(name, piece) not in known
+        and sum(meaning_of(name, p) in known for p in parts) > 1
     )
     return parts if is_list else [piece]
 
@@ -46,9 +47,9 @@ def strict_matches(
     wrong, missed = without_identical(pieces, values)
     if not (missed and wrong):
         return wrong, missed
-    meanings = [meaning(name, value) for value in missed]
+    meanings = [meaning_of(name, value) for value in missed]
     for piece in list(wrong):
-        if (key := meaning(name, piece)) in meanings:
+        if (key := meaning_of(name, piece)) in meanings:
             del missed[meanings.index(key)]
             meanings.remove(key)
             wrong.remove(piece)

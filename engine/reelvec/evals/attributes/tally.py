@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from reelvec.evals.attributes.matching import Prediction
 from reelvec.evals.attributes.official import Judge
 from reelvec.evals.attributes.paper import paper_matches
-from reelvec.evals.attributes.predictions import Prediction
 from reelvec.evals.attributes.strict import error_type, pieces_of, strict_matches
-from reelvec.extract.inputs.gold import Gold, Values
-from reelvec.extract.inputs.schema import name_key
-from reelvec.extract.values import distinct_values, meaning
+from reelvec.extract.gold import Gold, Values
+from reelvec.extract.matching import distinct_values, meaning_of
+from reelvec.extract.schema import name_key
 
 
 class Mistake(NamedTuple):
@@ -94,10 +94,10 @@ def tally(gold: dict[str, Gold], rows: dict[str, Prediction], judge: Judge | Non
 
 def _without_respellings(name: str, pieces: list[str], gold: list[str]) -> list[str]:
     """Where the gold spells one value in two ways, a prediction may do so too."""
-    allowed = Counter(meaning(name, value) for value in set(gold))
+    allowed = Counter(meaning_of(name, value) for value in set(gold))
     seen, kept = Counter[object](), []
     for piece in pieces:
-        seen[key := meaning(name, piece)] += 1
+        seen[key := meaning_of(name, piece)] += 1
         kept += [] if 1 < seen[key] <= allowed[key] else [piece]
     return kept
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from reelvec.evals.video.evaluation import evaluate
-    from reelvec.evals.video.settings import Suite
+    from reelvec.evals.video.suite import Suite
 
 __all__ = ["Suite", "evaluate"]
 

@@ -9,22 +9,22 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from reelvec.captioners.captioner import Captioner
 from reelvec.errors import MediaError
 from reelvec.evals.video.clock import Clock
 from reelvec.evals.video.contents import ContentKeys
 from reelvec.evals.video.encoder import SuiteModel
 from reelvec.evals.video.faults import on_model_fault
 from reelvec.evals.video.row import Row
-from reelvec.machine import usable_cores
+from reelvec.io.cache import ResultCache
 from reelvec.media.files import Stamp, stamp_file, touched_since
 from reelvec.media.requests import FrameRequest
 from reelvec.media.sampling import Sampling
-from reelvec.memo import Memo
 from reelvec.pipeline.frame_cache import FrameCache
 from reelvec.pipeline.messages import WHOLE_PICTURES, FileRequest, FileResult, Pipeline, Update
 from reelvec.pipeline.run import LocalPipeline
 from reelvec.progress import Advance, Progress
+from reelvec.runtimes.captioner import Captioner
+from reelvec.system import usable_cores
 
 Wants = Mapping[str, Sequence[Row]]  # the rows that want each video
 _MAX_HELD_VIDEOS = 32  # captioners take whole pictures, so only so many are decoded ahead
@@ -34,7 +34,7 @@ class Bank:
     def __init__(
         self,
         encoders: Sequence[SuiteModel],
-        memo: Memo,
+        memo: ResultCache,
         clock: Clock,
         progress: Progress,
         cluster: Pipeline | None = None,

@@ -18,9 +18,9 @@ from pycocoevalcap.meteor.meteor import Meteor
 from pycocoevalcap.tokenizer import ptbtokenizer
 
 from reelvec.errors import ReelvecError
+from reelvec.evals.statistics import MIN_BOOTSTRAP_VIDEOS, AdditiveMetric, bootstrap
 from reelvec.evals.video.metrics import Prediction, Scores
-from reelvec.evals.video.statistics import MIN_BOOTSTRAP_VIDEOS, Tally, bootstrap
-from reelvec.memo import Memo
+from reelvec.io.cache import ResultCache
 
 _BLEUS = ("bleu1", "bleu2", "bleu3", "bleu4", "b4")
 _NO_JAVA = "METEOR is missing, since it needs Java; BLEU and CIDEr use a simpler tokenizer"
@@ -33,7 +33,7 @@ _TOKEN = re.compile(r"'(?:s|m|d|re|ve|ll)\b|\w+(?:(?:[-/'&]|(?<=\d)[.,:](?=\d))\
 class CaptionJudge:
     """Keeps METEOR's Java process from one call to the next, and its work in the memo."""
 
-    def __init__(self, memo: Memo) -> None:
+    def __init__(self, memo: ResultCache) -> None:
         self._memo = memo
         self._java = shutil.which("java")
         self._tokens: dict[str, str] = {}
@@ -68,7 +68,7 @@ class CaptionJudge:
         scores.metrics, counts, singles = self._measure(
             [self._tokens[caption] for caption in captions], references
         )
-        scores.headline = Tally(videos, counts, lambda sums: _bleus(sums)[:, -1])
+        scores.headline = AdditiveMetric(videos, counts, lambda sums: _bleus(sums)[:, -1])
         low, high = bootstrap(lambda rows: _bleus(counts[rows].sum(axis=0)), videos).tolist()
         scores.intervals = dict(zip(_BLEUS, zip(low, high, strict=True), strict=True))
         for name, values in singles.items():

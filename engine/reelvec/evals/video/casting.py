@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from reelvec.captioners.captioner import is_captioner
 from reelvec.errors import InputError, ModelError
 from reelvec.evals.video.row import Row
-from reelvec.evals.video.settings import Suite
+from reelvec.evals.video.suite import Suite
 from reelvec.evals.video.tasks import TASKS
 from reelvec.models import names
-from reelvec.models.sources import find_configuration
+from reelvec.models.names import find_configuration
+from reelvec.runtimes.captioner import is_captioner
 
 
 def cast_models(suite: Suite, rows: Sequence[Row]) -> dict[Row, list[str]]:

@@ -6,9 +6,9 @@ from itertools import chain, combinations
 
 import numpy as np
 
+from reelvec.evals.statistics import AdditiveMetric, Interval, holm, paired_test
 from reelvec.evals.video.paper import HEADLINES
 from reelvec.evals.video.row import Row, Setting
-from reelvec.evals.video.statistics import Interval, Tally, holm, paired_test
 
 LEVEL = 0.05
 _Meeting = tuple[Row, Setting, Setting]
@@ -75,11 +75,11 @@ def _meetings(row: Row) -> list[_Meeting]:
     ] + [(row, one, Setting(one.model, one.frames)) for one in settings if one.option]
 
 
-def _tallies(row: Row, *settings: Setting) -> list[Tally]:
+def _tallies(row: Row, *settings: Setting) -> list[AdditiveMetric]:
     return [tally for setting in settings if (tally := row.scores[setting].headline)]
 
 
-def _pooled(rows: dict[Row, tuple[Setting, Setting]]) -> Iterator[Tally]:
+def _pooled(rows: dict[Row, tuple[Setting, Setting]]) -> Iterator[AdditiveMetric]:
     """Rows weigh the same, and a file that several of them use is one video."""
     for side in zip(*(_tallies(row, *pair) for row, pair in rows.items()), strict=True):
         videos = [
@@ -87,13 +87,17 @@ def _pooled(rows: dict[Row, tuple[Setting, Setting]]) -> Iterator[Tally]:
             for row, own in zip(rows, side, strict=True)
             for video in own.videos
         ]
-        yield Tally(
+        yield AdditiveMetric(
             videos, np.vstack([own.counts / len(own.videos) for own in side]), side[0].metric
         )
 
 
 def _line(
-    task: str, metric: str, frames: int | None, pair: tuple[str, str | None, str], *sides: Tally
+    task: str,
+    metric: str,
+    frames: int | None,
+    pair: tuple[str, str | None, str],
+    *sides: AdditiveMetric,
 ) -> Comparison:
     ours, theirs = sides
     items, videos, result = len(ours.videos), len(set(ours.videos)), paired_test(ours, theirs)

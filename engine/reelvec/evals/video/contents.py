@@ -2,10 +2,10 @@
 
 import hashlib
 
+from reelvec.io.cache import ResultCache
+from reelvec.media import CURRENT_REVISION, FIRST_REVISION
 from reelvec.media.decoder import Decoder
 from reelvec.media.files import Stamp
-from reelvec.media.revisions import CURRENT_REVISION, FIRST_REVISION
-from reelvec.memo import Memo
 
 
 class ContentKeys:
@@ -14,7 +14,7 @@ class ContentKeys:
     Frame vectors, times, answers and captions therefore last until the file's pictures change.
     """
 
-    def __init__(self, memo: Memo) -> None:
+    def __init__(self, memo: ResultCache) -> None:
         self._memo = memo
         self._decoder = Decoder()
 

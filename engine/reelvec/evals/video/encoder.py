@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from reelvec.errors import ModelError
 from reelvec.evals.video.clock import Clock
+from reelvec.io.cache import ResultCache
 from reelvec.media.sampling import DEFAULT_FRAMES
-from reelvec.memo import Memo
 from reelvec.models.model import Model
 from reelvec.models.names import digest_of
 from reelvec.progress import Advance, Progress
 from reelvec.runtimes.encoder import Encoder
-from reelvec.runtimes.request import Request
+from reelvec.runtimes.selection import Request
 from reelvec.runtimes.text import TextEncoder
 from reelvec.store.frames import StoredFrames
 from reelvec.store.writer import open_writer
@@ -30,7 +30,7 @@ class SuiteModel:
     """Its towers load when there is first something to encode."""
 
     def __init__(
-        self, name: str, request: Request, memo: Memo, clock: Clock, progress: Progress
+        self, name: str, request: Request, memo: ResultCache, clock: Clock, progress: Progress
     ) -> None:
         self.model, self.memo, self._clock = Model(name, progress), memo, clock
         self.name, self.card = self.model.name, self.model.card

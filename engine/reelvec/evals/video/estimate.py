@@ -9,9 +9,9 @@ from reelvec.evals.video.faults import on_model_fault
 from reelvec.evals.video.predict import Predictor
 from reelvec.evals.video.row import Row
 from reelvec.evals.video.runner import Runner
-from reelvec.evals.video.tasks import Item
-from reelvec.machine import usable_cores
+from reelvec.evals.video.tasks import TaskItem
 from reelvec.runtimes.text import PackedTextEncoder
+from reelvec.system import usable_cores
 
 T = TypeVar("T")
 _VIDEO_SECONDS, _TEXT_SECONDS = 2.0, 0.5  # a timed batch takes at least this
@@ -88,7 +88,7 @@ def _text_seconds(runner: Runner, row: Row, predictor: Predictor) -> float:
 
 
 def _scoring_seconds(runner: Runner, row: Row) -> float:
-    def seconds(items: Sequence[Item]) -> float:
+    def seconds(items: Sequence[TaskItem]) -> float:
         start = runner.clock.worked
         runner.try_scoring(row, items)
         return runner.clock.worked - start
@@ -101,7 +101,7 @@ def _scoring_seconds(runner: Runner, row: Row) -> float:
     return once + each / len(items) * (len(row.items) - len(items))
 
 
-def _ready(runner: Runner, row: Row, predictors: Sequence[Predictor]) -> list[Item]:
+def _ready(runner: Runner, row: Row, predictors: Sequence[Predictor]) -> list[TaskItem]:
     """Return some items whose videos have been read, and whose texts these predictors have."""
     return [
         item

@@ -20,14 +20,13 @@ from reelvec.evals.video.reports.folder import check_folder
 from reelvec.evals.video.reports.names import Names
 from reelvec.evals.video.row import Row
 from reelvec.evals.video.runner import Runner
-from reelvec.evals.video.settings import Suite
+from reelvec.evals.video.suite import Suite
 from reelvec.evals.video.summary import lines_of
-from reelvec.machine import cache_folder
-from reelvec.memo import Memo
+from reelvec.io.cache import ResultCache
 from reelvec.pipeline.cluster import Cluster
 from reelvec.progress import Progress
-from reelvec.provenance import describe_machine
 from reelvec.store.database import DamagedStore, store_errors
+from reelvec.system import cache_folder, describe_machine
 
 __all__ = ["Suite", "evaluate"]
 
@@ -62,7 +61,7 @@ def _score(
     with store_errors(folder), ExitStack() as stack:
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            memo = stack.enter_context(closing(Memo(folder)))
+            memo = stack.enter_context(closing(ResultCache(folder)))
         except OSError as error:
             raise StoreError(f"cannot write to the store {folder}: {error.strerror}") from error
         encoders = add_models(suite, rows, folder, memo, clock, progress, stack)

@@ -10,7 +10,7 @@ from pathlib import Path
 from reelvec.errors import ReelvecError, StoreError, first_line
 from reelvec.evals.video.clock import OutOfTime
 from reelvec.store.database import FILE_NAME
-from reelvec.store.repair import rebuild
+from reelvec.store.integrity import rebuild
 from reelvec.store.writer import writer_lock
 
 

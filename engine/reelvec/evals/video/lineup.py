@@ -4,20 +4,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from reelvec.captioners.captioner import Captioner
 from reelvec.errors import InputError, ModelError
 from reelvec.evals.video.casting import cast_models
 from reelvec.evals.video.clock import Clock
-from reelvec.evals.video.datasets.catalogue import Catalogue, Found
-from reelvec.evals.video.datasets.own import read_own
+from reelvec.evals.video.datasets.catalogue import DatasetCatalogue, TaskData
+from reelvec.evals.video.datasets.user import read_user_dataset
 from reelvec.evals.video.encoder import SuiteModel
 from reelvec.evals.video.options import OPTIONS, describe, read_descriptions
 from reelvec.evals.video.row import Row, sample_order
-from reelvec.evals.video.settings import Suite
+from reelvec.evals.video.suite import Suite
 from reelvec.evals.video.tasks import TASKS
-from reelvec.memo import Memo
+from reelvec.io.cache import ResultCache
 from reelvec.models import names
 from reelvec.progress import Progress
+from reelvec.runtimes.captioner import Captioner
 
 _WITH_SPLITS = (TASKS["ucf101"], TASKS["hmdb51"])
 
@@ -59,19 +59,19 @@ def _refuse_idle_options(suite: Suite, options: Sequence[str], rows: Sequence[Ro
         raise InputError("--split is for ucf101 and hmdb51, and this run has neither")
 
 
-def _find(suite: Suite) -> Iterator[Found]:
+def _find(suite: Suite) -> Iterator[TaskData]:
     if suite.data:
-        catalogue = Catalogue(suite.data, suite.split, suite.encoding)
+        catalogue = DatasetCatalogue(suite.data, suite.split, suite.encoding)
         yield from (catalogue.find(TASKS[name]) for name in dict.fromkeys(suite.tasks or TASKS))
     for path in suite.datasets:
-        yield from read_own(path, suite.encoding)
+        yield from read_user_dataset(path, suite.encoding)
 
 
 def add_models(
     suite: Suite,
     rows: list[Row],
     folder: Path,
-    memo: Memo,
+    memo: ResultCache,
     clock: Clock,
     progress: Progress,
     stack: ExitStack,

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from reelvec.evals.video.paper import HEADLINES
-from reelvec.evals.video.statistics import (
+from reelvec.evals.statistics import (
     MIN_BOOTSTRAP_VIDEOS,
+    AdditiveMetric,
     Interval,
-    Tally,
     bootstrap,
     share_interval,
 )
-from reelvec.evals.video.tasks import Item, Kind
+from reelvec.evals.video.paper import HEADLINES
+from reelvec.evals.video.tasks import Kind, TaskItem
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +24,7 @@ class Prediction:
     `value` is None for a question whose answer is outside the vocabulary: it is not encoded.
     """
 
-    item: Item
+    item: TaskItem
     value: str | None
     rank: int | None = None
     loss: float = 0.0  # larger for a worse miss
@@ -33,7 +33,7 @@ class Prediction:
 @dataclass
 class Scores:
     kind: Kind
-    headline: Tally | None = None
+    headline: AdditiveMetric | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     intervals: dict[str, Interval] = field(default_factory=dict)
     chance: dict[str, float] = field(default_factory=dict)
@@ -48,7 +48,7 @@ class Scores:
         self.metrics[name] = float(np.mean(hits))
         self.intervals[name] = share_interval(hits, videos)
         if name == HEADLINES[self.kind]:
-            self.headline = Tally.of_hits(hits, videos)
+            self.headline = AdditiveMetric.of_hits(hits, videos)
         self.chance[name], self.majority[name] = min(chance, 1.0), majority
 
 

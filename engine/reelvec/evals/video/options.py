@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.errors import InputError
-from reelvec.evals.video.datasets.folder import Place
-from reelvec.evals.video.datasets.formats import texts
+from reelvec.evals.video.datasets.annotations import AnnotationFile, texts
 from reelvec.evals.video.tasks import Kind
-from reelvec.reading import reading
-from reelvec.tables import plain_name
+from reelvec.io.reading import reading
+from reelvec.io.tables import plain_name
 from reelvec_kernels import unit_length
 
 _SCORED_KINDS: tuple[Kind, ...] = ("recognition", "retrieval", "qa", "choice")
@@ -54,7 +53,9 @@ def read_descriptions(path: Path | None, encoding: str) -> dict[str, list[str]]:
     """Read {class: sentence or sentences}, or reelvec's own for UCF101. Keys are plain names."""
     with reading(path):
         own = files(__package__) / "ucf101.json"
-        entries = json.loads(Place(path).text(encoding) if path else own.read_text("utf-8"))
+        entries = json.loads(
+            AnnotationFile(path).text(encoding) if path else own.read_text("utf-8")
+        )
         if not isinstance(entries, dict):
             raise ValueError("it must be a JSON object of classes and their descriptions")
         lists = {name: [v] if isinstance(v, str) else v for name, v in entries.items()}

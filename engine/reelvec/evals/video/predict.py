@@ -11,13 +11,12 @@ from reelvec.evals.video.bank import Bank
 from reelvec.evals.video.clock import Clock
 from reelvec.evals.video.metrics import Prediction
 from reelvec.evals.video.row import Row, Setting
-from reelvec.evals.video.tasks import Item
+from reelvec.evals.video.tasks import TaskItem
 from reelvec.media.sampling import Sampling
 from reelvec.models.names import digest_of
 from reelvec.progress import Progress
-from reelvec.prompts import label_words
-from reelvec_kernels import pool_videos, unit_length
-from reelvec_kernels.scorer import open_scorer
+from reelvec.runtimes.prompts import label_words
+from reelvec_kernels import open_scorer, pool_videos, unit_length
 
 Made = dict[Setting, list[Prediction]]
 Best = list[tuple[int, float]]  # rows and their scores, best first
@@ -38,7 +37,7 @@ class Predictor:
         }
         self._answers_key = digest_of(list(row.found.split.answers))
 
-    def predict(self, items: Sequence[Item]) -> Made:
+    def predict(self, items: Sequence[TaskItem]) -> Made:
         kind = self._row.task.kind
         if kind == "qa":
             return self._answer(items)
@@ -48,7 +47,7 @@ class Predictor:
             s: list(way[kind](items, sampling, s.option)) for s, sampling in self._settings.items()
         }
 
-    def texts(self, items: Sequence[Item]) -> list[str]:
+    def texts(self, items: Sequence[TaskItem]) -> list[str]:
         """Return the texts whose vectors are needed and kept."""
         task = self._row.task
         if task.kind == "recognition":
@@ -57,25 +56,25 @@ class Predictor:
             return [item.text for item in items]
         return [task.fill(item.text, choice) for item in items for choice in item.choices]
 
-    def is_ready(self, item: Item) -> bool:
+    def is_ready(self, item: TaskItem) -> bool:
         if self._row.task.kind == "qa":
             return not self.open_questions([item])
         return not self.encoder.missing_texts(self.texts([item]))
 
-    def open_questions(self, items: Sequence[Item]) -> dict[str, list[Item]]:
+    def open_questions(self, items: Sequence[TaskItem]) -> dict[str, list[TaskItem]]:
         """Return the items that are not answered yet, by the text that leads up to their answer."""
-        groups: dict[str, list[Item]] = {}
+        groups: dict[str, list[TaskItem]] = {}
         for item in filter(self._row.is_answerable, items):
             if not all(self._recall(item, setting) for setting in self._settings):
                 groups.setdefault(self._row.task.fill(item.text, ""), []).append(item)
         return groups
 
-    def rank_answers(self, items: Sequence[Item], texts: Any) -> dict[Setting, list[Best]]:
+    def rank_answers(self, items: Sequence[TaskItem], texts: Any) -> dict[Setting, list[Best]]:
         settings = self._settings.items()
         return {s: self._rank(items, sampling, s.option, texts, 2) for s, sampling in settings}
 
     def _recognise(
-        self, items: Sequence[Item], sampling: Sampling, option: str | None
+        self, items: Sequence[TaskItem], sampling: Sampling, option: str | None
     ) -> Iterator[Prediction]:
         row, names = self._row, self._row.found.split.answers
         classes = unit_length(
@@ -89,7 +88,7 @@ class Predictor:
                 yield _judged(item, names, row.answer_rows[item.answer], best)
 
     def _choose(
-        self, items: Sequence[Item], sampling: Sampling, option: str | None
+        self, items: Sequence[TaskItem], sampling: Sampling, option: str | None
     ) -> Iterator[Prediction]:
         for item in items:
             choices = list(dict.fromkeys(item.choices))
@@ -97,7 +96,7 @@ class Predictor:
             [best] = self._rank([item], sampling, option, texts, 6)
             yield _judged(item, choices, choices.index(item.answer), best)
 
-    def _answer(self, items: Sequence[Item]) -> Made:
+    def _answer(self, items: Sequence[TaskItem]) -> Made:
         row, groups = self._row, self.open_questions(items)
         answers, leads = row.found.split.answers, sorted(groups, key=len)
         vectors = self.encoder.answer_vectors(leads, answers, self._progress)
@@ -116,7 +115,7 @@ class Predictor:
         }
 
     def _retrieve(
-        self, items: Sequence[Item], sampling: Sampling, option: str | None
+        self, items: Sequence[TaskItem], sampling: Sampling, option: str | None
     ) -> Iterator[Prediction]:
         """A video that scores as well as the right one ranks above it."""
         gallery = {item.video: item for item in items}
@@ -132,7 +131,7 @@ class Predictor:
         step = max(1, _SCORES_PER_CALL // len(gallery))
         batches = [items[start : start + step] for start in range(0, len(items), step)]
 
-        def scores_of(batch: Sequence[Item]) -> NDArray[np.float64]:
+        def scores_of(batch: Sequence[TaskItem]) -> NDArray[np.float64]:
             self._clock.check()
             texts = self._vectors([item.text for item in batch])
             if option == "query-pool":
@@ -151,7 +150,7 @@ class Predictor:
                 yield Prediction(item, names[first], rank, rank)
 
     def _rank(
-        self, items: Sequence[Item], sampling: Sampling, option: str | None, texts: Any, k: int
+        self, items: Sequence[TaskItem], sampling: Sampling, option: str | None, texts: Any, k: int
     ) -> list[Best]:
         frames, offsets = self._frames(items, sampling)
         if option == "query-pool":
@@ -165,7 +164,7 @@ class Predictor:
         return list(map(list, map(zip, rows.tolist(), scores.tolist())))
 
     def _frames(
-        self, items: Sequence[Item], sampling: Sampling
+        self, items: Sequence[TaskItem], sampling: Sampling
     ) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
         self._clock.check()
         videos = [self._bank.frames(self.encoder, self._row.path(item), sampling) for item in items]
@@ -183,17 +182,17 @@ class Predictor:
     def _vectors(self, texts: Sequence[str]) -> NDArray[np.float32]:
         return self.encoder.text_vectors(texts, self._progress)
 
-    def _recall(self, item: Item, setting: Setting) -> Best:
+    def _recall(self, item: TaskItem, setting: Setting) -> Best:
         seen = self._bank.has_seen(self._row.path(item))
         return (seen and self.encoder.memo.get(*self._key(item, setting))) or []
 
-    def _key(self, item: Item, setting: Setting) -> tuple[object, ...]:
+    def _key(self, item: TaskItem, setting: Setting) -> tuple[object, ...]:
         question = self._row.task.fill(item.text, ""), self._answers_key
         video = self._bank.digest(self._row.path(item)), self._settings[setting]
         return "answer", self.encoder.key, *question, *video, setting.option
 
 
-def _judged(item: Item, names: Sequence[str], right: int, best: Best) -> Prediction:
+def _judged(item: TaskItem, names: Sequence[str], right: int, best: Best) -> Prediction:
     """The last of a list that was cut short only tells whether it ties with the one before."""
     scores, (first, top) = dict(best), best[0]
     own = scores.get(right, best[-1][1])

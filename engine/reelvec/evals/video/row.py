@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from reelvec.captioners.captioner import Captioner
-from reelvec.evals.video.datasets.catalogue import Found
+from reelvec.evals.video.datasets.catalogue import TaskData
 from reelvec.evals.video.encoder import SuiteModel
 from reelvec.evals.video.metrics import Prediction, Scores
-from reelvec.evals.video.tasks import Item, Task
+from reelvec.evals.video.tasks import TaskDefinition, TaskItem
 from reelvec.media.sampling import Sampling
+from reelvec.runtimes.captioner import Captioner
 
 
 class Setting(NamedTuple):
@@ -25,8 +25,8 @@ class Setting(NamedTuple):
 
 @dataclass(eq=False)
 class Row:
-    found: Found
-    items: list[Item]  # those whose video is there, in the order in which they are sampled
+    found: TaskData
+    items: list[TaskItem]  # those whose video is there, in the order in which they are sampled
     frame_counts: Sequence[int]
     options: Sequence[str | None]
     descriptions: dict[str, list[str]]  # by class
@@ -42,7 +42,7 @@ class Row:
     estimated_seconds: float | None = None
 
     @property
-    def task(self) -> Task:
+    def task(self) -> TaskDefinition:
         return self.found.task
 
     @property
@@ -63,18 +63,18 @@ class Row:
         self.encoders.pop(model, None)
         self.captioners.pop(model, None)
 
-    def is_answerable(self, item: Item) -> bool:
+    def is_answerable(self, item: TaskItem) -> bool:
         return self.task.kind != "qa" or item.answer in self.answer_rows
 
-    def path(self, item: Item) -> str:
+    def path(self, item: TaskItem) -> str:
         return self.found.paths[item.video]
 
-    def paths(self, items: Sequence[Item]) -> list[str]:
+    def paths(self, items: Sequence[TaskItem]) -> list[str]:
         """Return the files that must be read for these items."""
         return list(dict.fromkeys(map(self.path, filter(self.is_answerable, items))))
 
 
-def sample_order(found: Found, seed: int) -> list[Item]:
+def sample_order(found: TaskData, seed: int) -> list[TaskItem]:
     """Shuffle so that any start of the list is a sample, whichever other videos are there.
 
     A video's first item is placed by the video's name alone, so rows tend to pick the same videos.

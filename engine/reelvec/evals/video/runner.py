@@ -14,8 +14,8 @@ from reelvec.evals.video.faults import on_model_fault
 from reelvec.evals.video.metrics import Prediction, Scores
 from reelvec.evals.video.predict import Made, Predictor
 from reelvec.evals.video.row import Row, Setting
-from reelvec.evals.video.tasks import Item
-from reelvec.memo import Memo
+from reelvec.evals.video.tasks import TaskItem
+from reelvec.io.cache import ResultCache
 from reelvec.progress import Progress
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 class Runner:
     def __init__(
-        self, bank: Bank, clock: Clock, memo: Memo, progress: Progress, stack: ExitStack
+        self, bank: Bank, clock: Clock, memo: ResultCache, progress: Progress, stack: ExitStack
     ) -> None:
         self._memo = memo
         self.bank, self.clock, self.progress, self._stack = bank, clock, progress, stack
@@ -36,7 +36,7 @@ class Runner:
             for path in row.paths(row.items):
                 self._wanted_by[path].append(row)
 
-    def due(self, row: Row, items: Sequence[Item]) -> dict[str, Sequence[Row]]:
+    def due(self, row: Row, items: Sequence[TaskItem]) -> dict[str, Sequence[Row]]:
         """Return the videos that must still be read, and the rows that want each."""
         wants = {path: [row, *self._wanted_by.get(path, ())] for path in row.paths(items)}
         return {path: rows for path, rows in wants.items() if self.bank.is_due(path, rows)}
@@ -74,7 +74,7 @@ class Runner:
             row.found.problem = str(error)
         self._drop_broken(row)
 
-    def try_scoring(self, row: Row, items: Sequence[Item]) -> None:
+    def try_scoring(self, row: Row, items: Sequence[TaskItem]) -> None:
         """Do the work of scoring items that need no encoding, and keep nothing."""
         for made in self._predict(row, items).values():
             self._score(row, made)
@@ -102,7 +102,7 @@ class Runner:
             if model in self.bank.broken:
                 row.drop(name, self.bank.broken[model])
 
-    def _predict(self, row: Row, items: Sequence[Item]) -> Made:
+    def _predict(self, row: Row, items: Sequence[TaskItem]) -> Made:
         self._drop_broken(row)
         made = {
             Setting(name, sampling.frames): [

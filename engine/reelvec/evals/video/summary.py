@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from reelvec.evals.statistics import Interval
 from reelvec.evals.video.paper import HEADLINES, paper_figures
 from reelvec.evals.video.row import Row, Setting
-from reelvec.evals.video.statistics import Interval
 from reelvec.evals.video.tasks import TASKS
 from reelvec.models.names import paper_name
 

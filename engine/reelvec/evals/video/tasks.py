@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from reelvec.media.sampling import DEFAULT_FRAMES, MICROSECONDS
-from reelvec.prompts import QA_PROMPT
+from reelvec.runtimes.prompts import QA_PROMPT
 
 Kind = Literal["recognition", "retrieval", "qa", "choice", "caption"]
 SplitName = Literal["1", "2", "3", "all"]
@@ -14,7 +14,7 @@ CHOICE_PROMPT = "{question} {answer}"
 
 
 @dataclass(frozen=True)
-class Task:
+class TaskDefinition:
     name: str
     kind: Kind
     dataset: str
@@ -28,7 +28,7 @@ class Task:
 
 
 @dataclass(frozen=True, slots=True)
-class Item:
+class TaskItem:
     video: str  # the dataset's name for it
     text: str = ""  # the question or the query
     answer: str = ""  # the right class, answer or option
@@ -45,7 +45,7 @@ class Item:
 class Split:
     """`changes` lists the ways in which it is not the usual protocol."""
 
-    items: list[Item]
+    items: list[TaskItem]
     answers: Sequence[str] = ()  # the classes, or the vocabulary
     changes: list[str] = field(default_factory=list)
 
@@ -53,20 +53,24 @@ class Split:
 TASKS = {
     task.name: task
     for task in (
-        Task("k700", "recognition", "kinetics700", ACTION_PROMPT),
-        Task("ucf101", "recognition", "ucf101", ACTION_PROMPT),
-        Task("hmdb51", "recognition", "hmdb51", "a demonstration of a person doing {answer}"),
-        Task("msrvtt-retrieval", "retrieval", "msrvtt"),
-        Task("msvd-retrieval", "retrieval", "msvd"),
+        TaskDefinition("k700", "recognition", "kinetics700", ACTION_PROMPT),
+        TaskDefinition("ucf101", "recognition", "ucf101", ACTION_PROMPT),
+        TaskDefinition(
+            "hmdb51", "recognition", "hmdb51", "a demonstration of a person doing {answer}"
+        ),
+        TaskDefinition("msrvtt-retrieval", "retrieval", "msrvtt"),
+        TaskDefinition("msvd-retrieval", "retrieval", "msvd"),
         # Only the first 30 s of each video were described.
-        Task("didemo-retrieval", "retrieval", "didemo", frames=32, until_us=30 * MICROSECONDS),
-        Task("msrvtt-qa", "qa", "msrvtt", QA_PROMPT),
-        Task("msvd-qa", "qa", "msvd", QA_PROMPT),
-        Task("tgif-transition", "choice", "tgif", CHOICE_PROMPT),
-        Task("tgif-action", "choice", "tgif", CHOICE_PROMPT),
-        Task("tgif-frame", "qa", "tgif", CHOICE_PROMPT),
-        Task("msrvtt-mc", "choice", "msrvtt", CHOICE_PROMPT),
-        Task("msrvtt-caption", "caption", "msrvtt"),
-        Task("msvd-caption", "caption", "msvd"),
+        TaskDefinition(
+            "didemo-retrieval", "retrieval", "didemo", frames=32, until_us=30 * MICROSECONDS
+        ),
+        TaskDefinition("msrvtt-qa", "qa", "msrvtt", QA_PROMPT),
+        TaskDefinition("msvd-qa", "qa", "msvd", QA_PROMPT),
+        TaskDefinition("tgif-transition", "choice", "tgif", CHOICE_PROMPT),
+        TaskDefinition("tgif-action", "choice", "tgif", CHOICE_PROMPT),
+        TaskDefinition("tgif-frame", "qa", "tgif", CHOICE_PROMPT),
+        TaskDefinition("msrvtt-mc", "choice", "msrvtt", CHOICE_PROMPT),
+        TaskDefinition("msrvtt-caption", "caption", "msrvtt"),
+        TaskDefinition("msvd-caption", "caption", "msvd"),
     )
 }

@@ -6,9 +6,9 @@ from typing import Any
 import anthropic
 
 from reelvec.errors import InputError
-from reelvec.extract.chat.base import JsonSchema, Refused, Reply, Unanswered, as_base64
+from reelvec.extract.chat import JsonSchema, Refused, Reply, Unanswered, as_base64
 from reelvec.extract.chat.server import Server
-from reelvec.extract.pages import Picture
+from reelvec.extract.images import EncodedImage
 from reelvec.extract.settings import Model, Settings
 
 _INPUT = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
@@ -28,7 +28,7 @@ class AnthropicChat:
         if settings.thinking is not None:
             self._options["thinking"] = {"type": "adaptive" if settings.thinking else "disabled"}
 
-    async def reply(self, parts: Sequence[str | Picture], format: JsonSchema | None) -> Reply:
+    async def reply(self, parts: Sequence[str | EncodedImage], format: JsonSchema | None) -> Reply:
         content: list[Any] = list(map(_block, parts))
         content[0]["cache_control"] = {"type": "ephemeral"}  # nothing is cached unasked
         shape = {"output_config": {"format": {"type": "json_schema", "schema": format}}}
@@ -56,7 +56,7 @@ class AnthropicChat:
         await self._client.close()
 
 
-def _block(part: str | Picture) -> dict[str, Any]:
+def _block(part: str | EncodedImage) -> dict[str, Any]:
     if isinstance(part, str):
         return {"type": "text", "text": part}
     source = {"type": "base64", "media_type": part.media_type, "data": as_base64(part)}

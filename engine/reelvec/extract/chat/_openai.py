@@ -7,16 +7,16 @@ from typing import Any
 import openai
 
 from reelvec.errors import InputError, ModelError
-from reelvec.extract.chat.base import (
+from reelvec.extract.chat import (
+    ChatStopped,
     JsonSchema,
     Refused,
     Reply,
-    Stopped,
     Unanswered,
     openai_messages,
 )
 from reelvec.extract.chat.server import Server
-from reelvec.extract.pages import Picture
+from reelvec.extract.images import EncodedImage
 from reelvec.extract.settings import Model, Settings
 
 # OpenAI's reasoning models refuse these, also on Azure or behind a gateway. Only the refusal
@@ -51,7 +51,7 @@ class OpenAiChat:
             raise InputError(f"name one of the models of {self.place}: {', '.join(names[:20])}")
         self.name, self.identity = names[0], self._server.identity(names[0])
 
-    async def reply(self, parts: Sequence[str | Picture], format: JsonSchema | None) -> Reply:
+    async def reply(self, parts: Sequence[str | EncodedImage], format: JsonSchema | None) -> Reply:
         body: dict[str, Any] = {"model": self.name, "messages": openai_messages(parts)}
         if format:
             shape = {"name": "answer", "schema": format, "strict": True}
@@ -78,7 +78,7 @@ class OpenAiChat:
         request = self._client.post("/chat/completions", body=body | options, cast_to=object)
         try:
             return await self._server.call(request, openai.APIError)
-        except Stopped as error:
+        except ChatStopped as error:
             if options is self._vendors_options or not _COMMON_OPTION.search(str(error)):
                 raise
         self._options = self._vendors_options

@@ -11,11 +11,11 @@ import transformers
 from PIL import Image
 
 from reelvec.errors import first_line
-from reelvec.extract.chat.base import Refused, Reply, Unanswered
-from reelvec.extract.chat.local import Job
+from reelvec.extract.chat import Refused, Reply, Unanswered
+from reelvec.extract.chat.local import LocalRequest
 from reelvec.extract.settings import Settings
 from reelvec.models._transformers import quietly, refuse_missing_weights
-from reelvec.models.sources import split_revision
+from reelvec.models.names import split_revision
 
 _GPU_BATCH = 8
 
@@ -44,9 +44,9 @@ class TransformersRunner:
         self._network = network.eval().to("cuda" if on_gpu else "cpu")
         self._settings, self._closing = settings, closing
         self.batch_size = _GPU_BATCH if on_gpu else 1
-        self._waiting: deque[Job] = deque()
+        self._waiting: deque[LocalRequest] = deque()
 
-    def step(self, new: list[Job]) -> Iterator[tuple[Job, Reply | Unanswered]]:
+    def step(self, new: list[LocalRequest]) -> Iterator[tuple[LocalRequest, Reply | Unanswered]]:
         self._waiting += new
         batch = [self._waiting.popleft() for _ in range(min(self.batch_size, len(self._waiting)))]
         try:
@@ -61,7 +61,7 @@ class TransformersRunner:
         else:
             yield from zip(batch, replies, strict=True) if not self._closing.is_set() else ()
 
-    def _generate(self, batch: list[Job]) -> list[Reply]:
+    def _generate(self, batch: list[LocalRequest]) -> list[Reply]:
         processor, network, thinking = self._processor, self._network, self._settings.thinking
         switch = {} if thinking is None else {"enable_thinking": thinking}
         texts = [
@@ -100,7 +100,7 @@ class TransformersRunner:
         return replies
 
 
-def _messages(job: Job) -> list[dict[str, Any]]:
+def _messages(job: LocalRequest) -> list[dict[str, Any]]:
     content = [
         {"type": "text", "text": part} if isinstance(part, str) else {"type": "image"}
         for part in job.parts

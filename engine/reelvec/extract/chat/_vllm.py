@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from reelvec.errors import first_line
-from reelvec.extract.chat.base import Refused, Reply, Unanswered, openai_messages
-from reelvec.extract.chat.local import Job
+from reelvec.extract.chat import Refused, Reply, Unanswered, openai_messages
+from reelvec.extract.chat.local import LocalRequest
 from reelvec.extract.settings import Settings
-from reelvec.models.sources import split_revision
+from reelvec.models.names import split_revision
 
 _GPU_SHARE = 0.9
 
@@ -40,9 +40,9 @@ class VllmRunner:
         can_do_both = "reasoning_parser" in settings.vllm_args
         self._thinking = settings.thinking if can_do_both else bool(settings.thinking)
         self._constrain = can_do_both or not self._thinking
-        self._running: dict[str, Job] = {}
+        self._running: dict[str, LocalRequest] = {}
 
-    def step(self, new: list[Job]) -> Iterator[tuple[Job, Reply | Unanswered]]:
+    def step(self, new: list[LocalRequest]) -> Iterator[tuple[LocalRequest, Reply | Unanswered]]:
         from vllm.exceptions import VLLMClientError
 
         for job in new:
@@ -54,7 +54,7 @@ class VllmRunner:
             if output.finished:
                 yield self._running.pop(output.request_id), _reply(output)
 
-    def _enqueue(self, job: Job) -> str:
+    def _enqueue(self, job: LocalRequest) -> str:
         from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 
         shape = StructuredOutputsParams(json=job.format) if job.format and self._constrain else None

@@ -8,34 +8,36 @@ from concurrent.futures import Future
 from typing import NamedTuple, Protocol
 
 from reelvec.errors import first_line
-from reelvec.extract.chat.base import JsonSchema, Reply, Stopped, Unanswered
-from reelvec.extract.pages import Picture
+from reelvec.extract.chat import ChatStopped, JsonSchema, Reply, Unanswered
+from reelvec.extract.images import EncodedImage
 from reelvec.models.names import fingerprint
 
 
-class Job(NamedTuple):
-    parts: Sequence[str | Picture]
+class LocalRequest(NamedTuple):
+    parts: Sequence[str | EncodedImage]
     format: JsonSchema | None
     outcome: Future[Reply]
 
 
-class Runner(Protocol):
-    def step(self, new: list[Job]) -> Iterable[tuple[Job, Reply | Unanswered]]:
+class LocalBackend(Protocol):
+    def step(self, new: list[LocalRequest]) -> Iterable[tuple[LocalRequest, Reply | Unanswered]]:
         """Take on new jobs, do some work, and return the jobs that ended."""
 
 
 class LocalChat:
     """`load` is given an event that is set when the run ends."""
 
-    def __init__(self, name: str, library: str, load: Callable[[threading.Event], Runner]) -> None:
+    def __init__(
+        self, name: str, library: str, load: Callable[[threading.Event], LocalBackend]
+    ) -> None:
         self.name, self.identity, self.place = name, f"{library} {fingerprint(name)}", name
         self._load, self._closing = load, threading.Event()
-        self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[LocalRequest | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
-    async def reply(self, parts: Sequence[str | Picture], format: JsonSchema | None) -> Reply:
-        job = Job(parts, format, Future())
+    async def reply(self, parts: Sequence[str | EncodedImage], format: JsonSchema | None) -> Reply:
+        job = LocalRequest(parts, format, Future())
         job.outcome.set_running_or_notify_cancel()
         self._jobs.put(job)
         return await asyncio.wrap_future(job.outcome)
@@ -65,4 +67,4 @@ class LocalChat:
             except Exception as error:  # noqa: BLE001  the libraries raise every kind
                 broken = f"cannot {'run' if runner else 'load'} {self.name}: {first_line(error)}"
             while broken and running:
-                running.pop().set_exception(Stopped(broken))
+                running.pop().set_exception(ChatStopped(broken))

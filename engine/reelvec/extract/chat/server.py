@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import httpx2
 
 from reelvec.errors import InputError, first_line
-from reelvec.extract.chat.base import Refused, Stopped, Unanswered
+from reelvec.extract.chat import ChatStopped, Refused, Unanswered
 from reelvec.extract.settings import Model, Settings
 
 OPENAI_HOST, ANTHROPIC_HOST = "api.openai.com", "api.anthropic.com"
@@ -93,12 +93,12 @@ class Server:
         status, body = response.status_code, " ".join(self.redact(response.text).split())
         if status == 401:  # the body may quote a part of the key
             advice = "it refuses the key" if self._key else "name a key with --api-key-env"
-            return Stopped(f"{self.place} answered 401: {advice}")
+            return ChatStopped(f"{self.place} answered 401: {advice}")
         message = f"{self.place} answered {status}: {body[:300]}"
         if status in (402, 403, 404, 405) or status < 400 or _NO_CREDIT.search(body):
-            return Stopped(message + (" (redirects are not followed)" if status < 400 else ""))
+            return ChatStopped(message + (" (redirects are not followed)" if status < 400 else ""))
         if status == 400 and _BAD_OPTION.search(body):
-            return Stopped(f"{message} (see --max-tokens, --thinking and --no-constrain)")
+            return ChatStopped(f"{message} (see --max-tokens, --thinking and --no-constrain)")
         return (Unanswered if status in (408, 409, 429) or status >= 500 else Refused)(message)
 
     def _find_key(self, variable: str | None) -> str:

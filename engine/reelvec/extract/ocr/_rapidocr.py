@@ -8,8 +8,8 @@ from PIL import Image
 from rapidocr import RapidOCR
 
 from reelvec.errors import MediaError, first_line
+from reelvec.extract.images import Page, decode
 from reelvec.extract.ocr.lines import Line
-from reelvec.extract.pages import Page, decode
 
 _MAX_SIDE = 2000  # RapidOCR's own
 _MAX_ASPECT = 3  # its detector enlarges the short side to 736, whatever the long one becomes

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from statistics import median
 
+from reelvec.extract.images import Box
 from reelvec.extract.ocr.labels import Labels, is_heading
 from reelvec.extract.ocr.lines import Line
-from reelvec.extract.tiling import Box
 
 
 @dataclass(eq=False)

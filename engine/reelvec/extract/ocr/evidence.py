@@ -13,24 +13,23 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from reelvec.extract.claims import Check, Claim, Place, is_variant
-from reelvec.extract.inputs.schema import Schema
+from reelvec.extract.matching import has_number, is_code_name, is_quantity, same_value, unit_in_name
+from reelvec.extract.notation import (
+    HAN,
+    UNIT,
+    is_bare,
+    respell,
+    split_values,
+    tidy,
+    with_shared_unit,
+)
 from reelvec.extract.ocr.cells import Cell
 from reelvec.extract.ocr.grid import joined
 from reelvec.extract.ocr.layout import Layout, Pair, place_of
 from reelvec.extract.ocr.lines import Line
+from reelvec.extract.schema import Schema
 from reelvec.extract.settings import CheckName
-from reelvec.extract.values.figures import has_number
-from reelvec.extract.values.lists import split_values, with_shared_unit
-from reelvec.extract.values.meaning import (
-    is_bare,
-    is_code_name,
-    is_quantity,
-    same_value,
-    unit_in_name,
-)
-from reelvec.extract.values.spelling import HAN, respell, tidy
-from reelvec.extract.values.units import UNIT
-from reelvec.tables import plain_name
+from reelvec.io.tables import plain_name
 
 RANKS: tuple[Check, ...] = ("confirmed", "relabelled", "elsewhere", "other_row", "not_found")
 _ONE = rf"[-+]?\d[\d.]*(?:[万亿]|(?: ?{UNIT})(?!\d))?"

@@ -8,10 +8,10 @@ from itertools import pairwise
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
-from reelvec.extract.inputs.schema import Schema, is_symbol
-from reelvec.extract.values.meaning import unit_in_name
-from reelvec.extract.values.spelling import HAN
-from reelvec.tables import plain_name
+from reelvec.extract.matching import unit_in_name
+from reelvec.extract.notation import HAN
+from reelvec.extract.schema import Schema, is_symbol
+from reelvec.io.tables import plain_name
 
 Span = tuple[int, int]
 _MAX_LABEL_CHARS = 60

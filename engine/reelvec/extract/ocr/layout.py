@@ -9,14 +9,13 @@ from statistics import mean
 from typing import NamedTuple
 
 from reelvec.extract.claims import Place
-from reelvec.extract.inputs.schema import Schema
+from reelvec.extract.matching import Measure, meaning_of, unit_in_name
+from reelvec.extract.notation import is_bare, is_unit, tidy, with_shared_unit
 from reelvec.extract.ocr.cells import Cell, make_cells
 from reelvec.extract.ocr.grid import Grid, joined
 from reelvec.extract.ocr.labels import Labels
 from reelvec.extract.ocr.lines import Line
-from reelvec.extract.values.lists import with_shared_unit
-from reelvec.extract.values.meaning import Measure, is_bare, is_unit, meaning, unit_in_name
-from reelvec.extract.values.spelling import tidy
+from reelvec.extract.schema import Schema
 
 _EXTRAS = re.compile(r".{0,4}(配件|附件|赠品).{0,4}|(\w+ )?accessor(y|ies)( \w+)?", re.I)
 _PACKING = re.compile(r"包装|[外装纸]箱|毛重|pack(ing|ag)|carton|shipping|gross", re.I)
@@ -214,6 +213,6 @@ def _alike(first: Cell, second: Cell) -> bool:
     """Values of one property are both words, or both figures with one kind of unit."""
     kinds = []
     for cell in (first, second):
-        tokens = meaning("", cell.text.lstrip("≤≥<>±"))
+        tokens = meaning_of("", cell.text.lstrip("≤≥<>±"))
         kinds.append(tokens[0].unit if tokens and isinstance(tokens[0], Measure) else "")
     return first.has_digits == second.has_digits and (kinds[0] == kinds[1] or not all(kinds))

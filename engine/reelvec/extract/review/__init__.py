@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
+from reelvec.extract.output import Row
 from reelvec.extract.review.page import write_page
 from reelvec.extract.review.saving import save_beside
 from reelvec.extract.review.sheet import write_sheet
 from reelvec.extract.review.table import write_table
-from reelvec.extract.rows import Row
 
 _FILES = {
     "table": ("table", ".xlsx", write_table),

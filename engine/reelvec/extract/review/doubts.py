@@ -6,7 +6,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from reelvec.extract.merging import OTHER_VARIANT
-from reelvec.extract.rows import Row
+from reelvec.extract.output import Row
 
 STATES = ("held", "conflict", "unconfirmed", "confirmed", "known", "other variant")  # worst first
 _UNCONFIRMED = {

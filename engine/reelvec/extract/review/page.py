@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from typing import Any, BinaryIO
 
+from reelvec.extract.output import Row
 from reelvec.extract.review.doubts import STATES, image_link, items_of
-from reelvec.extract.rows import Row
-from reelvec.templates import template
+from reelvec.io.writing import load_template
 
 
 def write_page(file: BinaryIO, rows: Iterable[Row]) -> None:
     """Images are linked and load as they scroll into view, so the page stays small."""
     products = (_product(number, row) for number, row in enumerate(rows))
-    parts = template("extract/review/page.html").generate(products=products)
+    parts = load_template("extract/review/page.html").generate(products=products)
     file.writelines(part.encode(errors="replace") for part in parts)
 
 

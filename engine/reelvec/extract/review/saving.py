@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 from reelvec.extract.cache import open_cache, work_folder
-from reelvec.writing import hash_of, whole_file
+from reelvec.io.writing import atomic_write, file_sha256
 
 
 def save_beside(out: Path, word: str, suffix: str, write: Callable[[BinaryIO], None]) -> Path:
     """Take the first of OUT.word, OUT.word-2, ... that is free, or is as a run left it."""
     draft = work_folder(out) / f"{word}{suffix}"
-    with whole_file(draft) as file:
+    with atomic_write(draft) as file:
         write(file)
     with open_cache(work_folder(out)) as memo:
         for number in count(1):
@@ -21,8 +21,8 @@ def save_beside(out: Path, word: str, suffix: str, write: Callable[[BinaryIO], N
             # Excel and LibreOffice mark a file that is open, perhaps with edits not yet saved.
             marks = (f"~${path.name}", f".~lock.{path.name}#")
             is_open = any(path.with_name(mark).exists() for mark in marks)
-            is_ours = path.is_file() and memo.get("wrote", hash_of(path))
+            is_ours = path.is_file() and memo.get("wrote", file_sha256(path))
             if not is_open and (is_ours or not os.path.lexists(path)):
                 break
-        memo.put(True, "wrote", hash_of(draft))
+        memo.put(True, "wrote", file_sha256(draft))
     return draft.replace(path)

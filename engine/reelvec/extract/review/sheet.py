@@ -5,9 +5,9 @@ from typing import BinaryIO
 
 from openpyxl import Workbook
 
+from reelvec.extract.output import Row
 from reelvec.extract.review.doubts import STATES, image_link, items_of
 from reelvec.extract.review.workbook import Cell, Column, Line, add_sheets
-from reelvec.extract.rows import Row
 
 _COLUMNS = (
     Column("item_id", 18), Column("property", 18), Column("value", 24),

@@ -5,9 +5,9 @@ from typing import BinaryIO
 
 from openpyxl import Workbook
 
+from reelvec.extract.output import Row
 from reelvec.extract.review.doubts import items_of
 from reelvec.extract.review.workbook import MAX_COLUMNS, Cell, Column, Line, add_sheets
-from reelvec.extract.rows import Row
 
 _OWN_COLUMNS = (Column("item_id", 18), Column("title", 32), Column("category", 16))
 

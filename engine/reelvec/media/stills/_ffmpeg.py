@@ -8,16 +8,16 @@ from av.stream import Disposition
 from av.video.reformatter import ColorRange
 from PIL import Image
 
+from reelvec.media import MAX_VIDEO_PIXELS, Unreadable
 from reelvec.media._pyav_picture import Painter
-from reelvec.media.limits import MAX_VIDEO_PIXELS, Unreadable
-from reelvec.media.stills.source import DAMAGED, Source
+from reelvec.media.stills.base import DAMAGED, StillFile
 
 _MAX_FILE_BYTES = 16 * MAX_VIDEO_PIXELS  # four channels of 32 bits
 _OPTIONS = {"max_pixels": str(MAX_VIDEO_PIXELS)}
 _ALPHA_ITEM = b"urn:mpeg:mpegB:cicp:systems:auxiliary:alpha"
 
 
-def open_with_codec(codec: str, file: BinaryIO) -> Source:
+def open_with_codec(codec: str, file: BinaryIO) -> StillFile:
     """Read a file's first image: a 12-bit JPEG, say, or a TIFF in floating-point colour."""
     if os.fstat(file.fileno()).st_size > _MAX_FILE_BYTES:
         raise Unreadable(DAMAGED)
@@ -27,12 +27,12 @@ def open_with_codec(codec: str, file: BinaryIO) -> Source:
         decoder.options["err_detect"] = "explode"
     try:
         [frame] = decoder.decode(av.Packet(file.read())) + decoder.decode(None)
-        return Source(_painted(frame))
+        return StillFile(_painted(frame))
     except av.FFmpegError as error:
         raise Unreadable(DAMAGED) from error
 
 
-def open_transparent_avif(file: BinaryIO) -> Source:
+def open_transparent_avif(file: BinaryIO) -> StillFile:
     """Early encoders gave the alpha plane no size. Browsers accept that, and Pillow does not."""
     has_alpha = _ALPHA_ITEM in file.read(4096)
     file.seek(0)
@@ -52,7 +52,7 @@ def open_transparent_avif(file: BinaryIO) -> Source:
         raise Unreadable(DAMAGED) from error
     image = _painted(frames[main_index])
     image.putalpha(_painted(frames[alpha_index]).convert("L"))
-    return Source(image)
+    return StillFile(image)
 
 
 def _painted(frame: av.VideoFrame) -> Image.Image:

@@ -5,8 +5,8 @@ from typing import BinaryIO
 
 from PIL.BmpImagePlugin import BmpImageFile
 
-from reelvec.media.limits import MAX_METADATA_BYTES
-from reelvec.media.stills.source import Source
+from reelvec.media import MAX_METADATA_BYTES
+from reelvec.media.stills.base import StillFile
 
 _FILE_HEADER_BYTES = 14
 # Of version 5: its size, the kind of colour space, and the profile's offset and length.
@@ -14,7 +14,7 @@ _HEADER = struct.Struct("<I52x4s52xII4x")
 _EMBEDDED_PROFILE = b"DEBM"
 
 
-class Bmp(Source):
+class Bmp(StillFile):
     def __init__(self, file: BinaryIO) -> None:
         super().__init__(BmpImageFile(file))
         file.seek(_FILE_HEADER_BYTES)

@@ -9,17 +9,16 @@ from PIL.AvifImagePlugin import AvifImageFile
 
 from reelvec.media._aperture import clap_crop
 from reelvec.media._pyav_picture import HDR_CURVES
+from reelvec.media.stills.base import PARSE_ERRORS, Display, StillFile, camera_size, stretch_of
 from reelvec.media.stills.colour import Conversion, from_code_points
-from reelvec.media.stills.exif import camera_size
 from reelvec.media.stills.heif_boxes import main_properties
-from reelvec.media.stills.source import PARSE_ERRORS, Display, Source, stretch_of
 
 _QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations that swap width and height
 # The entry that lists an EXIF block among a file's items, up to its type.
 _EXIF_ITEM = re.compile(rb"(infe\x02.{7}|infe\x03.{9})Exif", re.DOTALL)
 
 
-class _Heif(Source):
+class _Heif(StillFile):
     """What the two formats share: their container."""
 
     def __init__(self, image: Image.Image, file: BinaryIO) -> None:

@@ -5,8 +5,8 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from reelvec.media import MAX_METADATA_BYTES
 from reelvec.media.boxes import Span, find_box, mp4_boxes, read_span, whole_file
-from reelvec.media.limits import MAX_METADATA_BYTES
 
 _FULL_BOX = 4  # the bytes of version and flags with which some boxes begin
 

@@ -9,9 +9,8 @@ from typing import BinaryIO
 from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
+from reelvec.media.stills.base import PARSE_ERRORS, StillFile, is_adobe_rgb
 from reelvec.media.stills.colour import ADOBE_RGB, Conversion, from_chromaticities, from_profile
-from reelvec.media.stills.exif import is_adobe_rgb
-from reelvec.media.stills.source import PARSE_ERRORS, Source
 
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # the others are part of a scan
@@ -31,7 +30,7 @@ class _JpegImage(JpegImageFile):
         """Leave the resolution unread. An odd one would fail the whole file."""
 
 
-class Jpeg(Source):
+class Jpeg(StillFile):
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._is_mended = False

@@ -10,7 +10,8 @@ from typing import BinaryIO
 from PIL import Image
 from PIL.PngImagePlugin import Blend, PngImageFile
 
-from reelvec.media.limits import MAX_METADATA_BYTES
+from reelvec.media import MAX_METADATA_BYTES
+from reelvec.media.stills.base import PARSE_ERRORS, Display, StillFile
 from reelvec.media.stills.colour import (
     SRGB,
     Conversion,
@@ -18,7 +19,6 @@ from reelvec.media.stills.colour import (
     from_code_points,
     from_profile,
 )
-from reelvec.media.stills.source import PARSE_ERRORS, Display, Source
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _HEADER_CHUNKS = (b"IHDR", b"cICP", b"iCCP", b"sRGB", b"gAMA", b"cHRM")
@@ -47,7 +47,7 @@ class _PngImage(PngImageFile):
             self.im.paste(blend.im, box)
 
 
-class Png(Source):
+class Png(StillFile):
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._is_mended = False

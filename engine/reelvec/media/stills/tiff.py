@@ -9,11 +9,11 @@ from PIL import Image
 from PIL.ExifTags import Base as Tag
 from PIL.TiffImagePlugin import ImageFileDirectory_v2, TiffImageFile
 
-from reelvec.media.limits import MAX_IMAGE_PIXELS, MAX_PAGES, Unreadable, check_pixels
+from reelvec.media import MAX_IMAGE_PIXELS, MAX_PAGES, Unreadable, check_pixels
 from reelvec.media.stills._ffmpeg import open_with_codec
+from reelvec.media.stills.base import DAMAGED, PARSE_ERRORS, Display, StillFile, stretch_of
 from reelvec.media.stills.colour import SRGB, from_profile
 from reelvec.media.stills.icc import rgb_profile
-from reelvec.media.stills.source import DAMAGED, PARSE_ERRORS, Display, Source, stretch_of
 
 PAGE_MS = 2000  # as far apart as a window's default samples, so that an index sees every page
 _PREVIEW_OR_MASK = 0b101  # bits of NewSubfileType
@@ -35,7 +35,7 @@ class _TiffImage(TiffImageFile):
         super().load_prepare()
 
 
-class Tiff(Source):
+class Tiff(StillFile):
     def __init__(self, file: BinaryIO) -> None:
         image = _TiffImage(file)
         super().__init__(image)
@@ -70,7 +70,7 @@ class Tiff(Source):
         return 1
 
 
-def open_rare_tiff(file: BinaryIO) -> Source:
+def open_rare_tiff(file: BinaryIO) -> StillFile:
     """Read samples that only FFmpeg knows. It garbles tiles, and sees the first page alone."""
     tags = _unloaded_directory(file)
     file.seek(tags.next)

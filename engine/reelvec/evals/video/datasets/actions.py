@@ -3,11 +3,17 @@
 import re
 from functools import partial
 
-from reelvec.evals.video.datasets.folder import Folder, MissingFile
-from reelvec.evals.video.datasets.formats import labelled, one_spelling, pairs, words
-from reelvec.evals.video.datasets.videos import video_stem
-from reelvec.evals.video.tasks import Item, Split, SplitName
-from reelvec.tables import read_records
+from reelvec.evals.video.datasets.annotations import (
+    Folder,
+    MissingFile,
+    labelled,
+    one_spelling,
+    pairs,
+    video_stem,
+    words,
+)
+from reelvec.evals.video.tasks import Split, SplitName, TaskItem
+from reelvec.io.tables import read_records
 
 _KINETICS_COLUMNS = {
     "id": ["youtubeid"],
@@ -18,7 +24,7 @@ _KINETICS_COLUMNS = {
 
 
 def k700(folder: Folder, _: SplitName) -> Split:
-    def parse(text: str) -> list[Item]:
+    def parse(text: str) -> list[TaskItem]:
         return [
             labelled(f"{r['id']}_{_seconds(r['start'])}_{_seconds(r['end'])}", r["label"])
             for r in read_records(text, _KINETICS_COLUMNS)
@@ -29,7 +35,7 @@ def k700(folder: Folder, _: SplitName) -> Split:
 
 
 def ucf101(folder: Folder, split: SplitName) -> Split:
-    def parse(text: str) -> list[Item]:
+    def parse(text: str) -> list[TaskItem]:
         found = pairs(text, r"(?P<CLASS>[^\s/\\]+)[/\\](?P<VIDEO>[^\s/\\]+)(?:\s+\d+)?")
         return [labelled(f"{label}/{video_stem(name)}", label) for label, name in found]
 
@@ -48,7 +54,7 @@ def hmdb51(folder: Folder, split: SplitName) -> Split:
     if not lists:
         raise MissingFile(f"the lists CLASS_test_split{number}.txt are missing")
 
-    def parse(name: str, text: str) -> list[Item]:
+    def parse(name: str, text: str) -> list[TaskItem]:
         label, found = words(name, "its name"), pairs(text, r"(?P<VIDEO>.*\S)\s+(?P<FLAG>[012])")
         taken = (video for video, flag in found if flag == "2" or split == "all")
         return [labelled(f"{label}/{video_stem(video)}", label) for video in taken]
@@ -68,7 +74,9 @@ def class_folder_names(video: str) -> list[str]:
     return [video, stem, re.sub(r"[^\w-]", "", stem), re.sub(r"[^\w-]", "_", stem)]
 
 
-def _with_classes(items: list[Item], split: SplitName, listed: list[str] | None = None) -> Split:
+def _with_classes(
+    items: list[TaskItem], split: SplitName, listed: list[str] | None = None
+) -> Split:
     items, classes = one_spelling(items, [*(listed or ()), *(entry.answer for entry in items)])
     return Split(items, sorted(classes), [] if split == "1" else [f"split {split}"])
 

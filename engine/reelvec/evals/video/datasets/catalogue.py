@@ -8,10 +8,9 @@ from pathlib import Path
 
 from reelvec.errors import InputError
 from reelvec.evals.video.datasets import actions, didemo, msrvtt, msvd, tgif
-from reelvec.evals.video.datasets.folder import Folder, MissingFile
-from reelvec.evals.video.datasets.formats import one_spelling
-from reelvec.evals.video.tasks import Split, SplitName, Task
-from reelvec.tables import plain_name
+from reelvec.evals.video.datasets.annotations import Folder, MissingFile, one_spelling
+from reelvec.evals.video.tasks import Split, SplitName, TaskDefinition
+from reelvec.io.tables import plain_name
 
 _READERS: dict[str, Callable[[Folder, SplitName], Split]] = {
     "k700": actions.k700,
@@ -70,10 +69,10 @@ _ANNOTATION_SOURCES = {
 
 
 @dataclass
-class Found:
+class TaskData:
     """A task's items, and the file of each video that is there. With a `problem` it cannot run."""
 
-    task: Task
+    task: TaskDefinition
     split: Split
     paths: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -85,19 +84,19 @@ class Found:
         return list(dict.fromkeys(i.video for i in self.split.items if i.video not in self.paths))
 
 
-class Catalogue:
+class DatasetCatalogue:
     def __init__(self, data: Path, split: SplitName, encoding: str) -> None:
         if not data.is_dir():
             raise InputError(f"there is no folder {data}")
         self._data, self._split, self._encoding = data, split, encoding
         self._folders: dict[str, Folder] = {}
 
-    def find(self, task: Task) -> Found:
+    def find(self, task: TaskDefinition) -> TaskData:
         folder, source = self._folder(task.dataset), _SOURCES[task.dataset]
         place = self._data / task.dataset
         unpack = f"; unpack {folder.packed[0]}" if folder.packed else ""
         try:
-            found = Found(task, _READERS[task.name](folder, self._split))
+            found = TaskData(task, _READERS[task.name](folder, self._split))
             if not found.split.items:
                 raise InputError(f"the test list of {task.name} in {place} is empty")
             if task.kind == "qa":
@@ -108,9 +107,9 @@ class Catalogue:
             self._find_videos(found, folder)
         except MissingFile as error:
             source = _ANNOTATION_SOURCES.get(task.name, source)
-            return Found(task, Split([]), problem=f"{error} from {place}: see {source}{unpack}")
+            return TaskData(task, Split([]), problem=f"{error} from {place}: see {source}{unpack}")
         except InputError as error:
-            return Found(task, Split([]), problem=str(error), damaged=True)
+            return TaskData(task, Split([]), problem=str(error), damaged=True)
         if form := _CLIP_NAMES.get(task.dataset):
             clips = ((item, re.fullmatch(form, item.video)) for item in found.split.items)
             found.split.items = [replace(i, source=clip[1]) if clip else i for i, clip in clips]
@@ -134,7 +133,7 @@ class Catalogue:
             self._folders[dataset] = Folder(roots, self._encoding)
         return self._folders[dataset]
 
-    def _find_videos(self, found: Found, folder: Folder) -> None:
+    def _find_videos(self, found: TaskData, folder: Folder) -> None:
         names = _namer(found.task.dataset, folder)
         variants = {item.video: names(item.video) for item in found.split.items}
         # A short name that two videos share, as two clips of one YouTube video do, tells nothing.

@@ -1,22 +1,27 @@
 """DiDeMo as paragraph-to-video retrieval."""
 
-from reelvec.cells import filled
-from reelvec.evals.video.datasets.folder import Folder
-from reelvec.evals.video.datasets.formats import grouped, json_records, query, words
-from reelvec.evals.video.datasets.videos import video_stem
-from reelvec.evals.video.tasks import Item, Split, SplitName
-from reelvec.tables import split_rows
+from reelvec.evals.video.datasets.annotations import (
+    Folder,
+    grouped,
+    json_records,
+    query,
+    video_stem,
+    words,
+)
+from reelvec.evals.video.tasks import Split, SplitName, TaskItem
+from reelvec.io.cells import filled
+from reelvec.io.tables import split_rows
 
 
 def retrieval(folder: Folder, _: SplitName) -> Split:
-    def from_moments(text: str) -> list[Item]:
+    def from_moments(text: str) -> list[TaskItem]:
         # 33 videos are listed under two suffixes. Each name is a query; the gallery has them once.
         groups = grouped(
             (r["video"], words(r["description"], r["video"])) for r in json_records(text)
         )
         return [query(video_stem(video), " ".join(texts)) for video, texts in groups.items()]
 
-    def from_table(text: str) -> list[Item]:
+    def from_table(text: str) -> list[TaskItem]:
         rows = [filled(row) for row in split_rows(text) if row]
         if bad := next((row for row in rows if len(row) != 2 or " " in row[1]), None):
             raise ValueError(f"the row {bad} is not a paragraph and a video")

@@ -3,8 +3,8 @@
 import json
 import re
 
-from reelvec.evals.video.datasets.folder import Folder
-from reelvec.evals.video.datasets.formats import (
+from reelvec.evals.video.datasets.annotations import (
+    Folder,
     captioned,
     choice,
     grouped,
@@ -14,17 +14,17 @@ from reelvec.evals.video.datasets.formats import (
     question,
     texts,
     video_id,
+    video_stem,
 )
-from reelvec.evals.video.datasets.videos import video_stem
-from reelvec.evals.video.tasks import Item, Split, SplitName
-from reelvec.tables import read_records
+from reelvec.evals.video.tasks import Split, SplitName, TaskItem
+from reelvec.io.tables import read_records
 
 _TEST_NUMBERS = range(7010, 10_000)
 _VOCABULARY = 1500
 
 
 def retrieval(folder: Folder, _: SplitName) -> Split:
-    def parse(text: str) -> list[Item]:
+    def parse(text: str) -> list[TaskItem]:
         records = read_records(text, {"video": ["videoid"], "sentence": ["sentence"]})
         return [query(_name(record["video"]), record["sentence"]) for record in records]
 
@@ -32,7 +32,7 @@ def retrieval(folder: Folder, _: SplitName) -> Split:
 
 
 def qa(folder: Folder, _: SplitName) -> Split:
-    def parse(text: str) -> list[Item]:
+    def parse(text: str) -> list[TaskItem]:
         return [
             question(_name(r["video_id"]), r["question"], r["answer"]) for r in json_records(text)
         ]
@@ -49,12 +49,12 @@ def qa(folder: Folder, _: SplitName) -> Split:
 def multiple_choice(folder: Folder, _: SplitName) -> Split:
     """There is no question: the options are whole captions."""
 
-    def from_lines(text: str) -> list[Item]:
+    def from_lines(text: str) -> list[TaskItem]:
         return [
             choice(_name(r["clip_name"]), "", r["options"], r["answer"]) for r in json_records(text)
         ]
 
-    def from_table(text: str) -> list[Item]:
+    def from_table(text: str) -> list[TaskItem]:
         options = {f"a{number}": [f"a{number}"] for number in range(1, 6)}
         records = read_records(text, {"video": ["vidkey"], "answer": ["answer"]} | options)
         return [
@@ -67,7 +67,7 @@ def multiple_choice(folder: Folder, _: SplitName) -> Split:
 
 
 def captions(folder: Folder, _: SplitName) -> Split:
-    def parse(text: str) -> list[Item]:
+    def parse(text: str) -> list[TaskItem]:
         data = json.loads(text)
         groups = grouped(
             (_name(entry["video_id"]), entry["caption"]) for entry in data["sentences"]

@@ -6,8 +6,8 @@ import pickle
 import pickletools
 from typing import Any, NoReturn
 
-from reelvec.evals.video.datasets.folder import Folder
-from reelvec.evals.video.datasets.formats import (
+from reelvec.evals.video.datasets.annotations import (
+    Folder,
     captioned,
     grouped,
     json_records,
@@ -16,10 +16,10 @@ from reelvec.evals.video.datasets.formats import (
     pairs,
     question,
     video_id,
+    video_stem,
 )
-from reelvec.evals.video.datasets.videos import video_stem
-from reelvec.evals.video.tasks import Item, Split, SplitName
-from reelvec.reading import reading
+from reelvec.evals.video.tasks import Split, SplitName, TaskItem
+from reelvec.io.reading import reading
 
 _MAPPING, _SENTENCES = "youtube_mapping.txt", "sents_test_lc_nopunc.txt"
 _CAPTIONS, _PICKLE = "captions_msvd.json", "raw-captions.pkl"
@@ -37,7 +37,7 @@ def captions(folder: Folder, _: SplitName) -> Split:
     if folder.has(_SENTENCES) and not (folder.has(_CAPTIONS) and folder.has("test_list.txt")):
         names = youtube_names(folder)
 
-        def from_sentences(text: str) -> list[Item]:
+        def from_sentences(text: str) -> list[TaskItem]:
             found = pairs(text, r"(?P<VIDEO>\S+)\s+(?P<CAPTION>.+)")
             if unknown := next((video for video, _ in found if video.lower() not in names), None):
                 raise ValueError(f"a line starts with {unknown[:80]!r}, no video of {_MAPPING}")
@@ -47,7 +47,7 @@ def captions(folder: Folder, _: SplitName) -> Split:
         return Split(folder.read(from_sentences, _SENTENCES))
     videos = list(map(video_stem, folder.read(lines, "test_list.txt", _SENTENCES)))
 
-    def from_json(text: str) -> list[Item]:
+    def from_json(text: str) -> list[TaskItem]:
         groups = json.loads(text)
         return [captioned(video, groups[video]) for video in videos]
 
@@ -60,18 +60,20 @@ def captions(folder: Folder, _: SplitName) -> Split:
 
 def retrieval(folder: Folder, split: SplitName) -> Split:
     videos = captions(folder, split).items
-    return Split([Item(video.video, text) for video in videos for text in video.choices])
+    return Split([TaskItem(video.video, text) for video in videos for text in video.choices])
 
 
 def qa(folder: Folder, _: SplitName) -> Split:
-    def parse(text: str) -> list[Item]:
+    def parse(text: str) -> list[TaskItem]:
         return [
             question(_numbered(r["video_id"]), r["question"], r["answer"])
             for r in json_records(text)
         ]
 
     items, names = folder.read(parse, "test_qa.json"), youtube_names(folder)
-    items = [Item(names.get(entry.video, entry.video), entry.text, entry.answer) for entry in items]
+    items = [
+        TaskItem(names.get(entry.video, entry.video), entry.text, entry.answer) for entry in items
+    ]
     if folder.has("answer_set.txt") and not folder.has("train_qa.json"):
         change = "the answers are those of answer_set.txt, since train_qa.json is missing"
         return Split(items, folder.read(lines, "answer_set.txt"), [change])

@@ -1,10 +1,14 @@
 """TGIF-QA's three rows. The column `description` gives answers away, and is never read."""
 
-from reelvec.evals.video.datasets.folder import Folder
-from reelvec.evals.video.datasets.formats import choice, most_frequent, question
-from reelvec.evals.video.datasets.videos import video_stem
-from reelvec.evals.video.tasks import Item, Split, SplitName
-from reelvec.tables import read_records
+from reelvec.evals.video.datasets.annotations import (
+    Folder,
+    choice,
+    most_frequent,
+    question,
+    video_stem,
+)
+from reelvec.evals.video.tasks import Split, SplitName, TaskItem
+from reelvec.io.tables import read_records
 
 _OPTIONS = [f"a{number}" for number in range(1, 6)]
 _COLUMNS = {"gif": ["gifname"]} | {name: [name] for name in ("question", "answer", *_OPTIONS)}
@@ -28,14 +32,14 @@ def frame(folder: Folder, _: SplitName) -> Split:
     return Split(items, most_frequent(entry.answer for entry in items), [change])
 
 
-def _open(text: str) -> list[Item]:
+def _open(text: str) -> list[TaskItem]:
     return [
         question(video_stem(r["gif"]), r["question"], r["answer"])
         for r in read_records(text, _COLUMNS)
     ]
 
 
-def _with_options(text: str) -> list[Item]:
+def _with_options(text: str) -> list[TaskItem]:
     return [
         choice(video_stem(r["gif"]), r["question"], [r[name] for name in _OPTIONS], r["answer"])
         for r in read_records(text, _COLUMNS)

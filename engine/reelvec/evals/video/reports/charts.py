@@ -7,7 +7,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from reelvec.evals.video.reports.table import Line, metric_name
+from reelvec.evals.video.report_tables import Line, metric_name
 
 _PER_ROW = 4
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from reelvec.evals.video.clock import Clock
+from reelvec.evals.video.report_tables import markdown
 from reelvec.evals.video.reports.folder import RESULTS, publish
 from reelvec.evals.video.reports.names import Names
-from reelvec.evals.video.reports.table import markdown
 from reelvec.evals.video.row import Row
 
 _COLUMNS = ("task", "model", "frames", "option", "listed", "scored", "complete")

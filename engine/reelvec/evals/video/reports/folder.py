@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from reelvec.errors import InputError, ReelvecError
-from reelvec.writing import check_writable, replace_file
+from reelvec.io.writing import check_writable, replace_file
 
 RESULTS = "results.json"  # the first to go and the last to come, so the report is whole with it
 NAMES = (RESULTS, "report.html", "misses.html", "results.csv", "results.md", "predictions.jsonl")

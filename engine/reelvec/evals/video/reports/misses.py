@@ -13,12 +13,12 @@ from reelvec.errors import MediaError
 from reelvec.evals.video.clock import Clock
 from reelvec.evals.video.reports.names import Names
 from reelvec.evals.video.row import Row
+from reelvec.io.writing import load_template
 from reelvec.media.decoder import Decoder
 from reelvec.media.files import stamp_file
 from reelvec.media.preprocess import Preprocess
 from reelvec.media.requests import FrameRequest
 from reelvec.media.sampling import Sampling
-from reelvec.templates import template
 
 _MISSES = 4  # for each task and model
 _THUMBNAIL = FrameRequest((Sampling(1),), Preprocess(160, 160, 160, False, "bilinear", (), ()))
@@ -39,7 +39,7 @@ def render_misses(rows: Sequence[Row], names: Names, clock: Clock) -> str:
                         thumbnails[path] = _thumbnail(decoder, path)
                     cards = groups.setdefault(f"{row.task.name}, {names.model(model)}", [])
                     cards.append({"entry": entry, "picture": thumbnails.get(path)})
-    return template("evals/video/reports/misses.html").render(groups=groups)
+    return load_template("evals/video/reports/misses.html").render(groups=groups)
 
 
 def _thumbnail(decoder: Decoder, path: str) -> str:

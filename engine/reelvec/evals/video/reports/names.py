@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from reelvec.evals.video.datasets.videos import short_names
+from reelvec.evals.video.datasets.annotations import short_names
 from reelvec.evals.video.row import Row
-from reelvec.evals.video.settings import Suite
-from reelvec.machine import cache_folder
+from reelvec.evals.video.suite import Suite
 from reelvec.models.names import checkpoint_file
+from reelvec.system import cache_folder
 
 # Of an absolute path. Only quotes show where one with spaces ends.
 _FOLDERS = re.compile(r"""(?<=['"])/[^'"\n]*/|(?<![^\s'"(\[=:])/(?:[^\s'"/]+/)+""")

@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from reelvec.evals.video import paper
-from reelvec.evals.video.reports import table
+from reelvec.evals.video import report_tables as table
 from reelvec.evals.video.tasks import TASKS
-from reelvec.templates import template
+from reelvec.io.writing import load_template
 
 
 def render_page(report: dict[str, Any]) -> str:
@@ -16,7 +16,7 @@ def render_page(report: dict[str, Any]) -> str:
         from reelvec.evals.video.reports.charts import draw_charts
 
         charts = draw_charts(report["rows"])
-    return template("evals/video/reports/page.html").render(
+    return load_template("evals/video/reports/page.html").render(
         report=report,
         verdicts=table.verdicts(report),
         sections=table.sections(report),

@@ -1,1 +1,0 @@
-"""Models that write a sentence about a video's frames."""

@@ -1,1 +1,0 @@
-"""Products, schemas and known values, from the files that a catalogue team has."""

@@ -1,0 +1,191 @@
+"""A model's towers as cached ONNX files, each checked against torch in fp32."""
+
+import gc
+import threading
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reelvec.errors import ModelError, first_line
+from reelvec.models.model import Model, cached_folder
+from reelvec.models.names import digest_of
+from reelvec.progress import Progress
+from reelvec.runtimes.base import Backend, Precision
+
+if TYPE_CHECKING:
+    from torch.nn import Module
+
+
+def export_towers(model: Model, progress: Progress, force: bool = False, only: str = "") -> Path:
+    """Return the folder of image.onnx and text.onnx, in fp32. `only` names the one to be read."""
+
+    def export(folder: Path) -> None:
+        from reelvec.models import probes
+
+        loaded = model.load()
+        with progress.stage("Exporting to ONNX (once)", 2, "towers") as advance:
+            _export(model, loaded.image_tower, _pixels(model), folder / "image.onnx")
+            advance(1)
+            ids = loaded.library_tokenize(probes.TEXTS[:7])
+            _export(model, loaded.text_tower, ids, folder / "text.onnx")
+            advance(1)
+
+    key = digest_of([model.card.recipe, model.card.text.length])
+    folder = cached_folder("onnx", key, export, force, only)
+    model.unload()
+    return folder
+
+
+def export_image_tower(model: Model, precision: Precision, progress: Progress) -> Path:
+    """Return an image.onnx. At any precision it takes uint8 and gives float32."""
+    if precision == "fp32":
+        return export_towers(model, progress, only="image") / "image.onnx"
+
+    def export(folder: Path) -> None:
+        loaded = model.load()
+        with progress.stage(f"Exporting to {precision} ONNX (once)", 1, "tower") as advance:
+            half, _ = loaded.placed("cpu", precision)
+            _export(model, half, _pixels(model), folder / "image.onnx", loaded.image_tower)
+            advance(1)
+
+    return cached_folder("onnx", digest_of([model.card.recipe, precision]), export) / "image.onnx"
+
+
+def _pixels(model: Model) -> NDArray[np.uint8]:
+    from reelvec.models import probes
+
+    return np.stack([model.card.preprocess.apply(probes.picture(seed)) for seed in range(5)])
+
+
+def _export(
+    model: Model, tower: "Module", inputs: NDArray[Any], path: Path, full: "Module | None" = None
+) -> None:
+
+    from reelvec.system import usable_cores
+    from reelvec_export.onnx import export_onnx
+    from reelvec_export.parity import ParityError
+
+    try:
+        export_onnx(tower, inputs, path, partial(OnnxSession, threads=usable_cores()), full)
+    except OSError:
+        raise
+    except Exception as error:
+        if full and isinstance(error, ParityError):
+            raise  # a verdict on the precision
+        raise ModelError(
+            f"cannot export the {path.stem} tower of {model.name!r} to ONNX: "
+            f"{first_line(error)}; the runtime torch needs no export"
+        ) from error
+    gc.collect()  # the traced graph holds a copy of the weights in a reference cycle
+
+
+# MERGED: Both towers on ONNX Runtime's CPU provider, exported on first use.
+
+
+class OnnxSession:
+    """One ONNX file. Several threads may call it at once, and share its weights."""
+
+    def __init__(self, path: Path, threads: int = 1, quick_start: bool = False) -> None:
+        import onnxruntime
+
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 4  # errors are raised as well
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # Repacking the weights for faster products is nine tenths of the time that loading takes.
+        options.add_session_config_entry("session.disable_prepacking", str(int(quick_start)))
+        self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+    def __call__(self, batch: NDArray[Any]) -> NDArray[np.float32]:
+        vectors: NDArray[np.float32] = self._session.run(None, {"input": batch})[0]
+        return vectors
+
+
+class OnnxRuntime:
+    """Frames run as one small single-threaded batch per core.
+
+    That beats one batch spread over all cores: activations stay in a core's cache, and no core
+    waits at a barrier while a decoder borrows its neighbour.
+    """
+
+    batch_size = 2
+
+    def __init__(self, model: Model, cores: int, progress: Progress, quick_start: bool) -> None:
+        self.concurrency, self._quick_start = cores, quick_start
+        self._model, self._progress = model, progress
+        self._sessions: dict[str, OnnxSession] = {}
+        self._lock = threading.Lock()
+
+    def load_image_tower(self) -> None:
+        self._session("image", threads=1)
+
+    def encode_images(self, *parts: NDArray[np.uint8]) -> NDArray[np.float32]:
+        return self._session("image", threads=1)(np.concatenate(parts))
+
+    def encode_tokens(self, ids: NDArray[np.int64]) -> NDArray[np.float32]:
+        return self._session("text", threads=self.concurrency)(ids)
+
+    def _session(self, tower: str, threads: int) -> OnnxSession:
+        with self._lock:
+            if tower not in self._sessions:
+                path = export_towers(self._model, self._progress, only=tower) / f"{tower}.onnx"
+                try:
+                    self._sessions[tower] = OnnxSession(path, threads, self._quick_start)
+                except Exception as error:  # ONNX Runtime's errors share no other base
+                    raise ModelError(
+                        f"cannot load {path}: {first_line(error)}; run `reelvec export --force`"
+                    ) from error
+            return self._sessions[tower]
+
+
+# MERGED: The image tower on ONNX Runtime's CUDA provider, bound to torch's tensors and stream.
+
+
+class OnnxTower:
+    """Make it and call it on one stream."""
+
+    def __init__(self, backend: Backend, model: Model, progress: Progress) -> None:
+        assert backend.gpu
+        path = export_image_tower(model, backend.precision, progress)
+        name, settings = provider(backend.gpu.index)
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4  # errors are raised as well
+        self._dimension = model.card.dimension
+        try:
+            self._session = onnxruntime.InferenceSession(
+                path, options, [(name, settings)], enable_fallback=False
+            )
+        except Exception as error:  # ONNX Runtime's errors share no other base
+            raise RuntimeError(str(error)) from error  # whole: "out of memory" comes at its end
+        # Whatever keeps it from the GPU, ONNX Runtime carries on with the CPU and says nothing.
+        if self._session.get_providers()[0] != name:
+            raise ModelError(
+                f"ONNX Runtime cannot start its {name}: it needs the gpu extra in place of the "
+                "cpu extra, and a driver for its CUDA version"
+            )
+
+    def __call__(self, pixels: Any) -> Any:
+        import torch
+
+        pixels = pixels.contiguous()
+        vectors = pixels.new_empty((len(pixels), self._dimension), dtype=torch.float32)
+        place, binding = (pixels.device.type, pixels.device.index or 0), self._session.io_binding()
+        binding.bind_input("input", *place, np.uint8, pixels.shape, pixels.data_ptr())
+        binding.bind_output("vectors", *place, np.float32, vectors.shape, vectors.data_ptr())
+        self._session.run_with_iobinding(binding)
+        return vectors
+
+
+def provider(gpu_index: int | None) -> tuple[str, dict[str, Any]]:
+    if gpu_index is None:
+        return "CPUExecutionProvider", {}
+    import torch
+
+    stream = torch.cuda.current_stream().cuda_stream
+    return "CUDAExecutionProvider", {"device_id": gpu_index, "user_compute_stream": str(stream)}
