@@ -1,3 +1,5 @@
+"""`Engine`'s answers for files and texts, and its checks of arguments."""
+
 import os
 import subprocess
 import sys
@@ -14,11 +16,17 @@ from support.reference import SAME, cosines
 
 def test_rows_follow_the_inputs_and_failures_are_listed(engine, videos):
     a, b, c = (str(videos / f"{name}.mp4") for name in "abc")
-    by_folder, result = engine.embed(videos), engine.embed([c, "missing.mp4", a, c])
-    assert (by_folder.paths, result.paths) == ([a, b, c], [c, a, c])
+    by_folder = engine.embed(videos)
+    result = engine.embed([c, "missing.mp4", a, c])
+    assert by_folder.paths == [a, b, c]
+    assert result.paths == [c, a, c]
     assert np.allclose(result.vectors, by_folder.vectors[[2, 0, 2]], atol=1e-6)
     assert [failure.path for failure in result.failed] == ["missing.mp4"]
-    assert engine.embed([]).vectors.shape == engine.embed_texts([]).shape == (0, 24)
+
+
+def test_no_input_gives_no_rows(engine):
+    assert engine.embed([]).vectors.shape == (0, 24)
+    assert engine.embed_texts([]).shape == (0, 24)
 
 
 def test_relative_paths_follow_the_working_folder(engine, videos, monkeypatch):
@@ -38,14 +46,13 @@ def test_embed_takes_frames_from_the_store(engine, videos, monkeypatch):
 
 
 def test_a_long_video_is_still_one_vector(engine, tmp_path):
-    assert engine.embed(write_clip(tmp_path / "long.mp4", frames=100, rate=1)).vectors.shape == (
-        1,
-        24,
-    )
+    path = write_clip(tmp_path / "long.mp4", frames=100, rate=1)
+    assert engine.embed(path).vectors.shape == (1, 24)
 
 
 def test_classify_ranks_cosines_to_the_mean_of_the_templates(engine, videos):
-    labels, templates = ["ApplyEyeMakeup", "brush_hair", "{odd}"], ["a {}", "{} on {tape}"]
+    labels = ["ApplyEyeMakeup", "brush_hair", "{odd}"]
+    templates = ["a {}", "{} on {tape}"]
     result = engine.classify(videos, labels, templates=templates, k=9)
     words = ["apply eye makeup", "brush hair", "{odd}"]
     classes = [engine.embed_texts([f"a {w}", w + " on {tape}"]).mean(axis=0) for w in words]

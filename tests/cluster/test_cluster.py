@@ -1,3 +1,5 @@
+"""Runs on Ray, and on a bucket, give what a local run over a folder gives."""
+
 import json
 import os
 import shutil
@@ -22,7 +24,7 @@ from support.stores import counts, dump, execute
 FILES = 120
 
 
-def done(store):
+def items_done(store):
     with suppress(sqlite3.Error):
         if (store / "reelvec.sqlite").exists():
             return execute(store, "SELECT count(*) FROM items")[0][0]
@@ -34,12 +36,13 @@ def actors_of(node):
     found = []
     for child in raylet.children():
         with suppress(psutil.Error):
-            found += [child] if child.children() and "ray::" in child.cmdline()[0] else []
+            if child.children() and "ray::" in child.cmdline()[0]:
+                found.append(child)
     return found
 
 
 def by_content(store):
-    """All but what tells a URL from a path."""
+    """Return all that a store holds, but for what tells a URL from a path."""
     held = dump(store)
     items = sorted(
         (path.rpartition(b"/")[2], size, *rest) for path, size, _, *rest in held["items"]
@@ -47,6 +50,7 @@ def by_content(store):
     return held | {"items": items}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["files", "s3"])
 def test_two_nodes_and_a_killed_worker_give_a_local_runs_store(
     request, engine, tiny, tmp_path, source
@@ -58,24 +62,29 @@ def test_two_nodes_and_a_killed_worker_give_a_local_runs_store(
     local = engine.index(folder)
     if source == "s3":
         request.getfixturevalue("s3").put(f"{folder}/", "clips/all", recursive=True)
-    nodes, store = request.getfixturevalue("cluster"), tmp_path / "cluster"
+    nodes = request.getfixturevalue("cluster")
+    store = tmp_path / "cluster"
     words = ["index", folder if source == "files" else "s3://clips/all", "--store", store]
     words += ["--model", tiny, "--frames", 4, "--ray", nodes.address, "--json"]
     [worker] = nodes.worker_nodes
     with subprocess.Popen([*REELVEC, *map(str, words)], stdout=subprocess.PIPE) as run:
-        while run.poll() is None and not (done(store) and actors_of(worker)):
+        while run.poll() is None and not (items_done(store) and actors_of(worker)):
             time.sleep(0.01)
         [actor] = actors_of(worker)  # it has a decoder, so it is at work
         actor.kill()
-        assert done(store) < FILES
+        assert items_done(store) < FILES
         nodes.remove_node(worker, allow_graceful=False)
         report = json.loads(run.communicate(timeout=300)[0])
-    assert (run.returncode, report["added"], len(report["failed"])) == (3, local.added, 1)
+    assert run.returncode == 3
+    assert report["added"] == local.added
+    assert len(report["failed"]) == 1
     assert report["frames_encoded"] == local.frames_encoded
     assert by_content(store) == by_content(engine.store)
-    assert source == "s3" or dump(store) == dump(engine.store)
+    if source == "files":
+        assert dump(store) == dump(engine.store)
 
 
+@pytest.mark.slow
 def test_a_file_that_kills_its_actor_fails_alone(tiny, tmp_path, monkeypatch):
     prepare_environment(loopback=True)
     from reelvec.pipeline import _ray
@@ -97,35 +106,35 @@ def test_a_file_that_kills_its_actor_fails_alone(tiny, tmp_path, monkeypatch):
     assert Engine(tmp_path / "store").index(folder).added == 1
 
 
-def test_ray_local_embeds_and_evaluates_as_one_machine_does(engine, videos, tiny, tmp_path):
-    words = ["--model", tiny, "--frames", 4, "--ray", "local"]
-    cli_json("embed", "videos", "-o", "v.npz", *words, cwd=tmp_path)
+@pytest.mark.slow
+def test_ray_local_embeds_as_one_machine_does(engine, videos, tiny, tmp_path):
+    options = ["--model", tiny, "--frames", 4, "--ray", "local"]
+    same_file = videos / "a.mp4"  # under its absolute path too
+    cli_json("embed", "videos", same_file, "-o", "v.npz", *options, cwd=tmp_path)
     saved = np.load(tmp_path / "v.npz")
-    assert saved["paths"].tolist() == [f"videos/{name}.mp4" for name in "abc"]
-    assert np.array_equal(saved["vectors"], engine.embed(videos).vectors)
+    assert saved["paths"].tolist() == [*(f"videos/{name}.mp4" for name in "abc"), str(same_file)]
+    assert np.array_equal(saved["vectors"], engine.embed([videos, same_file]).vectors)
+
+
+@pytest.mark.slow
+def test_ray_local_evaluates_as_one_machine_does(tiny, tmp_path):
     for seed in range(4):
-        write_clip(tmp_path / "own" / ("cats", "dogs")[seed % 2] / f"{seed}.mp4", seed)
-    reports = [
-        cli_json(
-            "eval",
-            "video",
-            "--dataset",
-            "own",
-            "--store",
-            name,
-            "-o",
-            f"{name}-out",
-            *own,
-            cwd=tmp_path,
-        )
-        for name, own in (("here", words[:4]), ("there", words))
-    ]
-    assert reports[1]["work"]["frames_encoded"] == 16
-    here, there = (next((tmp_path / name).glob("*/")) for name in ("here", "there"))
-    assert dump(here) == dump(there)
-    assert reports[0]["rows"][0]["metrics"] == reports[1]["rows"][0]["metrics"]
+        write_clip(tmp_path / "pets" / ("cats", "dogs")[seed % 2] / f"{seed}.mp4", seed)
+
+    def evaluate(store, *options):
+        words = ["eval", "video", "--dataset", "pets", "--model", tiny, "--frames", 4]
+        report = cli_json(*words, "--store", store, "-o", f"{store}-out", *options, cwd=tmp_path)
+        [models_store] = (tmp_path / store).glob("*/")
+        return report, dump(models_store)
+
+    local_report, local_store = evaluate("here")
+    ray_report, ray_store = evaluate("there", "--ray", "local")
+    assert ray_report["work"]["frames_encoded"] == 16
+    assert ray_store == local_store
+    assert ray_report["rows"][0]["metrics"] == local_report["rows"][0]["metrics"]
 
 
+@pytest.mark.slow
 def test_a_bucket_is_kept_in_step_like_a_folder(s3, engine, videos, tmp_path):
     s3.put(f"{videos}/", "clips/few", recursive=True)
     s3.pipe("clips/few/notes.txt", b"no media")
@@ -135,14 +144,13 @@ def test_a_bucket_is_kept_in_step_like_a_folder(s3, engine, videos, tmp_path):
     s3.put(str(write_clip(tmp_path / "new.mp4", 8)), "clips/few/b.mp4")
     assert counts(engine.index("s3://clips/few")) == (2, 1, 1, 4)
     assert engine.search(like=videos / "a.mp4", k=1)[0].path == "s3://clips/few/deep/视频 #1.mp4"
-    assert np.array_equal(
-        *(
-            Engine(model=engine.card.name).embed(p).vectors
-            for p in ("s3://clips/few/c.mp4", videos / "c.mp4")
-        )
-    )
+    with Engine(model=engine.card.name) as storeless:
+        from_bucket, from_disk = storeless.embed(["s3://clips/few/c.mp4", videos / "c.mp4"]).vectors
+    assert np.array_equal(from_bucket, from_disk)
     report = engine.index(["s3://clips/typo", "s3://user:secret@clips/few"])
-    assert (len(report.failed), report.removed, "secret" in str(report)) == (2, 0, False)
+    assert len(report.failed) == 2
+    assert report.removed == 0
+    assert "secret" not in str(report)
 
 
 def test_an_objects_stamp_follows_its_etag_and_not_its_time():
@@ -153,6 +161,5 @@ def test_an_objects_stamp_follows_its_etag_and_not_its_time():
 
 
 def test_a_shard_must_be_one_of_its_count(videos, tmp_path):
-    assert (
-        "3/8" in cli("index", videos, "--store", tmp_path / "s", "--shard", "9/8", status=2).stderr
-    )
+    done = cli("index", videos, "--store", tmp_path / "store", "--shard", "9/8", status=2)
+    assert "3/8" in done.stderr

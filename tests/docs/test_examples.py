@@ -100,9 +100,11 @@ def runnable(page):
     return [step for step in steps(page) if not re.search("|".join(NOT_RUN.values()), step[1])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [*filter(runnable, PAGES)], ids=lambda page: page.name)
 def test_a_pages_examples_run(page, newcomer, tmp_path):
-    options = {"cwd": shutil.copytree(newcomer[0], tmp_path / "home"), "env": newcomer[1]}
+    home, environment = newcomer
+    options = {"cwd": shutil.copytree(home, tmp_path / "home"), "env": environment}
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]

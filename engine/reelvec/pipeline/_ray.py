@@ -39,11 +39,15 @@ _DIED = f"its worker died {_TRIES} times while reading it"
 
 
 class _RayTask(NamedTuple):
+    """The files that one actor takes at once."""
+
     number: int
     requests: list[FileRequest]
 
 
 class _RayTaskDone(NamedTuple):
+    """An actor's answer to a task."""
+
     number: int
     update: Update  # with every file of the task
 
@@ -58,6 +62,8 @@ class _LookupCall(NamedTuple):
 
 
 class _ActorPool(NamedTuple):
+    """How many actors a run has, and what each one reserves."""
+
     actors: int
     cores_each: int
     gpus_each: int

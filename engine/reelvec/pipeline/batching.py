@@ -34,6 +34,8 @@ class OpenFile:
 
 
 class Message(NamedTuple):
+    """What a decoder's thread puts in a queue: some of a file's frames, or its end."""
+
     file: OpenFile
     chunk: Chunk | None  # None marks the file's end
 
@@ -42,6 +44,8 @@ FrameQueue = Queue[Message | Exception]
 
 
 class _RunningBatch(NamedTuple):
+    """A batch that has been handed to the runtime."""
+
     messages: list[Message]
     vectors: Future[NDArray[np.float32]]
 

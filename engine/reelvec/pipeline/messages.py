@@ -49,6 +49,8 @@ class FileResult:
 
 
 class EncodedFrame(NamedTuple):
+    """One frame's vector, with the file and the encoder that it came from."""
+
     file: FileResult
     encoder: str  # its name
     backend: str

@@ -39,6 +39,8 @@ _STOP_SECONDS = 30  # a thread that is stuck inside DALI cannot be ended, and is
 
 @dataclass(frozen=True)
 class _Device:
+    """A GPU or the CPU, with each encoder's backend on it and the decoders that feed it."""
+
     backends: dict[str, Backend]  # by the encoder's name
     decoders: list[Decoder]
 
