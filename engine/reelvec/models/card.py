@@ -1,4 +1,9 @@
-"""Everything that reelvec needs to know about a model besides its weights."""
+"""A model's card, which holds all that reelvec needs to know of it besides its weights.
+
+The card says how frames are resized and how texts become token ids. With it, and with the copy of
+the tokenizer that is built here, a run needs neither torch nor transformers, which take seconds
+to import. `loading` compares that copy with the library's tokenizer, id for id, before it is used.
+"""
 
 import html
 import json
@@ -15,26 +20,52 @@ from numpy.typing import NDArray
 from reelvec.errors import InputError, first_line
 from reelvec.media.preprocess import Preprocess
 
-LOWER_CASE = "lower_case"  # a text cleaner that changes nothing but the case
+Tokenize = Callable[[Sequence[str]], NDArray[np.int64]]  # N texts to padded ids [N, length]
+LOWER_CASE = "lower_case"  # the name of a text cleaner that changes nothing but the case
+
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_OPEN_CLIP_CLEANERS: dict[str, Callable[[str], str]] = {
+    "whitespace": lambda text: " ".join(text.split()),
+    "lower": lambda text: " ".join(text.split()).lower(),
+    "canonicalize": lambda text: _bare_words(text.replace("_", " ")),
+}
 
 
 @dataclass(frozen=True)
 class TextFormat:
-    """How text becomes the `length` token ids that the text tower takes."""
+    """How a text becomes the token ids that a text tower takes.
 
-    kind: Literal["tokenizers", "siglip", "own"]  # "own" has no torch-free copy
+    Attributes:
+        kind: What runs the tokenizer's copy: the `tokenizers` library, or SentencePiece for
+            "siglip". With "own" there is no faithful copy, and the model's library is used.
+        length: The number of ids that each text is cut or padded to.
+        pad_id: The id that pads a short text.
+        clean: The text cleaner that runs first: `LOWER_CASE`, or the name of one of open_clip's.
+    """
+
+    kind: Literal["tokenizers", "siglip", "own"]
     length: int
     pad_id: int = 0
-    clean: str | None = None  # `LOWER_CASE`, or the name of an open_clip text cleaner
+    clean: str | None = None
 
 
 @dataclass(frozen=True)
 class ModelCard:
-    """`space` hashes the weights and the architecture: vectors compare only within one space."""
+    """The description of an embedding model, as the model cache and each store keep it.
+
+    Attributes:
+        name: The model's canonical name.
+        pinned_name: The name with the hub revision that was loaded, where there is one.
+        fingerprint: A key of the files that `name` stood for when the card was made.
+        space: A hash of the weights and the architecture. Vectors compare only within one space.
+        dimension: The number of values in a vector.
+        preprocess: How a frame is resized, cropped and normalised.
+        text: How a text becomes token ids.
+    """
 
     name: str
-    pinned_name: str  # with the hub revision, where there is one
-    fingerprint: str  # of `name`, when the card was made
+    pinned_name: str
+    fingerprint: str
     space: str
     dimension: int
     preprocess: Preprocess
@@ -46,6 +77,7 @@ class ModelCard:
         return self.recipe_for("exact")
 
     def recipe_for(self, preset: str) -> str:
+        """Return the recipe of the vectors that are made under a preset."""
         parts = {"space": self.space, "preprocess": asdict(self.preprocess), "preset": preset}
         return json.dumps(parts, sort_keys=True)
 
@@ -55,96 +87,21 @@ class ModelCard:
     @classmethod
     def from_json(cls, text: str) -> "ModelCard":
         fields: dict[str, Any] = json.loads(text)
-        pixels = fields["preprocess"]
-        pixels |= {"mean": tuple(pixels["mean"]), "std": tuple(pixels["std"])}
-        fields |= {"preprocess": Preprocess(**pixels), "text": TextFormat(**fields["text"])}
+        preprocess = fields["preprocess"]
+        preprocess["mean"] = tuple(preprocess["mean"])
+        preprocess["std"] = tuple(preprocess["std"])
+        fields["preprocess"] = Preprocess(**preprocess)
+        fields["text"] = TextFormat(**fields["text"])
         return cls(**fields)
-
-
-# MERGED: A model's tokenizer without torch or transformers, which take seconds to import.
-# MERGED:
-# MERGED: `loading` compares each copy with the original, id for id, before it is used.
-# MERGED:
-
-Tokenize = Callable[[Sequence[str]], NDArray[np.int64]]  # N texts to [N, length]
-
-_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
-_OPEN_CLIP_CLEANERS: dict[str, Callable[[str], str]] = {
-    "whitespace": lambda text: " ".join(text.split()),
-    "lower": lambda text: " ".join(text.split()).lower(),
-    "canonicalize": lambda text: _canonical(text.replace("_", " ")),
-}
-
-
-def portable_tokenizer(form: TextFormat, data: bytes) -> Tokenize:
-    """`data` is a tokenizer.json or, for the kind "siglip", a SentencePiece model."""
-    encode = (_siglip if form.kind == "siglip" else _tokenizers)(data, form.length)
-    clean = _cleaner(form.clean)
-
-    def tokenize(texts: Sequence[str]) -> NDArray[np.int64]:
-        ids = np.full((len(texts), form.length), form.pad_id, np.int64)
-        for row, text in zip(ids, texts, strict=True):
-            tokens = encode(clean(text))
-            row[: len(tokens)] = tokens
-        return ids
-
-    return tokenize
-
-
-def _canonical(text: str) -> str:
-    return " ".join(text.translate(_NO_PUNCTUATION).lower().split())
-
-
-def _cleaner(name: str | None) -> Callable[[str], str]:
-    if name is None:
-        return str
-    if name == LOWER_CASE:
-        return str.lower
-    import ftfy
-
-    finish = _OPEN_CLIP_CLEANERS[name]
-    return lambda text: finish(html.unescape(html.unescape(ftfy.fix_text(text))))
-
-
-def _tokenizers(data: bytes, length: int) -> Callable[[str], list[int]]:
-    from tokenizers import Tokenizer
-
-    tokenizer = Tokenizer.from_buffer(data)
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(length)
-    return lambda text: list(tokenizer.encode(text).ids)
-
-
-def _siglip(data: bytes, length: int) -> Callable[[str], list[int]]:
-    """SigLIP's tokenizer.json keeps "/", "<" and ">", which its real tokenizer drops."""
-    from sentencepiece import SentencePieceProcessor
-
-    pieces = SentencePieceProcessor(model_proto=data)
-    special = {name: pieces.piece_to_id(name) for name in ("</s>", "<unk>")}
-    end, lead = special["</s>"], len(pieces.encode("<unk>"))
-    lone_space = [pieces.piece_to_id("▁")]
-
-    def encode(text: str) -> list[int]:
-        ids: list[int] = []
-        for part in re.split("(</s>|<unk>)", "▁" + text.replace("▁", " ")):
-            if part in special:
-                if ids == lone_space:
-                    ids.clear()
-                ids.append(special[part])
-            else:
-                # A throwaway first word keeps SentencePiece from adding a space of its own.
-                words = " ".join(part.lower().translate(_NO_PUNCTUATION).split())
-                ids += pieces.encode("<unk>" + words)[lead:]
-        ids = ids[: length - 1]
-        return ids if ids[-1:] == [end] else [*ids, end]
-
-    return encode
 
 
 def recipe_of(
     card: ModelCard, image_onnx: str | None = None, decoder: str = "auto", preset: str = "exact"
 ) -> str:
-    """Options that may not be exact get recipes of their own, which never serve an exact run."""
+    """Return the recipe of the vectors that a model gives with these options.
+
+    An option that may not be exact changes the recipe, so its vectors never serve an exact run.
+    """
     parts = json.loads(card.recipe_for(preset))
     if decoder == "dali":
         parts["decoder"] = decoder
@@ -157,3 +114,88 @@ def recipe_of(
             cause = first_line(error)
             raise InputError(f"cannot read the image tower {image_onnx}: {cause}") from error
     return json.dumps(parts, sort_keys=True)
+
+
+def portable_tokenizer(text_format: TextFormat, data: bytes) -> Tokenize:
+    """Build the torch-free copy of a tokenizer.
+
+    `data` is a tokenizer.json or, for the kind "siglip", a SentencePiece model. Raises `KeyError`
+    for a text cleaner that has no copy here.
+    """
+    if text_format.kind == "siglip":
+        encode = _siglip_encoder(data, text_format.length)
+    else:
+        encode = _tokenizers_encoder(data, text_format.length)
+    clean = _text_cleaner(text_format.clean)
+
+    def tokenize(texts: Sequence[str]) -> NDArray[np.int64]:
+        ids = np.full((len(texts), text_format.length), text_format.pad_id, np.int64)
+        for row, text in zip(ids, texts, strict=True):
+            tokens = encode(clean(text))
+            row[: len(tokens)] = tokens
+        return ids
+
+    return tokenize
+
+
+def _text_cleaner(name: str | None) -> Callable[[str], str]:
+    if name is None:
+        return str
+    if name == LOWER_CASE:
+        return str.lower
+    import ftfy
+
+    finish = _OPEN_CLIP_CLEANERS[name]
+
+    def clean_as_open_clip_does(text: str) -> str:
+        mended = ftfy.fix_text(text)
+        return finish(html.unescape(html.unescape(mended)))
+
+    return clean_as_open_clip_does
+
+
+def _bare_words(text: str) -> str:
+    """Return a text in lower case, with no punctuation and with single spaces."""
+    return " ".join(text.translate(_NO_PUNCTUATION).lower().split())
+
+
+def _tokenizers_encoder(data: bytes, length: int) -> Callable[[str], list[int]]:
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_buffer(data)
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(length)
+    return lambda text: list(tokenizer.encode(text).ids)
+
+
+def _siglip_encoder(data: bytes, length: int) -> Callable[[str], list[int]]:
+    """Follow transformers' `SiglipTokenizer` step by step, on SentencePiece alone.
+
+    SigLIP's tokenizer.json will not do: it keeps "/", "<" and ">", which the real tokenizer drops.
+    """
+    from sentencepiece import SentencePieceProcessor
+
+    pieces = SentencePieceProcessor(model_proto=data)
+    special_ids = {name: pieces.piece_to_id(name) for name in ("</s>", "<unk>")}
+    end_id = special_ids["</s>"]
+    space_id = pieces.piece_to_id("▁")
+    # A throwaway first word keeps SentencePiece from adding a space of its own.
+    throwaway = "<unk>"
+    throwaway_length = len(pieces.encode(throwaway))
+
+    def encode(text: str) -> list[int]:
+        ids: list[int] = []
+        for part in re.split("(</s>|<unk>)", "▁" + text.replace("▁", " ")):
+            if part in special_ids:
+                if ids == [space_id]:
+                    ids.clear()
+                ids.append(special_ids[part])
+            else:
+                words = " ".join(part.lower().translate(_NO_PUNCTUATION).split())
+                ids += pieces.encode(throwaway + words)[throwaway_length:]
+        ids = ids[: length - 1]
+        if ids[-1:] != [end_id]:
+            ids.append(end_id)
+        return ids
+
+    return encode

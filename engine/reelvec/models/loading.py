@@ -1,15 +1,17 @@
-"""Load a model into torch, and check reelvec's preprocessing and tokenizer against its own."""
+"""Loading an embedding model into torch, and making its card.
+
+reelvec resizes frames and tokenizes texts with code of its own. Both are checked here against the
+library that the model came with.
+"""
 
 import hashlib
-import logging
 import pickle
-import warnings
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,13 +24,23 @@ from reelvec.models import probes
 from reelvec.models.card import ModelCard, Tokenize, portable_tokenizer
 from reelvec.models.names import ModelSource, digest_of, fingerprint
 from reelvec.models.towers import CausalParts, Checkpoint, ImageTower, TextTower, fuse_quick_gelu
+from reelvec_export import no_warnings
 
-_TYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+_DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _MAX_MEAN_LEVELS = 0.5  # Pillow and torchvision resize within 0.1 of each other
+
+
+class Towers(NamedTuple):
+    """The two halves of a model, which share one network."""
+
+    image: ImageTower
+    text: TextTower
 
 
 @dataclass(frozen=True)
 class LoadedModel:
+    """A model's weights in memory, in fp32 on the CPU. `Checkpoint` explains the last fields."""
+
     card: ModelCard
     image_tower: ImageTower
     text_tower: TextTower
@@ -44,102 +56,124 @@ class LoadedModel:
             self.image_tower(pixels)
         return int(counter.get_total_flops())
 
-    def placed(self, device: torch.device | str, precision: str) -> tuple[ImageTower, TextTower]:
-        """Return copies of both towers. They still normalise pixels and give vectors in fp32."""
+    def copy_towers(self, device: torch.device | str, precision: str) -> Towers:
+        """Copy both towers to a device, with their weights at a precision.
+
+        The copies still normalise pixels, and give their vectors, in fp32.
+        """
         image_tower, text_tower = deepcopy((self.image_tower, self.text_tower))
+        # The network is shared, so what is done to it here is done to the text tower too.
         fuse_quick_gelu(image_tower.network)
-        image_tower.dtype = _TYPES[precision]
+        image_tower.dtype = _DTYPES[precision]
         image_tower.network.to(image_tower.dtype)
-        return image_tower.to(device), text_tower  # the network is shared
+        return Towers(image_tower.to(device), text_tower)
 
 
 def load_model(name: str, source: ModelSource) -> LoadedModel:
-    """No repository's code is run, and pickles are opened for their tensors alone."""
-    level = logging.root.manager.disable
-    logging.disable(logging.WARNING)  # about steps that are checked here, and refused if they fail
+    """Load a model, or raise `ModelError`.
+
+    No repository's code is run, and pickles are opened for their tensors alone.
+    """
     try:
-        with warnings.catch_warnings(action="ignore"), TemporaryDirectory() as scratch:
-            return _assemble(name, _read_checkpoint(source, Path(scratch)))
+        # The libraries warn about steps that are checked here, and refused if they fail.
+        with no_warnings(), TemporaryDirectory() as scratch:
+            checkpoint = _read_checkpoint(source, Path(scratch))
+            return _build_model(name, checkpoint)
     except pickle.UnpicklingError as error:
         cause = "its checkpoint is damaged, or a pickle that holds more than tensors"
         raise ModelError(f"cannot load model {name!r}: {cause}") from error
     except Exception as error:  # the libraries raise every kind, from OSError to KeyError
         raise ModelError(f"cannot load model {name!r}: {first_line(error)}") from error
-    finally:
-        logging.disable(level)
 
 
 def _read_checkpoint(source: ModelSource, scratch: Path) -> Checkpoint:
     if source.layout == "transformers":
         from reelvec.models import _transformers
 
-        return _transformers.load(source.location, source.folder, source.revision)
+        return _transformers.load_repository(source.location, source.folder, source.revision)
     from reelvec.models import _open_clip
 
     if source.layout == "authors":
-        from reelvec.models._open_clip import convert
-
-        convert(source.location, source.folder, scratch)
-        return _open_clip.load_repository(str(scratch), scratch)
+        return _open_clip.load_authors_file(source.location, source.folder, scratch)
     if source.layout == "open_clip":
         return _open_clip.load_repository(source.location, source.folder)
     return _open_clip.load_tag(source.location)
 
 
-def _assemble(name: str, checkpoint: Checkpoint) -> LoadedModel:
+def _build_model(name: str, checkpoint: Checkpoint) -> LoadedModel:
     checkpoint.network.requires_grad_(False)
-    image_tower, text_tower = ImageTower(checkpoint).eval(), TextTower(checkpoint).eval()
+    image_tower = ImageTower(checkpoint).eval()
+    text_tower = TextTower(checkpoint).eval()
     _check_preprocess(checkpoint, image_tower)
-    vector = text_tower(torch.from_numpy(checkpoint.library_tokenize(probes.TEXTS[:1])))
-    revision = checkpoint.revision
-    card = ModelCard(
+    return LoadedModel(
+        card=_make_card(name, checkpoint, text_tower),
+        image_tower=image_tower,
+        text_tower=text_tower,
+        tokenizer_data=checkpoint.tokenizer_data,
+        library_tokenize=checkpoint.library_tokenize,
+        causal_parts=checkpoint.causal_parts,
+    )
+
+
+def _make_card(name: str, checkpoint: Checkpoint, text_tower: TextTower) -> ModelCard:
+    ids = checkpoint.library_tokenize(probes.TEXTS[:1])
+    _, dimension = text_tower(torch.from_numpy(ids)).shape
+    pinned_name = name
+    if checkpoint.revision:
+        hub_id, _, _ = name.partition("@")
+        pinned_name = f"{hub_id}@{checkpoint.revision}"
+    text_format = checkpoint.text
+    if not _tokenizer_copy_agrees(checkpoint):
+        text_format = replace(text_format, kind="own")
+    return ModelCard(
         name=name,
-        pinned_name=f"{name.partition('@')[0]}@{revision}" if revision else name,
+        pinned_name=pinned_name,
         fingerprint=fingerprint(name),
         space=digest_of([_hash_weights(checkpoint.weight_files), checkpoint.architecture]),
-        dimension=vector.shape[1],
+        dimension=dimension,
         preprocess=checkpoint.preprocess,
-        text=checkpoint.text if _copy_agrees(checkpoint) else replace(checkpoint.text, kind="own"),
-    )
-    return LoadedModel(
-        card,
-        image_tower,
-        text_tower,
-        checkpoint.tokenizer_data,
-        checkpoint.library_tokenize,
-        checkpoint.causal_parts,
+        text=text_format,
     )
 
 
 def _check_preprocess(checkpoint: Checkpoint, tower: ImageTower) -> None:
+    """Raise unless reelvec's resize and crop give the library's pixels, lying and upright."""
     for picture in (probes.picture(0), probes.picture(1, 240, 427)):
-        ours = tower.normalise(torch.tensor(checkpoint.preprocess.apply(picture))[None])[0]
-        own = checkpoint.library_preprocess(picture)
-        if ours.shape != own.shape or ((ours - own) * tower.std).abs().mean() > _MAX_MEAN_LEVELS:
+        pixels = torch.tensor(checkpoint.preprocess.apply(picture))
+        [ours] = tower.normalise(pixels[None])
+        theirs = checkpoint.library_preprocess(picture)
+        if ours.shape != theirs.shape or _mean_levels(ours - theirs, tower) > _MAX_MEAN_LEVELS:
             raise ModelError("its preprocessing is neither a squash nor a resize and centre crop")
 
 
-def _copy_agrees(checkpoint: Checkpoint) -> bool:
+def _mean_levels(difference: torch.Tensor, tower: ImageTower) -> float:
+    """Return the mean size of a difference of normalised pixels, on the scale of 0 to 255."""
+    return float((difference * tower.std).abs().mean())
+
+
+def _tokenizer_copy_agrees(checkpoint: Checkpoint) -> bool:
     if not checkpoint.tokenizer_data:
         return False
     try:
         copy = portable_tokenizer(checkpoint.text, checkpoint.tokenizer_data)
-    except KeyError:  # a text cleaner with no copy here
+    except KeyError:  # a text cleaner that has no copy
         return False
     return np.array_equal(copy(probes.TEXTS), checkpoint.library_tokenize(probes.TEXTS))
 
 
 def _hash_weights(files: list[Path]) -> list[str]:
     """Hash values alone, so that a model saved again under other names keeps its stores."""
-    return sorted(
-        hashlib.sha256(tensor.detach().float().contiguous().numpy().data).hexdigest()
-        for file in files
-        for tensor in _tensors(file)
-        if isinstance(tensor, torch.Tensor) and tensor.is_floating_point()
-    )
+    hashes = []
+    for file in files:
+        for value in _read_values(file):
+            if isinstance(value, torch.Tensor) and value.is_floating_point():
+                weights = value.detach().float().contiguous().numpy()
+                hashes.append(hashlib.sha256(weights.data).hexdigest())
+    return sorted(hashes)
 
 
-def _tensors(file: Path) -> Iterator[object]:
+def _read_values(file: Path) -> Iterator[object]:
+    """Yield the values of a weights file. Those of a pickle need not all be tensors."""
     if file.suffix == ".safetensors":
         with safe_open(file, "pt") as tensors:
             yield from map(tensors.get_tensor, tensors.keys())

@@ -1,4 +1,10 @@
-"""A named model whose card and tokenizer come from the cache, and whose weights load on demand."""
+"""`Model`, a named embedding model, and the cache on disk that lets it start without its weights.
+
+Loading weights takes seconds, so what is derived from them is kept in the model cache: the card
+and tokenizer here, and the ONNX exports, TensorRT engines and trial verdicts of `runtimes`. Each
+entry is a folder with a list of checksums. It appears whole or not at all, and is built again if
+it is found damaged.
+"""
 
 import hashlib
 import json
@@ -27,6 +33,7 @@ if TYPE_CHECKING:
 CACHE_VERSION = "v1"  # raise it when cards, tokenizers or exported graphs change their meaning
 _CARDS = "cards-2"
 _EARLIER_CARDS = "cards"  # their text rules are incomplete, but they still pin a revision
+_CHECKSUMS = "checksums.json"
 
 
 class CacheError(ModelError):
@@ -34,10 +41,14 @@ class CacheError(ModelError):
 
 
 class Model:
-    """A hub id stays at the revision that was first loaded, until `refresh`."""
+    """A named embedding model, whose weights are loaded only when something needs them.
+
+    Its card and tokenizer come from the model cache. A hub id stays at the revision that was first
+    loaded, until `refresh`. Threads may share it.
+    """
 
     def __init__(self, name: str, progress: Progress, known: ModelCard | None = None) -> None:
-        """`known` is a card kept elsewhere. It is used if it still describes `name`."""
+        """`known` is a card kept elsewhere, as in a store. It is used if it still fits `name`."""
         self.name = canonical_name(name)
         self._progress = progress
         self._lock = threading.RLock()
@@ -48,70 +59,81 @@ class Model:
 
     @property
     def card(self) -> ModelCard:
+        """The model's card. On a model's first use, the weights are loaded to make it."""
         with self._lock:
             if self._card is None:
                 try:
-                    self._card = _read_card(self._described(self.name))
+                    self._card = _read_card(self._card_folder(self.name))
                 except CacheError:
-                    if (earlier := _earlier_card(self.name)) is None:
+                    earlier = _earlier_card(self.name)
+                    if earlier is None:
                         raise
                     self._card = earlier
             return self._card
 
     @cached_property
     def tokenize(self) -> Tokenize:
-        """The text rules are the cache's: a card that a store has kept may be older."""
+        """The function from texts to padded token ids.
+
+        It follows the text rules of the cached card, since a card that a store kept may be older.
+        """
         try:
-            folder = self._described(self.card.pinned_name)
+            folder = self._card_folder(self.card.pinned_name)
         except CacheError:  # a search must not need a disk to write to
             return self.load().library_tokenize
-        form = _read_card(folder).text
-        if form.kind == "own":
+        text_format = _read_card(folder).text
+        if text_format.kind == "own":
             return self.load().library_tokenize
-        return portable_tokenizer(form, (folder / "tokenizer").read_bytes())
+        return portable_tokenizer(text_format, (folder / "tokenizer").read_bytes())
 
     def load(self) -> "LoadedModel":
         """Return the torch model, which stays in memory until `unload`."""
         with self._lock:
             return self._load(self._card.pinned_name if self._card else self.name)
 
-    def _load(self, name: str) -> "LoadedModel":
-        with self._lock:
-            if self._loaded is None:
-                source = find_source(name)
-                with self._progress.stage(f"Loading {self.name}", 1, "model") as advance:
-                    from reelvec.models.loading import load_model
-
-                    loaded = load_model(name, source)
-                    advance(1)
-                if self._card and loaded.card.recipe != self._card.recipe:
-                    raise ModelError(
-                        f"model {self.name!r} has changed since it was first used; "
-                        "run `reelvec export --force` with it, and index into a new store"
-                    )
-                self._loaded = loaded
-            return self._loaded
-
     def unload(self) -> None:
+        """Let go of the weights. They are loaded again if they are needed."""
         self._loaded = None
 
     def refresh(self) -> None:
         """Read the model again, at its newest revision."""
         with self._lock:
-            self._card = self._loaded = None
-            self._described(self.name, force=True)
+            self._card = None
+            self._loaded = None
+            self._card_folder(self.name, force=True)
 
-    def _described(self, name: str, force: bool = False) -> Path:
-        def describe(folder: Path) -> None:
+    def _load(self, name: str) -> "LoadedModel":
+        with self._lock:
+            if self._loaded is not None:
+                return self._loaded
+            source = find_source(name)
+            with self._progress.stage(f"Loading {self.name}", 1, "model") as advance:
+                from reelvec.models.loading import load_model
+
+                loaded = load_model(name, source)
+                advance(1)
+            if self._card and loaded.card.recipe != self._card.recipe:
+                raise ModelError(
+                    f"model {self.name!r} has changed since it was first used; "
+                    "run `reelvec export --force` with it, and index into a new store"
+                )
+            self._loaded = loaded
+            return loaded
+
+    def _card_folder(self, name: str, force: bool = False) -> Path:
+        """Return the cache entry with the card and the tokenizer, after making it if need be."""
+
+        def write_card(folder: Path) -> None:
             loaded = self._load(name if force else _as_first_loaded(name))
             card = replace(loaded.card, name=name, fingerprint=fingerprint(name))
             (folder / "card.json").write_text(card.to_json(), encoding="utf-8")
             (folder / "tokenizer").write_bytes(loaded.tokenizer_data)
 
-        folder = cached_folder(_CARDS, fingerprint(name), describe, force)
+        folder = cached_folder(_CARDS, fingerprint(name), write_card, force)
         # A store asks by the pinned name, and should not have to load the model for that.
-        if self._loaded and (pinned := self._loaded.card.pinned_name) != name:
-            self._described(pinned, force)
+        loaded = self._loaded
+        if loaded and loaded.card.pinned_name != name:
+            self._card_folder(loaded.card.pinned_name, force)
         return folder
 
 
@@ -126,17 +148,37 @@ def _as_first_loaded(name: str) -> str:
 
 
 def _earlier_card(name: str) -> ModelCard | None:
+    """Return the card that an earlier version of reelvec cached, if there is one."""
     folder = cache_folder() / CACHE_VERSION / _EARLIER_CARDS / fingerprint(name)
-    return _read_card(folder) if is_whole(folder) else None
+    return _read_card(folder) if _is_whole(folder) else None
 
 
 def cached_folder(
     kind: str, key: str, build: Callable[[Path], None], force: bool = False, prefix: str = ""
 ) -> Path:
-    """Return a folder of the model cache, after building it if it is missing or damaged."""
+    """Return an entry of the model cache, after building it if it is missing or damaged.
+
+    Of several processes that want an entry, one builds it and the others wait.
+
+    Args:
+        kind: The folder that holds entries of this kind, such as "onnx".
+        key: The entry's name, which must change with all that decides its content.
+        build: Fills an empty folder. If it fails, the cache stays as it was.
+        force: Build the entry even if it is whole.
+        prefix: Check only the files whose names start with this, since no other will be read.
+    """
     try:
         folder = cache_folder() / CACHE_VERSION / kind / key
-        return ensure(folder, build, force=force, prefix=prefix)
+        if not force and _is_whole(folder, prefix):
+            return folder
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{folder}.lock"):
+            if not force and _is_whole(folder, prefix):  # another process has just built it
+                return folder
+            if not force and (folder / _CHECKSUMS).exists():
+                logging.getLogger(__name__).warning("%s is damaged, and is made again", folder)
+            _build_atomically(folder, build)
+        return folder
     except OSError as error:
         raise CacheError(
             f"cannot write to the model cache {cache_folder()}: {error.strerror or error}; "
@@ -144,56 +186,42 @@ def cached_folder(
         ) from error
 
 
-# MERGED: Folders of derived files that appear whole or not at all.
-
-_MANIFEST = "checksums.json"
-
-
-def is_whole(folder: Path, prefix: str = "") -> bool:
-    """Say whether `folder` was finished, and its files that start with `prefix` are unchanged."""
+def _is_whole(folder: Path, prefix: str = "") -> bool:
+    """Say whether an entry was finished, and its files that start with `prefix` are unchanged."""
     try:
-        sums = json.loads((folder / _MANIFEST).read_bytes()).items()
-        return all(_checksum(folder / name) == own for name, own in sums if name.startswith(prefix))
+        checksums = json.loads((folder / _CHECKSUMS).read_bytes())
+        return all(
+            _checksum(folder / name) == expected
+            for name, expected in checksums.items()
+            if name.startswith(prefix)
+        )
     except (OSError, ValueError, AttributeError):
         return False
 
 
-def ensure(
-    folder: Path, build: Callable[[Path], None], *, force: bool = False, prefix: str = ""
-) -> Path:
-    """Return `folder`, after having `build` fill a stand-in for it unless it is whole already.
-
-    Of several processes, one builds and the others wait. If `build` fails, nothing changes.
-    """
-    if not force and is_whole(folder, prefix):
-        return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{folder}.lock"):
-        if force or not is_whole(folder, prefix):
-            if not force and (folder / _MANIFEST).exists():
-                logging.getLogger(__name__).warning("%s is damaged, and is made again", folder)
-            draft = Path(f"{folder}.partial")
-            shutil.rmtree(draft, ignore_errors=True)  # left by a killed build
-            draft.mkdir()
-            try:
-                build(draft)
-                _seal(draft)
-                shutil.rmtree(folder, ignore_errors=True)
-                draft.rename(folder)
-            finally:
-                shutil.rmtree(draft, ignore_errors=True)
-    return folder
+def _build_atomically(folder: Path, build: Callable[[Path], None]) -> None:
+    draft = Path(f"{folder}.partial")
+    shutil.rmtree(draft, ignore_errors=True)  # left by a killed build
+    draft.mkdir()
+    try:
+        build(draft)
+        _seal(draft)
+        shutil.rmtree(folder, ignore_errors=True)
+        draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def _seal(folder: Path) -> None:
-    sums = {file.name: _checksum(file) for file in folder.iterdir()}
-    (folder / _MANIFEST).write_text(json.dumps(sums), encoding="utf-8")
+    """Write the list of checksums, and flush every file to the disk."""
+    checksums = {file.name: _checksum(file) for file in folder.iterdir()}
+    (folder / _CHECKSUMS).write_text(json.dumps(checksums), encoding="utf-8")
     for file in folder.iterdir():
         with file.open("r+b") as handle:
             os.fsync(handle.fileno())
 
 
 def _checksum(path: Path) -> str:
-    """It is fast enough to run whenever a tower is loaded: about 7 GB/s."""
+    """Hash a file at about 7 GB/s, which is fast enough to do whenever a tower is loaded."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, xxh3_64).hexdigest()

@@ -60,7 +60,7 @@ class GpuRuntime:
         def encode() -> NDArray[np.float32]:
             with self._lock, self._api.stream(self._compute):
                 if self._text_tower is None:
-                    towers = self._model.load().placed(self._device, self._backend.precision)
+                    towers = self._model.load().copy_towers(self._device, self._backend.precision)
                     self._text_tower = towers[1]
                 batches = torch.tensor(ids, device=self._device).split(self.batch_size)
                 return torch.cat([self._text_tower(batch) for batch in batches]).cpu().numpy()
@@ -89,7 +89,7 @@ class GpuRuntime:
             return OnnxTower(backend, model, self._progress)
         from reelvec.runtimes._torch_cuda import open_tower
 
-        image_tower, self._text_tower = model.load().placed(self._device, backend.precision)
+        image_tower, self._text_tower = model.load().copy_towers(self._device, backend.precision)
         return open_tower(image_tower, backend, model.card.preprocess, size)
 
     def _encode(self, parts: Sequence[Any]) -> NDArray[np.float32]:

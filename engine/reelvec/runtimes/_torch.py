@@ -124,7 +124,7 @@ def open_causal(backend: Backend, model: Model) -> CausalTower | None:
     loaded = model.load()
     if loaded.causal_parts is None:
         return None
-    _, tower = loaded.placed(backend.gpu.device if backend.gpu else "cpu", backend.precision)
+    _, tower = loaded.copy_towers(backend.gpu.device if backend.gpu else "cpu", backend.precision)
     ids = model.tokenize([*probes.TEXTS[:3], ""])
     try:
         causal = CausalTower(loaded.causal_parts(tower.network), end_id=int(ids[-1, 1]))

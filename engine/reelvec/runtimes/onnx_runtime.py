@@ -47,7 +47,7 @@ def export_image_tower(model: Model, precision: Precision, progress: Progress) -
     def export(folder: Path) -> None:
         loaded = model.load()
         with progress.stage(f"Exporting to {precision} ONNX (once)", 1, "tower") as advance:
-            half, _ = loaded.placed("cpu", precision)
+            half, _ = loaded.copy_towers("cpu", precision)
             _export(model, half, _pixels(model), folder / "image.onnx", loaded.image_tower)
             advance(1)
 
