@@ -1,3 +1,5 @@
+"""A label file as people write it gives its labels, or a message that names the cause."""
+
 import os
 from pathlib import Path
 
@@ -128,11 +130,11 @@ def test_labels_in_a_workbook(tmp_path):
 
 
 def test_labels_from_a_pipe():
-    source, sink = os.pipe()
-    with open(sink, "wb") as file:
+    read_end, write_end = os.pipe()
+    with open(write_end, "wb") as file:
         file.write("\n".join(LABELS).encode())
-    with open(source, "rb"):
-        assert read_labels(Path(f"/dev/fd/{source}")) == LABELS
+    with open(read_end, "rb"):
+        assert read_labels(Path(f"/dev/fd/{read_end}")) == LABELS
 
 
 def test_another_encoding_can_be_named(tmp_path):

@@ -23,22 +23,31 @@ GOLD = {"7": {"Power": ["1"], "Speed": ["1450"]}, "8": {"Power": ["2"]}}
 
 @pytest.fixture
 def save(tmp_path):
-    def save(name, text, encoding="utf-8"):
+    """A function that writes a text file and returns its path."""
+
+    def write(name, text, encoding="utf-8"):
         (tmp_path / name).write_text(text, encoding)
         return tmp_path / name
 
-    return save
+    return write
 
 
 def gold_of(path):
-    return {
-        item: {name: texts for name, texts in product.values.items() if texts}
-        for item, product in read_gold(path).items()
-    }
+    """Return each product's values in a gold file, less the properties that have none."""
+    gold = {}
+    for item_id, product in read_gold(path).items():
+        gold[item_id] = {name: texts for name, texts in product.values.items() if texts}
+    return gold
 
 
-def gold_lines(*rows):
-    return "\n".join(json.dumps({"item_id": item, "cpv_results": values}) for item, values in rows)
+def property_names(schema_file):
+    return [item.name for item in Schemas(schema_file).of()]
+
+
+def gold_lines(*products):
+    """Return JSON Lines of gold, from pairs of an id and its values."""
+    rows = [{"item_id": item_id, "cpv_results": values} for item_id, values in products]
+    return "\n".join(map(json.dumps, rows))
 
 
 @pytest.mark.parametrize("saved_as", ["utf-8", "utf-16-le", "utf-16-be"])
@@ -120,8 +129,10 @@ def test_unclear_gold_is_refused(save, name, text, cause):
 
 def test_predictions_as_pandas_and_people_write_them(save):
     row = '{"item_id": 7.0, "status": "Success", "prediction_cpv_results": {"A": "泵", "B": NaN}}'
-    [read] = read_predictions(save("run.jsonl", row, "gbk"), "run.jsonl=gbk")
-    assert (read.id, read.failed, read.pairs) == ("7", False, [("A", "泵")])
+    [prediction] = read_predictions(save("run.jsonl", row, "gbk"), "run.jsonl=gbk")
+    assert prediction.id == "7"
+    assert not prediction.failed
+    assert prediction.pairs == [("A", "泵")]
 
 
 def test_a_property_with_two_subtypes_is_refused(save):
@@ -145,7 +156,7 @@ def test_totals_are_no_product(save):
     ],
 )
 def test_a_plain_list_of_properties_is_read_whole(save, names, suffix):
-    assert [item.name for item in Schemas(save(f"s{suffix}", "\n".join(names))).of()] == names
+    assert property_names(save(f"s{suffix}", "\n".join(names))) == names
 
 
 @pytest.mark.parametrize(
@@ -153,7 +164,7 @@ def test_a_plain_list_of_properties_is_read_whole(save, names, suffix):
     ["Name:\nPower:", "Properties:\nName\nPower", "Pumps:\n- Name\n- Power", "Name, Power"],
 )
 def test_properties_with_colons_titles_or_commas(save, text):
-    assert [item.name for item in Schemas(save("s.txt", text)).of()] == ["Name", "Power"]
+    assert property_names(save("s.txt", text)) == ["Name", "Power"]
 
 
 @pytest.mark.parametrize(
@@ -183,15 +194,14 @@ def test_a_row_with_a_headings_word_is_not_taken_for_the_header(save):
 
 def test_counts_saved_with_a_point_are_the_same_answers(save):
     text = "video,question,answer\na.mp4,how many?,2.0\nb.mp4,how many?,3.0"
-    [found] = read_user_dataset(save("own.csv", text), "utf-8")
-    assert found.split.answers == ["2", "3"]
+    [dataset] = read_user_dataset(save("mine.csv", text), "utf-8")
+    assert dataset.split.answers == ["2", "3"]
 
 
 def test_a_datasets_repeated_row_counts_once(save):
-    [found] = read_user_dataset(
-        save("own.csv", "video,label\na.mp4,cat\nb.mp4,dog\na.mp4,cat"), "utf-8"
-    )
-    assert [item.video for item in found.split.items] == ["a.mp4", "b.mp4"]
+    text = "video,label\na.mp4,cat\nb.mp4,dog\na.mp4,cat"
+    [dataset] = read_user_dataset(save("mine.csv", text), "utf-8")
+    assert [item.video for item in dataset.split.items] == ["a.mp4", "b.mp4"]
 
 
 def test_a_vast_workbook_is_refused_before_its_cells_are_read(tmp_path, monkeypatch):
@@ -200,6 +210,6 @@ def test_a_vast_workbook_is_refused_before_its_cells_are_read(tmp_path, monkeypa
         book.active.cell(row, 1000, "path")
     book.save(tmp_path / "m.xlsx")
     monkeypatch.setattr(tables, "MAX_CELLS", 5000)
-    monkeypatch.setattr("reelvec.io.tables._shown", lambda cell: pytest.fail("a cell was read"))
+    monkeypatch.setattr(tables, "_cell_text", lambda cell: pytest.fail("a cell was read"))
     with pytest.raises(InputError, match="past the limit of 5,000 cells"):
         read_metadata(tmp_path / "m.xlsx")

@@ -1,4 +1,8 @@
-"""Write a file so that it is the old one or the new one, whenever the process dies."""
+"""The files that reelvec writes for a user: atomic writes, vector files and HTML pages.
+
+A write is atomic when the path holds the whole old file or the whole new one, whenever the
+process dies.
+"""
 
 import hashlib
 import os
@@ -6,19 +10,24 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, BinaryIO
-
-import numpy as np
+from typing import TYPE_CHECKING, BinaryIO
 
 from reelvec.errors import InputError, ReelvecError
-from reelvec.results import Embeddings
+
+if TYPE_CHECKING:
+    from jinja2 import Template
+
+    from reelvec.results import Embeddings
+
+_DRAFT_FOLDER_PREFIX = ".reelvec-"
 
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """Yield a new file, which takes the place of `path` only if the block ends without an error."""
     target = path.resolve()
     try:
-        with TemporaryDirectory(dir=target.parent, prefix=".reelvec-") as folder:
+        with TemporaryDirectory(dir=target.parent, prefix=_DRAFT_FOLDER_PREFIX) as folder:
             draft = Path(folder, target.name)
             with draft.open("wb") as file:
                 yield file
@@ -30,65 +39,68 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 
 
 def replace_file(path: Path, chunks: Iterable[bytes]) -> None:
+    """Write `chunks` to `path` atomically."""
     with atomic_write(path) as file:
         file.writelines(chunks)
 
 
-def file_sha256(path: Path) -> str:
-    """Return what tells later whether a file is still as it was written."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def check_writable(path: Path) -> None:
-    """Make the file's folder, and raise now what writing it would raise after all the work."""
+    """Make a file's folder, and raise now what writing the file would raise after all the work."""
     if path.is_dir():
         raise InputError(f"cannot write {path}: it is a folder")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        TemporaryDirectory(dir=path.parent, prefix=".reelvec-").cleanup()
+        TemporaryDirectory(dir=path.parent, prefix=_DRAFT_FOLDER_PREFIX).cleanup()
     except OSError as error:
         raise ReelvecError(f"cannot write {path}: {error.strerror}") from error
 
 
-# MERGED: Write embeddings as NumPy or Parquet files that appear whole or not at all.
+def file_sha256(path: Path) -> str:
+    """Return a file's SHA-256 in hex, which tells later whether it is still as it was written."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write_vectors(path: Path, embeddings: "Embeddings") -> None:
+    """Write paths and their vectors atomically, as NumPy's .npz or as Parquet, by the suffix."""
+    write = _VECTOR_WRITERS[path.suffix.lower()]
+    with atomic_write(path) as file:
+        write(file, embeddings)
 
 
 def check_vector_path(path: Path) -> None:
-    """Raise now what `write_vectors` would otherwise raise after all the encoding."""
-    if path.suffix.lower() not in _WRITERS:
-        raise InputError(f"cannot write {path}: its name must end in {' or '.join(_WRITERS)}")
+    """Raise now what `write_vectors` would raise after all the encoding."""
+    if path.suffix.lower() not in _VECTOR_WRITERS:
+        suffixes = " or ".join(_VECTOR_WRITERS)
+        raise InputError(f"cannot write {path}: its name must end in {suffixes}")
     check_writable(path)
 
 
-def write_vectors(path: Path, embeddings: Embeddings) -> None:
-    with atomic_write(path) as file:
-        _WRITERS[path.suffix.lower()](file, embeddings)
+def _write_npz(file: BinaryIO, embeddings: "Embeddings") -> None:
+    import numpy as np
 
-
-def _write_npz(file: BinaryIO, embeddings: Embeddings) -> None:
     np.savez(file, paths=np.array(embeddings.paths, str), vectors=embeddings.vectors)
 
 
-def _write_parquet(file: BinaryIO, embeddings: Embeddings) -> None:
+def _write_parquet(file: BinaryIO, embeddings: "Embeddings") -> None:
     import pyarrow
     from pyarrow import parquet
 
     # Parquet strings are UTF-8, which a file name need not be.
     paths = [os.fsencode(path).decode(errors="backslashreplace") for path in embeddings.paths]
-    width = embeddings.vectors.shape[1]
-    vectors = pyarrow.FixedSizeListArray.from_arrays(embeddings.vectors.ravel(), width)
+    dimension = embeddings.vectors.shape[1]
+    vectors = pyarrow.FixedSizeListArray.from_arrays(embeddings.vectors.ravel(), dimension)
     parquet.write_table(pyarrow.table({"path": paths, "vector": vectors}), file)
 
 
-_WRITERS = {".npz": _write_npz, ".parquet": _write_parquet}
+_VECTOR_WRITERS = {".npz": _write_npz, ".parquet": _write_parquet}
 
 
-# MERGED: The HTML pages' templates. All text in them is escaped.
+def load_template(path: str) -> "Template":
+    """Return the Jinja template of an HTML page. It escapes all the text that it is given.
 
-
-def load_template(path: str) -> Any:
-    """`path` starts at the package. A report extends report.html."""
+    `path` starts at the package's root. The template of a report extends "io/report.html".
+    """
     from jinja2 import Environment, PackageLoader
 
     loader = PackageLoader("reelvec", ".")
