@@ -1,30 +1,35 @@
 """The errors that reelvec raises on purpose. Each message is one line that a user can act on."""
 
+_MAX_QUOTED_CHARACTERS = 400
+
 
 class ReelvecError(Exception):
-    """Base of all reelvec errors."""
+    """The base class of every error that reelvec raises on purpose."""
 
 
 class InputError(ReelvecError, ValueError):
-    """An argument, a text or a label file that cannot be used."""
+    """An argument, a text, or a file such as a label list or a table cannot be used."""
 
 
 class ModelError(ReelvecError):
-    """A model that cannot be found, loaded, exported or run."""
+    """A model cannot be found, loaded, exported or run."""
 
 
 class StoreError(ReelvecError):
-    """A store that is missing, busy, damaged, full, or was built with another model."""
+    """A store is missing, busy, damaged or full, or was built with another model."""
 
 
 class MediaError(ReelvecError):
-    """A file that gives no frames.
+    """A video or an image gives no frames.
 
-    `lasting` is true when the cause lies in the file's content, so that another try is pointless.
+    Attributes:
+        path: The file's path or URL.
+        reason: What is wrong with the file, in one line.
+        lasting: Whether the cause lies in the file's content, so that another try is pointless.
     """
 
     def __init__(self, path: str, reason: str, lasting: bool = True) -> None:
-        super().__init__(path, reason, lasting)
+        super().__init__(path, reason, lasting)  # all three, so that it can be pickled
         self.path = path
         self.reason = reason
         self.lasting = lasting
@@ -34,6 +39,8 @@ class MediaError(ReelvecError):
 
 
 def first_line(error: BaseException) -> str:
-    """Shorten a library's error to what fits in one of ours."""
+    """Return the start of a library's error message, short enough to quote in one of ours."""
     lines = str(error).strip().splitlines()
-    return lines[0][:400] if lines else type(error).__name__
+    if not lines:
+        return type(error).__name__
+    return lines[0][:_MAX_QUOTED_CHARACTERS]

@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from rich.progress import Progress as Display
 
-Advance = Callable[[float], None]
+Advance = Callable[[float], None]  # moves a bar on by a number of units, whole or not
 
 
 class Progress:
-    """Shows the stages of a run. Stages may nest: an export can start inside an indexing run."""
+    """The progress bars of a run, one for each stage. Unless it is `visible`, it shows nothing.
+
+    Stages may nest: an export can start inside an indexing run.
+    """
 
     def __init__(self, visible: bool = False) -> None:
         self._visible = visible
@@ -19,23 +22,25 @@ class Progress:
 
     @contextmanager
     def stage(self, title: str, total: int, unit: str) -> Iterator[Advance]:
-        """Yield a function that moves the bar on by a number of units, whole or not."""
+        """Show a bar for `total` units of work, and yield the function that moves it on."""
         if not self._visible:
             yield lambda _: None
             return
-        with self._open() as display:
-            task = display.add_task(title, total=total, unit=unit, rate="")
-            state = display.tasks[-1]
+        with self._shared_display() as display:
+            task_id = display.add_task(title, total=total, unit=unit, rate="")
+            task = display.tasks[-1]
 
             def advance(amount: float) -> None:
-                display.advance(task, amount)
-                if state.elapsed:
-                    display.update(task, rate=f"{state.completed / state.elapsed:.3g} {unit}/s")
+                display.advance(task_id, amount)
+                if task.elapsed:
+                    rate = task.completed / task.elapsed
+                    display.update(task_id, rate=f"{rate:.3g} {unit}/s")
 
             yield advance
 
     @contextmanager
-    def _open(self) -> Iterator["Display"]:
+    def _shared_display(self) -> Iterator["Display"]:
+        """Yield the display that holds the bars. The outermost stage starts it and stops it."""
         if self._display is not None:
             yield self._display
             return
