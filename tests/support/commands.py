@@ -1,6 +1,7 @@
 """Run the command line, or only parse it."""
 
 import contextlib
+import functools
 import io
 import json
 import logging
@@ -11,7 +12,7 @@ from unittest.mock import patch
 
 from typer.main import get_command
 
-from reelvec.cli.app import app, run
+from reelvec.cli.app import app, load_command, run
 
 REELVEC = [sys.executable, "-P", "-m", "reelvec"]
 
@@ -39,6 +40,7 @@ def cli(*words, status=0, cwd=None, **process_options):
 
 
 def cli_json(*words, **options):
+    """Run a command with `--json`, as `cli` does, and return the value that it printed."""
     return json.loads(cli(*words, "--json", **options).stdout)
 
 
@@ -56,17 +58,30 @@ def _run_in_process(words, folder):
     ):
         try:
             run()
-        except SystemExit as exit:
-            status = exit.code
-    texts = (stream.buffer.getvalue().decode() for stream in (stdout, stderr))
-    return subprocess.CompletedProcess(words, status, *texts)
+        except SystemExit as stop:
+            status = stop.code
+    return subprocess.CompletedProcess(words, status, _written(stdout), _written(stderr))
 
 
-def every_command(name="reelvec", command=None):
-    found = {name: (command := command or get_command(app))}
-    for word, own in getattr(command, "commands", {}).items():
-        found |= every_command(f"{name} {word}", own)
-    return found
+def _written(stream):
+    return stream.buffer.getvalue().decode()
+
+
+@functools.cache
+def every_command():
+    """Return every command and group by its full name, such as "reelvec store info"."""
+    root = get_command(app)
+    commands = {"reelvec": root}
+    for name in root.commands:  # which holds only placeholders
+        commands |= _with_subcommands(f"reelvec {name}", load_command(name))
+    return commands
+
+
+def _with_subcommands(full_name, command):
+    commands = {full_name: command}
+    for name, subcommand in getattr(command, "commands", {}).items():
+        commands |= _with_subcommands(f"{full_name} {name}", subcommand)
+    return commands
 
 
 def parse(line):
@@ -75,7 +90,8 @@ def parse(line):
     commands = every_command()
     while words and f"{name} {words[0]}" in commands:
         name = f"{name} {words.pop(0)}"
-    name += " speed" * (name == "reelvec bench")
-    assert not hasattr(commands[name], "commands"), line
+    if name == "reelvec bench":
+        name = "reelvec bench speed"  # its default
+    assert not hasattr(commands[name], "commands"), f"{line} names a group, and no command"
     commands[name].make_context(name, words)
     return name

@@ -1,4 +1,7 @@
-"""The demo command: clips in, searches out, with nothing to prepare."""
+"""The commands that try out an installation: `demo`, `doctor` and `export`.
+
+The demo needs no download but its model, so the module ends with the small clips that it draws.
+"""
 
 import math
 import platform
@@ -8,156 +11,62 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import typer
-from PIL import Image, ImageDraw
+from PIL import Image
+from PIL.ImageDraw import ImageDraw
+from typer import Argument, Option
 
 from reelvec import __version__
 from reelvec.cli import options, output
 from reelvec.errors import ReelvecError
 from reelvec.media.discovery import list_media
-from reelvec.media.writing import write_video
 from reelvec.models.model import Model
 from reelvec.models.names import DEFAULT_MODEL, canonical_name, digest_of
 from reelvec.progress import Progress
+from reelvec.results import Hit, IndexReport
 from reelvec.runtimes.base import Verdict
 from reelvec.runtimes.onnx_runtime import export_towers
-from reelvec.runtimes.selection import Choice, Request, cpu_plan, make_plan, with_cpu_encoder
+from reelvec.runtimes.selection import (
+    Choice,
+    Plan,
+    Request,
+    cpu_plan,
+    make_plan,
+    with_cpu_encoder,
+)
 from reelvec.runtimes.verdicts import VerdictCache
 from reelvec.system import cache_folder, installed_version
 
+_DEMO_FRAMES = 4
+_DEMO_HITS = 3
 
-@options.with_engine_options
-def demo(
-    asked: options.EngineOptions,
-    folder: Annotated[
-        Path, typer.Argument(help="Your own clips. If it has none, a few are drawn into it.")
-    ] = Path("reelvec-demo"),
-    query: Annotated[
-        list[str] | None, typer.Option(help="Search for this instead. May be repeated.")
-    ] = None,
-    as_json: options.Json = False,
-) -> None:
-    """Index a few clips, at 4 frames each unless told otherwise, and search them.
-
-    Example: reelvec demo videos/ --query "a dog on a beach"
-    """
-
-    key = digest_of([str(folder.resolve()), asked.model and canonical_name(asked.model)])
-    store = cache_folder() / "demo" / key[:12]
-    frames = 4 if asked.frames is None else asked.frames
-    with replace(asked, frames=frames).open(store) as engine:
-        found = {Path(path).name for path in list_media([str(folder)]).files}
-        if found <= {scene.file_name for scene in SCENES}:
-            draw_clips(folder)
-        report = engine.index(folder)
-        queries = query or [scene.query for scene in SCENES]
-        searches = {text: engine.search(text, k=3) for text in queries}
-    if as_json:
-        found_by_query = [{"query": text, "hits": hits} for text, hits in searches.items()]
-        output.print_json({"store": str(store), "index": report, "searches": found_by_query})
-    else:
-        output.print_report(report)
-        for text, hits in searches.items():
-            print()
-            output.say(f'"{text}"')
-            output.print_hits(hits)
-        print()
-        output.say(f'Try your own: reelvec search "a night sky" --store {shlex.quote(str(store))}')
-    output.finish(report.failed)
-
-
-# MERGED: Small drawn clips for the demo.
-
-_SIZE, _RATE, _FRAMES = (320, 240), 12, 36
-Pen = ImageDraw.ImageDraw
-
-
-def _ball(pen: Pen, phase: float) -> None:
-    pen.rectangle((0, 0, 320, 200), "white")
-    pen.rectangle((0, 200, 320, 240), "gray")
-    pen.circle((60 + 200 * phase, 164 - 110 * abs(math.sin(phase * 3 * math.pi))), 36, "red")
-
-
-def _boat(pen: Pen, phase: float) -> None:
-    x, y = 90 + 140 * phase, 160 + 4 * math.sin(phase * 12)
-    pen.rectangle((0, 0, 320, 160), "skyblue")
-    pen.rectangle((0, 160, 320, 240), "royalblue")
-    pen.polygon([(x - 60, y), (x + 60, y), (x + 40, y + 24), (x - 40, y + 24)], "saddlebrown")
-    pen.polygon([(x + 3, y - 115), (x + 55, y - 8), (x + 3, y - 8)], "white")
-    pen.polygon([(x - 3, y - 95), (x - 48, y - 8), (x - 3, y - 8)], "ivory")
-    pen.line((x, y - 120, x, y), "black", 3)
-
-
-def _moon(pen: Pen, phase: float) -> None:
-    pen.rectangle((0, 0, 320, 240), "midnightblue")
-    stars = random.Random(0)
-    for _ in range(60):
-        pen.circle((stars.uniform(0, 320), stars.uniform(0, 240)), stars.uniform(0.5, 2), "white")
-    x, y = 120 + 70 * phase, 130 - 50 * phase
-    pen.circle((x, y), 48, "lightyellow")
-    pen.circle((x + 22, y - 10), 42, "midnightblue")
-
-
-def _snowman(pen: Pen, phase: float) -> None:
-    pen.rectangle((0, 0, 320, 200), "lightsteelblue")
-    pen.rectangle((0, 200, 320, 240), "snow")
-    for y, radius in ((180, 46), (115, 34), (66, 24)):
-        pen.circle((160, y), radius, "white", "gray")
-    for spot in ((151, 60), (169, 60), (160, 105), (160, 122), (160, 165)):
-        pen.circle(spot, 3, "black")
-    pen.polygon([(160, 66), (186, 71), (160, 74)], "orange")
-    pen.rectangle((144, 18, 176, 44), "black")
-    pen.rectangle((134, 42, 186, 47), "black")
-    flakes = random.Random(0)
-    for _ in range(70):
-        pen.circle(
-            (flakes.uniform(0, 320), (flakes.uniform(0, 240) + 200 * phase) % 240), 2, "white"
-        )
-
-
-@dataclass(frozen=True)
-class Scene:
-    file_name: str
-    query: str
-    draw: Callable[[Pen, float], None]  # the second argument runs from 0 to 1
-
-    def picture(self, phase: float) -> Image.Image:
-        picture = Image.new("RGB", _SIZE)
-        self.draw(ImageDraw.Draw(picture), phase)
-        return picture
-
-
-SCENES = (
-    Scene("ball.mp4", "a red ball bouncing", _ball),
-    Scene("boat.mp4", "a sailing boat at sea", _boat),
-    Scene("moon.mp4", "the moon and stars at night", _moon),
-    Scene("snowman.mp4", "a snowman in falling snow", _snowman),
-)
-
-
-def draw_clips(folder: Path) -> None:
-    """Write the clips that `folder` lacks. No file is replaced."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for scene in SCENES:
-        if not (path := folder / scene.file_name).exists():
-            write_video(path, (scene.picture(i / _FRAMES) for i in range(_FRAMES)), _RATE)
-
-
-# MERGED: The doctor command.
-
-# Distribution to module. A package can be installed and still fail to load.
-_REQUIRED = {"av": "av", "pillow": "PIL.Image", "torch": "torch", "torchvision": "torchvision",
-             "transformers": "transformers", "open-clip-torch": "open_clip"}  # fmt: skip
-_OPTIONAL = {"onnxruntime": "onnxruntime", "onnxruntime-gpu": "onnxruntime", "onnx": "onnx",
-             "onnxscript": "onnxscript", "faiss-cpu": "faiss", "faiss-gpu": "faiss",
-             "nvidia-dali-cuda130": "nvidia.dali", "tensorrt-cu13": "tensorrt",
-             "openvino": "reelvec.runtimes._openvino"}  # fmt: skip
-_RIVALS = (("onnxruntime", "onnxruntime-gpu"), ("faiss-cpu", "faiss-gpu"))
-_EXPORT_BYTES = 2 << 30  # the default model's download and its export
+# Each package's module, which `doctor` imports: a package can be installed and still fail to load.
+_REQUIRED_PACKAGES = {
+    "av": "av",
+    "pillow": "PIL.Image",
+    "torch": "torch",
+    "torchvision": "torchvision",
+    "transformers": "transformers",
+    "open-clip-torch": "open_clip",
+}
+_OPTIONAL_PACKAGES = {
+    "onnxruntime": "onnxruntime",
+    "onnxruntime-gpu": "onnxruntime",
+    "onnx": "onnx",
+    "onnxscript": "onnxscript",
+    "faiss-cpu": "faiss",
+    "faiss-gpu": "faiss",
+    "nvidia-dali-cuda130": "nvidia.dali",
+    "tensorrt-cu13": "tensorrt",
+    "openvino": "reelvec.runtimes._openvino",  # which turns its telemetry off
+}
+_PACKAGES = _REQUIRED_PACKAGES | _OPTIONAL_PACKAGES
+_CLASHING_PACKAGES = (("onnxruntime", "onnxruntime-gpu"), ("faiss-cpu", "faiss-gpu"))
+_NEEDED_CACHE_BYTES = 2 << 30  # for the default model's download and its export
 _TRY_IMPORTS = """
 import importlib, sys
 for name in sys.argv[1:]:
@@ -168,6 +77,61 @@ for name in sys.argv[1:]:
 """
 
 
+@options.with_engine_options
+def demo(
+    engine_options: options.EngineOptions,
+    folder: Annotated[
+        Path, Argument(help="Your own clips. If it has none, a few are drawn into it.")
+    ] = Path("reelvec-demo"),
+    query: Annotated[
+        list[str] | None, Option(help="Search for this instead. May be repeated.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Index a few clips, at 4 frames each unless told otherwise, and search them.
+
+    Example: reelvec demo videos/ --query "a dog on a beach"
+    """
+    store = _demo_store(folder, engine_options.model)
+    if engine_options.frames is None:
+        engine_options = replace(engine_options, frames=_DEMO_FRAMES)
+    queries = query or [scene.query for scene in _SCENES]
+    with engine_options.open(store) as engine:
+        if not _has_users_files(folder):
+            draw_clips(folder)
+        report = engine.index(folder)
+        hits_by_query = {text: engine.search(text, k=_DEMO_HITS) for text in queries}
+    if as_json:
+        searches = [{"query": text, "hits": hits} for text, hits in hits_by_query.items()]
+        output.print_json({"store": str(store), "index": report, "searches": searches})
+    else:
+        _print_demo(report, hits_by_query, store)
+    output.finish(report.failed)
+
+
+def _demo_store(folder: Path, model: str | None) -> Path:
+    """Return the demo's store for a folder and a model. It lies in the cache, not in the folder."""
+    model_name = canonical_name(model) if model else model
+    key = digest_of([str(folder.resolve()), model_name])
+    return cache_folder() / "demo" / key[:12]
+
+
+def _has_users_files(folder: Path) -> bool:
+    """Say whether a folder holds any video or image besides the drawn clips."""
+    drawn = {scene.file_name for scene in _SCENES}
+    return any(Path(path).name not in drawn for path in list_media([str(folder)]).files)
+
+
+def _print_demo(report: IndexReport, hits_by_query: dict[str, list[Hit]], store: Path) -> None:
+    output.print_index_report(report)
+    for text, hits in hits_by_query.items():
+        print()
+        output.say(f'"{text}"')
+        output.print_hits(hits)
+    print()
+    output.say(f'Try your own: reelvec search "a night sky" --store {shlex.quote(str(store))}')
+
+
 def doctor(
     model: options.Model = None,
     device: options.Device = "auto",
@@ -175,7 +139,7 @@ def doctor(
     decoder: options.Decoder = "auto",
     preset: options.Preset = None,
     retry: Annotated[
-        bool, typer.Option("--retry", help="Try the backends again, whatever is remembered.")
+        bool, Option("--retry", help="Try the backends again, whatever is remembered.")
     ] = False,
     as_json: options.Json = False,
 ) -> None:
@@ -187,68 +151,86 @@ def doctor(
     judge = VerdictCache(Model(model or DEFAULT_MODEL, progress), progress, retry)
     request = Request(device, runtime, decoder, preset=preset or "exact")
     plan = make_plan(request, judge)
-    # With no model named, a check of the installation downloads none.
-    plan = with_cpu_encoder(plan, request, judge if model or retry or preset else _untried)
-    modules = _REQUIRED | _OPTIONAL
-    packages = {name: installed_version(name) for name in modules}
-    cache = cache_folder()
-    free = shutil.disk_usage(next(p for p in (cache, *cache.parents) if p.exists())).free
-    problems = [f"{name} is not installed" for name in _REQUIRED if not packages[name]]
-    problems += [
-        f"{one} and {other} overwrite each other: uninstall both, then install one"
-        for one, other in _RIVALS
-        if packages[one] and packages[other]
-    ]
-    problems += _import_failures([modules[name] for name in modules if packages[name]])
-    if free < _EXPORT_BYTES:
-        problems.append(f"only {free >> 20} MiB are free for exports in {cache}")
-    facts = {"reelvec": __version__, "python": platform.python_version()}
-    facts |= {"platform": platform.platform(), "cache": str(cache)}
+    # The CPU's trial downloads a model, which a plain check of the installation must not do.
+    wants_cpu_trial = model or retry or preset
+    plan = with_cpu_encoder(plan, request, judge if wants_cpu_trial else _pass_without_trial)
+
+    versions = {package: installed_version(package) for package in _PACKAGES}
+    installed = {package: version for package, version in versions.items() if version}
+    problems = [*_package_problems(list(installed)), *_disk_problems(cache_folder())]
+    facts = {
+        "reelvec": __version__,
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+        "cache": str(cache_folder()),
+    }
     if as_json:
-        output.print_json(facts | {"plan": plan, "packages": packages, "problems": problems})
+        output.print_json(facts | {"plan": plan, "packages": versions, "problems": problems})
     else:
-        choices = {name: value for name, value in vars(plan).items() if isinstance(value, Choice)}
-        output.print_fields(
-            facts
-            | {"cores": str(plan.cores)}
-            | {name: f"{choice.name}: {choice.reason}" for name, choice in choices.items()}
-            | {name: found for name, found in packages.items() if found},
-            as_json=False,
-        )
-        for line in [f"problem: {problem}" for problem in problems] or ["no problems found"]:
-            output.say(line)
-    raise typer.Exit(output.FAILED if problems else 0)
+        output.print_fields(facts | _describe_plan(plan) | installed, as_json=False)
+        for problem in problems:
+            output.say(f"problem: {problem}")
+        if not problems:
+            output.say("no problems found")
+    raise typer.Exit(output.FAILED if problems else output.DONE)
 
 
-def _untried(*_: object) -> Verdict:
+def _pass_without_trial(*_: object) -> Verdict:
     return Verdict(True, "if it passes its trial on the model, which --model runs")
 
 
-def _import_failures(modules: list[str]) -> list[str]:
-    """Import in a child, since a broken native library can take the process down."""
+def _describe_plan(plan: Plan) -> dict[str, str]:
+    """Return a plan's core count, and each backend that it chose with the reason."""
+    description = {"cores": str(plan.cores)}
+    for role, choice in vars(plan).items():
+        if isinstance(choice, Choice):
+            description[role] = f"{choice.name}: {choice.reason}"
+    return description
+
+
+def _package_problems(installed: list[str]) -> list[str]:
+    """Return a line for each package that is missing, clashes with another, or does not load."""
+    problems = [f"{name} is not installed" for name in _REQUIRED_PACKAGES if name not in installed]
+    for one, other in _CLASHING_PACKAGES:
+        if one in installed and other in installed:
+            advice = "uninstall both, then install one"
+            problems.append(f"{one} and {other} overwrite each other: {advice}")
+    return problems + _import_problems([_PACKAGES[name] for name in installed])
+
+
+def _import_problems(modules: list[str]) -> list[str]:
+    """Return a line for each module that does not load.
+
+    They are imported in a child, since a broken native library can take the process down.
+    """
     command = [sys.executable, "-P", "-c", _TRY_IMPORTS, *modules]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    failures = [line for line in done.stdout.splitlines() if " does not load: " in line]
-    if done.returncode:
-        failures.append(f"importing the packages crashed Python (exit status {done.returncode})")
-    return failures
+    child = subprocess.run(command, capture_output=True, text=True, check=False)
+    problems = [line for line in child.stdout.splitlines() if " does not load: " in line]
+    if child.returncode:
+        problems.append(f"importing the packages crashed Python (exit status {child.returncode})")
+    return problems
 
 
-# MERGED: The export command.
+def _disk_problems(cache: Path) -> list[str]:
+    nearest_folder = next(folder for folder in (cache, *cache.parents) if folder.exists())
+    free_bytes = shutil.disk_usage(nearest_folder).free
+    if free_bytes < _NEEDED_CACHE_BYTES:
+        return [f"only {free_bytes >> 20} MiB are free for exports in {cache}"]
+    return []
 
 
 def export(
     model: options.Model = None,
     to: Annotated[
         Literal["onnx", "tensorrt"],
-        typer.Option(help="Both towers as ONNX, or the image tower as an engine for this GPU."),
+        Option(help="Both towers as ONNX, or the image tower as an engine for this GPU."),
     ] = "onnx",
     out: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="DIR", help="Also copy the files to this folder."),
+        Option("--output", "-o", metavar="DIR", help="Also copy the files to this folder."),
     ] = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Read the model's newest revision and export again.")
+        bool, Option("--force", help="Read the model's newest revision and export again.")
     ] = False,
     device: options.Device = "auto",
     image_onnx: options.ImageOnnx = None,
@@ -258,32 +240,48 @@ def export(
 
     Example: reelvec export --model google/siglip-base-patch16-224 -o exported/
     """
-    own_tower = str(image_onnx.absolute()) if image_onnx else None
-    request = Request(device, "onnxruntime" if to == "onnx" else to, "pyav", own_tower)
+    # This raises, before any download, if the runtime is missing or does not go with the options.
+    request = Request(
+        device=device,
+        runtime="onnxruntime" if to == "onnx" else to,
+        decoder="pyav",
+        image_onnx=str(image_onnx.absolute()) if image_onnx else None,
+    )
     if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise ReelvecError(f"cannot export into {out}: it must be a new or empty folder")
     progress = Progress(visible=True)
-    source = Model(model or DEFAULT_MODEL, progress)
+    checkpoint = Model(model or DEFAULT_MODEL, progress)
     if force:
-        source.refresh()
+        checkpoint.refresh()
     if to == "onnx":
-        folder = export_towers(source, progress, force)
-        on_cpu = Request("cpu")  # its trial too, so that a first run has nothing to write
-        with_cpu_encoder(cpu_plan(on_cpu, ""), on_cpu, VerdictCache(source, progress, retry=force))
-        files = {"image": "image.onnx", "text": "text.onnx"}
+        folder = _export_onnx(checkpoint, progress, force)
+        file_names = {"image": "image.onnx", "text": "text.onnx"}
     else:
-        folder = _export_engine(request, source, progress, force).parent
-        files = {"image": "image.engine"}
+        folder = _export_tensorrt(request, checkpoint, progress, force)
+        file_names = {"image": "image.engine"}
     if out:
         folder = shutil.copytree(folder, out, dirs_exist_ok=True)
-        (folder / "card.json").write_text(source.card.to_json(), encoding="utf-8")
-    paths = {tower: str(folder / name) for tower, name in files.items()}
-    output.print_fields({"model": source.card.pinned_name} | paths, as_json)
+        (folder / "card.json").write_text(checkpoint.card.to_json(), encoding="utf-8")
+    paths = {tower: str(folder / name) for tower, name in file_names.items()}
+    output.print_fields({"model": checkpoint.card.pinned_name} | paths, as_json)
 
 
-def _export_engine(request: Request, model: Model, progress: Progress, force: bool) -> Path:
-    """The trial builds the engine, and checks it against torch."""
-    backend = make_plan(request, VerdictCache(model, progress, retry=force)).backends[0]
+def _export_onnx(model: Model, progress: Progress, force: bool) -> Path:
+    """Export both towers into the cache, and return their folder.
+
+    The CPU's trial is run too, so that a first run has nothing to write to the cache.
+    """
+    folder = export_towers(model, progress, force)
+    on_cpu = Request("cpu")
+    with_cpu_encoder(cpu_plan(on_cpu, ""), on_cpu, VerdictCache(model, progress, retry=force))
+    return folder
+
+
+def _export_tensorrt(request: Request, model: Model, progress: Progress, force: bool) -> Path:
+    """Build the image tower's TensorRT engine in the cache, and return its folder."""
+    # The plan's trial builds the engine, and checks it against torch.
+    plan = make_plan(request, VerdictCache(model, progress, retry=force))
+    backend = plan.backends[0]
     assert backend.gpu
     import torch
 
@@ -291,4 +289,90 @@ def _export_engine(request: Request, model: Model, progress: Progress, force: bo
     from reelvec.runtimes._tensorrt import engine_file
 
     with torch.cuda.device(-1 if backend.gpu.index is None else backend.gpu.index):
-        return engine_file(backend, model, BATCH_SIZE, progress, force)
+        return engine_file(backend, model, BATCH_SIZE, progress, force).parent
+
+
+# The drawn clips. Each `_draw_` function paints one frame, at a `phase` that runs from 0 to 1.
+
+_CLIP_SIZE = (320, 240)
+_CLIP_FRAMES = 36
+_CLIP_FRAMES_PER_SECOND = 12
+
+
+def draw_clips(folder: Path) -> None:
+    """Write those of the demo's clips that `folder` lacks. No file is replaced."""
+    from reelvec.media.writing import write_video
+
+    folder.mkdir(parents=True, exist_ok=True)
+    for scene in _SCENES:
+        path = folder / scene.file_name
+        if not path.exists():
+            frames = (scene.frame(index / _CLIP_FRAMES) for index in range(_CLIP_FRAMES))
+            write_video(path, frames, _CLIP_FRAMES_PER_SECOND)
+
+
+def _draw_ball(pen: ImageDraw, phase: float) -> None:
+    pen.rectangle((0, 0, 320, 200), "white")
+    pen.rectangle((0, 200, 320, 240), "gray")
+    bounce_height = 110 * abs(math.sin(phase * 3 * math.pi))
+    pen.circle((60 + 200 * phase, 164 - bounce_height), 36, "red")
+
+
+def _draw_boat(pen: ImageDraw, phase: float) -> None:
+    x = 90 + 140 * phase
+    y = 160 + 4 * math.sin(phase * 12)
+    pen.rectangle((0, 0, 320, 160), "skyblue")
+    pen.rectangle((0, 160, 320, 240), "royalblue")
+    pen.polygon([(x - 60, y), (x + 60, y), (x + 40, y + 24), (x - 40, y + 24)], "saddlebrown")
+    pen.polygon([(x + 3, y - 115), (x + 55, y - 8), (x + 3, y - 8)], "white")
+    pen.polygon([(x - 3, y - 95), (x - 48, y - 8), (x - 3, y - 8)], "ivory")
+    pen.line((x, y - 120, x, y), "black", 3)
+
+
+def _draw_moon(pen: ImageDraw, phase: float) -> None:
+    pen.rectangle((0, 0, 320, 240), "midnightblue")
+    stars = random.Random(0)
+    for _ in range(60):
+        pen.circle((stars.uniform(0, 320), stars.uniform(0, 240)), stars.uniform(0.5, 2), "white")
+    x = 120 + 70 * phase
+    y = 130 - 50 * phase
+    pen.circle((x, y), 48, "lightyellow")
+    pen.circle((x + 22, y - 10), 42, "midnightblue")  # which leaves a crescent
+
+
+def _draw_snowman(pen: ImageDraw, phase: float) -> None:
+    pen.rectangle((0, 0, 320, 200), "lightsteelblue")
+    pen.rectangle((0, 200, 320, 240), "snow")
+    for y, radius in ((180, 46), (115, 34), (66, 24)):
+        pen.circle((160, y), radius, "white", "gray")
+    for eye_or_button in ((151, 60), (169, 60), (160, 105), (160, 122), (160, 165)):
+        pen.circle(eye_or_button, 3, "black")
+    pen.polygon([(160, 66), (186, 71), (160, 74)], "orange")
+    pen.rectangle((144, 18, 176, 44), "black")
+    pen.rectangle((134, 42, 186, 47), "black")
+    flakes = random.Random(0)
+    for _ in range(70):
+        flake_x = flakes.uniform(0, 320)
+        flake_y = (flakes.uniform(0, 240) + 200 * phase) % 240
+        pen.circle((flake_x, flake_y), 2, "white")
+
+
+class _DemoScene(NamedTuple):
+    """One drawn clip, and the query that should find it."""
+
+    file_name: str
+    query: str
+    draw: Callable[[ImageDraw, float], None]
+
+    def frame(self, phase: float) -> Image.Image:
+        image = Image.new("RGB", _CLIP_SIZE)
+        self.draw(ImageDraw(image), phase)
+        return image
+
+
+_SCENES = (
+    _DemoScene("ball.mp4", "a red ball bouncing", _draw_ball),
+    _DemoScene("boat.mp4", "a sailing boat at sea", _draw_boat),
+    _DemoScene("moon.mp4", "the moon and stars at night", _draw_moon),
+    _DemoScene("snowman.mp4", "a snowman in falling snow", _draw_snowman),
+)

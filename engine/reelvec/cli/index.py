@@ -1,39 +1,49 @@
-"""The index, search and serve commands."""
+"""The commands that build and search a library: `index`, `search`, `serve` and `store ...`.
+
+A search from the shell is mostly start-up time, so what only the other commands need is imported
+within them.
+"""
 
 import os
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer import Argument, Option
 
-from reelvec import maintenance
 from reelvec.cli import options, output
+from reelvec.cli.options import in_panel
 from reelvec.indexing.metadata import read_metadata
+from reelvec.io.reading import absolute_path
 from reelvec.media.files import stored_path
-from reelvec.results import IndexReport
+from reelvec.results import Hit, IndexReport
 from reelvec.serve import ServerSettings
 from reelvec.store.filters import parse_where
-from reelvec.store.integrity import find_problems
 from reelvec.store.reader import snapshot
 
-_SERVER = ServerSettings()
+_SERVER_DEFAULTS = ServerSettings()
+_FILTER_PANEL = "Filters"
+_NETWORK_PANEL = "Network"
+_LIMIT_PANEL = "Limits"
 
 
 @options.with_engine_options
 def index(
-    asked: options.EngineOptions,
+    engine_options: options.EngineOptions,
     store: options.Store,
-    paths: options.SomePaths = None,
+    paths: options.OptionalPaths = None,
     list_file: options.ListFile = None,
-    metadata: Annotated[
+    metadata_file: Annotated[
         Path | None,
-        typer.Option(
-            metavar="FILE", help="CSV, xlsx or JSON Lines: `path`, and facts to filter on."
+        Option(
+            "--metadata",
+            metavar="FILE",
+            help="CSV, xlsx or JSON Lines: `path`, and facts to filter on.",
         ),
     ] = None,
     prune: Annotated[
-        bool, typer.Option("--prune", help="Drop every file that is gone, wherever it was.")
+        bool, Option("--prune", help="Drop every file that is gone, wherever it was.")
     ] = False,
     shard: options.Shard = None,
     ray: options.Ray = None,
@@ -44,66 +54,81 @@ def index(
 
     Example: reelvec index camera-roll/ --store library
     """
-    facts = read_metadata(metadata, encoding) if metadata else None
-    needs_paths = paths or list_file or not (facts or prune)
-    names = options.all_paths(paths, list_file, encoding) if needs_paths else []
-    with output.results_only(), asked.open_for_files(store, ray) as engine:
-        report, whole = output.until_interrupted(
-            lambda: engine.index(names, prune=prune, shard=shard, metadata=facts)
+    metadata = read_metadata(metadata_file, encoding) if metadata_file else None
+    if (metadata or prune) and not (paths or list_file):
+        inputs = []  # the run only attaches metadata, or prunes
+    else:
+        inputs = options.all_paths(paths, list_file, encoding)
+    with output.results_only(), engine_options.open_for_files(store, ray) as engine:
+        report, interrupted = output.until_interrupted(
+            lambda: engine.index(inputs, prune=prune, shard=shard, metadata=metadata)
         )
     if as_json:
-        output.print_json({name: own for name, own in asdict(report).items() if own != {}})
+        output.print_json(_index_report_json(report))
     else:
-        output.print_report(report)
+        output.print_index_report(report)
     output.note_passed_over(report.passed_over)
-    if names and whole and not any((report.added, report.unchanged, report.removed, report.failed)):
+    met_files = report.added or report.unchanged or report.removed or report.failed
+    if inputs and not interrupted and not met_files:
         output.note(output.NOTHING_FOUND)
-    output.finish(report.failed, whole)
+    output.finish(report.failed, interrupted=interrupted)
+
+
+def _index_report_json(report: IndexReport) -> dict[str, Any]:
+    fields = asdict(report)
+    if not report.passed_over:
+        del fields["passed_over"]
+    return fields
 
 
 @options.with_engine_options
 def search(
-    asked: options.EngineOptions,
+    engine_options: options.EngineOptions,
     store: options.Store,
-    text: Annotated[str | None, typer.Argument(help="What to look for, in words.")] = None,
+    text: Annotated[str | None, Argument(help="What to look for, in words.")] = None,
     like: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Search by a video or an image instead.")
+        str | None, Option(metavar="FILE", help="Search by a video or an image instead.")
     ] = None,
-    k: Annotated[int, typer.Option("-k", help="How many hits.")] = 10,
+    k: Annotated[int, Option("-k", help="How many hits.")] = 10,
+    offset: Annotated[int, Option(help="Skip this many hits.")] = 0,
     moments: Annotated[
-        bool, typer.Option("--moments", help="Allow several hits in one long video.")
+        bool, Option("--moments", help="Allow several hits in one long video.")
+    ] = False,
+    exact: Annotated[
+        bool, Option("--exact", help="Compare with every vector, in a large store too.")
     ] = False,
     prefix: Annotated[
-        str | None, typer.Option(help="Only under this folder, or with a path that starts so.")
+        str | None, in_panel(_FILTER_PANEL, "Only files in this folder, or whose path starts so.")
     ] = None,
     where: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Only with this metadata.")
+        list[str] | None,
+        in_panel(_FILTER_PANEL, "Only files with this metadata.", metavar="KEY=VALUE"),
     ] = None,
-    min_score: Annotated[float | None, typer.Option(help="Only from this cosine up.")] = None,
-    offset: Annotated[int, typer.Option(help="Skip this many hits.")] = 0,
-    exact: Annotated[
-        bool, typer.Option("--exact", help="Compare with every vector, in a large store too.")
-    ] = False,
+    min_score: Annotated[
+        float | None, in_panel(_FILTER_PANEL, "Only hits with at least this cosine.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Find the files, and the moments in them, that best match a text or an example.
 
     Example: reelvec search "a birthday cake" --store library
     """
-    if prefix and os.path.isdir(prefix):
-        prefix = os.path.join(os.path.realpath(prefix), "")
-    elif prefix and os.path.isdir(os.path.dirname(prefix)):
-        prefix = stored_path(prefix)
-    with asked.open(store, one_query=True) as engine:
+    if prefix:
+        prefix = _stored_prefix(prefix)
+    with engine_options.open(store, one_query=True) as engine:
         hits = engine.search(
-            text, k, like=like, moments=moments, prefix=prefix, where=parse_where(where or ()),
-            min_score=min_score, offset=offset, exact=exact,
-        )  # fmt: skip
-    if as_json:
-        shown = [asdict(hit) for hit in hits]
-        output.print_json(
-            [{n: v for n, v in own.items() if n != "id" and v != {}} for own in shown]
+            text,
+            k,
+            like=like,
+            moments=moments,
+            prefix=prefix,
+            where=parse_where(where or ()),
+            min_score=min_score,
+            offset=offset,
+            exact=exact,
         )
+    if as_json:
+        output.print_json([_hit_json(hit) for hit in hits])
     else:
         output.print_hits(hits)
     if not hits:
@@ -111,28 +136,62 @@ def search(
         output.note("no file passes these options" if is_narrowed else "the store has no files")
 
 
+def _stored_prefix(prefix: str) -> str:
+    """Spell the start of a local path as the store does. That of a URL or an id stays as it is."""
+    if os.path.isdir(prefix):
+        return os.path.join(os.path.realpath(prefix), "")  # the slash keeps "a/" from taking "ab/"
+    if os.path.isdir(os.path.dirname(prefix)):
+        return stored_path(prefix)
+    return prefix
+
+
+def _hit_json(hit: Hit) -> dict[str, Any]:
+    fields = asdict(hit)
+    del fields["id"]
+    if not hit.metadata:
+        del fields["metadata"]
+    return fields
+
+
 @options.with_engine_options
 def serve(
-    asked: options.EngineOptions,
+    engine_options: options.EngineOptions,
     store: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Without one, it only embeds and classifies.")
+        Path | None,
+        Option(
+            metavar="DIR", help="The store to search. With none, it only embeds and classifies."
+        ),
     ] = None,
-    host: Annotated[str, typer.Option(help="Any but loopback needs an API key.")] = _SERVER.host,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = _SERVER.port,
+    host: Annotated[
+        str,
+        in_panel(_NETWORK_PANEL, "The address to listen on. Any but loopback needs an API key."),
+    ] = _SERVER_DEFAULTS.host,
+    port: Annotated[
+        int,
+        in_panel(_NETWORK_PANEL, "The port to listen on. 0 takes a free one.", min=0, max=65535),
+    ] = _SERVER_DEFAULTS.port,
     api_key_env: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="The key's variable.", show_default="REELVEC_API_KEY"),
+        in_panel(
+            _NETWORK_PANEL,
+            "The environment variable that holds the API key.",
+            metavar="NAME",
+            show_default="REELVEC_API_KEY",
+        ),
     ] = None,
     allow_host: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A further name in the Host header.")
+        list[str] | None,
+        in_panel(_NETWORK_PANEL, "A further name to accept in the Host header.", metavar="NAME"),
     ] = None,
-    max_body_mb: Annotated[int, typer.Option(min=1, help="Of a request.")] = _SERVER.max_body_mb,
+    max_body_mb: Annotated[
+        int, in_panel(_LIMIT_PANEL, "The largest size of a request.", min=1)
+    ] = _SERVER_DEFAULTS.max_body_mb,
     text_queue: Annotated[
-        int, typer.Option(min=1, help="Texts that may wait; past that comes a 429.")
-    ] = _SERVER.text_queue,
+        int, in_panel(_LIMIT_PANEL, "How many texts may wait. Past that comes a 429.", min=1)
+    ] = _SERVER_DEFAULTS.text_queue,
     file_queue: Annotated[
-        int, typer.Option(min=1, help="The same for files.")
-    ] = _SERVER.file_queue,
+        int, in_panel(_LIMIT_PANEL, "How many files may wait. Past that comes a 429.", min=1)
+    ] = _SERVER_DEFAULTS.file_queue,
     as_json: options.Json = False,
 ) -> None:
     """Serve embeddings, search, classification and a search page over HTTP.
@@ -156,67 +215,73 @@ def serve(
         if as_json:
             output.print_json({"url": url})
 
-    with asked.open(store, progress=False) as engine:
+    with engine_options.open(store, progress=False) as engine:
         run_server(engine, settings, announce)
 
 
-# MERGED: The store commands.
-
-store = typer.Typer(
+store_app = typer.Typer(
     no_args_is_help=True,
     help="Look into a store, repair it, and move vectors in and out.\n\n"
     "Example: reelvec store info --store library",
 )
 
 
-@store.command()
+@store_app.command()
 def info(store: options.Store, as_json: options.Json = False) -> None:
     """Show a store's model, settings and size.
 
     Example: reelvec store info --store library
     """
-    with snapshot(store.expanduser().absolute()) as reader:
+    with snapshot(absolute_path(store)) as reader:
         output.print_fields(reader.info(), as_json)
 
 
-@store.command()
+@store_app.command()
 def verify(store: options.Store, as_json: options.Json = False) -> None:
     """Check the database and every vector. Exits with 1 if anything is damaged.
 
     Example: reelvec store verify --store library
     """
-    with snapshot(store.expanduser().absolute()) as reader:
+    from reelvec.store.integrity import find_problems
+
+    with snapshot(absolute_path(store)) as reader:
         problems = find_problems(reader)
     if as_json:
         output.print_json({"ok": not problems, "problems": problems})
+    elif problems:
+        for problem in problems:
+            output.say(problem)
     else:
-        for line in problems or ["the store is sound"]:
-            output.say(line)
+        output.say("the store is sound")
     if problems:
         output.note("`reelvec store repair` keeps all that is sound")
-    raise typer.Exit(output.FAILED if problems else 0)
+        raise typer.Exit(output.FAILED)
 
 
-@store.command()
+@store_app.command()
 def repair(store: options.Store, as_json: options.Json = False) -> None:
     """Rebuild a damaged store from all that is sound in it, and list what must be indexed again.
 
     Example: reelvec store repair --store library
     """
-    copy, lost = maintenance.repair(store, progress=True)
+    from reelvec import maintenance
+
+    damaged_copy, lost = maintenance.repair(store, progress=True)
     if as_json:
-        output.print_json({"damaged_copy": copy and str(copy), "failed": lost})
+        copy_path = str(damaged_copy) if damaged_copy else None
+        output.print_json({"damaged_copy": copy_path, "failed": lost})
+    elif damaged_copy:
+        output.say(f"repaired; the damaged database is in {damaged_copy}")
     else:
-        output.say(f"repaired; the damaged database is in {copy}" if copy else "the store is sound")
+        output.say("the store is sound")
     output.finish(lost)
 
 
-@store.command()
+@store_app.command()
 def compact(
     store: options.Store,
     forget: Annotated[
-        bool,
-        typer.Option("--forget", help="Keep no metadata for files that may turn up again."),
+        bool, Option("--forget", help="Keep no metadata for files that may turn up again.")
     ] = False,
     as_json: options.Json = False,
 ) -> None:
@@ -224,14 +289,16 @@ def compact(
 
     Example: reelvec store compact --store library
     """
+    from reelvec import maintenance
+
     output.print_fields(maintenance.compact(store, progress=True, forget=forget), as_json)
 
 
-@store.command()
+@store_app.command()
 def remove(
     store: options.Store,
     names: Annotated[
-        list[str] | None, typer.Argument(metavar="[NAME]...", help="Paths, URLs or imported ids.")
+        list[str] | None, Argument(metavar="[NAME]...", help="Paths, URLs or imported ids.")
     ] = None,
     list_file: options.ListFile = None,
     encoding: options.Encoding = "utf-8-sig",
@@ -241,14 +308,15 @@ def remove(
 
     Example: reelvec store remove videos/private.mp4 --store library
     """
-    _finish(maintenance.remove(store, options.all_paths(names, list_file, encoding)), as_json)
+    from reelvec import maintenance
+
+    report = maintenance.remove(store, options.all_paths(names, list_file, encoding))
+    _report_and_exit(report, as_json)
 
 
-@store.command()
+@store_app.command()
 def merge(
-    sources: Annotated[
-        list[Path], typer.Argument(metavar="SOURCE...", help="Stores to copy from.")
-    ],
+    sources: Annotated[list[Path], Argument(metavar="SOURCE...", help="Stores to copy from.")],
     store: options.Store,
     as_json: options.Json = False,
 ) -> None:
@@ -256,27 +324,30 @@ def merge(
 
     Example: reelvec store merge shard-1 shard-2 --store library
     """
-    _finish(maintenance.merge(store, sources, progress=True), as_json)
+    from reelvec import maintenance
+
+    _report_and_exit(maintenance.merge(store, sources, progress=True), as_json)
 
 
-@store.command("export")
+@store_app.command("export")
 def export_vectors(
     store: options.Store,
-    out: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .parquet file.")],
+    out: Annotated[Path, Option("--output", "-o", metavar="FILE", help="A .parquet file.")],
     as_json: options.Json = False,
 ) -> None:
     """Write every window's id and vector as Parquet.
 
     Example: reelvec store export --store library -o vectors.parquet
     """
-    output.print_fields(
-        {"output": str(out), "rows": maintenance.export_vectors(store, out)}, as_json
-    )
+    from reelvec import maintenance
+
+    rows = maintenance.export_vectors(store, out)
+    output.print_fields({"output": str(out), "rows": rows}, as_json)
 
 
-@store.command("import")
+@store_app.command("import")
 def import_vectors(
-    file: Annotated[Path, typer.Argument(help="Parquet with the columns id and vector.")],
+    file: Annotated[Path, Argument(help="Parquet with the columns id and vector.")],
     store: options.Store,
     model: options.Model = None,
     as_json: options.Json = False,
@@ -285,13 +356,20 @@ def import_vectors(
 
     Example: reelvec store import vectors.parquet --store library
     """
+    from reelvec import maintenance
+
     report = maintenance.import_vectors(store, file, model, progress=True)
-    with snapshot(store.expanduser().absolute()) as reader:
-        if not model and (settings := reader.settings()):
+    if not model:
+        with snapshot(absolute_path(store)) as reader:
+            settings = reader.settings()
+        if settings:
             output.note(f"the vectors are taken to be those of {settings.card.name}")
-    _finish(report, as_json)
+    _report_and_exit(report, as_json)
 
 
-def _finish(report: IndexReport, as_json: bool) -> None:
-    (output.print_json if as_json else output.print_report)(report)
+def _report_and_exit(report: IndexReport, as_json: bool) -> NoReturn:
+    if as_json:
+        output.print_json(report)
+    else:
+        output.print_index_report(report)
     output.finish(report.failed)

@@ -1,4 +1,8 @@
-"""What commands print. Results go to stdout, everything else to stderr."""
+"""What commands print, and the exit status that they end with.
+
+Results go to stdout, through `say` and the `print_` functions. Everything else goes to stderr,
+through `note` and `fail`.
+"""
 
 import json
 import sys
@@ -6,75 +10,97 @@ import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, redirect_stdout
 from dataclasses import asdict
-from typing import TypeVar, cast
+from typing import NoReturn, TypeVar, cast
 
 import typer
 
 from reelvec.results import Failure, Hit, IndexReport, Interrupted
 
-FAILED, WRONG_USAGE, SOME_FAILED, INTERRUPTED = 1, 2, 3, 130
+# The exit statuses.
+DONE = 0
+FAILED = 1
+WRONG_USAGE = 2
+SOME_FAILED = 3  # done, but some of the inputs failed
+INTERRUPTED = 130
+
 NOTHING_FOUND = "no videos or images were found"
-T = TypeVar("T")
-_KINDS_SHOWN = 12
+_MAX_KINDS_SHOWN = 12
+_PIPED_TABLE_WIDTH = 250  # columns
+_JOINERS = "\u200c\u200d"
+
+_Result = TypeVar("_Result")
 
 
 def printable(text: str) -> str:
     """Escape what a terminal would act on or could not show, such as a file name's line break."""
-    return "".join(c if c.isprintable() or _is_spacing(c) else ascii(c)[1:-1] for c in text)
+    return "".join(char if _is_safe_to_print(char) else ascii(char).strip("'") for char in text)
 
 
-def _is_spacing(character: str) -> bool:
-    """macOS names a screenshot with a narrow space, and emoji and Persian have joiners."""
-    return character in "\u200c\u200d" or unicodedata.category(character) == "Zs"
+def _is_safe_to_print(character: str) -> bool:
+    # macOS names a screenshot with a narrow space, and emoji and Persian have joiners.
+    return (
+        character.isprintable() or character in _JOINERS or unicodedata.category(character) == "Zs"
+    )
 
 
 def say(line: str) -> None:
+    """Print a line of results on stdout. What its encoding cannot hold is escaped."""
     encoding = sys.stdout.encoding
     print(printable(line).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def note(line: str) -> None:
+    """Print a remark on stderr."""
     print(printable(line), file=sys.stderr)
 
 
 def fail(message: str) -> None:
+    """Print an error on stderr. The caller still has to exit."""
     note(f"error: {message}")
 
 
 def print_json(value: object) -> None:
+    """Print a value as one line of JSON, in which a dataclass is an object."""
     print(json.dumps(value, default=asdict, allow_nan=False), flush=True)
 
 
 def print_fields(fields: Mapping[str, object], as_json: bool) -> None:
+    """Print names and their values, in two columns or as a JSON object."""
     if as_json:
-        return print_json(fields)
-    width = max(map(len, fields))
+        print_json(fields)
+        return
+    name_width = max(map(len, fields))
     for name, value in fields.items():
+        label = name.replace("_", " ")
         text = ", ".join(map(str, value)) if isinstance(value, list) else value
-        say(f"{name.replace('_', ' '):<{width}}  {text}")
-    return None
+        say(f"{label:<{name_width}}  {text}")
 
 
 def print_grid(grid: Sequence[Sequence[str]], title: str | None = None) -> None:
+    """Print a table whose first row is its header, and a blank line."""
     from rich.console import Console
     from rich.table import Table
 
-    table = Table(*grid[0], title=title, title_justify="left", box=None, pad_edge=False)
+    header, *rows = grid
+    table = Table(*header, title=title, title_justify="left", box=None, pad_edge=False)
     for column in table.columns:
         column.overflow = "fold"
-    for row in grid[1:]:
+    for row in rows:
         table.add_row(*map(printable, row))
-    Console(markup=False, emoji=False, width=None if sys.stdout.isatty() else 250).print(table)
+    width = None if sys.stdout.isatty() else _PIPED_TABLE_WIDTH
+    Console(markup=False, emoji=False, width=width).print(table)
     print()
 
 
 def print_hits(hits: Sequence[Hit]) -> None:
+    """Print a line for each hit of a search: its score, its time in the file, and its path."""
     for hit in hits:
         minutes, tenths = divmod(round(hit.seconds * 10), 600)
         say(f"{hit.score:6.3f}  {minutes:3d}:{tenths / 10:04.1f}  {hit.path}")
 
 
-def print_report(report: IndexReport) -> None:
+def print_index_report(report: IndexReport) -> None:
+    """Print in one line what a run changed in a store."""
     say(
         f"{report.added} added, {report.unchanged} unchanged, {report.removed} removed, "
         f"{len(report.failed)} failed; {report.frames_encoded} frames encoded"
@@ -82,30 +108,42 @@ def print_report(report: IndexReport) -> None:
 
 
 def note_passed_over(counts: Mapping[str, int]) -> None:
-    kinds = [f"{count:,} {kind}" for kind, count in counts.items()]
-    if rest := sum(list(counts.values())[_KINDS_SHOWN:]):
-        kinds[_KINDS_SHOWN:] = [f"{rest:,} others"]
-    if kinds:
-        note(f"passed over: {', '.join(kinds)}")
+    """Say how many files of each kind were passed over, if any were."""
+    kinds = list(counts)
+    parts = [f"{counts[kind]:,} {kind}" for kind in kinds[:_MAX_KINDS_SHOWN]]
+    others = sum(counts[kind] for kind in kinds[_MAX_KINDS_SHOWN:])
+    if others:
+        parts.append(f"{others:,} others")
+    if parts:
+        note(f"passed over: {', '.join(parts)}")
+
+
+def note_failures(failures: Sequence[Failure]) -> None:
+    """List the inputs that failed, each with its cause."""
+    for failure in failures:
+        note(f"failed: {failure.path}: {failure.reason}")
 
 
 def results_only() -> AbstractContextManager[object]:
-    """Within it, what a library prints goes to stderr. Ray announces a node's death on stdout."""
+    """Return a context that keeps stdout for results, by sending what is printed in it to stderr.
+
+    Ray, for one, announces a node's death on stdout.
+    """
     return redirect_stdout(sys.stderr)
 
 
-def until_interrupted(run: Callable[[], T]) -> tuple[T, bool]:
-    """Return a run's result, or the part that was finished at Ctrl-C, and whether it is whole."""
+def until_interrupted(run: Callable[[], _Result]) -> tuple[_Result, bool]:
+    """Return a run's result, and whether Ctrl-C stopped it. If so, the result is the part done."""
     try:
-        return run(), True
-    except Interrupted as stop:
-        return cast(T, stop.finished), False
+        return run(), False
+    except Interrupted as interruption:
+        return cast(_Result, interruption.finished), True
 
 
-def finish(failed: Sequence[Failure], whole: bool = True) -> None:
-    """List the inputs that failed, and leave with the status that fits."""
-    for failure in failed:
-        note(f"failed: {failure.path}: {failure.reason}")
-    if not whole:
+def finish(failures: Sequence[Failure], *, interrupted: bool = False) -> NoReturn:
+    """List the inputs that failed, and exit with the status that fits."""
+    note_failures(failures)
+    if interrupted:
         note("interrupted; finished work is kept")
-    raise typer.Exit(INTERRUPTED if not whole else SOME_FAILED if failed else 0)
+        raise typer.Exit(INTERRUPTED)
+    raise typer.Exit(SOME_FAILED if failures else DONE)
