@@ -2,7 +2,8 @@
 
 `app` lists the commands in groups, by job, as `reelvec --help` shows them. Each group is defined
 in one module, which is named for the group's first command: `demo`, `index`, `embed`, `extract`
-and `evals`. They share `options` and `output`.
+and `evals`. Only `bench` is defined elsewhere, in `reelvec_bench`. All the commands share
+`options` and `output`.
 
 A command's docstring is its help, and ends in an example.
 """
