@@ -1,4 +1,12 @@
-"""Decoding in a child process, so that a file that crashes or stalls it costs that file alone."""
+"""Decodes files in a child process, so that one that crashes or stalls it costs that file alone.
+
+`Decoder` is the parent's end, and the module `worker` is the child's. A request goes down the
+child's stdin as a pickled (method name, arguments) pair. Its replies come up stdout as pickled
+(kind, value) pairs: any number of "item" and "beat", and at last one "done" or "error". A beat
+only shows that the child is still at work.
+
+Frames cross the same pipe or, when there are many, lie in shared memory: see `FrameSlots`.
+"""
 
 import math
 import mmap
@@ -11,58 +19,54 @@ import time
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.errors import MediaError
 from reelvec.media.files import Stamp
-from reelvec.media.requests import Chunk, Decoded, FrameRequest, View
-from reelvec.system import child_environment
+from reelvec.media.requests import Chunk, Decoded, FrameRequest, View, Windows
 
-STALL_SECONDS = 60.0
-_WATCH_STEPS = 20
+ReplyKind = Literal["item", "beat", "done", "error"]
+
+STALL_SECONDS = 60.0  # a child that sends nothing for this long is killed
+_CHECKS_PER_STALL = 20
 # Not `multiprocessing`: its spawn would run the user's script again, and a fork is unsafe here.
 _COMMAND = [sys.executable, "-P", "-W", "ignore", "-m", "reelvec.media.worker"]
+
+SLOT_BYTES = 4 << 20
+_SLOT_COUNT = 16  # the lowest free one is taken, so the others cost no memory until they are needed
+_MARKS_START = _SLOT_COUNT * SLOT_BYTES  # after the slots comes a byte for each: is it lent?
 
 
 class Decoder:
     """One decoder process, started on first use and again after it dies. One caller at a time.
 
     Frames come one by one, resized. With `bulk`, for a GPU, they come several at a time in shared
-    memory, and small video is left at its own size.
+    memory, and small video is left at its own size. Every request raises `MediaError` if the file
+    cannot be read or no longer has the given stamp.
     """
 
     def __init__(self, bulk: bool = False) -> None:
-        self._bulk = bulk
         self.threads = 1  # that a fast request may use for one long video
+        self._bulk = bulk
         self._process: subprocess.Popen[bytes] | None = None
-        self._slots: Slots | None = None
-        self._busy = False
+        self._slots: FrameSlots | None = None
+        self._is_busy = False
         self._awaited: object | None = None  # a new token for each reply that is waited for
-        self._stalled = False
-
-    def digest(self, path: str, stamp: Stamp) -> bytes:
-        """Return the SHA-256 of the whole file."""
-        [digest] = self._ask("digest", path, stamp)
-        return bytes(digest)
+        self._has_stalled = False
 
     def decode(self, path: str, stamp: Stamp, requests: Mapping[str, FrameRequest]) -> Decoded:
         """Return each request's windows, and the frames of them that it lacks."""
         replies = self._ask("decode", path, stamp, requests, self._bulk, self.threads)
         windows = next(replies)
+        return Decoded(windows, self._receive_chunks(replies, windows))
 
-        def chunks() -> Iterator[Chunk]:
-            for reply in replies:
-                if not isinstance(reply, Chunk):
-                    windows.update(reply)
-                elif self._slots and isinstance(reply.pixels, Loan):
-                    yield reply._replace(pixels=self._slots.borrow(reply.pixels))
-                else:
-                    yield reply
-
-        return Decoded(windows, chunks())
+    def digest(self, path: str, stamp: Stamp) -> bytes:
+        """Return the SHA-256 of the whole file."""
+        [digest] = self._ask("digest", path, stamp)
+        return bytes(digest)
 
     def revision(self, path: str, stamp: Stamp) -> int:
         """Return the first revision of the readers that showed the file as today's does."""
@@ -76,11 +80,15 @@ class Decoder:
 
     def abort(self) -> None:
         """End the request in progress, if any. Safe from any thread."""
-        if self._busy and (process := self._process):
+        process = self._process
+        if self._is_busy and process:
             process.kill()
 
     def close(self) -> None:
-        process, self._process, self._busy = self._process, None, False
+        """End the process. The next request starts a new one."""
+        process = self._process
+        self._process = None
+        self._is_busy = False
         self._slots = None
         if process:
             process.kill()
@@ -90,15 +98,28 @@ class Decoder:
                     pipe.close()
             process.wait()
 
-    def _ask(self, verb: str, path: str, *arguments: object) -> Iterator[Any]:
-        if self._busy or (self._process and self._process.poll() is not None):
-            self.close()  # an abandoned request's replies are still in the pipe
-        process = self._process = self._process or self._start()
+    def _receive_chunks(
+        self, replies: Iterator[Any], windows: dict[str, Windows]
+    ) -> Iterator[Chunk]:
+        """Yield a decode's chunks. A fast request ends with its final windows, for `windows`."""
+        for reply in replies:
+            if not isinstance(reply, Chunk):
+                windows.update(reply)
+            elif self._slots and isinstance(reply.pixels, SlotLoan):
+                yield reply._replace(pixels=self._slots.borrow(reply.pixels))
+            else:
+                yield reply
+
+    def _ask(self, method: str, path: str, *arguments: object) -> Iterator[Any]:
+        """Call a method of the child's, and yield the items that it sends."""
+        process = self._idle_process()
         assert process.stdin and process.stdout
-        self._busy, self._stalled = True, False
+        self._is_busy = True
+        self._has_stalled = False
         try:
             # The child's working folder is the one that this process had when it was started.
-            pickle.dump((verb, (os.path.join(os.getcwd(), path), *arguments)), process.stdin)
+            full_path = os.path.join(os.getcwd(), path)
+            pickle.dump((method, (full_path, *arguments)), process.stdin)
             process.stdin.flush()
             while True:
                 self._awaited = object()
@@ -111,21 +132,34 @@ class Decoder:
         except (EOFError, OSError, pickle.UnpicklingError):
             self._awaited = None
             self.close()
-            reason = f"the decoder crashed (exit status {process.returncode})"
-            if self._stalled:
+            if self._has_stalled:
                 reason = f"the decoder stalled for {STALL_SECONDS:g} s"
+            else:
+                reason = f"the decoder crashed (exit status {process.returncode})"
             raise MediaError(path, reason, lasting=False) from None
-        self._busy = False
+        self._is_busy = False
         if kind == "error":
             raise MediaError(path, value.reason, value.lasting)
 
+    def _idle_process(self) -> subprocess.Popen[bytes]:
+        """Return a live process that has no replies left to send."""
+        has_died = self._process is not None and self._process.poll() is not None
+        if self._is_busy or has_died:  # if busy, an abandoned request's replies are in the pipe
+            self.close()
+        if self._process is None:
+            self._process = self._start()
+        return self._process
+
     def _start(self) -> subprocess.Popen[bytes]:
+        from reelvec.system import child_environment  # the child imports this module, and not that
+
         with ExitStack() as stack:
             descriptors = []
-            if self._bulk and (memory := make_shared_memory()) is not None:
-                stack.callback(os.close, memory)
-                descriptors.append(memory)
-                self._slots = Slots(memory)
+            shared_memory = make_shared_memory() if self._bulk else None
+            if shared_memory is not None:
+                stack.callback(os.close, shared_memory)
+                descriptors.append(shared_memory)
+                self._slots = FrameSlots(shared_memory)
             process = subprocess.Popen(
                 [*_COMMAND, *map(str, descriptors)],
                 stdin=subprocess.PIPE,
@@ -134,42 +168,85 @@ class Decoder:
                 env=child_environment() | {"OPENBLAS_NUM_THREADS": "1"},
                 start_new_session=True,  # Ctrl-C is the parent's to handle
             )
-        threading.Thread(target=self._watch, args=(process,), daemon=True).start()
+        threading.Thread(target=self._kill_on_stall, args=(process,), daemon=True).start()
         return process
 
-    def _watch(self, process: subprocess.Popen[bytes]) -> None:
-        """Count steps, not clock time: a suspended program has not stalled."""
-        awaited, steps = None, 0
+    def _kill_on_stall(self, process: subprocess.Popen[bytes]) -> None:
+        """Kill the process once the same reply has been awaited for `STALL_SECONDS`.
+
+        This counts its own checks, and not the clock's time: a suspended program has not stalled.
+        """
+        last_awaited = None
+        checks = 0
         while process.poll() is None:
-            time.sleep(STALL_SECONDS / _WATCH_STEPS)
-            steps = steps + 1 if awaited is not None and awaited is self._awaited else 0
+            time.sleep(STALL_SECONDS / _CHECKS_PER_STALL)
             awaited = self._awaited
-            if steps >= _WATCH_STEPS and process is self._process:
-                self._stalled = True
+            is_still_waiting = awaited is not None and awaited is last_awaited
+            checks = checks + 1 if is_still_waiting else 0
+            last_awaited = awaited
+            if checks >= _CHECKS_PER_STALL and process is self._process:
+                self._has_stalled = True
                 process.kill()
 
 
-# MERGED: Shared memory that carries frames from a decoder process to its parent.
-# MERGED:
-# MERGED: The process marks a slot as lent, and the parent clears the mark when the last
-# MERGED: array over it is gone. With no slot free, frames cross the pipe. The memory
-# MERGED: has no name, so it takes no room in /dev/shm and cannot outlive the two processes.
-# MERGED:
-
-SLOT_BYTES = 4 << 20
-_SLOT_COUNT = 16  # the lowest free one is taken, so the others cost no memory until they are needed
-_MARKS_START = _SLOT_COUNT * SLOT_BYTES  # a byte for each slot
-
-
-class Loan(NamedTuple):
-    """What crosses the pipe in place of the pixels."""
+class SlotLoan(NamedTuple):
+    """What crosses the pipe in place of pixels that lie in shared memory."""
 
     slot: int
     shape: tuple[int, ...]
 
 
+class FrameSlots:
+    """One process's view of the shared memory that carries frames from the child to the parent.
+
+    The child marks a slot as lent when it sends it, and the parent clears the mark when the last
+    array over it is gone. Nobody waits for a slot: with none free, frames cross the pipe.
+    """
+
+    def __init__(self, descriptor: int) -> None:
+        self._memory = mmap.mmap(descriptor, 0)
+        self._filling: dict[int, int] = {}  # the slots that the child is filling, by their address
+
+    def allocate(self, shape: tuple[int, ...]) -> NDArray[np.uint8]:
+        """In the child: return an array to fill, which lies in a slot if one is free."""
+        if math.prod(shape) <= SLOT_BYTES:
+            for slot, is_lent in enumerate(self._memory[_MARKS_START:]):
+                if not is_lent and slot not in self._filling.values():
+                    pixels = self._array(slot, shape)
+                    self._filling[pixels.ctypes.data] = slot
+                    return pixels
+        return np.empty(shape, np.uint8)
+
+    def lend(self, pixels: NDArray[np.uint8]) -> SlotLoan | NDArray[np.uint8]:
+        """In the child: return what to send for an allocated array, or for its first rows."""
+        slot = self._filling.pop(pixels.ctypes.data, None)
+        if slot is None:
+            return pixels
+        self._memory[_MARKS_START + slot] = True
+        return SlotLoan(slot, pixels.shape)
+
+    def drop_unlent(self) -> None:
+        """In the child: free the slots that a failed request was filling."""
+        self._filling.clear()
+
+    def borrow(self, loan: SlotLoan) -> NDArray[np.uint8]:
+        """In the parent: return the pixels in place. They and any views of them keep the slot."""
+        pixels = self._array(loan.slot, loan.shape)
+        weakref.finalize(pixels, self._give_back, loan.slot)
+        return pixels
+
+    def _give_back(self, slot: int) -> None:
+        self._memory[_MARKS_START + slot] = False
+
+    def _array(self, slot: int, shape: tuple[int, ...]) -> NDArray[np.uint8]:
+        return np.ndarray(shape, np.uint8, self._memory, slot * SLOT_BYTES)
+
+
 def make_shared_memory() -> int | None:
-    """Return a descriptor for `Slots`, or None where the system has no such memory."""
+    """Return a descriptor for `FrameSlots`, or None where the system has no such memory.
+
+    The memory has no name, so it takes no room in /dev/shm and cannot outlive the two processes.
+    """
     try:
         descriptor = os.memfd_create("reelvec-frames")
     except (AttributeError, OSError):
@@ -180,42 +257,3 @@ def make_shared_memory() -> int | None:
         os.close(descriptor)
         return None
     return descriptor
-
-
-class Slots:
-    """One side's view of the shared memory."""
-
-    def __init__(self, descriptor: int) -> None:
-        self._memory = mmap.mmap(descriptor, 0)
-        self._reserved: dict[int, int] = {}  # the slots that are being filled, by their address
-
-    def allocate(self, shape: tuple[int, ...]) -> NDArray[np.uint8]:
-        """In the decoder: return an array to fill, which lies in a slot if one is free."""
-        if math.prod(shape) <= SLOT_BYTES:
-            for slot, is_lent in enumerate(self._memory[_MARKS_START:]):
-                if not is_lent and slot not in self._reserved.values():
-                    pixels = self._array(Loan(slot, shape))
-                    self._reserved[pixels.ctypes.data] = slot
-                    return pixels
-        return np.empty(shape, np.uint8)
-
-    def lend(self, pixels: NDArray[np.uint8]) -> Loan | NDArray[np.uint8]:
-        """In the decoder: return what to send for the first rows of an allocated array."""
-        slot = self._reserved.pop(pixels.ctypes.data, None)
-        if slot is None:
-            return pixels
-        self._memory[_MARKS_START + slot] = True
-        return Loan(slot, pixels.shape)
-
-    def drop_unlent(self) -> None:
-        """In the decoder: free the slots that a failed request was filling."""
-        self._reserved.clear()
-
-    def borrow(self, loan: Loan) -> NDArray[np.uint8]:
-        """In the parent: return the pixels in place. Views of them keep the slot, too."""
-        pixels = self._array(loan)
-        weakref.finalize(pixels, self._memory.__setitem__, _MARKS_START + loan.slot, False)
-        return pixels
-
-    def _array(self, loan: Loan) -> NDArray[np.uint8]:
-        return np.ndarray(loan.shape, np.uint8, self._memory, loan.slot * SLOT_BYTES)

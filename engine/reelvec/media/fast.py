@@ -1,4 +1,8 @@
-"""For the preset fast: pass over each frame that looks like the one that was kept before it."""
+"""Two shortcuts that the preset fast takes while it decodes.
+
+`RepeatFilter` passes over each frame that looks like the last one kept, so that a still scene is
+encoded once. `read_in_parallel` shares the GOPs of one long video among several threads.
+"""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -13,84 +17,97 @@ from reelvec.media.reader import Media
 from reelvec.media.requests import FrameRequest, Windows
 from reelvec.media.sampling import distinct_times
 
-Read = Callable[[list[int], int], Iterator[Image]]  # as `Media.pictures`
-_CELLS = (64, 64)
-# In levels of 255. The bound on a single cell keeps a changed word, or a small figure in a wide
-# scene; a cell is large enough that noise and a codec's pulse average out.
-_MAX_CELL_CHANGE, _MAX_MEAN_CHANGE = 12, 1.5
+_ReadPictures = Callable[[list[int], int], Iterator[Image]]  # as `Media.pictures`
+_Reopen = Callable[[], AbstractContextManager[Media]]
+
+# Frames are compared on a grid, in levels of 255. The bound on a single cell keeps a changed word,
+# or a small figure in a wide scene. A cell is large enough that noise and a codec's pulse average
+# out.
+_GRID = (64, 64)
+_MAX_CELL_CHANGE = 12
+_MAX_MEAN_CHANGE = 1.5
 _FULL_CONTRAST = 128  # in a darker or flatter picture, a smaller change is an event
+
+_MIN_FRAMES_PER_THREAD = 16  # fewer do not pay for another scan of the file
+_READ_AHEAD = 16  # pictures that a thread may have ready
 
 
 class RepeatFilter:
-    """Yields the times and pictures of the frames that are kept, for one request of one sampling.
+    """An iterable of the times and pictures of a request's frames, less those that are repeats.
 
-    It looks at frames that the caller has already, too, so that a resumed run keeps the same ones.
+    The request has one sampling. Frames that its consumer has already are looked at too, so that a
+    resumed run keeps the same ones.
     """
 
-    def __init__(self, request: FrameRequest, windows: Windows, read: Read) -> None:
+    def __init__(self, request: FrameRequest, windows: Windows, read: _ReadPictures) -> None:
         [(self._sampling, self._windows)] = windows.items()
-        size = request.preprocess
-        assert size
-        self._side = size.short_edge or max(size.width, size.height)
+        preprocess = request.preprocess
+        assert preprocess
+        self._side = preprocess.short_edge or max(preprocess.width, preprocess.height)
         self._read = read
-        self._alike: dict[int, int] = {}
+        self._repeats: dict[int, int] = {}  # the time of the kept frame, by that of its repeat
 
     def __iter__(self) -> Iterator[tuple[int, Image]]:
-        times, kept = distinct_times(self._windows), None
-        for time_us, picture in zip(times, self._read(times, self._side), strict=True):
-            cells = np.asarray(picture.resize(_CELLS, Resampling.BOX), np.int16)
-            if kept and _look_alike(cells, kept[1]):
-                self._alike[time_us] = kept[0]
+        times_us = distinct_times(self._windows)
+        kept_time_us = 0
+        kept_cells = None
+        for time_us, picture in zip(times_us, self._read(times_us, self._side), strict=True):
+            cells = np.asarray(picture.resize(_GRID, Resampling.BOX), np.int16)
+            if kept_cells is not None and _look_alike(cells, kept_cells):
+                self._repeats[time_us] = kept_time_us
             else:
-                kept = time_us, cells
+                kept_time_us = time_us
+                kept_cells = cells
                 yield time_us, picture
 
     def windows(self) -> Windows:
-        return {self._sampling: self._sampling.without_repeats(self._windows, self._alike)}
+        """Once all frames are taken, return the request's windows in terms of the kept ones."""
+        return {self._sampling: self._sampling.without_repeats(self._windows, self._repeats)}
 
 
-def _look_alike(cells: NDArray[np.int16], others: NDArray[np.int16]) -> bool:
-    contrast = max(np.ptp(cells), np.ptp(others))
-    change = np.abs(cells - others) / np.clip(contrast / _FULL_CONTRAST, 0.25, 1)
+def _look_alike(cells: NDArray[np.int16], other_cells: NDArray[np.int16]) -> bool:
+    contrast = max(np.ptp(cells), np.ptp(other_cells))
+    change = np.abs(cells - other_cells) / np.clip(contrast / _FULL_CONTRAST, 0.25, 1)
     return bool(change.max() <= _MAX_CELL_CHANGE and change.mean() <= _MAX_MEAN_CHANGE)
 
 
-# MERGED: One long video's pictures from several threads, each with a decoder and GOPs of its own.
-
-Reopen = Callable[[], AbstractContextManager[Media]]
-_LANE_FRAMES = 16  # fewer do not pay for another scan of the file
-_AHEAD = 16  # pictures that a lane may have ready
-
-
 def read_in_parallel(
-    media: Media, reopen: Reopen, times_us: Sequence[int], side: int, threads: int
+    media: Media, reopen: _Reopen, times_us: Sequence[int], side: int, threads: int
 ) -> Iterator[Image]:
-    """Yield what `media.pictures(times_us, side)` does. The caller's thread is the first lane."""
-    gops = np.unique(
-        media.timeline.keyframes_us.searchsorted(times_us, "right"), return_inverse=True
-    )[1]
-    count = max(1, min(threads, len(times_us) // _LANE_FRAMES, int(gops[-1]) + 1))
-    owners = gops % count
-    own, *others = (np.array(times_us)[owners == lane].tolist() for lane in range(count))
+    """Yield what `media.pictures(times_us, side)` does, decoded by up to `threads` threads.
 
-    def read(times: list[int]) -> Generator[Image, None, None]:
+    The GOPs that hold a wanted frame are dealt out in turn. The caller's thread takes the first
+    share, and each further thread opens the file anew with `reopen`.
+    """
+    keyframes_before = media.timeline.keyframes_us.searchsorted(times_us, "right")
+    gops, gop_of_frame = np.unique(keyframes_before, return_inverse=True)
+    thread_count = max(1, min(threads, len(times_us) // _MIN_FRAMES_PER_THREAD, len(gops)))
+    thread_of_frame = gop_of_frame % thread_count
+
+    def share_of(thread: int) -> list[int]:
+        return list(np.array(times_us)[thread_of_frame == thread].tolist())
+
+    def read_share(thread: int) -> Generator[Image, None, None]:
         with reopen() as copy:
-            yield from copy.pictures(times, side)
+            yield from copy.pictures(share_of(thread), side)
 
     with ExitStack() as stack:
-        lanes = [media.pictures(own, side), *(_ahead(read(times), stack) for times in others)]
-        yield from (next(lanes[owner]) for owner in owners)
+        shares = [media.pictures(share_of(0), side)]
+        for thread in range(1, thread_count):
+            shares.append(_read_ahead(read_share(thread), stack))
+        for thread in thread_of_frame:
+            yield next(shares[thread])
 
 
-def _ahead(pictures: Generator[Image, None, None], stack: ExitStack) -> Iterator[Image]:
-    """Start a thread on `pictures` now."""
+def _read_ahead(pictures: Generator[Image, None, None], stack: ExitStack) -> Iterator[Image]:
+    """Start a thread on `pictures` now, and return what it gives. Closing `stack` stops it."""
     stack.enter_context(closing(pictures))
-    pool = ThreadPoolExecutor(1)
-    stack.callback(pool.shutdown, cancel_futures=True)
-    waiting = deque(pool.submit(next, pictures, None) for _ in range(_AHEAD))
+    thread = ThreadPoolExecutor(1)
+    stack.callback(thread.shutdown, cancel_futures=True)
+    waiting = deque(thread.submit(next, pictures, None) for _ in range(_READ_AHEAD))
 
-    def take() -> Image | None:
-        waiting.append(pool.submit(next, pictures, None))
+    def take_next() -> Image | None:
+        waiting.append(thread.submit(next, pictures, None))
         return waiting.popleft().result()
 
-    return iter(take, None)
+    return iter(take_next, None)

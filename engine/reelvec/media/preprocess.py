@@ -1,4 +1,4 @@
-"""A picture to the uint8 square that an image tower takes. The tower does the normalising."""
+"""Resizes and crops a picture to the uint8 input of an image tower. The tower normalises it."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -7,11 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
-    from PIL.Image import Image
+    from PIL.Image import Image, Resampling
 
 
-class Weights(NamedTuple):
-    """A channel becomes `down @ channel @ across`, rounded to uint8 after each product."""
+class ResizeMatrices(NamedTuple):
+    """A resize as two products: a channel becomes `down @ channel @ across`.
+
+    The result is rounded to uint8 after each product, so their order matters.
+    """
 
     across: NDArray[np.float32]
     down: NDArray[np.float32]
@@ -20,7 +23,7 @@ class Weights(NamedTuple):
 
 @dataclass(frozen=True)
 class Preprocess:
-    """A model's own way to resize, crop and normalise."""
+    """The way in which one model resizes, crops and normalises its pictures."""
 
     height: int
     width: int
@@ -31,49 +34,64 @@ class Preprocess:
     std: tuple[float, ...]
 
     def apply(self, picture: "Image") -> NDArray[np.uint8]:
-        """Return uint8 [height, width, 3] from an RGB picture."""
-        from PIL.Image import Resampling
+        """Resize and crop an RGB picture to uint8 [height, width, 3]."""
+        box = self.box(picture.width, picture.height)
+        return np.asarray(picture.resize((self.width, self.height), self._filter(), box))
 
-        resample = Resampling[self.resample.upper()]
-        box = self.box(*picture.size)
-        return np.asarray(picture.resize((self.width, self.height), resample, box))
+    def box(self, width: int, height: int) -> tuple[float, float, float, float]:
+        """Return the left, top, right and bottom of what the crop keeps of a picture of this size.
 
-    def weights(self, width: int, height: int) -> Weights:
-        """Return `apply` for one size as matrices, read off Pillow's own results.
+        Resizing only this part gives the crop, and what is cut away is never resized.
+        """
+        if self.short_edge is None:
+            return 0, 0, width, height
+        shorter = min(width, height)
+        left, right = self._kept_range(width, self.short_edge * width // shorter, self.width)
+        top, bottom = self._kept_range(height, self.short_edge * height // shorter, self.height)
+        return left, top, right, bottom
 
-        Nothing less will do: on soft video, rounding that differs by a level here and there moves
-        SigLIP's vector to a cosine of 0.995.
+    def weights(self, width: int, height: int) -> ResizeMatrices:
+        """Return `apply` for pictures of one size as matrices, so that a GPU can do the same.
+
+        They are read off Pillow's own results. Nothing less will do: on soft video, rounding that
+        differs by a level here and there moves SigLIP's vector to a cosine of 0.995.
         """
         from PIL import Image
 
-        resample, box = Image.Resampling[self.resample.upper()], self.box(width, height)
+        left, top, right, bottom = self.box(width, height)
+        across = self._resized_identity(width, self.width, left, right)
+        down = self._resized_identity(height, self.height, top, bottom).T
 
-        def along(length: int, kept: int, start: float, end: float) -> NDArray[np.float32]:
-            identity = Image.fromarray(np.eye(length, dtype=np.float32))
-            return np.array(identity.resize((kept, length), resample, (start, 0, end, length)))
-
-        across, down = along(width, self.width, *box[::2]), along(height, self.height, *box[1::2]).T
         # Which pass comes first depends on the size, by a rule that Pillow has changed before.
+        # So both orders are tried on noise.
         noise = np.random.default_rng(0).integers(0, 256, (height, width), np.uint8)
-        want = self.apply(Image.fromarray(noise))
-        misses = [
-            np.abs(got.round().clip(0, 255) - want).sum()
-            for got in (
-                down @ (noise @ across).round().clip(0, 255),
-                (down @ noise).round().clip(0, 255) @ across,
-            )
-        ]
-        return Weights(across, down, bool(misses[0] <= misses[1]))
+        expected = self.apply(Image.fromarray(noise))
+        across_first = _to_levels(down @ _to_levels(noise @ across))
+        down_first = _to_levels(_to_levels(down @ noise) @ across)
+        is_across_first = (
+            np.abs(across_first - expected).sum() <= np.abs(down_first - expected).sum()
+        )
+        return ResizeMatrices(across, down, bool(is_across_first))
 
-    def box(self, width: int, height: int) -> tuple[float, float, float, float]:
-        """Map the crop back onto the picture, so that what is cut away is never resized."""
-        if self.short_edge is None:
-            return 0, 0, width, height
-        short = min(width, height)
-        left, right = self._span(width, self.short_edge * width // short, self.width)
-        top, bottom = self._span(height, self.short_edge * height // short, self.height)
-        return left, top, right, bottom
+    def _filter(self) -> "Resampling":
+        from PIL.Image import Resampling
 
-    def _span(self, length: int, resized: int, kept: int) -> tuple[float, float]:
-        start = round((resized - kept) / 2) if self.round_crop else (resized - kept) // 2
-        return start * length / resized, (start + kept) * length / resized
+        return Resampling[self.resample.upper()]
+
+    def _kept_range(self, length: int, resized: int, kept: int) -> tuple[float, float]:
+        """Map the central `kept` of `resized` pixels back onto a side of `length` pixels."""
+        margin = round((resized - kept) / 2) if self.round_crop else (resized - kept) // 2
+        return margin * length / resized, (margin + kept) * length / resized
+
+    def _resized_identity(
+        self, length: int, kept: int, start: float, end: float
+    ) -> NDArray[np.float32]:
+        """Return the matrix [length, kept] by which Pillow resizes the part of a row."""
+        from PIL import Image
+
+        identity = Image.fromarray(np.eye(length, dtype=np.float32))
+        return np.array(identity.resize((kept, length), self._filter(), (start, 0, end, length)))
+
+
+def _to_levels(values: NDArray[np.floating]) -> NDArray[np.floating]:
+    return values.round().clip(0, 255)

@@ -1,17 +1,18 @@
-"""What a caller asks of a decoder, and what it gets. One decode serves several named requests."""
+"""The messages between a `Decoder` and its process: what is asked of a file, and what comes back.
+
+One decode serves several `FrameRequest`s, each under a name, such as those of two models. All here
+is plain data, so the parent process needs no decoding library to hold it.
+"""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.media.preprocess import Preprocess
 from reelvec.media.sampling import Sampling, Timeline, Window, distinct_times
-
-if TYPE_CHECKING:
-    pass
 
 Windows = dict[Sampling, list[Window]]
 
@@ -29,6 +30,7 @@ class FrameRequest:
         return any(sampling.fast for sampling in self.samplings)
 
     def windows(self, timeline: Timeline) -> Windows:
+        """Return the windows that each of its samplings cuts from a file."""
         return {sampling: sampling.windows(timeline) for sampling in self.samplings}
 
     def missing_times(self, windows: Windows) -> list[int]:
@@ -53,46 +55,52 @@ class Decoded(NamedTuple):
 
 
 class View(NamedTuple):
+    """A request for one moment of a file, as a thumbnail or as a moving preview."""
+
     seconds: float
     side: int  # the longest, in pixels
     moving: bool = False
 
 
-# MERGED: What a probe tells a hardware decoder about a file. Plain data, sent between processes.
+# The rest is for DALI. The decoder process is told what DALI can read, probes a file with PyAV,
+# and answers with a `DaliPlan`.
 
-Turn = tuple[int, ...]  # the signs of a display matrix's a, b, c and d
+VideoFormat = tuple[str, str]  # a demuxer and a codec, by FFmpeg's names
+Turn = tuple[int, ...]  # a flip or a right angle: the signs of a display matrix's a, b, c and d
 UPRIGHT = (1, 0, 0, 1)
 
 
 @dataclass(frozen=True)
-class Abilities:
-    """The (demuxer, codec) pairs and pixel formats that a decoder reads, by FFmpeg's names."""
+class DaliAbilities:
+    """The kinds of video that DALI reads on one kind of device."""
 
-    formats: frozenset[tuple[str, str]]
+    formats: frozenset[VideoFormat]
     pixel_formats: frozenset[str]
-    odd_sizes: bool
+    odd_sizes: bool  # whether a frame's width or height may be an odd number
 
 
 @dataclass(frozen=True)
-class Look:
+class DisplayTransform:
     """What must be done to a stream's stored frames to show them as a player does."""
 
     shown_size: tuple[int, int]  # width and height, with square pixels, upright
     turn: Turn
-    bt709: bool
+    bt709: bool  # the colour matrix is BT.709's, and not BT.601's
 
 
 @dataclass(frozen=True)
-class Leg:
-    """The frames of one call. `first` is PyAV's preprocessed picture of the first, as a check."""
+class DaliCall:
+    """The frames that DALI is to decode in one call."""
 
     times_us: list[int]
-    indices: list[int]  # in display order
-    first: NDArray[np.uint8]
+    indices: list[int]  # their places in display order
+    expected_first: NDArray[np.uint8]  # PyAV's preprocessed picture of the first, as a check
 
 
 @dataclass(frozen=True)
-class Route:
-    format: tuple[str, str]
-    look: Look
-    legs: list[Leg]
+class DaliPlan:
+    """All that DALI must be told to decode a request's frames from one file."""
+
+    format: VideoFormat
+    transform: DisplayTransform
+    calls: list[DaliCall]

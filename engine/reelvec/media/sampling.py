@@ -1,33 +1,46 @@
-"""Which frames stand for a file. Pure functions over whole microseconds."""
+"""Chooses the frames that stand for a file. It is all arithmetic on whole microseconds.
 
+A file is cut into equal *windows*, each of which gets one vector. A window is cut into equal
+*spans*, and its *samples* are the frames that are on screen at the middles of those.
+"""
+
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from itertools import groupby, pairwise
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 DEFAULT_FRAMES = 16
-MICROSECONDS = 1_000_000
-WINDOW_US = 32 * MICROSECONDS
-FAST_SPAN_US, FAST_LEAST_FRAMES = 2 * MICROSECONDS, 4
+MICROSECONDS = 1_000_000  # in a second
+WINDOW_US = 32 * MICROSECONDS  # the longest window of an index
+
+# For the preset fast.
 EVENT_US = 3 * MICROSECONDS  # a move to a keyframe never opens a longer gap than this
-_STILL_SAMPLES = 3
+_FAST_SPAN_US = 2 * MICROSECONDS
+_FAST_MIN_FRAMES = 4
+_STILL_SAMPLES = 3  # this many samples of one frame in a row are a still stretch
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """When each frame comes on screen: int64 [N], rising from 0. A still has no duration."""
+    """The times at which a file's frames come on screen."""
 
-    times_us: NDArray[np.int64]
-    duration_us: int
-    # The keyframes' rising times, if other frames are costly to reach.
+    times_us: NDArray[np.int64]  # [N], rising from 0
+    duration_us: int  # 0 for a still image
+    # The keyframes' rising times, if other frames are costly to reach. Otherwise it is empty.
     keyframes_us: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+
+    def on_screen_at(self, moments_us: list[int] | NDArray[np.float64]) -> NDArray[np.int64]:
+        """Return, for each moment, the time of the frame that is on screen then."""
+        return self.times_us[np.searchsorted(self.times_us, moments_us, side="right") - 1]
 
 
 @dataclass(frozen=True)
 class Window:
-    """A stretch of a file and the frame on screen at each of its sample points, with repeats."""
+    """A stretch of a file, and the times of its samples. A frame may be sampled more than once."""
 
     start_us: int
     end_us: int
@@ -36,81 +49,125 @@ class Window:
 
 @dataclass(frozen=True)
 class Sampling:
-    """`frames` samples for the whole file or, with `window_us`, for each window of it.
+    """A rule that picks a file's frames."""
 
-    If `fast`, a short video gets fewer, and a sample moves to a keyframe in its own span.
-    """
-
-    frames: int
-    window_us: int | None = None
-    until_us: int | None = None  # ignore the rest of the file
-    fast: bool = False
+    frames: int  # samples in each window
+    window_us: int | None = None  # the longest window. With None, the whole file is one.
+    until_us: int | None = None  # the rest of the file is ignored
+    fast: bool = False  # a short video gets fewer samples, and each moves to a keyframe in its span
 
     def windows(self, timeline: Timeline) -> list[Window]:
-        """Cut equal windows, and each into equal spans; take the frame at every span's middle."""
-        duration = min(timeline.duration_us, self.until_us or timeline.duration_us)
-        count = max(1, -(-duration // self.window_us)) if self.window_us else 1
+        """Cut a file into as few equal windows as `window_us` allows, and sample each."""
+        duration_us = min(timeline.duration_us, self.until_us or timeline.duration_us)
+        window_count = max(1, math.ceil(duration_us / self.window_us)) if self.window_us else 1
         frames = self.frames
         if self.fast:
-            frames = min(frames, max(-(-duration // (count * FAST_SPAN_US)), FAST_LEAST_FRAMES))
-        halves, before, windows = 2 * count * frames, 0, []
-        for index in range(count):
-            points = []
-            for span in range(index * frames, (index + 1) * frames):
-                start, middle, end = (duration * (2 * span + half) // halves for half in range(3))
-                # The extra microsecond keeps a middle that is exactly on a frame from missing it.
-                point = middle + 1
-                if self.fast:
-                    if end - start < EVENT_US:  # keep both neighbours within an event's length
-                        start, end = (
-                            max(start, middle + end - start - EVENT_US),
-                            min(end, before + EVENT_US),
-                        )
-                    point = before = _nearest(timeline.keyframes_us, point, start, end)
-                points.append(point)
-            shown = np.searchsorted(timeline.times_us, points, side="right") - 1
-            start, end = duration * index // count, duration * (index + 1) // count
-            windows.append(Window(start, end, tuple(timeline.times_us[shown].tolist())))
-        return windows
-
-    def without_repeats(self, windows: list[Window], alike: Mapping[int, int]) -> list[Window]:
-        """Put in each frame's place the earlier one that it looks like.
-
-        Where there are windows, a still stretch becomes one of its own. What happens between two
-        of them is then not drowned in their mean.
-        """
-        windows = [
-            Window(w.start_us, w.end_us, tuple(alike.get(time, time) for time in w.times_us))
-            for w in windows
+            enough = math.ceil(duration_us / (window_count * _FAST_SPAN_US))
+            frames = min(frames, max(enough, _FAST_MIN_FRAMES))
+            moments_us = _moments_at_keyframes(duration_us, window_count * frames, timeline)
+        else:
+            moments_us = _middles(duration_us, window_count * frames)
+        times_us = timeline.on_screen_at(moments_us).tolist()
+        return [
+            Window(
+                start_us=duration_us * number // window_count,
+                end_us=duration_us * (number + 1) // window_count,
+                times_us=tuple(times_us[number * frames : (number + 1) * frames]),
+            )
+            for number in range(window_count)
         ]
-        return _cut_at_stills(windows) if self.window_us else windows
 
+    def without_repeats(self, windows: list[Window], repeats: Mapping[int, int]) -> list[Window]:
+        """Replace each repeated frame by the earlier one that `repeats` says it looks like.
 
-def _nearest(keyframes_us: NDArray[np.int64], point: int, start: int, end: int) -> int:
-    """Return the key in [start, end) that is nearest to `point`, or else `point`."""
-    place = int(keyframes_us.searchsorted(point))
-    near: list[int] = keyframes_us[max(place - 1, 0) : place + 1].tolist()
-    return min((k for k in near if start <= k < end), key=lambda k: abs(k - point), default=point)
-
-
-def _cut_at_stills(windows: list[Window]) -> list[Window]:
-    samples = []  # each one's frame, window and span
-    for number, window in enumerate(windows):
-        count, length = len(window.times_us), window.end_us - window.start_us
-        edges = pairwise(window.start_us + length * edge // count for edge in range(count + 1))
-        samples += [(t, number, span) for t, span in zip(window.times_us, edges, strict=True)]
-    parts: list[tuple[object, int, tuple[int, int]]] = []
-    for time, group in groupby(samples, lambda sample: sample[0]):
-        run = list(group)
-        is_still = len(run) >= _STILL_SAMPLES
-        parts += [(("still", time) if is_still else number, time, span) for _, number, span in run]
-    cut = []
-    for _, members in groupby(parts, lambda part: part[0]):
-        _, times, spans = zip(*members, strict=True)
-        cut.append(Window(spans[0][0], spans[-1][1], times if len(set(times)) > 1 else times[:1]))
-    return cut
+        With `window_us`, a still stretch then becomes a window of its own, so that what happens
+        between two of them is not drowned in their mean.
+        """
+        replaced = []
+        for window in windows:
+            times_us = tuple(repeats.get(time_us, time_us) for time_us in window.times_us)
+            replaced.append(replace(window, times_us=times_us))
+        return _cut_at_stills(replaced) if self.window_us else replaced
 
 
 def distinct_times(windows: list[Window]) -> list[int]:
-    """Return the frames to decode, in order: a frame picked twice is there once."""
-    return sorted({time for window in windows for time in window.times_us})
+    """Return the frames to decode, in order: a frame that is sampled twice is there once."""
+    return sorted({time_us for window in windows for time_us in window.times_us})
+
+
+def _middles(duration_us: int, span_count: int) -> list[int]:
+    """Return the middle of each span, plus 1 µs so that rounding cannot miss a frame just there."""
+    return [duration_us * (2 * span + 1) // (2 * span_count) + 1 for span in range(span_count)]
+
+
+def _moments_at_keyframes(duration_us: int, span_count: int, timeline: Timeline) -> list[int]:
+    """Return the middle of each span, moved to the nearest keyframe that the span has, if any."""
+    moments_us = []
+    previous_us = 0
+    for span, middle_us in enumerate(_middles(duration_us, span_count)):
+        earliest_us = duration_us * span // span_count
+        end_us = duration_us * (span + 1) // span_count
+        span_us = end_us - earliest_us
+        if span_us < EVENT_US:  # keep both neighbours within an event's length
+            next_middle_us = (middle_us - 1) + span_us
+            earliest_us = max(earliest_us, next_middle_us - EVENT_US)
+            end_us = min(end_us, previous_us + EVENT_US)
+        previous_us = _nearest_keyframe(timeline.keyframes_us, middle_us, earliest_us, end_us)
+        moments_us.append(previous_us)
+    return moments_us
+
+
+def _nearest_keyframe(
+    keyframes_us: NDArray[np.int64], moment_us: int, start_us: int, end_us: int
+) -> int:
+    """Return the keyframe in [start, end) that is nearest to a moment, or else that moment."""
+    following = int(keyframes_us.searchsorted(moment_us))
+    on_both_sides: list[int] = keyframes_us[max(following - 1, 0) : following + 1].tolist()
+    allowed = [time_us for time_us in on_both_sides if start_us <= time_us < end_us]
+    return min(allowed, key=lambda time_us: abs(time_us - moment_us), default=moment_us)
+
+
+class _SampledSpan(NamedTuple):
+    """One span of a window, and the time of the frame that was sampled in it."""
+
+    window_number: int
+    start_us: int
+    end_us: int
+    time_us: int
+
+
+def _cut_at_stills(windows: list[Window]) -> list[Window]:
+    """Make each still stretch one window. The other samples keep their windows' borders."""
+    groups: list[list[_SampledSpan]] = []
+    current_window = None  # that the last group is part of, unless it is a still stretch
+    for _, same_frame in groupby(_spans_of(windows), key=lambda span: span.time_us):
+        spans = list(same_frame)
+        if len(spans) >= _STILL_SAMPLES:
+            groups.append(spans)
+            current_window = None
+            continue
+        for span in spans:
+            if span.window_number != current_window:
+                groups.append([])
+                current_window = span.window_number
+            groups[-1].append(span)
+    return [_window_of(group) for group in groups]
+
+
+def _spans_of(windows: list[Window]) -> list[_SampledSpan]:
+    spans = []
+    for number, window in enumerate(windows):
+        length_us = window.end_us - window.start_us
+        count = len(window.times_us)
+        for index, time_us in enumerate(window.times_us):
+            start_us = window.start_us + length_us * index // count
+            end_us = window.start_us + length_us * (index + 1) // count
+            spans.append(_SampledSpan(number, start_us, end_us, time_us))
+    return spans
+
+
+def _window_of(spans: list[_SampledSpan]) -> Window:
+    times_us = tuple(span.time_us for span in spans)
+    if len(set(times_us)) == 1:
+        times_us = times_us[:1]
+    return Window(spans[0].start_us, spans[-1].end_us, times_us)

@@ -1,8 +1,8 @@
-"""Write pictures as a video, for demos, benchmarks and tests."""
+"""Writes thumbnails and previews for a browser, and clips for demos, benchmarks and tests."""
 
 import io
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -18,6 +18,11 @@ from reelvec.media.sampling import MICROSECONDS
 if TYPE_CHECKING:
     from reelvec.media.reader import Media
 
+_THUMBNAIL_QUALITY = 82
+_PREVIEW_SECONDS = 10
+_PREVIEW_RATE = 15  # frames a second
+_PREVIEW_ENCODER_OPTIONS = {"preset": "ultrafast", "crf": "27"}
+
 
 def write_video(
     path: Path,
@@ -27,9 +32,13 @@ def write_video(
     options: Mapping[str, str] | None = None,
     bt709: bool = False,
 ) -> None:
-    """The suffix picks the container, `options` go to the encoder. The file appears whole."""
-    rest = iter(pictures)
-    first = next(rest)
+    """Write pictures of one size as a video of `rate` frames a second. It appears only when whole.
+
+    The suffix picks the container, and `options` go to the encoder. With `bt709`, colours are
+    stored and tagged by that standard's matrix, and otherwise by BT.601's.
+    """
+    remaining = iter(pictures)
+    first = next(remaining)
     with TemporaryDirectory(dir=path.parent, prefix=".reelvec-") as folder:
         draft = Path(folder, path.name).absolute()
         with av.open(f"file:{draft}", "w") as container:
@@ -39,56 +48,55 @@ def write_video(
             stream.pix_fmt = "yuv420p"
             if bt709:
                 stream.codec_context.colorspace = Colorspace.ITU709
-            last = None
-            for number, picture in enumerate(chain([first], rest)):
-                if picture is not last:  # a still is converted once
-                    last, frame = picture, _to_frame(picture, bt709)
+            previous = None
+            for number, picture in enumerate(chain([first], remaining)):
+                if picture is not previous:  # a picture that stays is converted once
+                    frame = _to_yuv(picture, bt709)
+                    previous = picture
                 frame.pts = number
                 container.mux(stream.encode(frame))
             container.mux(stream.encode(None))
         draft.replace(path)
 
 
-def _to_frame(picture: Image, bt709: bool) -> av.VideoFrame:
+def _to_yuv(picture: Image, bt709: bool) -> av.VideoFrame:
     frame: av.VideoFrame = av.VideoFrame.from_image(picture)  # type: ignore[no-untyped-call]
     if bt709:
         return frame.reformat(format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG")
     return frame.reformat(format="yuv420p")
 
 
-# MERGED: A moment of a file in a form that any browser shows.
-
-PREVIEW_SECONDS, _RATE = 10, 15
-
-
 def render(media: "Media", view: View) -> bytes:
-    """Return a JPEG or, if `moving`, a silent H.264 MP4 of the next ten seconds."""
-    from reelvec.media.video import Video  # the server imports this module for `View` alone
-
-    if isinstance(media, Video):
-        media.narrow(view.seconds, view.seconds + (PREVIEW_SECONDS if view.moving else 0))
-    timeline = media.timeline
-    start = min(round(view.seconds * MICROSECONDS), int(timeline.times_us[-1]))
-    end = min(start + PREVIEW_SECONDS * MICROSECONDS, timeline.duration_us) if view.moving else 0
-    clock = np.arange(start, max(end, start + 1), MICROSECONDS / _RATE)
-    shown = timeline.times_us[np.searchsorted(timeline.times_us, clock, side="right") - 1]
-    times, repeats = np.unique(shown, return_counts=True)
-
-    def pictures() -> Iterator[Image]:
-        size = None
-        for picture, count in zip(media.pictures(times.tolist()), repeats, strict=True):
-            scale = min(1, view.side / max(picture.size))
-            width, height = (max(2, round(side * scale / 2) * 2) for side in picture.size)
-            size = size or (width, height)
-            yield from [picture.resize(size, reducing_gap=2)] * count
-
+    """Return a JPEG of a moment or, if the view is moving, a silent H.264 MP4 of ten seconds."""
+    seconds_shown = _PREVIEW_SECONDS if view.moving else 0
+    media.narrow(view.seconds, view.seconds + seconds_shown)
+    pictures = _preview_frames(media, view, seconds_shown)
     if not view.moving:
-        next(pictures()).save(data := io.BytesIO(), "JPEG", quality=82)
-        return data.getvalue()
-
+        jpeg = io.BytesIO()
+        next(pictures).save(jpeg, "JPEG", quality=_THUMBNAIL_QUALITY)
+        return jpeg.getvalue()
     with TemporaryDirectory(prefix="reelvec-") as folder:
-        options = {"preset": "ultrafast", "crf": "27"}
-        write_video(
-            path := Path(folder, "preview.mp4"), pictures(), _RATE, options=options, bt709=True
-        )
+        path = Path(folder, "preview.mp4")
+        write_video(path, pictures, _PREVIEW_RATE, options=_PREVIEW_ENCODER_OPTIONS, bt709=True)
         return path.read_bytes()
+
+
+def _preview_frames(media: "Media", view: View, seconds: int) -> Iterator[Image]:
+    """Yield the shrunk picture on screen at each tick of the preview's rate, and at least one."""
+    timeline = media.timeline
+    start_us = min(round(view.seconds * MICROSECONDS), int(timeline.times_us[-1]))
+    end_us = min(start_us + seconds * MICROSECONDS, timeline.duration_us)
+    ticks_us = np.arange(start_us, max(end_us, start_us + 1), MICROSECONDS / _PREVIEW_RATE)
+    times_us, tick_counts = np.unique(timeline.on_screen_at(ticks_us), return_counts=True)
+    size = None  # the first picture's, which a video must keep
+    for picture, tick_count in zip(media.pictures(times_us.tolist()), tick_counts, strict=True):
+        if size is None:
+            size = _even_size_within(picture, view.side)
+        yield from repeat(picture.resize(size, reducing_gap=2), tick_count)
+
+
+def _even_size_within(picture: Image, longest_side: int) -> tuple[int, int]:
+    """Return the size of a picture that is shrunk to fit. H.264 needs its sides to be even."""
+    scale = min(1, longest_side / max(picture.size))
+    width, height = (max(2, round(side * scale / 2) * 2) for side in picture.size)
+    return width, height

@@ -1,116 +1,164 @@
-"""Photos, scans and animations, as a viewer shows them. `picture` is the way in."""
+"""Reads photos, scans and animations, and gives the pictures that a viewer shows.
+
+`open_picture` knows a format by its first bytes, and opens the file as a `StillFile` (see `base`).
+That class is enough where Pillow reads all that matters. `formats` extends it for JPEG, PNG and
+TIFF, and `heif` for HEIC and AVIF. A `Picture` then puts the file's frames on a timeline.
+
+GIF is read as video.
+"""
 
 import re
+import struct
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+from PIL.BmpImagePlugin import BmpImageFile
 from PIL.PpmImagePlugin import PpmImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
-from reelvec.media import AS_VIEWERS_SHOW, FIRST_REVISION, Unreadable
-from reelvec.media._truncation import check_whole
+from reelvec.media import (
+    AS_VIEWERS_SHOW,
+    FIRST_REVISION,
+    MAX_METADATA_BYTES,
+    Heartbeat,
+    Unreadable,
+)
+from reelvec.media.containers import check_whole
 from reelvec.media.sampling import Timeline
-from reelvec.media.stills._ffmpeg import open_transparent_avif, open_with_codec
-from reelvec.media.stills.base import DAMAGED, PARSE_ERRORS, StillFile
-from reelvec.media.stills.bmp import Bmp
-from reelvec.media.stills.heif import Avif, Heic
-from reelvec.media.stills.jpeg import Jpeg
-from reelvec.media.stills.png import SIGNATURE, Png
-from reelvec.media.stills.tiff import Tiff, open_rare_tiff
-
-# MERGED: An image file as timed pictures.
+from reelvec.media.stills.base import DAMAGED, PARSE_ERRORS, StillFile, open_with_ffmpeg
+from reelvec.media.stills.formats import PNG_SIGNATURE, Jpeg, Png, Tiff, open_rare_tiff
+from reelvec.media.stills.heif import Avif, Heic, open_transparent_avif
 
 _Opener = Callable[[BinaryIO], StillFile]
+
 # Browsers show a frame for the default time if it asks for no more than the ignored one.
-_IGNORED_DELAY_MS, _DEFAULT_DELAY_MS = 10, 100
+_MAX_IGNORED_DELAY_MS = 10
+_DEFAULT_DELAY_MS = 100
 
-
-# How a format begins, its name for `check_whole`, and its readers in the order that they are tried.
-# GIF is read as video.
-_FORMATS: tuple[tuple[bytes, str, tuple[_Opener, ...]], ...] = (
-    (rb"\xff\xd8\xff", "jpeg", (Jpeg, partial(open_with_codec, "mjpeg"))),
-    (re.escape(SIGNATURE), "png", (Png,)),
-    (rb"....ftyp(hei[cfmsx]|mif[12]|miaf)", "heif", (Heic, Avif)),
-    (rb"....ftypavi[fos]", "heif", (Avif, open_transparent_avif)),
-    (rb"RIFF....WEBP", "webp", (lambda file: StillFile(WebPImageFile(file)),)),
-    (rb"(II|MM)([*+]\0|\0[*+])", "tiff", (Tiff, open_rare_tiff)),
-    (rb"BM.{13}\0\0\0", "bmp", (Bmp,)),
-    (rb"P[1-6f]\s", "ppm", (lambda file: StillFile(PpmImageFile(file)),)),
-)
+_BMP_FILE_HEADER_BYTES = 14
+# Of version 5: its size, the kind of colour space, and the profile's offset and length.
+_BMP_HEADER = struct.Struct("<I52x4s52xII4x")
+_BMP_EMBEDDED_PROFILE = b"DEBM"
 
 
 class Picture:
-    """One image file. `beat` is called whenever work moves on."""
+    """An open image file. It is a `Media`, which explains the methods that the two share."""
 
-    def __init__(self, source: StillFile, beat: Callable[[], None]) -> None:
-        self._source = source
+    def __init__(self, still: StillFile, beat: Heartbeat) -> None:
+        self._still = still
         self._beat = beat
-        self.has_pages = isinstance(source, Tiff) and len(source.frames) > 1
-        stated_ms = source.delays_ms(beat) if len(source.frames) > 1 else []
-        self._is_slowed = any(0 < delay <= _IGNORED_DELAY_MS for delay in stated_ms)
-        delays_ms = [ms if ms > _IGNORED_DELAY_MS else _DEFAULT_DELAY_MS for ms in stated_ms]
-        edges = np.rint(np.cumsum([0, *delays_ms]) * 1000).astype(np.int64)
-        self.timeline = Timeline(edges[: len(source.frames)], int(edges[-1]))
+        frame_count = len(still.frames)
+        self.has_pages = isinstance(still, Tiff) and frame_count > 1
 
-    def revision(self) -> int:
-        with _quietly():
-            differs = self._is_slowed or self._source.is_revised()
-        return AS_VIEWERS_SHOW if differs else FIRST_REVISION
+        stated_ms = still.delays_ms(beat) if frame_count > 1 else []
+        self._is_slowed = any(0 < delay <= _MAX_IGNORED_DELAY_MS for delay in stated_ms)
+        shown_ms = [
+            delay if delay > _MAX_IGNORED_DELAY_MS else _DEFAULT_DELAY_MS for delay in stated_ms
+        ]
+        edges_us = np.rint(np.cumsum([0, *shown_ms]) * 1000).astype(np.int64)
+        self.timeline = Timeline(edges_us[:frame_count], duration_us=int(edges_us[-1]))
 
-    def close(self) -> None:
-        self._source.image.close()
+    def narrow(self, start_seconds: float, end_seconds: float) -> None:
+        """Do nothing: an image's timeline is known as soon as it is open."""
 
     def pictures(self, times_us: Sequence[int], side: int | None = None) -> Iterator[Image.Image]:
         for index in np.searchsorted(self.timeline.times_us, times_us).tolist():
             self._beat()
-            with _quietly():
-                picture = self._source.picture(self._source.frames[index], side)
+            with _without_pillow_warnings():
+                picture = self._still.picture(self._still.frames[index], side)
             yield picture
 
     def arrays(self, times_us: Sequence[int]) -> Iterator[NDArray[np.uint8]]:
         return map(np.asarray, self.pictures(times_us))
 
+    def revision(self) -> int:
+        with _without_pillow_warnings():
+            is_revised = self._is_slowed or self._still.is_revised()
+        return AS_VIEWERS_SHOW if is_revised else FIRST_REVISION
 
-def open_picture(
-    file: BinaryIO, beat: Callable[[], None], may_be_video: bool = True
-) -> Picture | None:
-    """Return None when the content is no image or, with `may_be_video`, is Motion JPEG."""
+    def close(self) -> None:
+        self._still.image.close()
+
+
+def open_picture(file: BinaryIO, beat: Heartbeat, may_be_video: bool = True) -> Picture | None:
+    """Open an image. Return None if the content is none or, with `may_be_video`, is Motion JPEG."""
     head = file.read(32)
-    for beginning, name, openers in _FORMATS:
-        if re.match(beginning, head, re.DOTALL):
-            check_whole(file, name)
-            with _quietly():
-                source = _first_to_open(file, openers)
-                is_video = may_be_video and isinstance(source, Jpeg) and source.is_video()
-                return None if is_video else Picture(source, beat)
+    for image_format in _FORMATS:
+        if re.match(image_format.signature, head, re.DOTALL):
+            check_whole(file, image_format.container)
+            with _without_pillow_warnings():
+                still = _open_with_first_that_can(file, image_format.openers)
+                if may_be_video and isinstance(still, Jpeg) and still.is_motion_jpeg():
+                    return None
+                return Picture(still, beat)
     return None
 
 
-def _first_to_open(file: BinaryIO, openers: Sequence[_Opener]) -> StillFile:
-    cause: Exception | None = None
+def _open_with_first_that_can(file: BinaryIO, openers: Sequence[_Opener]) -> StillFile:
+    first_error: Exception | None = None
     for opener in openers:
         file.seek(0)
         try:
             return opener(file)
-        except Image.DecompressionBombError as error:  # only its WebP reader still checks
+        except Image.DecompressionBombError as error:  # only Pillow's WebP reader still checks
             limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
             raise Unreadable(f"the image is past the limit of {limit:,} pixels") from error
         except (*PARSE_ERRORS, RuntimeError, OSError) as error:
             if getattr(error, "errno", None):  # the disk's fault, not the content's
                 raise
-            cause = cause or error
-    raise Unreadable(DAMAGED) from cause
+            first_error = first_error or error
+    raise Unreadable(DAMAGED) from first_error
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    """Pillow warns of each odd tag, without naming the file."""
+def _without_pillow_warnings() -> Iterator[None]:
+    """Silence Pillow, which warns of each odd tag without naming the file."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"PIL\.")
         yield
+
+
+def _open_webp(file: BinaryIO) -> StillFile:
+    return StillFile(WebPImageFile(file))
+
+
+def _open_ppm(file: BinaryIO) -> StillFile:
+    return StillFile(PpmImageFile(file))
+
+
+def _open_bmp(file: BinaryIO) -> StillFile:
+    """Open a BMP with its colour profile, which Pillow does not read."""
+    still = StillFile(BmpImageFile(file))
+    file.seek(_BMP_FILE_HEADER_BYTES)
+    header = file.read(_BMP_HEADER.size).ljust(_BMP_HEADER.size, b"\0")
+    header_bytes, colour_space, profile_offset, profile_bytes = _BMP_HEADER.unpack(header)
+    if header_bytes == _BMP_HEADER.size and colour_space == _BMP_EMBEDDED_PROFILE:
+        file.seek(_BMP_FILE_HEADER_BYTES + profile_offset)
+        still.image.info["icc_profile"] = file.read(min(profile_bytes, MAX_METADATA_BYTES))
+    return still
+
+
+class _StillFormat(NamedTuple):
+    """One image format that is read."""
+
+    signature: bytes  # a pattern for its first bytes
+    container: str  # its name for `check_whole`
+    openers: tuple[_Opener, ...]  # in the order in which they are tried
+
+
+_FORMATS = (
+    _StillFormat(rb"\xff\xd8\xff", "jpeg", (Jpeg, partial(open_with_ffmpeg, "mjpeg"))),
+    _StillFormat(re.escape(PNG_SIGNATURE), "png", (Png,)),
+    _StillFormat(rb"....ftyp(hei[cfmsx]|mif[12]|miaf)", "heif", (Heic, Avif)),
+    _StillFormat(rb"....ftypavi[fos]", "heif", (Avif, open_transparent_avif)),
+    _StillFormat(rb"RIFF....WEBP", "webp", (_open_webp,)),
+    _StillFormat(rb"(II|MM)([*+]\0|\0[*+])", "tiff", (Tiff, open_rare_tiff)),
+    _StillFormat(rb"BM.{13}\0\0\0", "bmp", (_open_bmp,)),
+    _StillFormat(rb"P[1-6f]\s", "ppm", (_open_ppm,)),
+)

@@ -1,66 +1,122 @@
-"""An open image file: its frames as they are stored, and what it says about showing them."""
+"""The steps from an image file, as Pillow opens it, to the picture that a viewer shows.
 
+`StillFile.picture` takes those steps for every format. What a format must add to Pillow's work, it
+says in a `DisplaySteps`. FFmpeg decodes the few images that Pillow cannot.
+"""
+
+import os
 import struct
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO, cast
 
+import av
+import numpy as np
+from av.video.reformatter import ColorRange
 from PIL import ExifTags, Image
-from PIL.ExifTags import IFD, Base
 
-from reelvec.media import FULL_SIZE_PIXELS, MAX_IMAGE_PIXELS, check_pixels
-from reelvec.media._pillow import eight_bits, over_white
-from reelvec.media.stills.colour import Conversion, from_profile
+from reelvec.media import (
+    FULL_SIZE_PIXELS,
+    MAX_IMAGE_PIXELS,
+    MAX_VIDEO_PIXELS,
+    Heartbeat,
+    Unreadable,
+    check_pixels,
+)
+from reelvec.media.colour import Conversion, from_profile, over_white
+from reelvec.media.containers import CropBox
+from reelvec.media.video.painter import Painter
 
 DAMAGED = "the image is damaged, or its codec is not supported"
 # What Pillow's readers raise on a header that they cannot parse.
 PARSE_ERRORS = (SyntaxError, ValueError, TypeError, LookupError, EOFError, struct.error)
+
+_MIN_STRETCH = 1.02
 _MAX_STRETCH = 4.5  # a ratio past this is a writer's mistake
-_Turn = Image.Transpose
-_EXIF_TURNS = {
-    2: _Turn.FLIP_LEFT_RIGHT,
-    3: _Turn.ROTATE_180,
-    4: _Turn.FLIP_TOP_BOTTOM,
-    5: _Turn.TRANSPOSE,
-    6: _Turn.ROTATE_270,
-    7: _Turn.TRANSVERSE,
-    8: _Turn.ROTATE_90,
+_MAX_FFMPEG_FILE_BYTES = 16 * MAX_VIDEO_PIXELS  # four channels of 32 bits
+_TRANSPOSES = {  # by EXIF's orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
 }
 
 
 @dataclass(frozen=True)
-class Display:
+class DisplaySteps:
     """What a viewer does to a frame beyond what Pillow does, in the order of the fields."""
 
     transparent: int | tuple[int, ...] | None = None  # the colour that stands for no colour
-    levels: tuple[int, int] | None = None  # black and white, in deep grey
-    crop: tuple[int, int, int, int] | None = None
+    levels: tuple[int, int] | None = None  # of black and of white, in deep grey
+    crop: CropBox | None = None
     colour: Conversion | None = None
     stretch: float = 1  # a pixel's width over its height
-    orientation: int | None = None  # as in EXIF
-
-
-def stretch_of(width: float, height: float) -> float:
-    """Return `Display.stretch` for a pixel of this shape."""
-    if not (width > 0 and height > 0):
-        return 1
-    return width / height if 1.02 < max(width / height, height / width) < _MAX_STRETCH else 1
+    orientation: int | None = None  # as in EXIF. With None, Pillow's reading of EXIF holds.
 
 
 class StillFile:
-    """A file that Pillow has opened. Formats that say more than Pillow reads extend this."""
+    """An image file that Pillow has opened. Formats that say more than Pillow reads extend this."""
 
     def __init__(self, image: Image.Image) -> None:
-        check_pixels(*image.size, MAX_IMAGE_PIXELS)
+        check_pixels(image.width, image.height, MAX_IMAGE_PIXELS)
         self.image = image
         self.frames = [image.tell()]  # those that are shown, by Pillow's numbers
         if image.format in ("PNG", "WEBP", "AVIF"):  # a JPEG's further images are not frames
-            first = int(bool(image.info.get("default_image")))  # nor is a PNG's poster
+            first = 1 if image.info.get("default_image") else 0  # nor is a PNG's poster
             self.frames = list(range(first, getattr(image, "n_frames", 1)))
 
-    def delays_ms(self, beat: Callable[[], None]) -> list[float]:
-        """Return the time that the file gives each frame."""
+    def picture(self, frame: int, side: int | None) -> Image.Image:
+        """Return a frame as a viewer shows it: a new RGB image, with no metadata."""
+        if len(self.frames) > 1 or frame > 0:
+            self.image.seek(frame)
+        steps = self.display_steps()
+        stored = self.decode(side)
+        if steps.transparent is not None:
+            stored.info["transparency"] = steps.transparent
+        transpose = _TRANSPOSES.get(steps.orientation or _exif_orientation(stored))
+
+        image = stored
+        if image.width * image.height > FULL_SIZE_PIXELS:
+            image = _halved(image)
+        image = _to_eight_bits(image, steps.levels)
+        if steps.crop:
+            left, top, right, bottom = (edge * image.width // stored.width for edge in steps.crop)
+            image = image.crop((left, top, right, bottom))
+        if steps.colour:
+            image = _converted_keeping_alpha(image, steps.colour)
+        image = over_white(image)
+        if steps.stretch != 1:
+            image = _with_square_pixels(image, steps.stretch)
+        if transpose is not None:
+            image = image.transpose(transpose)
+        if image is stored:
+            image = image.copy()
+        image.info = {}
+        return image
+
+    def decode(self, side: int | None) -> Image.Image:
+        """Return the current frame as it is stored. With `side`, a large one may come smaller."""
+        width, height = self.image.size
+        if side:  # a JPEG is then decoded at a half, a quarter or an eighth of its size
+            self.image.draft(None, (2 * side, 2 * side))
+        elif width * height > FULL_SIZE_PIXELS:
+            self.image.draft(None, (width // 2, height // 2))
+        self.image.load()
+        return self.image
+
+    def display_steps(self) -> DisplaySteps:
+        """Say how to show the current frame, without decoding it."""
+        return DisplaySteps(colour=self.colour())
+
+    def colour(self) -> Conversion | None:
+        """Return what makes the current frame's colours sRGB, if anything must."""
+        return from_profile(self.image.info.get("icc_profile"), self.image.mode)
+
+    def delays_ms(self, beat: Heartbeat) -> list[float]:
+        """Return the time for which the file says to show each frame."""
         delays = []
         for frame in self.frames:
             beat()
@@ -70,56 +126,26 @@ class StillFile:
 
     def is_revised(self) -> bool:
         """Say whether the frames differ from Pillow's own, which the first revision gave."""
-        return self.display() != Display()
-
-    def display(self) -> Display:
-        """Describe the current frame, without decoding it."""
-        return Display(colour=self.colour())
-
-    def colour(self) -> Conversion | None:
-        return from_profile(self.image.info.get("icc_profile"), self.image.mode)
-
-    def decode(self, side: int | None) -> Image.Image:
-        """Return the current frame. With `side`, a large one may come smaller."""
-        width, height = self.image.size
-        if side:  # a JPEG is then decoded at a half, a quarter or an eighth of its size
-            self.image.draft(None, (2 * side, 2 * side))
-        elif width * height > FULL_SIZE_PIXELS:
-            self.image.draft(None, (width // 2, height // 2))
-        self.image.load()
-        return self.image
-
-    def picture(self, frame: int, side: int | None) -> Image.Image:
-        """Return a frame as a viewer shows it: a new RGB image, with no metadata."""
-        if len(self.frames) > 1 or frame:
-            self.image.seek(frame)
-        display = self.display()
-        stored = image = self.decode(side)
-        if display.transparent is not None:
-            image.info["transparency"] = display.transparent
-        turn = _EXIF_TURNS.get(display.orientation or _pillows_orientation(image))
-
-        if image.width * image.height > FULL_SIZE_PIXELS:
-            image = _halved(image)
-        image = eight_bits(image, display.levels)
-        if display.crop:
-            left, top, right, bottom = (edge * image.width // stored.width for edge in display.crop)
-            image = image.crop((left, top, right, bottom))
-        if display.colour:
-            image = _converted(image, display.colour)
-        image = over_white(image)
-        if display.stretch != 1:
-            image = _stretched(image, display.stretch)
-        if turn is not None:
-            image = image.transpose(turn)
-        if image is stored:
-            image = image.copy()
-        image.info = {}
-        return image
+        return self.display_steps() != DisplaySteps()
 
 
-def _pillows_orientation(image: Image.Image) -> int:
-    """`ImageOps.exif_transpose` rewrites the tags too, and fails on any odd one."""
+def stretch_of(pixel_width: float, pixel_height: float) -> float:
+    """Return `DisplaySteps.stretch` for a pixel's shape. It is 1 if that is square or nonsense."""
+    if not (pixel_width > 0 and pixel_height > 0):
+        return 1
+    oblongness = max(pixel_width / pixel_height, pixel_height / pixel_width)
+    return pixel_width / pixel_height if _MIN_STRETCH < oblongness < _MAX_STRETCH else 1
+
+
+def exif_directory(image: Image.Image, directory: ExifTags.IFD) -> dict[int, Any]:
+    """Return the tags in one directory of an image's EXIF, or none if it is damaged."""
+    with suppress(*PARSE_ERRORS):
+        return image.getexif().get_ifd(directory)
+    return {}
+
+
+def _exif_orientation(image: Image.Image) -> int:
+    """Read the tag alone: `ImageOps.exif_transpose` rewrites all tags, and fails on an odd one."""
     with suppress(*PARSE_ERRORS):
         return image.getexif().get(ExifTags.Base.Orientation) or 1
     return 1
@@ -131,7 +157,26 @@ def _halved(image: Image.Image) -> Image.Image:
     return image.resize((image.width // 2, image.height // 2), Image.Resampling.NEAREST)
 
 
-def _converted(image: Image.Image, conversion: Conversion) -> Image.Image:
+def _to_eight_bits(image: Image.Image, levels: tuple[int, int] | None) -> Image.Image:
+    """Scale deep grey, which `convert` would clip at 255. `levels` are those of black and white."""
+    if not image.mode.startswith("I") and image.mode != "F":
+        return image
+    values = np.asarray(image, np.float32)
+    black = 0
+    if levels:
+        black, white = levels
+    elif image.mode == "F":
+        white = 1 if values.max() <= 1 else 255
+    else:
+        white = 65535
+    scaled = (values - black) * (255 / (white - black))
+    grey = Image.fromarray(np.rint(scaled.clip(0, 255)).astype(np.uint8))
+    if "transparency" in image.info:
+        grey.putalpha(Image.fromarray(values != image.info["transparency"]))
+    return grey
+
+
+def _converted_keeping_alpha(image: Image.Image, conversion: Conversion) -> Image.Image:
     if not image.has_transparency_data:
         return conversion(image)
     image = image.convert("RGBA")
@@ -140,7 +185,7 @@ def _converted(image: Image.Image, conversion: Conversion) -> Image.Image:
     return converted
 
 
-def _stretched(image: Image.Image, stretch: float) -> Image.Image:
+def _with_square_pixels(image: Image.Image, stretch: float) -> Image.Image:
     """Square the pixels by adding columns or rows, so that no detail is lost."""
     width = round(image.width * max(stretch, 1))
     height = round(image.height / min(stretch, 1))
@@ -148,28 +193,27 @@ def _stretched(image: Image.Image, stretch: float) -> Image.Image:
     return image.resize((width, height), Image.Resampling.BICUBIC)
 
 
-# MERGED: What a camera's EXIF tags say of a photo, besides its orientation.
-
-_UNCALIBRATED = 0xFFFF
-_INTEROPERABILITY_INDEX, _ADOBE_RGB_INDEX = 1, "R03"
-
-
-def camera_size(image: Image.Image) -> tuple[object, object]:
-    """Return the width and height that the camera stored, before any turn."""
-    tags = _directory(image, IFD.Exif)
-    return tags.get(Base.ExifImageWidth), tags.get(Base.ExifImageHeight)
-
-
-def is_adobe_rgb(image: Image.Image) -> bool:
-    """Cameras that are set to Adobe RGB say so here, and most embed no profile."""
-    return (
-        _ADOBE_RGB_INDEX.encode() in image.info.get("exif", b"")  # spares most photos the parsing
-        and _directory(image, IFD.Exif).get(Base.ColorSpace) == _UNCALIBRATED
-        and _directory(image, IFD.Interop).get(_INTEROPERABILITY_INDEX) == _ADOBE_RGB_INDEX
-    )
+def open_with_ffmpeg(codec: str, file: BinaryIO) -> StillFile:
+    """Decode a file's first image with FFmpeg: a 12-bit JPEG, say, or a TIFF in floating point."""
+    if os.fstat(file.fileno()).st_size > _MAX_FFMPEG_FILE_BYTES:
+        raise Unreadable(DAMAGED)
+    decoder = cast(av.VideoCodecContext, av.CodecContext.create(codec, "r"))
+    decoder.options = {"max_pixels": str(MAX_VIDEO_PIXELS)}
+    if codec == "mjpeg":  # it would hide a cut. The TIFF decoder would stop at any unknown tag.
+        decoder.options["err_detect"] = "explode"
+    try:
+        [frame] = decoder.decode(av.Packet(file.read())) + decoder.decode(None)
+        return StillFile(image_of_frame(frame))
+    except av.FFmpegError as error:
+        raise Unreadable(DAMAGED) from error
 
 
-def _directory(image: Image.Image, which: IFD) -> dict[int, Any]:
-    with suppress(*PARSE_ERRORS):
-        return image.getexif().get_ifd(which)
-    return {}
+def image_of_frame(frame: av.VideoFrame) -> Image.Image:
+    """Return a still that FFmpeg decoded as an RGB image, with its profile not yet applied."""
+    image = Painter().paint(frame)
+    if frame.format.name.startswith("gray") and frame.color_range == ColorRange.MPEG:
+        # FFmpeg leaves grey in television's range, from 16 to 235.
+        image = image.point(lambda level: round((level - 16) * 255 / 219))
+    if profile := frame.side_data.get("ICC_PROFILE"):
+        image.info["icc_profile"] = bytes(profile)
+    return image
