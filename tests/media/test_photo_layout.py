@@ -1,34 +1,35 @@
-"""Turns, crops, pixel shapes, pages and timing."""
+"""A still's turn, crop, pixel shape, pages and timing are those that a viewer shows."""
 
 import struct
 
 import numpy as np
-import pillow_heif
 import pytest
 from PIL import ExifTags, Image
 
 from reelvec import MediaError, read_frames
 from reelvec.media import AS_VIEWERS_SHOW, FIRST_REVISION
+from reelvec.media.colour import SRGB, rgb_profile
 from reelvec.media.reader import open_media
 from reelvec.media.sampling import DEFAULT_FRAMES, WINDOW_US, Sampling, distinct_times
-from reelvec.media.stills import base as source
-from reelvec.media.stills import tiff
-from reelvec.media.stills.colour import SRGB
-from reelvec.media.stills.icc import rgb_profile
+from reelvec.media.stills import base, formats
+from support.clips import revision_of
 from support.photos import (
     SHORT,
     TEXT,
+    difference,
     encoded,
-    error,
+    noise,
     raw_exif,
-    revision,
     scene,
     shown,
     with_property,
 )
 
-Tag, Turn = ExifTags.Base, Image.Transpose
-STORED_AS = {
+pytestmark = pytest.mark.usefixtures("heic_writer")
+
+Tag = ExifTags.Base
+Turn = Image.Transpose
+STORED_AS = {  # how a picture is stored, by the EXIF orientation that turns it back
     2: Turn.FLIP_LEFT_RIGHT,
     3: Turn.ROTATE_180,
     4: Turn.FLIP_TOP_BOTTOM,
@@ -39,29 +40,24 @@ STORED_AS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _heic():
-    pillow_heif.register_heif_opener()
-
-
 def heic_turned_in_exif_alone(image, orientation, camera_size):
     tags = Image.Exif()
     tags[Tag.Orientation] = 1
-    tags[ExifTags.IFD.Exif] = dict(
-        zip((Tag.ExifImageWidth, Tag.ExifImageHeight), camera_size, strict=True)
-    )
-    upright, turned = (struct.pack(">HHIH", Tag.Orientation, SHORT, 1, n) for n in (1, orientation))
+    width, height = camera_size
+    tags[ExifTags.IFD.Exif] = {Tag.ExifImageWidth: width, Tag.ExifImageHeight: height}
+    # The writer would copy any other orientation into the container.
+    upright = struct.pack(">HHIH", Tag.Orientation, SHORT, 1, 1)
+    turned = struct.pack(">HHIH", Tag.Orientation, SHORT, 1, orientation)
     return encoded(image, "HEIF", exif=tags.tobytes(), quality=90).replace(upright, turned)
 
 
 @pytest.mark.parametrize("orientation", STORED_AS)
 def test_a_heic_may_state_its_turn_in_exif_alone(orientation, tmp_path):
     image = scene().transpose(STORED_AS[orientation])
-    (path := tmp_path / "a.heic").write_bytes(
-        heic_turned_in_exif_alone(image, orientation, image.size)
-    )
-    assert error(path, scene()) < 3
-    assert revision(path) == AS_VIEWERS_SHOW
+    path = tmp_path / "a.heic"
+    path.write_bytes(heic_turned_in_exif_alone(image, orientation, image.size))
+    assert difference(path, scene()) < 3
+    assert revision_of(path) == AS_VIEWERS_SHOW
 
 
 @pytest.mark.parametrize("orientation", STORED_AS)
@@ -70,33 +66,37 @@ def test_a_turn_that_the_container_states_too_is_made_once(name, orientation, tm
     tags = Image.Exif()
     tags[Tag.Orientation] = orientation
     scene().transpose(STORED_AS[orientation]).save(tmp_path / name, exif=tags.tobytes(), quality=90)
-    assert error(tmp_path / name, scene()) < 3
-    assert revision(tmp_path / name) == FIRST_REVISION
+    assert difference(tmp_path / name, scene()) < 3
+    assert revision_of(tmp_path / name) == FIRST_REVISION
 
 
 def test_a_heic_that_a_converter_turned_is_not_turned_again(tmp_path):
-    (path := tmp_path / "a.heic").write_bytes(heic_turned_in_exif_alone(scene(), 6, (64, 96)))
-    assert error(path, scene()) < 3
+    path = tmp_path / "a.heic"
+    path.write_bytes(heic_turned_in_exif_alone(scene(), 6, (64, 96)))
+    assert difference(path, scene()) < 3
 
 
 def test_a_damaged_tag_does_not_hide_the_orientation(tmp_path):
     tags = raw_exif((Tag.Make, TEXT, 40, b"\0\0\1\0"), (Tag.Orientation, SHORT, 1, b"\6"))
-    scene().transpose(STORED_AS[6]).save(path := tmp_path / "a.jpg", exif=tags, quality=95)
-    assert error(path, scene()) < 3
+    path = tmp_path / "a.jpg"
+    scene().transpose(STORED_AS[6]).save(path, exif=tags, quality=95)
+    assert difference(path, scene()) < 3
 
 
 @pytest.mark.parametrize("kind", ["AVIF", "HEIF"])
 def test_a_crop_is_made(kind, tmp_path):
     top_right = struct.pack(">8i", 48, 1, 32, 1, 24, 1, -16, 1)
     data = with_property(encoded(scene(), kind, quality=90), b"clap", top_right)
-    (path := tmp_path / "a").write_bytes(data)
-    assert error(path, scene().crop((48, 0, 96, 32))) < 4
+    path = tmp_path / "a"
+    path.write_bytes(data)
+    assert difference(path, scene().crop((48, 0, 96, 32))) < 4
 
 
 @pytest.mark.parametrize("kind", ["AVIF", "HEIF"])
 def test_wide_pixels_are_squared(kind, tmp_path):
     data = with_property(encoded(scene(), kind), b"pasp", struct.pack(">II", 3, 2))
-    (path := tmp_path / "a").write_bytes(data)
+    path = tmp_path / "a"
+    path.write_bytes(data)
     assert shown(path).shape == (64, 144, 3)
 
 
@@ -107,16 +107,17 @@ def test_a_faxs_tall_pixels_are_squared(orientation, shape, tmp_path):
         "dpi": (200, 100),
         "tiffinfo": {Tag.Orientation: orientation},
     }
-    scene().convert("1").save(path := tmp_path / "a.tif", **options)
+    path = tmp_path / "a.tif"
+    scene().convert("1").save(path, **options)
     assert shown(path).shape == shape
 
 
 def test_deep_grey_may_count_from_white(tmp_path):
     data = encoded(Image.new("I;16", (8, 8), 55 * 257), "TIFF")
-    black, white = (
-        struct.pack("<HHIH", Tag.PhotometricInterpretation, SHORT, 1, n) for n in (1, 0)
-    )
-    (path := tmp_path / "a.tif").write_bytes(data.replace(black, white))
+    from_black = struct.pack("<HHIH", Tag.PhotometricInterpretation, SHORT, 1, 1)
+    from_white = struct.pack("<HHIH", Tag.PhotometricInterpretation, SHORT, 1, 0)
+    path = tmp_path / "a.tif"
+    path.write_bytes(data.replace(from_black, from_white))
     assert shown(path)[0, 0].tolist() == [200] * 3
 
 
@@ -134,6 +135,7 @@ def write_scan(path, first, *others):
 
 
 def pages_of(path):
+    """Return each page's grey level and size."""
     with open_media(str(path)) as media:
         pictures = media.pictures(media.timeline.times_us.tolist())
         return [(picture.getpixel((0, 0))[0], picture.size) for picture in pictures]
@@ -143,7 +145,7 @@ def test_each_page_has_its_own_size_mode_and_profile(tmp_path):
     linear = page(55, (6, 9), "RGB", icc_profile=rgb_profile(SRGB, 1))
     path = write_scan(tmp_path / "a.tif", page(10), linear, page(55, (9, 6), "RGB"))
     assert pages_of(path) == [(10, (8, 8)), (128, (6, 9)), (55, (9, 6))]
-    assert revision(path) == AS_VIEWERS_SHOW
+    assert revision_of(path) == AS_VIEWERS_SHOW
 
 
 @pytest.mark.parametrize("count", [2, 16, 17, 75])
@@ -156,12 +158,11 @@ def test_an_indexs_windows_see_every_page(count, tmp_path):
 def test_a_preview_is_no_page(tmp_path):
     path = write_scan(tmp_path / "a.tif", page(10), page(20, tiffinfo={Tag.NewSubfileType: 1}))
     assert pages_of(path) == [(10, (8, 8))]
-    assert revision(path) == FIRST_REVISION
+    assert revision_of(path) == FIRST_REVISION
 
 
 def test_a_scan_that_lacks_its_last_page_is_refused(tmp_path):
-    noise = Image.effect_noise((64, 64), 50)
-    path = write_scan(tmp_path / "a.tif", page(10), noise)
+    path = write_scan(tmp_path / "a.tif", page(10), noise(64))
     path.write_bytes(path.read_bytes()[:2000])
     with pytest.raises(MediaError, match="truncated: page 2 is missing"):
         read_frames(path)
@@ -170,13 +171,16 @@ def test_a_scan_that_lacks_its_last_page_is_refused(tmp_path):
 @pytest.mark.parametrize("link", [0xDEADBEEF, 8, None], ids=["junk", "a loop", "the file's end"])
 def test_a_link_to_no_page_costs_nothing(link, tmp_path):
     data = bytearray(encoded(scene(), "TIFF"))
-    struct.pack_into("<I", data, 10 + 12 * data[8], link or len(data))
-    (path := tmp_path / "a.tif").write_bytes(data)
-    assert error(path, scene()) == 0
+    tag_count = data[8]
+    link_offset = 10 + 12 * tag_count
+    struct.pack_into("<I", data, link_offset, link or len(data))
+    path = tmp_path / "a.tif"
+    path.write_bytes(data)
+    assert difference(path, scene()) == 0
 
 
 def test_too_many_pages_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(tiff, "MAX_PAGES", 2)
+    monkeypatch.setattr(formats, "MAX_PAGES", 2)
     with pytest.raises(MediaError, match="limit of 2 pages"):
         read_frames(write_scan(tmp_path / "a.tif", *map(page, range(3))))
 
@@ -185,8 +189,8 @@ def test_too_many_pages_are_refused(tmp_path, monkeypatch):
 def test_a_huge_image_is_read_at_half_its_size(name, tmp_path, monkeypatch):
     scene().save(tmp_path / name, quality=90)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 2000)
-    monkeypatch.setattr(source, "FULL_SIZE_PIXELS", 2000)
-    assert error(tmp_path / name, scene().reduce(2)) < 3
+    monkeypatch.setattr(base, "FULL_SIZE_PIXELS", 2000)
+    assert difference(tmp_path / name, scene().reduce(2)) < 3
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.webp"])

@@ -13,19 +13,20 @@ from reelvec.media import remote
 from reelvec.media.discovery import list_media
 from support.clips import write_clip
 from support.sftp import sftp_server
-from support.stores import counts
 
 BODY = b"0123456789"
 
 
 def download(url):
-    with remote.local_copy(url, list_media([url]).files[url]) as (copy, _):
+    """Return the bytes of the one file that is listed at a URL or below it."""
+    [(file_url, stamp)] = list_media([url]).files.items()
+    with remote.local_copy(file_url, stamp) as (copy, _):
         return Path(copy).read_bytes()
 
 
 @pytest.fixture
 def web():
-    """/slow sends a byte every 50 ms, and /stalls sends one and no more."""
+    """A web server's URL. /slow sends a byte every 50 ms, and /stalls sends one and no more."""
     ended = threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
@@ -84,11 +85,20 @@ def remember_host(home, port, key):
 
 
 def test_an_sftp_folder_is_kept_in_step(sftp, engine, videos):
-    assert counts(engine.index(sftp.url(videos))) == (3, 0, 0, 12)
+    first = engine.index(sftp.url(videos))
+    assert first.added == 3
+    assert first.frames_encoded == 12
+
     (videos / "a.mp4").unlink()
     write_clip(videos / "deep/new.mp4", 8)
-    assert counts(engine.index(sftp.url(videos))) == (1, 2, 1, 4)
-    assert engine.search(like=videos / "b.mp4", k=1)[0].path == sftp.url(videos / "b.mp4")
+    second = engine.index(sftp.url(videos))
+    assert second.added == 1
+    assert second.unchanged == 2
+    assert second.removed == 1
+    assert second.frames_encoded == 4
+
+    [hit] = engine.search(like=videos / "b.mp4", k=1)
+    assert hit.path == sftp.url(videos / "b.mp4")
 
 
 @pytest.mark.parametrize("name", ["视频 #1.mp4", "why? 100%20.mp4", "link.mp4"])
@@ -100,9 +110,7 @@ def test_any_listed_sftp_file_is_downloaded(sftp, tmp_path, name):
         file.symlink_to(tmp_path / "target")
     else:
         file.write_bytes(BODY)
-    [(url, stamp)] = list_media([sftp.url(file.parent)]).files.items()
-    with remote.local_copy(url, stamp) as (copy, _):
-        assert Path(copy).read_bytes() == BODY
+    assert download(sftp.url(file.parent)) == BODY
 
 
 def test_an_sftp_folder_that_cannot_be_listed_is_reported(sftp, videos):

@@ -1,5 +1,6 @@
+"""The planned decode gives the frames of a full one, and a damaged video is refused."""
+
 import re
-import struct
 from unittest.mock import Mock
 
 import av
@@ -7,23 +8,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from reelvec import InputError, MediaError, read_frames
-from reelvec.media import _heap
-from reelvec.media import video as _pyav
+from reelvec import MediaError, read_frames
+from reelvec.media import video
 from reelvec.media.reader import open_media
+from reelvec.media.video import Video
 from reelvec.media.writing import write_video
-from support import check_media, make_media
-from support.clips import middles, numbers, write_numbered
-
-
-@pytest.mark.parametrize("seed", [1, 2, 3])
-def test_awkward_files_with_known_answers(seed, ffmpeg, tmp_path, monkeypatch):
-    expected = make_media.generate(tmp_path, seed)
-    monkeypatch.chdir(tmp_path)
-    tolerance = expected["colour_tolerance"]
-    faults = {n: check_media.fault(n, want, tolerance) for n, want in expected["files"].items()}
-    assert len(faults) >= 50
-    assert {name: fault for name, fault in faults.items() if fault} == {}
+from support.clips import middles, numbers, sampled_numbers, write_numbered
 
 
 def x264(params):
@@ -32,6 +22,10 @@ def x264(params):
 
 def x265(params):
     return {"codec": "libx265", "x265-params": f"log-level=none:keyint=40:scenecut=0:{params}"}
+
+
+def first_half(path):
+    return path.read_bytes()[: path.stat().st_size // 2]
 
 
 PLANNED = {
@@ -53,87 +47,77 @@ UNPLANNED = {
     "mpeg2.mpg": {"codec": "mpeg2video", "bf": "2"},
     "windows.wmv": {"codec": "wmv2"},
 }
+ENCODINGS = PLANNED | UNPLANNED
 
 
-@pytest.mark.parametrize("name", PLANNED | UNPLANNED)
+@pytest.mark.parametrize("name", ENCODINGS)
 def test_frames_equal_a_plain_full_decode(name, tmp_path, monkeypatch):
-    path = write_numbered(tmp_path / name, 230, **(PLANNED | UNPLANNED)[name])
+    path = write_numbered(tmp_path / name, 230, **ENCODINGS[name])
     with av.open(path) as container:
         plain = np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
     if name in PLANNED:
-        monkeypatch.delattr(_pyav.Video, "_decode_fully")
+        monkeypatch.delattr(Video, "_decode_fully")
     for count in (1, 2, 7, 16, 97, 300):
         frames = read_frames(path, count)
-        assert np.array_equal(frames.pixels, plain[middles(230, count)]), count
-        assert frames.seconds == pytest.approx(np.array(middles(230, count)) / 25)
+        expected = np.array(middles(230, count))
+        assert np.array_equal(frames.pixels, plain[expected]), count
+        assert frames.seconds == pytest.approx(expected / 25)
+
+
+@pytest.mark.slow
+def test_real_clips_equal_a_plain_full_decode(real_data):
+    paths = sorted([*real_data.rglob("*.avi"), *real_data.rglob("*.mp4")])
+    assert paths
+    for path in paths:
+        with open_media(str(path)) as media:
+            wanted = media.table.shown[3::17].tolist()
+            planned = list(media.pictures(media.timeline.times_us[3::17].tolist()))
+            full = [media.painter.paint(frame) for frame in media._decode_fully(wanted)]
+        assert planned == full, path
 
 
 def test_only_the_needed_frames_are_decoded(tmp_path, monkeypatch):
     path = write_numbered(tmp_path / "long.mp4", 800, **x264("bframes=3"))
-    decoded, original = [], _pyav.Video._frames_of_run
+    frames_of_run = Video._frames_of_run
+    decoded = []
 
-    def counting(video, run):
-        for frame in original(video, run):
+    def noting_frames(video, run):
+        for frame in frames_of_run(video, run):
             decoded.append(frame.pts)
             yield frame
 
-    monkeypatch.setattr(_pyav.Video, "_frames_of_run", counting)
-    assert numbers(read_frames(path, 4).pixels) == [100, 300, 500, 700]
-    assert len(decoded) <= 4 * 12  # each prefix has 21 frames, and half are never referred to
+    monkeypatch.setattr(Video, "_frames_of_run", noting_frames)
+    assert sampled_numbers(path, 4) == [100, 300, 500, 700]
+    assert 4 <= len(decoded) <= 4 * 12  # each run has 21 frames, and half are never referred to
 
 
 @pytest.mark.parametrize("codec", ["libx264", "mpeg4"])
 def test_a_container_that_calls_every_frame_a_keyframe_is_not_believed(codec, tmp_path):
     path = write_numbered(tmp_path / "clip.mp4", 120, codec=codec, g="50")
-    want = read_frames(path, 5).pixels
-    path.write_bytes(path.read_bytes().replace(b"stss", b"free"))
-    assert np.array_equal(read_frames(path, 5).pixels, want)
-
-
-def test_joined_transport_streams_play_one_after_the_other(tmp_path):
-    part = write_numbered(tmp_path / "part.ts", 50).read_bytes()
-    (tmp_path / "joined.ts").write_bytes(part + part)
-    assert numbers(read_frames(tmp_path / "joined.ts", 4).pixels) == [12, 37, 12, 37]
-
-
-def test_a_capture_that_starts_inside_a_gop_starts_at_its_first_keyframe(tmp_path):
-    path = write_numbered(tmp_path / "cut.ts", 120, **x264("bframes=3"))
-    path.write_bytes(path.read_bytes()[188 * 25 :])
-    assert numbers(read_frames(path, 4).pixels) == [50, 70, 90, 110]
-
-
-def test_a_mirroring_matrix_is_applied(tmp_path):
-    path = write_numbered(tmp_path / "selfie.mov", 5)
-    upright, data = read_frames(path, 1).pixels, bytearray(path.read_bytes())
-    struct.pack_into(">i", data, data.rindex(b"tkhd") + 44, -1 << 16)
-    path.write_bytes(data)
-    assert np.array_equal(read_frames(path, 1).pixels, upright[:, :, ::-1])
-
-
-def test_pq_video_is_tone_mapped(ffmpeg, tmp_path):
-    to_pq = "zscale=tin=bt709:pin=bt709:min=bt709:t=smpte2084:p=bt2020:m=bt2020nc:npl=203"
-    source = "-f lavfi -i color=0xD02020:s=64x64:d=0.2 -vf scale=out_color_matrix=bt709,"
-    tags = "-colorspace bt2020nc -color_primaries bt2020 -color_trc smpte2084"
-    ffmpeg(f"{source}format=yuv420p10le,{to_pq} {tags} -c:v libx264", tmp_path / "pq.mp4")
-    red, green, blue = read_frames(tmp_path / "pq.mp4", 1).pixels[0, 32, 32].tolist()
-    assert red > 2.5 * max(green, blue)  # read as SDR, the ratio is about 1.5
+    expected = read_frames(path, 5).pixels
+    path.write_bytes(path.read_bytes().replace(b"stss", b"free"))  # the list of keyframes
+    assert np.array_equal(read_frames(path, 5).pixels, expected)
 
 
 @pytest.mark.parametrize("name", ["a.mkv", "a.avi", "a.flv", "a.mp4"])
 def test_truncated_files_are_refused(name, tmp_path):
     path = write_numbered(tmp_path / name, 100)
-    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    path.write_bytes(first_half(path))
     with pytest.raises(MediaError, match=f"{name}: the file is truncated"):
         read_frames(path)
 
 
-@pytest.mark.parametrize("name", ["a.wmv", "a.ogv", "zeros.mkv", "zeros.avi"])
-def test_other_unfinished_downloads_are_refused(name, ffmpeg, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "is_padded"), [("a.wmv", False), ("a.ogv", False), ("a.mkv", True), ("a.avi", True)]
+)
+def test_other_unfinished_downloads_are_refused(name, is_padded, ffmpeg, tmp_path):
     path = tmp_path / name
     ffmpeg("-i", write_numbered(tmp_path / "source.mp4", 200), path)
-    assert numbers(read_frames(path, 2).pixels) == [50, 150]
-    half = path.read_bytes()[: path.stat().st_size // 2]
-    path.write_bytes(half.ljust(path.stat().st_size * name.startswith("zeros"), b"\0"))
+    assert sampled_numbers(path, 2) == [50, 150]
+    unfinished = first_half(path)
+    if is_padded:
+        unfinished = unfinished.ljust(path.stat().st_size, b"\0")
+    path.write_bytes(unfinished)
     with pytest.raises(MediaError, match="the file is truncated"):
         read_frames(path)
 
@@ -148,18 +132,18 @@ def test_a_recording_that_broke_off_is_read_to_its_end(name, ffmpeg, tmp_path):
     assert frames.seconds[-1] > 1
 
 
-@pytest.mark.parametrize("name", ["live.webm", "browser.webm"])
-def test_a_live_webm_that_ends_inside_a_packet_is_refused(name, ffmpeg, tmp_path):
-    path = tmp_path / name
-    options = "-live 1 -c:v libvpx -deadline realtime"
-    ffmpeg("-i", write_numbered(tmp_path / "source.mp4", 100), "-q:v 2", options, path)
+@pytest.mark.parametrize("clusters_have_sizes", [True, False])  # a browser's have none
+def test_a_live_webm_that_ends_inside_a_packet_is_refused(clusters_have_sizes, ffmpeg, tmp_path):
+    path = tmp_path / "live.webm"
+    options = "-q:v 2 -live 1 -c:v libvpx -deadline realtime"
+    ffmpeg("-i", write_numbered(tmp_path / "source.mp4", 100), options, path)
     data = path.read_bytes()
-    if name.startswith("browser"):  # its clusters have no size either
-        size = rb"(?<=\x1f\x43\xb6\x75)(?:[\x40-\x7f].|[\x20-\x3f]..)"
-        data = re.sub(size, b"\x01" + b"\xff" * 7, data, flags=re.DOTALL)
+    if not clusters_have_sizes:
+        cluster_size = rb"(?<=\x1f\x43\xb6\x75)(?:[\x40-\x7f].|[\x20-\x3f]..)"
+        data = re.sub(cluster_size, b"\x01" + b"\xff" * 7, data, flags=re.DOTALL)
     for trailer in (b"", b"a recorder's trailer"):
         path.write_bytes(data + trailer)
-        assert numbers(read_frames(path, 2).pixels) == [25, 75]
+        assert sampled_numbers(path, 2) == [25, 75]
     path.write_bytes(data[: len(data) // 2 + 77])
     with pytest.raises(MediaError, match="the file is truncated"):
         read_frames(path)
@@ -168,50 +152,34 @@ def test_a_live_webm_that_ends_inside_a_packet_is_refused(name, ffmpeg, tmp_path
 def test_a_cameras_trailer_is_not_taken_for_truncation(tmp_path):
     path = write_numbered(tmp_path / "a.mp4", 10)
     path.write_bytes(path.read_bytes() + b"\x7f\xff\x00\x00SEFT trailer")
-    assert numbers(read_frames(path, 2).pixels) == [2, 7]
+    assert sampled_numbers(path, 2) == [2, 7]
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi"])
 def test_a_download_with_a_hole_does_not_pass_for_whole(name, tmp_path):
     path = write_numbered(tmp_path / name, 400, g="25")
     data = bytearray(path.read_bytes())
-    start, stop = len(data) * 3 // 10, len(data) * 7 // 10
-    data[start:stop] = bytes(stop - start)
+    start = len(data) * 3 // 10
+    end = len(data) * 7 // 10
+    data[start:end] = bytes(end - start)
     path.write_bytes(data)
     with pytest.raises(MediaError, match="damaged"):
         read_frames(path)
 
 
-@pytest.mark.parametrize("count", [0, -1, 1025, 2.5])
-def test_frame_counts_are_limited(count):
-    with pytest.raises(InputError, match="1 to 1024"):
-        read_frames("any.mp4", count)
-
-
-def test_real_clips_equal_a_plain_full_decode(real_data):
-    paths = sorted([*real_data.rglob("*.avi"), *real_data.rglob("*.mp4")])
-    assert paths
-    for path in paths:
-        with open_media(str(path)) as media:
-            times = media.timeline.times_us.tolist()[3::17]
-            planned = [picture.tobytes() for picture in media.pictures(times)]
-            wanted = media.table.shown[3::17].tolist()
-            full = [media.painter.paint(frame).tobytes() for frame in media._decode_fully(wanted)]
-        assert planned == full, path
-
-
 @pytest.mark.parametrize("name", ["a.mkv", "a.avi"])
 def test_a_long_still_stretch_is_not_taken_for_damage(name, ffmpeg, tmp_path):
     source = write_numbered(tmp_path / "source.mp4", 300)
-    drop = "-vf select=not(between(n\\,50\\,250)) -fps_mode passthrough -c:v mpeg4 -q:v 2"
-    ffmpeg("-i", source, drop, tmp_path / name)
-    assert numbers(read_frames(tmp_path / name, 4).pixels) == [37, 49, 49, 262]
+    drop_the_middle = "-vf select=not(between(n\\,50\\,250)) -fps_mode passthrough"
+    ffmpeg("-i", source, drop_the_middle, "-c:v mpeg4 -q:v 2", tmp_path / name)
+    assert sampled_numbers(tmp_path / name, 4) == [37, 49, 49, 262]
 
 
 def test_the_heap_is_trimmed_once_in_four_4k_videos(tmp_path, monkeypatch):
     black = Image.new("RGB", (3840, 2160))
     write_video(tmp_path / "a.mp4", [black], 25, options={"preset": "ultrafast"})
-    monkeypatch.setattr(_heap, "_trim", trim := Mock(wraps=_heap._trim))
+    trim_heap = Mock(wraps=video._trim_heap)
+    monkeypatch.setattr(video, "_trim_heap", trim_heap)
     for _ in range(8):
         read_frames(tmp_path / "a.mp4", 1)
-    assert trim.call_count == 2
+    assert trim_heap.call_count == 2

@@ -8,54 +8,67 @@ import numpy as np
 from PIL import Image
 
 from reelvec import read_frames
-from reelvec.media.reader import open_media
 
-SHORT, LONG, TEXT = 3, 4, 2
+# Types of EXIF tag.
+TEXT = 2
+SHORT = 3
+LONG = 4
+
+_PNG_HEADER_BYTES = 33  # the signature and IHDR
+_PNG_END_BYTES = 12
 
 
 def scene():
-    """Four flat quarters, so that any turn or tint shows."""
+    """Return four flat quarters of different colours, so that any turn or tint shows."""
     quarters = np.array([[(200, 60, 50), (60, 170, 80)], [(70, 90, 190), (150, 150, 150)]], "u1")
     return Image.fromarray(quarters).resize((96, 64), Image.Resampling.NEAREST)
 
 
+def noise(side):
+    """Return a square that compresses badly, so that a cut in its file falls among its pixels."""
+    return Image.fromarray(np.random.default_rng(0).integers(0, 256, (side, side, 3), np.uint8))
+
+
 def shown(path):
-    return read_frames(path, 1).pixels[0]
+    """Return the picture that reelvec reads from a file."""
+    [picture] = read_frames(path, 1).pixels
+    return picture
 
 
-def error(path, right):
-    """Return the mean difference from the right picture, in levels of 255."""
-    got, right = shown(path), np.asarray(right, float)
-    return np.abs(got - right).mean() if got.shape == right.shape else np.inf
+def difference(path, expected):
+    """Return how far a file's picture is from the expected one, in levels of 255 on average."""
+    picture = shown(path)
+    expected = np.asarray(expected, float)
+    assert picture.shape == expected.shape
+    return np.abs(picture - expected).mean()
 
 
-def revision(path):
-    with open_media(str(path)) as media:
-        return media.revision()
-
-
-def encoded(image, kind, **options):
-    image.save(data := io.BytesIO(), kind, **options)
-    return data.getvalue()
+def encoded(image, image_format, **options):
+    file = io.BytesIO()
+    image.save(file, image_format, **options)
+    return file.getvalue()
 
 
 def raw_exif(*entries):
-    """Each entry is a tag, a type, a count and four bytes, which need not make sense."""
+    """Return an EXIF block. Each entry is a tag, a type, a count and up to four bytes of value."""
     table = b"".join(struct.pack("<HHI4s", *entry) for entry in entries)
     return b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(entries)) + table + bytes(4)
 
 
 def chunk(kind, data):
+    """Return a PNG chunk."""
     return struct.pack(">I4s", len(data), kind) + data + zlib.crc32(kind + data).to_bytes(4)
 
 
 def png_with(image, before=b"", after=b""):
-    """Put chunks before the pixels, and after them."""
+    """Return a PNG with further chunks before its pixels, and after them."""
     data = encoded(image, "PNG")
-    return data[:33] + before + data[33:-12] + after + data[-12:]
+    pixels = data[_PNG_HEADER_BYTES:-_PNG_END_BYTES]
+    return data[:_PNG_HEADER_BYTES] + before + pixels + after + data[-_PNG_END_BYTES:]
 
 
 def segment(marker, data):
+    """Return a JPEG segment."""
     return struct.pack(">BBH", 0xFF, marker, len(data) + 2) + data
 
 
@@ -64,24 +77,32 @@ def with_property(heif, kind, content):
     data = bytearray(heif)
     box = struct.pack(">I4s", 8 + len(content), kind) + content
 
-    def grow(name, count):
-        at = data.index(name) - 4
-        length = int.from_bytes(data[at : at + 4])
-        data[at : at + 4] = (length + count).to_bytes(4)
-        return at, at + length
+    def lengthen(box_kind, added_bytes):
+        """Raise a box's stated length. Return where it starts, and where it ended."""
+        start = data.index(box_kind) - 4
+        length = int.from_bytes(data[start : start + 4])
+        data[start : start + 4] = (length + added_bytes).to_bytes(4)
+        return start, start + length
 
-    start, end = grow(b"ipco", len(box))
-    number, offset = 1, start + 8
+    # Append it to the list of properties.
+    start, end = lengthen(b"ipco", len(box))
+    number = 1
+    offset = start + 8
     while offset < end:
         number += 1
         offset += int.from_bytes(data[offset : offset + 4])
     data[end:end] = box
-    start, end = grow(b"ipma", 1)
+
+    # Give it to the image, as an essential one.
+    start, end = lengthen(b"ipma", 1)
     data[start + 18] += 1
     data.insert(end, 0x80 | number)
-    for name in (b"iprp", b"meta"):
-        grow(name, len(box) + 1)
-    pixels_at = heif.index(b"mdat") + 4
-    at = data.index(pixels_at.to_bytes(4), data.index(b"iloc"))
-    data[at : at + 4] = (pixels_at + len(box) + 1).to_bytes(4)
+
+    # The boxes around those have grown, and the pixels have moved.
+    added_bytes = len(box) + 1
+    lengthen(b"iprp", added_bytes)
+    lengthen(b"meta", added_bytes)
+    pixels_start = heif.index(b"mdat") + 4
+    pointer = data.index(pixels_start.to_bytes(4), data.index(b"iloc"))
+    data[pointer : pointer + 4] = (pixels_start + added_bytes).to_bytes(4)
     return bytes(data)

@@ -9,7 +9,9 @@ from types import SimpleNamespace
 import paramiko
 
 
-class _Login(paramiko.ServerInterface):
+class _KeyLogin(paramiko.ServerInterface):
+    """Lets in any user who has the one key."""
+
     def __init__(self, user_key):
         self._user_key = user_key
 
@@ -23,8 +25,8 @@ class _Login(paramiko.ServerInterface):
         return paramiko.OPEN_SUCCEEDED
 
 
-class _Files(paramiko.SFTPServerInterface):
-    """A folder that is called `locked` cannot be listed."""
+class _LocalFiles(paramiko.SFTPServerInterface):
+    """Serves this machine's files. A folder that is called `locked` cannot be listed."""
 
     def list_folder(self, path):
         if path.endswith("/locked"):
@@ -48,20 +50,20 @@ class _Files(paramiko.SFTPServerInterface):
 
 @contextmanager
 def sftp_server(user_key):
-    """Yield its `port`, its `host_key`, and the `sessions` that were opened."""
+    """Run a server. Yield its `port`, its `host_key`, and the `sessions` that were opened."""
     listener = socket.create_server(("127.0.0.1", 0))
-    server = SimpleNamespace(
-        port=listener.getsockname()[1], host_key=paramiko.ECDSAKey.generate(), sessions=[]
-    )
+    _, port = listener.getsockname()
+    server = SimpleNamespace(port=port, host_key=paramiko.ECDSAKey.generate(), sessions=[])
 
     def accept():
         with suppress(OSError):
             while True:
-                session = paramiko.Transport(listener.accept()[0])
+                connection, _ = listener.accept()
+                session = paramiko.Transport(connection)
                 session.add_server_key(server.host_key)
-                session.set_subsystem_handler("sftp", paramiko.SFTPServer, _Files)
+                session.set_subsystem_handler("sftp", paramiko.SFTPServer, _LocalFiles)
                 server.sessions.append(session)
-                session.start_server(threading.Event(), _Login(user_key))
+                session.start_server(threading.Event(), _KeyLogin(user_key))
 
     threading.Thread(target=accept, daemon=True).start()
     with listener:

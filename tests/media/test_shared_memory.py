@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from reelvec import read_frames
-from reelvec.media.decoder import SLOT_BYTES, Decoder, Loan, Slots, make_shared_memory
+from reelvec.media.decoder import SLOT_BYTES, Decoder, FrameSlots, SlotLoan, make_shared_memory
 from reelvec.media.files import stamp_file
 from reelvec.media.requests import FrameRequest
 from reelvec.media.sampling import Sampling
@@ -26,14 +26,14 @@ def decoder():
 @pytest.fixture
 def slots():
     descriptor = make_shared_memory()
-    yield Slots(descriptor)
+    yield FrameSlots(descriptor)
     os.close(descriptor)
 
 
-def read(decoder, path):
+def decode(decoder, path):
+    """Return four whole frames of a file, which come as one chunk."""
     requests = {"pictures": FrameRequest((Sampling(4),), None)}
-    _, chunks = decoder.decode(str(path), stamp_file(str(path)), requests)
-    [chunk] = chunks
+    [chunk] = decoder.decode(str(path), stamp_file(str(path)), requests).chunks
     return chunk.pixels
 
 
@@ -43,7 +43,7 @@ def is_shared(pixels):
 
 def test_frames_that_are_kept_stay_right_when_the_slots_run_out(decoder, tmp_path):
     paths = [write_clip(tmp_path / f"{seed}.mp4", seed) for seed in range(3)] * 7
-    kept = [read(decoder, path) for path in paths]
+    kept = [decode(decoder, path) for path in paths]
     assert is_shared(kept[0])
     assert not is_shared(kept[-1])
     for path, pixels in zip(paths, kept, strict=True):
@@ -51,19 +51,19 @@ def test_frames_that_are_kept_stay_right_when_the_slots_run_out(decoder, tmp_pat
 
 
 def test_slots_come_back(decoder, videos):
-    assert all(is_shared(read(decoder, videos / "a.mp4")) for _ in range(40))
+    assert all(is_shared(decode(decoder, videos / "a.mp4")) for _ in range(40))
 
 
 def test_a_view_keeps_its_slot(decoder, videos):
-    last_frame = read(decoder, videos / "a.mp4")[-1]
-    read(decoder, videos / "b.mp4")
+    last_frame = decode(decoder, videos / "a.mp4")[-1]
+    decode(decoder, videos / "b.mp4")
     assert np.array_equal(last_frame, read_frames(videos / "a.mp4", 4).pixels[-1])
 
 
 def test_frames_outlive_their_process(decoder, videos):
-    pixels = read(decoder, videos / "a.mp4")
+    pixels = decode(decoder, videos / "a.mp4")
     decoder.close()
-    read(decoder, videos / "b.mp4")
+    decode(decoder, videos / "b.mp4")
     assert np.array_equal(pixels, read_frames(videos / "a.mp4", 4).pixels)
 
 
@@ -74,7 +74,7 @@ def test_two_chunks_that_fill_at_once_have_a_slot_each(slots):
 def test_a_failed_request_loses_no_slot(slots):
     slots.allocate((2, 3))
     slots.drop_unlent()
-    assert slots.lend(slots.allocate((2, 3))) == Loan(0, (2, 3))
+    assert slots.lend(slots.allocate((2, 3))) == SlotLoan(0, (2, 3))
 
 
 def test_a_frame_larger_than_a_slot_crosses_the_pipe(slots):
