@@ -16,6 +16,7 @@ from support.products import gives_its_number, rows_of, run, values_of, write_pd
 
 
 def sparse(path, size):
+    """Write a file of zeros that takes no room on the disk."""
     path.parent.mkdir(exist_ok=True)
     with path.open("wb") as file:
         file.truncate(size)
@@ -55,54 +56,64 @@ def test_a_product_past_a_limit_fails_alone(tmp_path, server):
     Image.new("L", (2, 170_000)).save(folder / "tall/a.png")
     write_pdf(folder / "long/a.pdf", [Image.new("1", (9, 9))] * 101)
     report, rows = run(folder, server)
-    limits = {own.path: own.reason.partition("past the limit of ")[2] for own in report.failed}
+    limits = {
+        failure.path: failure.reason.split("past the limit of ")[-1] for failure in report.failed
+    }
     assert limits == {
         "many": "1,000", "heavy": "256 MiB", "wide": "268,435,456 pixels", "tall": "200 tiles",
         "long": "100",
     }  # fmt: skip
-    assert (rows["P0"]["outcome"], len(server.requests)) == ("done", 2)
+    assert rows["P0"]["outcome"] == "done"
+    assert len(server.requests) == 2
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_loses_no_reply(tmp_path, server):
-    folder, out = write_products(tmp_path / "products", 30), tmp_path / "out.jsonl"
-    words = ["extract", folder, "-o", out, "--url", server.url, "--check", "off"]
-    words += ["--concurrency", 1]
+    folder = write_products(tmp_path / "products", 30)
+    out = tmp_path / "out.jsonl"
+    command = ["extract", folder, "-o", out, "--url", server.url, "--check", "off"]
+    command += ["--concurrency", 1]
 
-    def fill():
+    def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))
 
-    message = cli(*words, status=1, preexec_fn=fill).stderr.splitlines()[-1]
+    message = cli(*command, status=1, preexec_fn=limit_file_size).stderr.splitlines()[-1]
     assert message.startswith(f"error: cannot use the cache {out}")
     assert 0 < len(server.requests) < 60
-    rows_of(out)
-    assert run(folder, server)[0].outcomes["done"] == 30
+    assert len(rows_of(out)) < 30
+    assert run(folder, server).report.outcomes["done"] == 30
     assert len(server.requests) <= 62  # one was not saved, and one more may have been on its way
 
 
 def test_a_second_run_on_one_output_is_refused(products, server):
-    asked, gate = threading.Event(), threading.Event()
+    has_asked = threading.Event()
+    may_answer = threading.Event()
 
     def answer(request):
-        asked.set()
-        gate.wait(30)
+        has_asked.set()
+        may_answer.wait(30)
         return gives_its_number(request)
 
     server.answer = answer
     with ThreadPoolExecutor() as pool:
-        first = pool.submit(run, products, server)
-        assert asked.wait(30)
+        first_run = pool.submit(run, products, server)
+        assert has_asked.wait(30)
         with pytest.raises(ReelvecError, match=r"another run is writing .*out\.jsonl"):
             run(products, server)
-        gate.set()
-    assert (len(first.result()[1]), len(server.requests)) == (3, 6)
+        may_answer.set()
+    assert len(first_run.result().rows) == 3
+    assert len(server.requests) == 6
 
 
-@pytest.mark.parametrize("damage", ["header", "value"])
-def test_a_damaged_cache_costs_only_requests(products, server, tmp_path, damage):
-    before = run(products, server)[1]
+@pytest.mark.parametrize(
+    ("damage", "lost_replies"),
+    [(lambda data: bytes(100) + data[100:], 6), (lambda data: data.replace(b"3W", b"8W"), 1)],
+    ids=["header", "value"],
+)
+def test_a_damaged_cache_costs_only_requests(products, server, tmp_path, damage, lost_replies):
+    before = run(products, server).rows
     [file] = (tmp_path / "out.jsonl.cache").glob("*.sqlite")
-    data = file.read_bytes()
-    file.write_bytes(bytes(100) + data[100:] if damage == "header" else data.replace(b"3W", b"8W"))
+    file.write_bytes(damage(file.read_bytes()))
     report, after = run(products, server)
-    assert report.usage.requests == (6 if damage == "header" else 1)
+    assert report.usage.requests == lost_replies
     assert list(map(values_of, after.values())) == list(map(values_of, before.values()))

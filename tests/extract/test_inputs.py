@@ -1,3 +1,5 @@
+"""Products, schemas and gold, from the files that a catalogue team has."""
+
 import json
 
 import pytest
@@ -24,15 +26,27 @@ def folder(tmp_path):
 
 
 def listed(path, **options):
+    """Return the id, images and property names of each product. No input may fail."""
     catalogue = read_products(path, **options)
     assert catalogue.failed == []
-    return [(p.id, list(p.images), [item.name for item in p.schema]) for p in catalogue.products]
+    return [
+        (product.id, list(product.images), names_in(product.schema))
+        for product in catalogue.products
+    ]
+
+
+def names_in(schema):
+    return [item.name for item in schema]
 
 
 EXPECTED = [
     ("0402", ["0402/main.png", "0402/2.png", "0402/10.png"], NAMES),
     ("B", ["B/a, b.png"], NAMES),
 ]
+
+
+def test_each_folder_is_a_product(folder):
+    assert listed(folder) == EXPECTED
 
 
 @pytest.mark.parametrize(
@@ -47,7 +61,7 @@ EXPECTED = [
 )
 def test_tables_list_what_the_folders_do(folder, text):
     (folder / "list.csv").write_text(text, "utf-8", newline="")
-    assert listed(folder / "list.csv", schema=folder / "schema.txt") == listed(folder) == EXPECTED
+    assert listed(folder / "list.csv", schema=folder / "schema.txt") == EXPECTED
 
 
 def test_a_workbook_is_read_as_it_is_shown(folder):
@@ -75,16 +89,18 @@ def test_both_of_the_benchmarks_files_and_a_bad_line(folder):
         {"record_id": "8#main", "item_id": "8", "cpv_schema": NAMES, "image_path": "d"},
         {"item_id": 7, "cpv_schema": NAMES, "images": []},
     ]
-    (path := folder / "items.jsonl").write_text("\n\n".join(["{oops", *map(json.dumps, rows)]))
+    path = folder / "items.jsonl"
+    path.write_text("\n\n".join(["{oops", *map(json.dumps, rows)]))
     catalogue = read_products(path)
-    assert [(p.id, p.images) for p in catalogue.products] == [
-        ("7", ("a", "b", "c")),
-        ("8#main", ("d",)),
-    ]
-    assert catalogue.products[1].single["original_item_id"] == "8"
-    assert ["line 1" in catalogue.failed[0].reason, "twice" in catalogue.failed[1].reason] == [
-        True
-    ] * 2
+    multi_image, single_image = catalogue.products
+    assert multi_image.id == "7"
+    assert multi_image.images == ("a", "b", "c")
+    assert single_image.id == "8#main"
+    assert single_image.images == ("d",)
+    assert single_image.single["original_item_id"] == "8"
+    bad_line, repeated_id = catalogue.failed
+    assert "line 1" in bad_line.reason
+    assert "twice" in repeated_id.reason
 
 
 @pytest.mark.parametrize(
@@ -100,7 +116,7 @@ def test_both_of_the_benchmarks_files_and_a_bad_line(folder):
 )
 def test_schemas_as_people_write_them(tmp_path, name, text):
     (tmp_path / name).write_text(text, "utf-8")
-    assert [item.name for item in Schemas(tmp_path / name).of()] == NAMES
+    assert names_in(Schemas(tmp_path / name).of()) == NAMES
 
 
 def test_a_schema_for_each_category(tmp_path):
@@ -108,8 +124,12 @@ def test_a_schema_for_each_category(tmp_path):
         write_image(tmp_path / name, number)
     (tmp_path / "schema.json").write_text('{"pumps": ["Head"], "valves": ["Port"]}')
     catalogue = read_products(tmp_path)
-    found = {p.id: [item.name for item in p.schema] or p.problem[:18] for p in catalogue.products}
-    assert found == {"A": ["Head"], "B": ["Port"], "C": "there is no schema"}
+    products = {product.id: product for product in catalogue.products}
+    assert products.keys() == {"A", "B", "C"}
+    assert names_in(products["A"].schema) == ["Head"]
+    assert names_in(products["B"].schema) == ["Port"]
+    assert products["C"].schema == ()
+    assert products["C"].problem.startswith("there is no schema")
     assert [failure.path for failure in catalogue.failed] == [str(tmp_path / "loose.png")]
 
 
@@ -157,6 +177,10 @@ def test_ids_name_files_in_one_folder(folder):
         ("A_main.png", "A (3).png", "A_2.png"), ("A_1_x.png",), ("B/a, b.png",), ("C.PDF",), ()
     ]  # fmt: skip
     assert "no folder or file of its name" in products[-1].problem
+
+
+def test_a_missing_folder_of_images_is_named(folder):
+    (folder / "list.csv").write_text("sku\nB")
     with pytest.raises(InputError, match="images from typo: no such folder"):
         read_products(folder / "list.csv", images="typo")
 
@@ -178,12 +202,14 @@ def test_a_table_and_its_schema_in_gbk(folder):
 @pytest.mark.parametrize("encoding", ["gbk", "cp1252", "utf-16"])
 def test_json_is_utf_8_unless_it_is_named(tmp_path, encoding):
     row = {"item_id": "泵", "path": "泵", "cpv_schema": NAMES, "cpv_results": {"功率": ["瓦特"]}}
-    (lines := tmp_path / "a.jsonl").write_text(json.dumps(row, ensure_ascii=False), "utf-8")
-    (names := tmp_path / "a.JSON").write_text(json.dumps(NAMES, ensure_ascii=False), "utf-8-sig")
+    lines = tmp_path / "a.jsonl"
+    lines.write_text(json.dumps(row, ensure_ascii=False), "utf-8")
+    names = tmp_path / "a.JSON"
+    names.write_text(json.dumps(NAMES, ensure_ascii=False), "utf-8-sig")
     assert listed(lines, encoding=encoding) == [("泵", [], NAMES)]
     assert read_gold(lines, encoding)["泵"].values == row["cpv_results"]
     assert list(read_metadata(lines, encoding).rows) == ["泵"]
-    assert [item.name for item in Schemas(names, encoding).of()] == NAMES
+    assert names_in(Schemas(names, encoding).of()) == NAMES
     assert read_labels(names, encoding) == NAMES
     for path, read in ((lines, read_gold), (names, Schemas)):
         path.write_text(path.read_text("utf-8-sig"), "gbk")
@@ -192,12 +218,14 @@ def test_json_is_utf_8_unless_it_is_named(tmp_path, encoding):
     named = f"{encoding},{lines}=gbk, a.json=gbk"
     assert listed(lines, encoding=named) == [("泵", [], NAMES)]
     assert read_gold(lines, named)["泵"].values == row["cpv_results"]
-    assert [item.name for item in Schemas(names, named).of()] == NAMES
+    assert names_in(Schemas(names, named).of()) == NAMES
 
 
 def test_one_file_of_a_run_can_have_its_own_encoding(tmp_path):
-    (table := tmp_path / "list.csv").write_text("货号\n泵", "gbk")
-    (schema := tmp_path / "schema.txt").write_text("\n".join(NAMES), "utf-8")
+    table = tmp_path / "list.csv"
+    table.write_text("货号\n泵", "gbk")
+    schema = tmp_path / "schema.txt"
+    schema.write_text("\n".join(NAMES), "utf-8")
     assert listed(table, schema=schema, encoding="list.csv=gbk") == [("泵", [], NAMES)]
 
 
@@ -224,4 +252,5 @@ def test_pictures_in_a_workbook_are_named_as_the_cause(folder, heading, cell):
     book.save(folder / "list.xlsx")
     first, second = read_products(folder / "list.xlsx", folder / "schema.txt").products
     assert "pictures inside a workbook are not read" in first.problem
-    assert (second.images, second.problem) == (("B/a, b.png",), "")
+    assert second.images == ("B/a, b.png",)
+    assert second.problem == ""

@@ -1,3 +1,5 @@
+"""The files for people, and the way from a marked sheet back to gold."""
+
 import json
 import os
 
@@ -19,81 +21,107 @@ AWKWARD = {"Package": "0402", "Port": "1/2", "Note": "=A1", "Maker": "<script>x<
 
 
 @pytest.fixture
-def extracted(tmp_path, server):
-    """Returns the command. Two images disagree about the power."""
+def extract_command(tmp_path, server):
+    """Extract one product whose two images disagree about the power, and return that command."""
     for number in (1, 2):
         write_image(tmp_path / "in/007" / f"a #{number}.png", number)
     (tmp_path / "in/schema.txt").write_text("\n".join([*AWKWARD, "Power", "Speed"]))
-    server.answer = lambda r: MockResponse(
-        json.dumps(AWKWARD | {"Power": f"{number_of(r.images[0])}W"})
-    )
-    words = ["extract", tmp_path / "in", "-o", tmp_path / "out.jsonl", "--url", server.url]
-    words += ["--check", "off"]
-    cli(*words)
-    return words
+
+    def answer(request):
+        power = f"{number_of(request.images[0])}W"
+        return MockResponse(json.dumps(AWKWARD | {"Power": power}))
+
+    server.answer = answer
+    command = ["extract", tmp_path / "in", "-o", tmp_path / "out.jsonl", "--url", server.url]
+    command += ["--check", "off"]
+    cli(*command)
+    return command
 
 
-def edit(path, changes):
+def value_lines(book):
+    """Return each line of a review sheet, as its cells by heading."""
+    header, *lines = book["values"].iter_rows()
+    headings = [cell.value for cell in header]
+    return [dict(zip(headings, line, strict=True)) for line in lines]
+
+
+def type_in(path, name, shown_value, /, **cells):
+    """Fill in cells of the line for one value of a property, as a person would."""
     book = load_workbook(path)
-    header = [cell.value for cell in book["values"][1]]
-    for row in book["values"].iter_rows(min_row=2):
-        for column, text in changes.get((row[1].value, row[2].value), {}).items():
-            row[header.index(column)].value = text
+    for line in value_lines(book):
+        if line["property"].value == name and line["value"].value == shown_value:
+            for heading, text in cells.items():
+                line[heading].value = text
     book.save(path)
 
 
-def test_cells_stay_text_and_doubts_come_first(extracted, tmp_path):
-    rows = list(load_workbook(tmp_path / "out.review.xlsx")["values"].iter_rows(min_row=2))
-    assert [row[2].value for row in rows[:5]] == ["1W", "2W", "0402", "1/2", "=A1"]
-    assert [row[5].value for row in (rows[0], rows[2], rows[-1])] == [
-        "conflict",
-        "unconfirmed",
-        "not shown",
-    ]
-    assert {(c.data_type, c.number_format) for row in rows for c in row if c.value} == {("s", "@")}
-    assert [row[9].hyperlink.target for row in rows[:2]] == [
-        f"in/007/a%20%23{n}.png" for n in (1, 2)
-    ]
-    assert "<script" not in (tmp_path / "out.review.html").read_text("utf-8")
-    header, cells = load_workbook(tmp_path / "out.table.xlsx")["products"].iter_rows()
+def test_the_sheet_has_text_cells_and_doubts_first(extract_command, tmp_path):
+    lines = value_lines(load_workbook(tmp_path / "out.review.xlsx"))
+    assert [line["value"].value for line in lines[:5]] == ["1W", "2W", "0402", "1/2", "=A1"]
+    assert lines[0]["state"].value == "conflict"
+    assert lines[2]["state"].value == "unconfirmed"
+    assert lines[-1]["state"].value == "not shown"
+    filled = [cell for line in lines for cell in line.values() if cell.value]
+    assert {cell.data_type for cell in filled} == {"s"}
+    assert {cell.number_format for cell in filled} == {"@"}
+    assert lines[0]["image"].hyperlink.target == "in/007/a%20%231.png"
+    assert lines[1]["image"].hyperlink.target == "in/007/a%20%232.png"
+
+
+def test_the_page_escapes_its_values(extract_command, tmp_path):
+    page = (tmp_path / "out.review.html").read_text("utf-8")
+    assert "&lt;script" in page
+    assert "<script" not in page
+
+
+def test_the_table_highlights_doubts_and_is_read_as_gold(extract_command, tmp_path):
+    table = tmp_path / "out.table.xlsx"
+    header, cells = load_workbook(table)["products"].iter_rows()
     assert [cell.value for cell in header[3:]] == [*AWKWARD, "Power", "Speed"]
     assert [cell.value for cell in cells[:6]] == ["007", None, None, "0402", "1/2", "=A1"]
     assert [cell.value for cell in cells if cell.fill.fill_type] == ["1W; 2W"]
-    assert read_gold(tmp_path / "out.table.xlsx")["007"].values["Power"] == ["1W", "2W"]
+    assert read_gold(table)["007"].values["Power"] == ["1W", "2W"]
 
 
-def test_corrections_become_gold_and_survive_a_rerun(extracted, tmp_path):
-    sheet, gold, out = (tmp_path / n for n in ("out.review.xlsx", "gold.jsonl", "out.jsonl"))
+def test_corrections_become_gold_and_survive_a_rerun(extract_command, tmp_path):
+    sheet = tmp_path / "out.review.xlsx"
+    gold = tmp_path / "gold.jsonl"
+    out = tmp_path / "out.jsonl"
     assert "nothing in" in cli("review", sheet, "-o", gold, status=2).stderr
-    changes = {("Power", "1W"): {"verdict": "Right"}, ("Note", "=A1"): {"verdict": "wrong"}}
-    changes |= {("Package", "0402"): {"value": "0603"}, ("Speed", None): {"correction": "9rpm"}}
-    edit(sheet, changes)
+
+    type_in(sheet, "Power", "1W", verdict="Right")
+    type_in(sheet, "Note", "=A1", verdict="wrong")
+    type_in(sheet, "Package", "0402", value="0603")
+    type_in(sheet, "Speed", None, correction="9rpm")
     assert cli_json("review", sheet, "-o", gold)["properties"] == 4
     expected = {"Power": ["1W"], "Package": ["0603"], "Note": [], "Speed": ["9rpm"]}
     assert rows_of(gold)["007"]["cpv_results"] == expected
     scores = cli_json("eval", "attributes", out, "--gold", gold)["strict"]
-    assert (scores["correct"], scores["predicted"], scores["gold"]) == (1, 3, 3)  # 2W is unjudged
+    assert scores["correct"] == 1
+    assert scores["predicted"] == 3  # 2W is unjudged
+    assert scores["gold"] == 3
 
-    for typed in ("10rpm", "9rpm"):
-        edit(sheet, {("Speed", None): {"correction": typed}})
+    for correction in ("10rpm", "9rpm"):  # each takes the one before it back
+        type_in(sheet, "Speed", None, correction=correction)
         cli("review", sheet, "-o", gold)
-        assert rows_of(gold)["007"]["cpv_results"] == expected | {"Speed": [typed]}
+        assert rows_of(gold)["007"]["cpv_results"] == expected | {"Speed": [correction]}
 
     edited = sheet.read_bytes()
-    second = cli_json(*extracted, "--known", gold)["files"]["sheet"]
-    assert (sheet.read_bytes(), second) == (edited, str(tmp_path / "out.review-2.xlsx"))
-    assert cli_json(*extracted, "--known", gold)["files"]["sheet"] == second
+    second_sheet = str(tmp_path / "out.review-2.xlsx")
+    for _ in range(2):  # the second sheet is not edited, so it is written over
+        assert cli_json(*extract_command, "--known", gold)["files"]["sheet"] == second_sheet
+    assert sheet.read_bytes() == edited
     row = rows_of(out)["007"]
     assert values_of(row, "held") == [("Package", "0402"), ("Note", "=A1")]
     assert {("Package", "0603"), ("Speed", "9rpm"), ("Power", "2W")} < set(values_of(row))
     assert evaluate(Scoring(predictions=out, gold=gold))["strict"] == scores  # as it was read
 
-    edit(second, {("Port", "1/2"): {"verdict": "ok"}})
-    cli("review", second, "-o", gold)
+    type_in(second_sheet, "Port", "1/2", verdict="ok")
+    cli("review", second_sheet, "-o", gold)
     assert rows_of(gold)["007"]["cpv_results"] == expected | {"Port": ["1/2"]}
-    assert "will not write over" in cli("review", second, "-o", out, status=2).stderr
-    edit(second, {("Port", "1/2"): {"verdict": "maybe"}})
-    assert "'maybe' at 007, Port" in cli("review", second, "-o", gold, status=2).stderr
+    assert "will not write over" in cli("review", second_sheet, "-o", out, status=2).stderr
+    type_in(second_sheet, "Port", "1/2", verdict="maybe")
+    assert "'maybe' at 007, Port" in cli("review", second_sheet, "-o", gold, status=2).stderr
 
 
 def test_awkward_names_and_gbk_through_the_whole_job(tmp_path, server):
@@ -102,20 +130,24 @@ def test_awkward_names_and_gbk_through_the_whole_job(tmp_path, server):
         write_image(root / os.fsdecode(name) / os.fsdecode(b"[\xfe].png"), number)
     (root / "schema.txt").write_text("功率\n颜色", "gbk")
     server.answer = lambda request: says(功率=f"{number_of(request.images[0])}瓦")
-    out, gold = root / "值 [a].jsonl", root / "gold.jsonl"
-    words = ["extract", "-o", out, "--url", server.url, "--check", "off", "--encoding", "gbk"]
-    cli(*words, "--", root.name, cwd=tmp_path)
+    out = root / "值 [a].jsonl"
+    gold = root / "gold.jsonl"
+    command = ["extract", "-o", out, "--url", server.url, "--check", "off", "--encoding", "gbk"]
+    cli(*command, "--", root.name, cwd=tmp_path)
     import_review(root / "值 [a].review.xlsx", gold, accept_unmarked=True)
     scores = evaluate(Scoring(predictions=out, gold=gold, encoding="gbk"))["strict"]
-    assert (scores["correct"], scores["predicted"], scores["gold"]) == (4, 4, 4)
+    assert scores["correct"] == 4
+    assert scores["predicted"] == 4
+    assert scores["gold"] == 4
     assert read_gold(gold, "gbk")["泵 (2)"].values == {"功率": ["2瓦"]}
 
 
 def reviewed(folder, *lines, accept_unmarked=False):
     """Import the lines `property,value,verdict,correction` of one product, and return its gold."""
     rows = [f"A,confirmed,{line}" for line in lines]
-    sheet, gold = folder / "sheet.csv", folder / "gold.jsonl"
+    sheet = folder / "sheet.csv"
     sheet.write_text("\n".join(["sku,state,property,value,verdict,correction", *rows]))
+    gold = folder / "gold.jsonl"
     import_review(sheet, gold, accept_unmarked)
     return read_gold(gold)["A"]
 
@@ -126,12 +158,14 @@ def test_an_unmarked_line_undoes_no_mark(tmp_path):
     assert second.values == {"Weight": ["0.5kg"], "Power": [], "Speed": ["9rpm"]}
     assert second.rejected == first.rejected
     third = reviewed(tmp_path, "Weight,5000g,right", "Power,2000W,right")
-    assert (third.values["Weight"], third.rejected) == (["5000g"], {})
+    assert third.values["Weight"] == ["5000g"]
+    assert third.rejected == {}
 
 
 def test_a_mark_holds_for_every_spelling(tmp_path):
     gold = reviewed(tmp_path, "Net weight,5kg,,0.5kg", "Net weight,500g", "Net weight,5000g")
-    assert [gold.judges("Net weight", value) for value in ("0.5kg", "5kg")] == [True, True]
+    assert gold.judges("Net weight", "0.5kg")
+    assert gold.judges("Net weight", "5kg")
     gold = reviewed(tmp_path, "net Weight,1kg,right", "NET WEIGHT,2kg,right")
     assert gold.values == {"Net weight": ["0.5kg", "1kg", "2kg"]}
 
@@ -147,7 +181,9 @@ def test_known_values_change_no_score_and_settle_what_was_held(tmp_path, server)
     (tmp_path / "in/schema.csv").write_text("property,unit\nPower,kg\nSpeed,kg\nWeight,kg")
     server.answer = lambda _: says(Power="1W", Speed="9rpm", Weight="500g")  # two are held
     reviewed(tmp_path, "Power,1W,right", "Speed,9rpm,wrong", "Weight,0.5kg,right")
-    out, gold, reports = tmp_path / "out.jsonl", tmp_path / "gold.jsonl", []
+    out = tmp_path / "out.jsonl"
+    gold = tmp_path / "gold.jsonl"
+    reports = []
     for known in (None, gold):
         settings = Settings(models=[Model("mock", server.url)], check="off", known=known)
         extract(read_products(tmp_path / "in"), out, settings)
@@ -159,7 +195,8 @@ def test_known_values_change_no_score_and_settle_what_was_held(tmp_path, server)
 
 
 def test_json_lines_are_not_written_under_a_tables_name(products, server, tmp_path):
-    (sheet := tmp_path / "sheet.csv").write_text("sku,property,value,verdict\nA,Power,1W,right")
+    sheet = tmp_path / "sheet.csv"
+    sheet.write_text("sku,property,value,verdict\nA,Power,1W,right")
     with pytest.raises(InputError, match=r"gold\.csv: .*\.jsonl"):
         import_review(sheet, tmp_path / "gold.csv")
     with pytest.raises(InputError, match=r"out\.xlsx: .*\.jsonl"):
@@ -171,10 +208,12 @@ def test_json_lines_are_not_written_under_a_tables_name(products, server, tmp_pa
 def test_a_drawings_symbols_keep_their_case(tmp_path, server, names):
     write_image(tmp_path / "in/A/1.png", 1)
     (tmp_path / "in/schema.txt").write_text("\n".join(names))
-    (gold := tmp_path / "gold.csv").write_text("sku,{},{}\nA,52mm,25mm".format(*names))
+    gold = tmp_path / "gold.csv"
+    gold.write_text("sku,{},{}\nA,52mm,25mm".format(*names))
     pairs = list(zip(names, ("52mm", "25mm"), strict=True))
     server.answer = lambda _: says(**dict(pairs))
     for known in (None, gold):
-        assert values_of(run(tmp_path / "in", server, known=known)[1]["A"]) == pairs
+        assert values_of(run(tmp_path / "in", server, known=known).rows["A"]) == pairs
     lines = lines_of("\n".join(map("|".join, pairs)))
-    assert [(p.name, p.cell.text) for p in Layout(lines, make_schema(names)).pairs] == pairs
+    layout = Layout(lines, make_schema(names))
+    assert [(pair.name, pair.cell.text) for pair in layout.pairs] == pairs

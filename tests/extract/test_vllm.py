@@ -4,9 +4,11 @@ import ast
 import os
 import sys
 import zipfile
+from collections import defaultdict
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from types import SimpleNamespace as Record
+from typing import NamedTuple
 
 import pytest
 
@@ -14,7 +16,6 @@ from reelvec import ModelError
 from reelvec.extract import Model
 from support.products import run, says, values_of, write_products
 
-NO_SERVER = Record(url=None)
 MODELS = [Model("maker/model@v1", reader="vllm")]
 
 
@@ -22,35 +23,42 @@ class ClientError(Exception):
     pass
 
 
-class StandIn:
-    """Request 1 is refused. The rest take three steps each, and end out of order."""
+class Call(NamedTuple):
+    args: tuple
+    kwargs: dict
+
+
+class StandInEngine:
+    """vLLM's `LLM` and its engine. It refuses request 2, and ends the rest out of order."""
 
     def __init__(self):
-        self.calls, self.running, self.most, self.count = {}, {}, 0, 0
-        self.llm_engine, self.dies = self, False
+        self.llm_engine = self
+        self.calls = defaultdict(list)  # by the name of the function
+        self.is_dead = False
+        self._steps_left = {}  # by request id
 
-    def recorded(self, name, result):
-        def call(*given, **named):
-            self.calls.setdefault(name, []).append((given, named))
-            return result or Record(**named)
+    def recording(self, name, result=None):
+        """Return a function that records its calls, and returns `result` or else its arguments."""
 
-        return call
+        def function(*args, **kwargs):
+            self.calls[name].append(Call(args, kwargs))
+            return result or Record(**kwargs)
 
-    def enqueue_chat(self, *given, **named):
-        self.recorded("enqueue_chat", None)(*given, **named)
-        self.count += 1
-        if self.count == 2:
+        return function
+
+    def enqueue_chat(self, *args, **kwargs):
+        self.calls["enqueue_chat"].append(Call(args, kwargs))
+        number = len(self.calls["enqueue_chat"])
+        if number == 2:
             raise ClientError("the image's aspect ratio is above 200")
-        self.running[str(self.count)] = 3 + self.count % 3
-        return [f"{self.count}-a1b2c3d4"]
+        self._steps_left[str(number)] = 3 + number % 3
+        return [f"{number}-a1b2c3d4"]
 
     def step(self):
-        if self.dies:
+        if self.is_dead:
             raise RuntimeError("the engine core died")
-        self.most = max(self.most, len(self.running))
-        self.running = {name: left - 1 for name, left in self.running.items()}
-        ended = [name for name, left in self.running.items() if not left]
-        self.running = {name: left for name, left in self.running.items() if left}
+        ended = [name for name, left in self._steps_left.items() if left == 1]
+        self._steps_left = {name: left - 1 for name, left in self._steps_left.items() if left > 1}
         answer = Record(text=says(Power="5W").text, finish_reason="stop", token_ids=[1, 2])
         return [
             Record(request_id=name, finished=True, outputs=[answer], prompt_token_ids=[1, 2, 3])
@@ -60,17 +68,19 @@ class StandIn:
 
 @pytest.fixture
 def vllm(monkeypatch):
-    engine = StandIn()
-    contents = {
-        "vllm": {"LLM": engine.recorded("LLM", engine)},
+    """Put a stand-in in the place of the vllm package, and return its engine."""
+    engine = StandInEngine()
+    modules = {
+        "vllm": {"LLM": engine.recording("LLM", engine)},
         "vllm.exceptions": {"VLLMClientError": ClientError},
         "vllm.sampling_params": {
-            name: engine.recorded(name, None)
-            for name in ("SamplingParams", "StructuredOutputsParams")
+            "SamplingParams": engine.recording("SamplingParams"),
+            "StructuredOutputsParams": engine.recording("StructuredOutputsParams"),
         },
     }
-    for name, members in contents.items():
-        vars(module := ModuleType(name)).update(members, __spec__=ModuleSpec(name, None))
+    for name, members in modules.items():
+        module = ModuleType(name)
+        vars(module).update(members, __spec__=ModuleSpec(name, None))
         monkeypatch.setitem(sys.modules, name, module)
     monkeypatch.setattr(os, "environ", dict(os.environ))
     return engine
@@ -78,59 +88,69 @@ def vllm(monkeypatch):
 
 def test_products_share_a_batch_and_a_bad_image_fails_alone(tmp_path, vllm):
     folder = write_products(tmp_path / "products", 20)
-    report, rows = run(folder, NO_SERVER, models=MODELS, vllm_args={"tensor_parallel_size": 2})
+    report, rows = run(folder, models=MODELS, vllm_args={"tensor_parallel_size": 2})
     assert report.outcomes == {"done": 19, "partial": 1, "failed": 0}
     assert all(values_of(row) == [("Power", "5W")] for row in rows.values())
-    assert (report.usage.input_tokens, report.usage.output_tokens) == (3 * 39, 2 * 39)
-    [(given, named)] = vllm.calls["LLM"]
-    assert (given, named["revision"], named["tensor_parallel_size"]) == (("maker/model",), "v1", 2)
+    assert report.usage.input_tokens == 3 * 39
+    assert report.usage.output_tokens == 2 * 39
+
+    [load] = vllm.calls["LLM"]
+    assert load.args == ("maker/model",)
+    assert load.kwargs["revision"] == "v1"
+    assert load.kwargs["tensor_parallel_size"] == 2
     assert os.environ["VLLM_NO_USAGE_STATS"] == "1"
-    run(folder, NO_SERVER, models=MODELS)
+
+    run(folder, models=MODELS)
     assert len(vllm.calls["LLM"]) == 1  # all is cached, so nothing loads
 
 
 @pytest.mark.parametrize(
-    ("parser", "constrained"), [({}, False), ({"reasoning_parser": "qwen3"}, True)]
+    ("parser", "is_constrained"), [({}, False), ({"reasoning_parser": "qwen3"}, True)]
 )
-def test_thinking_is_constrained_only_with_a_parser(products, vllm, parser, constrained):
-    run(products, NO_SERVER, models=MODELS, thinking=True, vllm_args=parser)
-    (_, sampling), named = vllm.calls["enqueue_chat"][0]
-    assert named["chat_template_kwargs"] == {"enable_thinking": True}
-    assert (sampling.structured_outputs is not None) == constrained
+def test_thinking_is_constrained_only_with_a_parser(products, vllm, parser, is_constrained):
+    run(products, models=MODELS, thinking=True, vllm_args=parser)
+    call = vllm.calls["enqueue_chat"][0]
+    _messages, sampling = call.args
+    assert call.kwargs["chat_template_kwargs"] == {"enable_thinking": True}
+    assert (sampling.structured_outputs is not None) == is_constrained
 
 
 def test_a_dead_engine_stops_the_run(products, vllm):
-    vllm.dies = True
-    report, _ = run(products, NO_SERVER, models=MODELS)
-    assert (report.outcomes["failed"], "core died" in report.stopped) == (3, True)
+    vllm.is_dead = True
+    report = run(products, models=MODELS).report
+    assert report.outcomes["failed"] == 3
+    assert "core died" in report.stopped
 
 
-def test_named_and_missing_it_raises(products, monkeypatch):
+def test_naming_vllm_when_it_is_missing_raises(products, monkeypatch):
     monkeypatch.setitem(sys.modules, "vllm", None)
     with pytest.raises(ModelError, match="vLLM is not installed"):
-        run(products, NO_SERVER, models=MODELS)
+        run(products, models=MODELS)
 
 
 @pytest.mark.skipif("REELVEC_VLLM_WHEEL" not in os.environ, reason="`make vllm-check` runs it")
 def test_the_calls_fit_vllms_source(products, vllm):
-    run(products, NO_SERVER, models=MODELS, vllm_args={"reasoning_parser": "qwen3"})
+    run(products, models=MODELS, vllm_args={"reasoning_parser": "qwen3"})
     wheel = zipfile.ZipFile(os.environ["REELVEC_VLLM_WHEEL"])
 
     def source(file):
         return wheel.read(f"vllm/{file}.py").decode()
 
     def find(file, *names):
+        """Return the last definition at a path of names, such as a class and its method."""
         node = ast.parse(source(file))
         for name in names:
-            node = [own for own in node.body if getattr(own, "name", None) == name][-1]
+            node = [child for child in node.body if getattr(child, "name", None) == name][-1]
         return node
 
     def fields(node):
+        """Return a method's parameters, or a class's fields."""
         if isinstance(node, ast.FunctionDef):
             return [item.arg for item in (*node.args.args[1:], *node.args.kwonlyargs)]
         return [item.target.id for item in node.body if isinstance(item, ast.AnnAssign)]
 
-    start, enqueue = (find("entrypoints/llm", "LLM", name) for name in ("__init__", "enqueue_chat"))
+    start = find("entrypoints/llm", "LLM", "__init__")
+    enqueue = find("entrypoints/llm", "LLM", "enqueue_chat")
     accepted = {
         "LLM": fields(start) + fields(find("engine/arg_utils", "EngineArgs")),
         "enqueue_chat": fields(enqueue),
@@ -138,8 +158,9 @@ def test_the_calls_fit_vllms_source(products, vllm):
         "StructuredOutputsParams": fields(find("sampling_params", "StructuredOutputsParams")),
     }
     for name, names in accepted.items():
-        assert set(vllm.calls[name][0][1]) <= set(names), name
-    assert (fields(start)[0], fields(enqueue)[:2]) == ("model", ["messages", "sampling_params"])
+        assert set(vllm.calls[name][0].kwargs) <= set(names), name
+    assert fields(start)[0] == "model"
+    assert fields(enqueue)[:2] == ["messages", "sampling_params"]
     assert ast.unparse(enqueue.returns) == "list[str]"
     assert "self.llm_engine = " in ast.unparse(start)
     assert "RequestOutput" in ast.unparse(find("v1/engine/llm_engine", "LLMEngine", "step").returns)

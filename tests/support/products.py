@@ -2,25 +2,37 @@
 
 import io
 import json
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from reelvec.extract import Model, Settings, extract, read_products
-from reelvec.extract.ocr.lines import Line
+from reelvec.extract import Model, Report, Settings, extract, read_products
+from reelvec.extract.ocr.cells import Line
 from reelvec_bench.fixtures.servers import MockResponse
 
 SCHEMA = ("Power", "Speed", "Voltage", "Weight")
-QUICK = {"retry-after-ms": "1"}
+RETRY_AT_ONCE = {"retry-after-ms": "1"}  # a response's headers
+
+
+class Extraction(NamedTuple):
+    report: Report
+    rows: dict  # by product id
 
 
 def write_image(path, number, size=(64, 64)):
-    """Noise, with its number in the first pixel for `number_of` to read."""
-    pixels = np.random.default_rng(number).integers(256, size=(*size[::-1], 3), dtype=np.uint8)
+    """Write an image of noise, with its number in the first pixel for `number_of` to read."""
+    width, height = size
+    pixels = np.random.default_rng(number).integers(256, size=(height, width, 3), dtype=np.uint8)
     pixels[0, 0] = number // 256, number % 256, 0
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels).save(path)
     return path
+
+
+def number_of(image_bytes):
+    high, low, _ = Image.open(io.BytesIO(image_bytes)).getpixel((0, 0))
+    return high * 256 + low
 
 
 def write_pdf(path, pages):
@@ -28,13 +40,8 @@ def write_pdf(path, pages):
     pages[0].save(path, save_all=True, append_images=pages[1:])
 
 
-def number_of(data):
-    high, low, _ = Image.open(io.BytesIO(data)).getpixel((0, 0))
-    return high * 256 + low
-
-
 def write_products(folder, count, images=2):
-    """Product Pn has the images numbered from n * images."""
+    """Write a schema and a folder for each product. The images of Pn count up from n * images."""
     folder.mkdir(parents=True, exist_ok=True)
     for number in range(count * images):
         write_image(folder / f"P{number // images}" / f"{number}.png", number)
@@ -43,39 +50,46 @@ def write_products(folder, count, images=2):
 
 
 def says(**values):
+    """Return a model's answer that gives each property this value."""
     listed = [{"name": name, "value": value} for name, value in values.items()]
     return MockResponse(json.dumps({"attributes": listed}))
 
 
 def gives_its_number(request):
+    """Answer that the power is the number of each image, in watts."""
     return says(Power=",".join(f"{number_of(image)}W" for image in request.images))
 
 
-def run(folder, server, out=None, reader="auto", **settings):
-    """Return the report and the rows by id. The check is off unless it is asked for."""
+def run(folder, server=None, out=None, reader="auto", **settings):
+    """Extract a folder, by default with the mock `server` and with no evidence check."""
     out = out or folder.parent / "out.jsonl"
-    defaults = {"models": [Model("mock", server.url, reader)], "check": "off"}
-    report = extract(read_products(folder), out, Settings(**defaults | settings), review=False)
-    return report, rows_of(out)
+    settings.setdefault("check", "off")
+    if "models" not in settings:
+        settings["models"] = [Model("mock", server.url, reader)]
+    report = extract(read_products(folder), out, Settings(**settings), review=False)
+    return Extraction(report, rows_of(out))
 
 
 def rows_of(path):
+    """Return the rows of a JSON Lines file by product id, and check that none is there twice."""
     rows = [json.loads(line) for line in path.read_bytes().splitlines()]
-    assert len({row["item_id"] for row in rows}) == len(rows)
-    return {row["item_id"]: row for row in rows}
+    by_id = {row["item_id"]: row for row in rows}
+    assert len(by_id) == len(rows)
+    return by_id
 
 
 def values_of(row, key="prediction_cpv_results"):
     return [(value["property_name"], value["property_value"]) for value in row[key]]
 
 
-def lines_of(text):
-    """Lay out a grid, with cells parted by |, as OCR would find it."""
+def lines_of(grid):
+    """Return the lines that OCR would find in a grid, whose cells are parted by |."""
     lines = []
-    for row, cells in enumerate(text.strip("\n").splitlines()):
-        for column, cell in enumerate(map(str.strip, cells.split("|"))):
+    for row, cells in enumerate(grid.strip("\n").splitlines()):
+        for column, text in enumerate(map(str.strip, cells.split("|"))):
             left, top = 20 + 260 * column, 20 + 50 * row
-            right = left + sum(12 if letter.isascii() else 24 for letter in cell)
-            corners = (left, top, right, top, right, top + 26, left, top + 26)
-            lines += [Line(cell, corners)] if cell else []
+            right = left + sum(12 if letter.isascii() else 24 for letter in text)
+            bottom = top + 26
+            if text:
+                lines.append(Line(text, (left, top, right, top, right, bottom, left, bottom)))
     return lines

@@ -1,36 +1,52 @@
-"""Values that are known to be right: a benchmark's gold, a catalogue, or reviewed corrections."""
+"""Gold: the values that are known to be right, from a benchmark, a catalogue or a review.
 
+Scoring grades a run against it, and `Settings.known` lets it overrule what a run reads.
+"""
+
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
-from reelvec.extract import schema as headings
 from reelvec.extract.matching import meaning_of, same_value
-from reelvec.extract.notation import is_bare, typed_values
-from reelvec.extract.schema import name_key
+from reelvec.extract.notation import is_bare, split_typed_values
+from reelvec.extract.schema import (
+    CATEGORY_HEADINGS,
+    ID_HEADINGS,
+    NAME_HEADINGS,
+    TOP_CATEGORY_HEADINGS,
+    UNIT_HEADINGS,
+    is_image_heading,
+    name_key,
+)
 from reelvec.io.cells import is_formula_error, is_gap, is_not_a_number, json_name
 from reelvec.io.reading import json_lines, reading
 from reelvec.io.tables import TABLE_SUFFIXES, Table, find_table, plain_name, read_sheets
 
 Values = dict[str, list[str]]  # by property
-MAX_VALUES = 1000  # of one property of a product; pairing them takes the square of this
+_MAX_VALUES = 1000  # of one property of a product; pairing them takes the square of this
 _COLUMNS = {
-    "id": headings.ID_HEADINGS,
-    "name": headings.NAME_HEADINGS,
+    "id": ID_HEADINGS,
+    "name": NAME_HEADINGS,
     "value": "propertyvalue value values attributevalue 属性值 参数值 取值 值",
-    "unit": headings.UNIT_HEADINGS,
-    "leaf": headings.CATEGORY_HEADINGS,
-    "top": headings.TOP_CATEGORY_HEADINGS,
+    "unit": UNIT_HEADINGS,
+    "category": CATEGORY_HEADINGS,
+    "top_category": TOP_CATEGORY_HEADINGS,
     "title": "title 标题",
     "remarks": "remarks remark notes comments comment 备注",
 }
+_ROW_NUMBER_HEADING = re.compile(r"unnamed\d+|index|no|row|序号")
 
 
 @dataclass(slots=True)
 class Gold:
-    """`reviewed_only` gold knows just what a person marked."""
+    """The right values of one product.
+
+    Most gold is complete, so any other value is wrong. Gold from a review is `reviewed_only`: it
+    knows just what a person marked, and also lists the values that were `rejected` or were left
+    `unreviewed`.
+    """
 
     values: Values
     top_category: str = ""
@@ -52,7 +68,26 @@ class Gold:
         return not any(same_value(name, value, other) for other in self.unreviewed.get(name, ()))
 
 
+def read_gold(path: Path, encoding: str = "utf-8-sig") -> dict[str, Gold]:
+    """Return each product's gold by its id.
+
+    The file is JSON Lines, or a table with a row for each value or a column for each property.
+    """
+    with reading(path):
+        is_table = path.suffix.lower() in TABLE_SUFFIXES
+        gold = _from_table(path, encoding) if is_table else _from_json_lines(path, encoding)
+        if not any(product.values for product in gold.values()):
+            raise ValueError("it holds no values" if gold else "it lists no products")
+        for product_id, product in gold.items():
+            if any(len(values) > _MAX_VALUES for values in product.values.values()):
+                raise ValueError(
+                    f"a property of {product_id} is past the limit of {_MAX_VALUES:,} values"
+                )
+    return gold
+
+
 def record_id(row: dict[str, Any]) -> str:
+    """Return the id of a JSON row: that of its one image if it has one, or else its product's."""
     found = row.get("record_id") or row.get("item_id")
     if found is None or found == "" or isinstance(found, list | dict):
         raise ValueError("it has no `item_id`")
@@ -60,7 +95,10 @@ def record_id(row: dict[str, Any]) -> str:
 
 
 def clean_values(given: Any, keep_dropped: bool = False) -> Values:
-    """Read `{name: values}`, or a list of `property_name` and `property_value`."""
+    """Read `{name: values}`, or a list of `property_name` and `property_value`, as trimmed text.
+
+    An entry of the list that is marked `dropped` is left out, unless `keep_dropped` is set.
+    """
     pairs: Iterable[tuple[str | None, Any]]
     if isinstance(given, list):
         kept = (entry for entry in given if keep_dropped or not entry.get("dropped"))
@@ -72,72 +110,72 @@ def clean_values(given: Any, keep_dropped: bool = False) -> Values:
     values: Values = {}
     for name, listed in pairs:
         listed = listed if type(listed) is list else [listed]
+        # Nearly every value is true, and so needs no comparing. A 0 is a value too.
         texts = [str(value).strip() for value in listed if value or value not in (None, "", [])]
         if name := (name or "").strip():
             values.setdefault(name, []).extend(texts)
     return values
 
 
-def read_gold(path: Path, encoding: str = "utf-8-sig") -> dict[str, Gold]:
-    """Read JSON Lines, or a table with a row for each value or a column for each property."""
-    with reading(path):
-        is_table = path.suffix.lower() in TABLE_SUFFIXES
-        gold = _from_table(path, encoding) if is_table else _from_lines(path, encoding)
-        if not any(own.values for own in gold.values()):
-            raise ValueError("it holds no values" if gold else "it lists no products")
-        for item, own in gold.items():
-            if max(map(len, own.values.values()), default=0) > MAX_VALUES:
-                raise ValueError(f"a property of {item} is past the limit of {MAX_VALUES:,} values")
-    return gold
-
-
-def _from_lines(path: Path, encoding: str) -> dict[str, Gold]:
+def _from_json_lines(path: Path, encoding: str) -> dict[str, Gold]:
     gold: dict[str, Gold] = {}
     for number, row in json_lines(path, encoding):
         try:
-            if "cpv_results" not in row:
-                raise ValueError("it has no `cpv_results`")
-            stated = str(row.get("image_count")).removesuffix(".0")
-            count = int(stated) if stated.isdecimal() else len(row.get("images") or ()) or None
-            product = Gold(
-                _known_values(row["cpv_results"]),
-                str(row.get("cate1_name") or ""),
-                str(row.get("cate_name") or ""),
-                1 if "image_path" in row else count,
-                bool(row.get("reviewed_only")),
-                clean_values(row.get("unreviewed")),
-                clean_values(row.get("rejected")),
-            )
-            _add(gold, record_id(row), product)
+            product = _from_json_row(row)
+            _add_product(gold, record_id(row), product)
         except (ValueError, TypeError, AttributeError) as error:
             raise ValueError(f"line {number}: {error}") from error
     return gold
 
 
-def _known_values(given: Any) -> Values:
-    values = clean_values(given)
-    return {name: list(filterfalse(is_not_a_number, texts)) for name, texts in values.items()}
+def _from_json_row(row: dict[str, Any]) -> Gold:
+    if "cpv_results" not in row:
+        raise ValueError("it has no `cpv_results`")
+    values = clean_values(row["cpv_results"])
+    for name, texts in values.items():
+        values[name] = [text for text in texts if not is_not_a_number(text)]
+    return Gold(
+        values=values,
+        top_category=str(row.get("cate1_name") or ""),
+        category=str(row.get("cate_name") or ""),
+        image_count=_image_count(row),
+        reviewed_only=bool(row.get("reviewed_only")),
+        unreviewed=clean_values(row.get("unreviewed")),
+        rejected=clean_values(row.get("rejected")),
+    )
 
 
-def _add(gold: dict[str, Gold], item: str, product: Gold) -> None:
-    """Join the rows of one product. Where two disagree, either might be a correction."""
-    earlier = gold.setdefault(item, product)
+def _image_count(row: dict[str, Any]) -> int | None:
+    if "image_path" in row:  # a record of the benchmark's single-image file
+        return 1
+    stated = str(row.get("image_count")).removesuffix(".0")
+    if stated.isdecimal():
+        return int(stated)
+    return len(row.get("images") or ()) or None
+
+
+def _add_product(gold: dict[str, Gold], product_id: str, product: Gold) -> None:
+    """Add a product, or join it to an earlier row with its id.
+
+    Rows that disagree are refused, since either might be the correction of the other.
+    """
+    earlier = gold.setdefault(product_id, product)
     if earlier is product:
         return
     if earlier.reviewed_only != product.reviewed_only:
-        raise ValueError(f"{item} is there twice, and only once from a review: keep one")
+        raise ValueError(f"{product_id} is there twice, and only once from a review: keep one")
     spellings = {name_key(name): name for name in earlier.values}
-    for given, values in product.values.items():
-        name = spellings.get(name_key(given), given)
-        known = earlier.values.get(name)
-        if known and values and _meanings(name, known) != _meanings(name, values):
+    for new_name, values in product.values.items():
+        name = spellings.get(name_key(new_name), new_name)
+        earlier_values = earlier.values.get(name)
+        if earlier_values and values and _meanings(name, earlier_values) != _meanings(name, values):
             raise ValueError(
-                f"{item} is there twice, with {known} and {values} as its {name}: "
+                f"{product_id} is there twice, with {earlier_values} and {values} as its {name}: "
                 "keep one, or list all the values in one place"
             )
-        earlier.values[name] = known or values
-        earlier.unreviewed.setdefault(name, []).extend(product.unreviewed.get(given, ()))
-        earlier.rejected.setdefault(name, []).extend(product.rejected.get(given, ()))
+        earlier.values[name] = earlier_values or values
+        earlier.unreviewed.setdefault(name, []).extend(product.unreviewed.get(new_name, ()))
+        earlier.rejected.setdefault(name, []).extend(product.rejected.get(new_name, ()))
     earlier.top_category = earlier.top_category or product.top_category
     earlier.category = earlier.category or product.category
     earlier.image_count = earlier.image_count or product.image_count
@@ -148,13 +186,15 @@ def _meanings(name: str, values: list[str]) -> set[object]:
 
 
 def _from_table(path: Path, encoding: str) -> dict[str, Gold]:
-    if not (table := find_table(read_sheets(path, encoding), _COLUMNS)):
+    table = find_table(read_sheets(path, encoding), _COLUMNS)
+    if not table:
         raise ValueError("it has no header with `item_id` or `sku`")
     if "verdict" in map(plain_name, table.header):
         raise ValueError("it is a review sheet; make gold of it with `reelvec review`")
-    table = table.only_item_rows("id", headings.ID_HEADINGS)
-    if nameless := next((row for row in table.rows if is_gap(row[table.places["id"]])), None):
-        raise ValueError(f"the row {nameless} has no id")
+    table = table.only_item_rows("id", ID_HEADINGS)
+    for row in table.rows:
+        if is_gap(row[table.places["id"]]):
+            raise ValueError(f"the row {row} has no id")
     if "name" not in table.places:
         return _from_wide_table(table)
     if "value" not in table.places:
@@ -163,45 +203,52 @@ def _from_table(path: Path, encoding: str) -> dict[str, Gold]:
 
 
 def _from_long_table(table: Table) -> dict[str, Gold]:
-    """Read a row for each value."""
+    """Read a table that has a row for each value."""
     gold: dict[str, Gold] = {}
-    spellings: dict[str, str] = {}
+    spellings: dict[str, str] = {}  # the first of each property's name
     for record, row in zip(table.records(), table.rows, strict=True):
-        product = gold.setdefault(record["id"], _without_values(record))
+        product = gold.setdefault(record["id"], _gold_without_values(record))
         if record["value"] and not record["name"]:
             raise ValueError(f"the row {row} has no property")
         unit = "" if is_gap(record.get("unit", "")) else record["unit"]
-        for piece in _cell_values(record["value"], record["id"]):
+        for value in _values_in_cell(record["value"], record["id"]):
             name = spellings.setdefault(name_key(record["name"]), record["name"])
-            product.values.setdefault(name, []).append(piece + unit if is_bare(piece) else piece)
+            product.values.setdefault(name, []).append(value + unit if is_bare(value) else value)
     return gold
 
 
 def _from_wide_table(table: Table) -> dict[str, Gold]:
-    """Read a column for each property."""
-    others = {at for column, at in table.places.items() if column not in ("value", "unit")}
-    spellings: dict[str, str] = {}
-    names = {
-        at: spellings.setdefault(name_key(name), name)
-        for at, name in enumerate(table.header)
-        if name and at not in others
-        if not (headings.heads_images(name) or headings.heads_row_numbers(name))
-    }
+    """Read a table that has a column for each property."""
+    property_columns = _property_columns(table)
     gold: dict[str, Gold] = {}
     for record, row in zip(table.records(), table.rows, strict=True):
-        product = _without_values(record)
-        for at, name in names.items():
-            for piece in _cell_values(row[at], record["id"]):
-                product.values.setdefault(name, []).append(piece)
-        _add(gold, record["id"], product)
+        product = _gold_without_values(record)
+        for index, name in property_columns.items():
+            for value in _values_in_cell(row[index], record["id"]):
+                product.values.setdefault(name, []).append(value)
+        _add_product(gold, record["id"], product)
     return gold
 
 
-def _without_values(record: dict[str, str]) -> Gold:
-    return Gold({}, record.get("top", ""), record.get("leaf", ""))
+def _property_columns(table: Table) -> dict[int, str]:
+    """Return the name of each property by its column. Here "Value" and "Unit" are properties."""
+    taken = {index for column, index in table.places.items() if column not in ("value", "unit")}
+    spellings: dict[str, str] = {}  # the first of each property's name
+    names = {}
+    for index, heading in enumerate(table.header):
+        is_row_number = heading == "#" or _ROW_NUMBER_HEADING.fullmatch(plain_name(heading))
+        if heading and index not in taken and not is_row_number and not is_image_heading(heading):
+            names[index] = spellings.setdefault(name_key(heading), heading)
+    return names
 
 
-def _cell_values(cell: str, item: str) -> list[str]:
+def _gold_without_values(record: dict[str, str]) -> Gold:
+    return Gold({}, record.get("top_category", ""), record.get("category", ""))
+
+
+def _values_in_cell(cell: str, product_id: str) -> list[str]:
     if is_formula_error(cell):
-        raise ValueError(f"a value of {item} is the spreadsheet error {cell}: mend it, or clear it")
-    return [] if is_gap(cell) else typed_values(cell)
+        raise ValueError(
+            f"a value of {product_id} is the spreadsheet error {cell}: mend it, or clear it"
+        )
+    return [] if is_gap(cell) else split_typed_values(cell)

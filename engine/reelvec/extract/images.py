@@ -1,9 +1,19 @@
-"""Cut a tall image into overlapping tiles, since shrinking it would blur its print."""
+"""A product's image files, as the pages and tiles that readers see and the bytes a model is sent.
+
+A page is one picture: an image file, or one page of a PDF or TIFF, which is first rendered to a
+PNG. Each is decoded once for a survey, which hashes its pixels and finds its tiles. A tall image
+has several tiles that overlap, since shrinking it whole would blur its print.
+
+Everything here raises `MediaError` for a file that cannot be used.
+"""
 
 import hashlib
 import io
+import os
+import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,197 +21,334 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from reelvec.errors import MediaError
+from reelvec.errors import MediaError, first_line
+from reelvec.extract.cache import CachingThreadPool
+from reelvec.extract.products import URLS_ARE_NOT_FETCHED
+from reelvec.io.cache import ResultCache
 from reelvec.io.writing import atomic_write
 from reelvec.media import stills
-from reelvec.media.files import Stamp, check_unchanged, stamp_file, unchanged
+from reelvec.media.files import Stamp, check_unchanged, is_url, stamp_file, unchanged
 from reelvec.media.reader import Media, open_media
 from reelvec.media.stills.base import PARSE_ERRORS
 
-Box = tuple[int, int, int, int]  # left, top, right, bottom, in the upright image's pixels
-_SHORTEST_TILE = 1000
-_ASPECT = 1.5
-_OVERLAP = 0.2
+_MAX_FILE_BYTES = 256 << 20
+_MAX_TILES = 200
+_MAX_PAGES = 100
+_SURVEY_VERSION = "survey 2"  # part of a cache key: raise it when `survey` would give other facts
+
+_MIN_TILE_HEIGHT = 1000
+_TILE_ASPECT = 1.5  # height to width
+_TILE_OVERLAP = 0.2
+
+# In grey levels of 255.
+_EDGE_CONTRAST = 24
+_FLAT_CONTRAST = 4
+_WHITE = 240
+
+_MAX_UNTOUCHED_BYTES = 700_000  # so that 32 images fit Anthropic's 32 MB as base64
+_MIN_SENT_SIDE = 32  # Qwen refuses less, and a ratio past 200
+_HARMLESS_METADATA = frozenset(
+    ["jfif", "jfif_version", "jfif_unit", "jfif_density", "dpi", "progressive", "progression",
+     "gamma", "srgb"]
+)  # fmt: skip
+
+_PDF_SHORT_SIDE = 1400  # pixels; an A4 page stays within the default `max_side`
+_PDF_MAX_SIDE = 20_000
+_pdfium_lock = threading.Lock()  # PDFium is not thread-safe
 
 
-def tile_height(width: int) -> int:
-    return max(_SHORTEST_TILE, round(width * _ASPECT))
+class Box(NamedTuple):
+    """A rectangle, in the pixels of the upright image."""
 
-
-def is_tall(width: int, height: int) -> bool:
-    return height > tile_height(width) * (1 + 2 * _OVERLAP)
-
-
-def cut_rows(width: int, busy: NDArray[np.int64]) -> list[tuple[int, int]]:
-    """Return each tile's top and bottom. `busy` counts the edges in each row of pixels.
-
-    Both ends of a tile move to the quietest row nearby, so that few lines of text are cut through.
-    """
-    height, size = len(busy), tile_height(width)
-    if not is_tall(width, height):
-        return [(0, height)]
-    overlap, slack = round(size * _OVERLAP), round(size * _OVERLAP / 2)
-
-    def quietest(last: int) -> int:
-        return last - int(np.argmin(busy[last - slack : last + 1][::-1]))
-
-    tiles, top = [], 0
-    while height - top > size:
-        tiles.append((top, quietest(top + size)))
-        top = quietest(tiles[-1][1] - overlap)
-    return [*tiles, (top, height)]
-
-
-# MERGED: A product's images: what each holds, its tiles, and the bytes that a model is sent.
-
-MAX_FILE_BYTES = 256 << 20
-MAX_TILES = 200
-MAX_SCAN_PAGES = 100
-_AS_IT_IS_BYTES = 700_000  # so that 32 images fit Anthropic's 32 MB as base64
-_PLAIN_INFO = {"jfif", "jfif_version", "jfif_unit", "jfif_density", "dpi", "progressive"}
-_PLAIN_INFO |= {"progression", "gamma", "srgb"}
-_EDGE, _FLAT, _WHITE = 24, 4, 240  # levels of 255
-_SHORTEST_SIDE = 32  # Qwen refuses less, and a ratio past 200
+    left: int
+    top: int
+    right: int
+    bottom: int
 
 
 @dataclass(frozen=True)
 class Page:
-    """An image that can be decoded. `pixels` is their hash; `boxes` are the tiles with content."""
+    """One picture of a product, which is known to decode."""
 
     name: str  # as the product lists it
     path: str
     stamp: Stamp
-    pixels: str
+    pixel_hash: str
     size: tuple[int, int]
-    boxes: tuple[Box, ...]
-    media_type: str  # if the file can be sent as it is
-    is_drawn: bool = False  # `path` is a picture of a PDF's page
+    boxes: tuple[Box, ...]  # of the tiles that have content, so a blank page has none
+    media_type: str  # empty unless the file may be sent untouched
+    is_rendered: bool = False  # whether `path` is the picture of a page of a PDF or TIFF
 
     @property
     def whole(self) -> Box:
-        return (0, 0, *self.size)
+        return Box(0, 0, *self.size)
 
 
 class Tile(NamedTuple):
+    """The part of a page that a model is shown as one image."""
+
     page: Page
     box: Box
 
 
 class EncodedImage(NamedTuple):
+    """The bytes of a JPEG or PNG, ready to send."""
+
     media_type: str
     data: bytes
 
 
-def hash_file(path: str) -> tuple[Stamp, str]:
-    stamp = stamp_file(path)
-    if stamp.size > MAX_FILE_BYTES:
-        raise MediaError(path, f"the file is past the limit of {MAX_FILE_BYTES >> 20} MiB")
-    return stamp, hashlib.sha256(read_file(path, stamp)).hexdigest()
+class PageLoader:
+    """A loader that turns files into pages on threads, and surveys each content only once.
 
+    The pages of PDFs and TIFFs are rendered into `render_folder`.
+    """
 
-def survey(path: str, stamp: Stamp) -> dict[str, Any]:
-    """Decode a file, and return what a `Page` needs of it, as JSON values."""
-    image = decode(path, stamp)
-    width, height = image.size
-    grey = np.asarray(image.convert("L"))
-    edges = np.maximum(grey[:, 1:], grey[:, :-1]) - np.minimum(grey[:, 1:], grey[:, :-1]) > _EDGE
-    rows = cut_rows(width, edges.sum(axis=1))
-    if len(rows) > MAX_TILES:
-        raise MediaError(path, f"at {width}x{height} it is past the limit of {MAX_TILES} tiles")
-    # A flat image still names a colour, unless it is white or only a stretch of a banner.
-    boxes = [
-        (0, top, width, bottom)
-        for top, bottom in rows
-        if np.ptp(grey[top:bottom]) > _FLAT or (len(rows) == 1 and grey.min() < _WHITE)
-    ]
-    pixels = hashlib.sha256(image.tobytes())
-    pixels.update(repr(image.size).encode())
-    facts = {"pixels": pixels.hexdigest(), "size": image.size, "boxes": boxes}
-    return facts | {"media_type": _plain_type(path, image) if stamp.size <= _AS_IT_IS_BYTES else ""}
+    def __init__(self, cache: ResultCache, render_folder: Path) -> None:
+        self._render_folder = render_folder
+        self._pool = CachingThreadPool(cache)
 
+    def close(self) -> None:
+        self._pool.close()
 
-def make_page(name: str, path: str, stamp: Stamp, facts: dict[str, Any]) -> Page:
-    boxes = tuple(map(tuple, facts["boxes"]))
-    return Page(
-        name, path, stamp, facts["pixels"], tuple(facts["size"]), boxes, facts["media_type"]
-    )
+    async def load(self, folder: Path, name: str) -> list[Page]:
+        """Return the pages of the file `name` in `folder`."""
+        if is_url(name):
+            raise MediaError(name, URLS_ARE_NOT_FETCHED, lasting=False)
+        path = os.path.join(folder, name)
+        if name.lower().endswith(".pdf"):
+            render = _render_pdf
+        elif name.lower().endswith((".tif", ".tiff")):
+            render = render_tiff
+        else:
+            return [await self._load_image(name, path)]
+
+        stamp, digest = await self._pool.run(_hash_file, path)
+        files = await self._pool.run(render, path, stamp, self._render_folder / digest[:32])
+        if render is render_tiff and not files:  # it has only one page
+            return [await self._load_image(name, path)]
+        pages = []
+        for number, file in enumerate(files, 1):
+            page = await self._load_image(f"{name}#page={number}", str(file))
+            pages.append(replace(page, is_rendered=True))
+        return pages
+
+    async def _load_image(self, name: str, path: str) -> Page:
+        stamp, digest = await self._pool.run(_hash_file, path)
+        facts = await self._pool.run_cached((_SURVEY_VERSION, digest), survey, path, stamp)
+        return page_from_survey(name, path, stamp, facts)
 
 
 def decode(path: str, stamp: Stamp) -> Image.Image:
     """Return the picture that a viewer shows: an animation's middle frame, a scan's first page."""
     with open_media(path) as media:
-        times = media.timeline.times_us
-        image = next(media.pictures([0 if _has_pages(media) else int(times[len(times) // 2])]))
+        times_us = media.timeline.times_us
+        time_us = 0 if _has_pages(media) else int(times_us[len(times_us) // 2])
+        image = next(media.pictures([time_us]))
         image.load()
     check_unchanged(path, stamp)
     return image
-
-
-def draw_scan(path: str, stamp: Stamp, folder: Path) -> list[Path]:
-    """Write each page of a TIFF that has several into `folder`. Other images give no file."""
-    with unchanged(path, stamp), open_media(path) as media:
-        if not _has_pages(media):
-            return []
-        times = media.timeline.times_us.tolist()
-        if len(times) > MAX_SCAN_PAGES:
-            cause = f"its {len(times):,} pages are past the limit of {MAX_SCAN_PAGES}"
-            raise MediaError(path, cause)
-        folder.mkdir(parents=True, exist_ok=True)
-        files = [folder / f"{number + 1}.png" for number in range(len(times))]
-        for time_us, file in zip(times, files, strict=True):
-            if not file.exists():
-                with atomic_write(file) as target:
-                    next(media.pictures([time_us])).save(target, "PNG", compress_level=1)
-    return files
 
 
 def _has_pages(media: Media) -> bool:
     return isinstance(media, stills.Picture) and media.has_pages
 
 
-def sent_size(box: Box, max_side: int) -> tuple[int, int]:
-    width, height = box[2] - box[0], box[3] - box[1]
-    scale = min(1, max_side / max(width, height))
-    return max(1, round(width * scale)), max(1, round(height * scale))
+def _hash_file(path: str) -> tuple[Stamp, str]:
+    stamp = stamp_file(path)
+    if stamp.size > _MAX_FILE_BYTES:
+        raise MediaError(path, f"the file is past the limit of {_MAX_FILE_BYTES >> 20} MiB")
+    return stamp, hashlib.sha256(_read_file(path, stamp)).hexdigest()
 
 
-def encode(page: Page, boxes: Sequence[Box], max_side: int) -> dict[Box, EncodedImage]:
-    """A small, plain JPEG or PNG goes untouched. All else becomes a JPEG with no metadata."""
-    fits = min(page.size) >= _SHORTEST_SIDE and max(page.size) <= max_side
-    if page.media_type and fits and list(boxes) == [page.whole]:
-        return {page.whole: EncodedImage(page.media_type, read_file(page.path, page.stamp))}
-    image, pictures = decode(page.path, page.stamp), {}
-    for box in boxes:
-        size = sent_size(box, max_side)
-        sheet = Image.new(
-            "RGB", (max(size[0], _SHORTEST_SIDE), max(size[1], _SHORTEST_SIDE)), "white"
-        )
-        sheet.paste(image.resize(size, Image.Resampling.LANCZOS, box))
-        data = io.BytesIO()
-        sheet.save(data, "JPEG", quality=92, subsampling=0)
-        pictures[box] = EncodedImage("image/jpeg", data.getvalue())
-    return pictures
-
-
-def _plain_type(path: str, shown: Image.Image) -> str:
-    """A file with metadata is not plain: that may turn or tint it, or say where it was taken."""
-    try:
-        with Image.open(path, formats=("JPEG", "PNG")) as image:
-            image.load()  # a PNG's text may follow its pixels
-            if image.convert("RGB").tobytes() != shown.tobytes():
-                return ""
-            extras = [name for name, _ in getattr(image, "applist", ()) if name != "APP0"]
-            plain = image.mode in ("RGB", "L") and image.info.keys() <= _PLAIN_INFO and not extras
-            return f"image/{str(image.format).lower()}" if plain else ""
-    except (OSError, *PARSE_ERRORS, Image.DecompressionBombError):
-        return ""
-
-
-def read_file(path: str, stamp: Stamp) -> bytes:
+def _read_file(path: str, stamp: Stamp) -> bytes:
     try:
         with open(path, "rb") as file:
-            data = file.read(MAX_FILE_BYTES)
+            data = file.read(_MAX_FILE_BYTES)
     except OSError as error:
         raise MediaError(path, f"cannot be read: {error.strerror}", lasting=False) from error
     check_unchanged(path, stamp)
     return data
+
+
+# Surveying and tiling
+
+
+def survey(path: str, stamp: Stamp) -> dict[str, Any]:
+    """Decode a file, and return what a `Page` needs of it, as JSON values for the cache."""
+    image = decode(path, stamp)
+    boxes = _tiles_with_content(path, image)
+    pixel_hash = hashlib.sha256(image.tobytes())
+    pixel_hash.update(repr(image.size).encode())
+    is_small = stamp.size <= _MAX_UNTOUCHED_BYTES
+    return {
+        "pixels": pixel_hash.hexdigest(),
+        "size": image.size,
+        "boxes": boxes,
+        "media_type": _media_type_if_plain(path, image) if is_small else "",
+    }
+
+
+def page_from_survey(name: str, path: str, stamp: Stamp, facts: dict[str, Any]) -> Page:
+    return Page(
+        name=name,
+        path=path,
+        stamp=stamp,
+        pixel_hash=facts["pixels"],
+        size=tuple(facts["size"]),
+        boxes=tuple(Box(*box) for box in facts["boxes"]),
+        media_type=facts["media_type"],
+    )
+
+
+def _tiles_with_content(path: str, image: Image.Image) -> list[Box]:
+    width, height = image.size
+    grey = np.asarray(image.convert("L"))
+    contrast = np.maximum(grey[:, 1:], grey[:, :-1]) - np.minimum(grey[:, 1:], grey[:, :-1])
+    edges_per_row = (contrast > _EDGE_CONTRAST).sum(axis=1)
+    tiles = cut_into_tiles(width, edges_per_row)
+    if len(tiles) > _MAX_TILES:
+        raise MediaError(path, f"at {width}x{height} it is past the limit of {_MAX_TILES} tiles")
+    # A flat image still names a colour, unless it is white or only a stretch of a banner.
+    if len(tiles) == 1 and grey.min() < _WHITE:
+        return tiles
+    return [tile for tile in tiles if np.ptp(grey[tile.top : tile.bottom]) > _FLAT_CONTRAST]
+
+
+def tile_height(width: int) -> int:
+    return max(_MIN_TILE_HEIGHT, round(width * _TILE_ASPECT))
+
+
+def cut_into_tiles(width: int, edges_per_row: NDArray[np.int64]) -> list[Box]:
+    """Return the tiles of an image from the top down, each as wide as the image.
+
+    Both ends of a tile move up to the nearby row of pixels that has the fewest edges, so that few
+    lines of text are cut through.
+    """
+    height = len(edges_per_row)
+    full_height = tile_height(width)
+    if height <= full_height * (1 + 2 * _TILE_OVERLAP):
+        return [Box(0, 0, width, height)]
+    overlap = round(full_height * _TILE_OVERLAP)
+    reach = round(full_height * _TILE_OVERLAP / 2)
+
+    def quietest_row(lowest: int) -> int:
+        going_up = edges_per_row[lowest - reach : lowest + 1][::-1]
+        return lowest - int(np.argmin(going_up))
+
+    tiles = []
+    top = 0
+    while height - top > full_height:
+        bottom = quietest_row(top + full_height)
+        tiles.append(Box(0, top, width, bottom))
+        top = quietest_row(bottom - overlap)
+    tiles.append(Box(0, top, width, height))
+    return tiles
+
+
+def _media_type_if_plain(path: str, shown: Image.Image) -> str:
+    """Return the media type of a JPEG or PNG with no metadata, and "" for any other file.
+
+    Metadata may turn or tint an image, or say where it was taken.
+    """
+    try:
+        with Image.open(path, formats=("JPEG", "PNG")) as image:
+            image.load()  # a PNG's text may follow its pixels
+            is_plain = (
+                image.convert("RGB").tobytes() == shown.tobytes()
+                and image.mode in ("RGB", "L")
+                and image.info.keys() <= _HARMLESS_METADATA
+                and all(segment == "APP0" for segment, _ in getattr(image, "applist", ()))
+            )
+            return f"image/{str(image.format).lower()}" if is_plain else ""
+    except (OSError, *PARSE_ERRORS, Image.DecompressionBombError):
+        return ""
+
+
+# Encoding for a model
+
+
+def sent_size(box: Box, max_side: int) -> tuple[int, int]:
+    """Return the width and height of a tile, once it is shrunk to fit `max_side`."""
+    width, height = box.right - box.left, box.bottom - box.top
+    scale = min(1, max_side / max(width, height))
+    return max(1, round(width * scale)), max(1, round(height * scale))
+
+
+def encode_tiles(page: Page, boxes: Sequence[Box], max_side: int) -> dict[Box, EncodedImage]:
+    """Return the image to send for each box of a page.
+
+    A small, plain JPEG or PNG goes untouched. Anything else becomes a JPEG with no metadata.
+    """
+    fits = min(page.size) >= _MIN_SENT_SIDE and max(page.size) <= max_side
+    if page.media_type and fits and list(boxes) == [page.whole]:
+        return {page.whole: EncodedImage(page.media_type, _read_file(page.path, page.stamp))}
+    image = decode(page.path, page.stamp)
+    encoded = {}
+    for box in boxes:
+        tile = image.resize(sent_size(box, max_side), Image.Resampling.LANCZOS, box)
+        data = io.BytesIO()
+        pad_with_white(tile, _MIN_SENT_SIDE).save(data, "JPEG", quality=92, subsampling=0)
+        encoded[box] = EncodedImage("image/jpeg", data.getvalue())
+    return encoded
+
+
+def pad_with_white(image: Image.Image, min_side: int) -> Image.Image:
+    """Return an RGB copy that is padded at the right and the bottom, to at least `min_side`."""
+    padded = Image.new("RGB", (max(image.width, min_side), max(image.height, min_side)), "white")
+    padded.paste(image)
+    return padded
+
+
+# Rendering files that have pages
+
+
+def render_tiff(path: str, stamp: Stamp, folder: Path) -> list[Path]:
+    """Return a PNG in `folder` for each page of a TIFF. An image of one page gives no file."""
+    with unchanged(path, stamp), open_media(path) as media:
+        if not _has_pages(media):
+            return []
+        times_us = media.timeline.times_us.tolist()
+        files = _page_files(path, len(times_us), folder)
+        for time_us, file in zip(times_us, files, strict=True):
+            if not file.exists():
+                _save_page(next(media.pictures([time_us])), file)
+    return files
+
+
+def _render_pdf(path: str, stamp: Stamp, folder: Path) -> list[Path]:
+    """Return a PNG in `folder` for each page of a PDF."""
+    import pypdfium2
+
+    data = _read_file(path, stamp)
+    try:
+        with _pdfium_lock, closing(pypdfium2.PdfDocument(data)) as document:
+            files = _page_files(path, len(document), folder)
+            document.init_forms()  # or what was typed into a form would be missing
+            for index, file in enumerate(files):
+                if not file.exists():
+                    _render_pdf_page(document, index, file)
+            return files
+    except pypdfium2.PdfiumError as error:
+        raise MediaError(path, f"cannot be read as a PDF: {first_line(error)}") from error
+
+
+def _render_pdf_page(document: Any, index: int, file: Path) -> None:
+    with closing(document[index]) as page:
+        short_side, long_side = sorted(max(side, 1) for side in page.get_size())
+        scale = min(_PDF_SHORT_SIDE / short_side, _PDF_MAX_SIDE / long_side)
+        with closing(page.render(scale)) as bitmap:
+            _save_page(bitmap.to_pil(), file)
+
+
+def _page_files(path: str, page_count: int, folder: Path) -> list[Path]:
+    """Make `folder`, and name a file in it for each page. An earlier run may have written some."""
+    if page_count > _MAX_PAGES:
+        raise MediaError(path, f"its {page_count:,} pages are past the limit of {_MAX_PAGES}")
+    folder.mkdir(parents=True, exist_ok=True)
+    return [folder / f"{number}.png" for number in range(1, page_count + 1)]
+
+
+def _save_page(image: Image.Image, file: Path) -> None:
+    with atomic_write(file) as target:
+        image.save(target, "PNG", compress_level=1)

@@ -1,119 +1,164 @@
-"""One product's way: its images are listed and read, and then the claims are checked and merged."""
+"""The stages that one product goes through, from its image files to its row.
+
+`Stages.read` does all that needs a model, and `Stages.finish` all that does not. They are apart so
+that a run can keep the model busy with further products while OCR checks the earlier ones.
+"""
 
 import asyncio
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import dataclass
 from itertools import chain
+from pathlib import Path
+
+import anyio
 
 from reelvec.errors import MediaError
-from reelvec.extract.annotation import Annotator
-from reelvec.extract.claims import AttributeReader, Claim, Findings, Place, ProductProblem
-from reelvec.extract.gold import Gold
-from reelvec.extract.images import Page, Tile
-from reelvec.extract.merging import merge
-from reelvec.extract.ocr import Shelf
-from reelvec.extract.ocr.evidence import RANKS, Evidence, reason_to_hold
+from reelvec.extract.cache import open_cache
+from reelvec.extract.chat import Chat
+from reelvec.extract.chat.client import ChatClient, open_chat
+from reelvec.extract.claims import AttributeReader, Findings, ProductProblem, merge_claims
+from reelvec.extract.gold import Gold, read_gold
+from reelvec.extract.images import Page, PageLoader, Tile
+from reelvec.extract.llm_reader import Annotator, LlmReader
+from reelvec.extract.ocr import OcrEngine, OcrReader
+from reelvec.extract.ocr.evidence import PageEvidence, check_claims, needs_check
 from reelvec.extract.output import Row, make_row
 from reelvec.extract.products import Product
-from reelvec.extract.settings import CheckName, Settings
-
-_OTHER_FILE = "it is not an image or a PDF"
+from reelvec.extract.settings import OCR, Model, Settings, chat_models, is_chat
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Stages:
+    """The stages of a product, with the readers and caches that all products share."""
+
     settings: Settings
-    shelf: Shelf
+    page_loader: PageLoader
+    ocr: OcrEngine
+    client: ChatClient
     readers: Sequence[AttributeReader]
-    annotator: Annotator | None
+    annotator: Annotator | None  # the first chat model, which identifies and filters
     auditor: Annotator | None
-    known: dict[str, Gold] | None
+    known: dict[str, Gold] | None  # by product id
 
     async def read(self, product: Product) -> tuple[Product, Findings]:
-        """All that needs a model. Returns the product with the name that was found for it."""
-        findings = Findings(skipped=dict.fromkeys(product.other_files, _OTHER_FILE))
+        """Load a product's tiles, and gather every reader's claims about them.
+
+        The product comes back too, since identifying it gives it a new `entity`.
+        """
+        findings = Findings()
+        for name in product.other_files:
+            findings.skipped[name] = "it is not an image or a PDF"
         if product.problem:
             findings.problems.append(ProductProblem("bad_input", product.problem))
             return product, findings
-        tiles = await self._tiles(product, findings)
+
+        tiles = await self._load_tiles(product, findings)
         if tiles and self.annotator and self.settings.identify:
             product = await self.annotator.identify(product, tiles, findings)
         if self.annotator and self.settings.filter_images:
-            tiles = await self.annotator.filter(product, tiles, findings)
+            tiles = await self.annotator.filter_tiles(product, tiles, findings)
+
         await asyncio.gather(*(reader.read(product, tiles, findings) for reader in self.readers))
-        order = [reader.name for reader in self.readers]
-        findings.claims.sort(key=lambda claim: order.index(claim.reader))
+        reader_names = [reader.name for reader in self.readers]
+        findings.claims.sort(key=lambda claim: reader_names.index(claim.reader))
         if self.auditor:
             await self.auditor.audit(product, findings)
         return product, findings
 
     async def finish(self, product: Product, findings: Findings) -> Row:
+        """Check the claims against OCR, merge them, and return the product's row."""
         if self.settings.check != "off":
-            await self._check(product, findings)
+            await self._check_evidence(product, findings)
         known = None if self.known is None else self.known.get(product.id, Gold({}))
-        return make_row(product, merge(product, findings.claims, known), findings)
+        values = merge_claims(product, findings.claims, known)
+        return make_row(product, values, findings)
 
-    async def _tiles(self, product: Product, findings: Findings) -> list[Tile]:
-        async def open_file(name: str) -> list[Page]:
+    async def _load_tiles(self, product: Product, findings: Findings) -> list[Tile]:
+        """Return the tiles to read. Blank pages, repeats and bad files go into `findings`."""
+
+        async def load_file(name: str) -> list[Page]:
             try:
-                return await self.shelf.pages(product.folder, name)
+                return await self.page_loader.load(product.folder, name)
             except MediaError as error:
-                findings.problems.append(
-                    ProductProblem("unreadable_image", f"{name}: {error.reason}")
-                )
+                findings.add_unreadable(name, error.reason)
                 return []
 
+        pages_by_file = await asyncio.gather(*map(load_file, dict.fromkeys(product.images)))
         tiles: list[Tile] = []
-        seen: dict[str, Page] = {}
-        for page in chain(*await asyncio.gather(*map(open_file, dict.fromkeys(product.images)))):
-            findings.drawn |= {page.name: page.path} if page.is_drawn else {}
-            if (first := seen.setdefault(page.pixels, page)) is not page:
+        first_with_pixels: dict[str, Page] = {}
+        for page in chain.from_iterable(pages_by_file):
+            if page.is_rendered:
+                findings.rendered[page.name] = page.path
+            first = first_with_pixels.setdefault(page.pixel_hash, page)
+            if first is not page:
                 findings.skipped[page.name] = f"it repeats {first.name}"
             elif not page.boxes:
                 findings.skipped[page.name] = "it is blank"
+            elif self.settings.tile:
+                tiles += [Tile(page, box) for box in page.boxes]
             else:
-                tiles += [
-                    Tile(page, box) for box in (page.boxes if self.settings.tile else [page.whole])
-                ]
+                tiles.append(Tile(page, page.whole))
         return tiles
 
-    async def _check(self, product: Product, findings: Findings) -> None:
-        async def read_page(page: Page) -> Evidence | None:
+    async def _check_evidence(self, product: Product, findings: Findings) -> None:
+        """Run OCR on the pages that unchecked claims come from, and check each of those claims."""
+        evidence: dict[Page, PageEvidence] = {}
+
+        async def read_page(page: Page) -> None:
             try:
-                return Evidence(await self.shelf.lines(page), product.schema)
+                evidence[page] = PageEvidence(await self.ocr.lines(page), product.schema)
             except MediaError as error:
-                findings.problems.append(
-                    ProductProblem("unreadable_image", f"{page.name}: {error.reason}")
-                )
-                return None
+                findings.add_unreadable(page.name, error.reason)
 
-        claims = filter(_is_due, findings.claims)
-        pages = list(dict.fromkeys(tile.page for claim in claims for tile in claim.tiles))
-        found = dict(zip(pages, await asyncio.gather(*map(read_page, pages)), strict=True))
-
-        def check_all() -> list[Claim]:
-            strictness = self.settings.check
-            return [own for claim in findings.claims for own in _checked(claim, found, strictness)]
-
-        findings.claims = await asyncio.to_thread(check_all)
+        unchecked = filter(needs_check, findings.claims)
+        pages = dict.fromkeys(tile.page for claim in unchecked for tile in claim.tiles)
+        await asyncio.gather(*map(read_page, pages))
+        findings.claims = await asyncio.to_thread(
+            check_claims, findings.claims, evidence, self.settings.check
+        )
 
 
-def _is_due(claim: Claim) -> bool:
-    return claim.check == "unchecked" and not claim.held
+@asynccontextmanager
+async def open_stages(
+    settings: Settings, cache_folder: Path, dry_run: bool = False
+) -> AsyncIterator[Stages]:
+    """Open the cache, the thread pools and the models of a run, and close them at its end.
+
+    A dry run only counts requests, so it has no OCR reader.
+    """
+    known = read_gold(Path(settings.known), settings.encoding) if settings.known else None
+    async with AsyncExitStack() as exits:
+        cache = exits.enter_context(open_cache(cache_folder))
+        page_loader = exits.enter_context(closing(PageLoader(cache, cache_folder / "pdf-pages")))
+        ocr = exits.enter_context(closing(OcrEngine(cache)))
+        client = ChatClient(cache, settings, dry_run)
+
+        chats: dict[Model, Chat] = {}
+        for model in chat_models(settings):
+            chats[model] = await open_chat(model, settings)
+            exits.push_async_callback(_close_even_if_cancelled, chats[model])
+
+        readers: list[AttributeReader] = []
+        for model in dict.fromkeys(settings.models or [Model(OCR)]):
+            if is_chat(model):
+                readers.append(LlmReader(chats[model], client, settings))
+            elif not dry_run:
+                readers.append(OcrReader(ocr))
+
+        first_model = next(filter(is_chat, settings.models), None)
+        yield Stages(
+            settings=settings,
+            page_loader=page_loader,
+            ocr=ocr,
+            client=client,
+            readers=readers,
+            annotator=Annotator(chats[first_model], client) if first_model else None,
+            auditor=Annotator(chats[settings.auditor], client) if settings.auditor else None,
+            known=known,
+        )
 
 
-def _checked(
-    claim: Claim, found: dict[Page, Evidence | None], strictness: CheckName
-) -> list[Claim]:
-    """A claim goes to the image that bears it out best, and to the rows that OCR finds it in."""
-    if not _is_due(claim):
-        return [claim]
-    pages = dict.fromkeys(tile.page for tile in claim.tiles)
-    verdicts = {page: evidence.check(claim) for page in pages if (evidence := found[page])}
-    places: list[Place] = []
-    if verdicts:
-        best = min(verdicts, key=lambda page: RANKS.index(verdicts[page].check))
-        claim.check, places = verdicts[best]
-        claim.tiles = sorted(claim.tiles, key=lambda tile: tile.page != best)
-    claim.held = reason_to_hold(claim, strictness)
-    return [replace(claim, place=p, variant=p.variant or claim.variant) for p in places] or [claim]
+async def _close_even_if_cancelled(chat: Chat) -> None:
+    with anyio.CancelScope(shield=True):
+        await chat.close()

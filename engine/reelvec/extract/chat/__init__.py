@@ -1,4 +1,8 @@
-"""What a chat backend is given, and what it gives back."""
+"""Chat models that take images, on a server or in this process, behind the one protocol `Chat`.
+
+`client` opens a model and puts questions to it. `server` has the backends that speak HTTP, and
+`local` those that run in this process. This module holds what they all pass around.
+"""
 
 import base64
 from collections.abc import Sequence
@@ -7,19 +11,26 @@ from typing import Any, NamedTuple, Protocol
 from reelvec.extract.images import EncodedImage, Tile
 
 JsonSchema = dict[str, Any]
+MessagePart = str | EncodedImage
 
 
 class Question(NamedTuple):
-    """In the order that prefix caching wants: what never changes first, what varies last."""
+    """What a model is asked.
 
-    instructions: str
-    subject: str
+    It is sent in the order that prefix caching wants, from what never changes to what varies most.
+    The names of its fields are part of the cache key of every reply.
+    """
+
+    instructions: str  # the same for every product
+    subject: str  # about this product
     tiles: Sequence[Tile]
-    format: JsonSchema
-    closing: str = ""
+    format: JsonSchema  # of the answer
+    closing: str = ""  # what follows the images
 
 
 class Reply(NamedTuple):
+    """What a model answered, and what that cost. It is cached as a list, in this order."""
+
     text: str
     cut_off: bool = False
     input_tokens: int = 0
@@ -47,33 +58,29 @@ class ChatStopped(Unanswered):
 
 
 class Chat(Protocol):
+    """A model that is open, and answers one message at each call."""
+
     name: str
     identity: str  # what the cache knows the model by
-    place: str  # chats in one place share its slots
+    location: str  # chats with the same one, such as a server, share a limit on open requests
 
-    async def reply(
-        self, parts: Sequence[str | EncodedImage], format: JsonSchema | None
-    ) -> Reply: ...
+    async def reply(self, parts: Sequence[MessagePart], format: JsonSchema | None) -> Reply:
+        """Return the answer to a message, or raise `Unanswered`. `format` constrains it."""
 
     async def close(self) -> None: ...
 
 
-def as_base64(picture: EncodedImage) -> str:
-    return base64.b64encode(picture.data).decode()
+def as_base64(image: EncodedImage) -> str:
+    return base64.b64encode(image.data).decode()
 
 
-def openai_messages(parts: Sequence[str | EncodedImage]) -> list[Any]:
-    """All is in one user message, since not every chat template has a system role."""
-    content = [
-        {"type": "text", "text": part}
-        if isinstance(part, str)
-        else {
-            "type": "image_url",
-            "image_url": {"url": f"data:{part.media_type};base64,{as_base64(part)}"},
-        }
-        for part in parts
-    ]
+def openai_messages(parts: Sequence[MessagePart]) -> list[Any]:
+    """Return the parts as one user message, since not every chat template has a system role."""
+    content: list[dict[str, Any]] = []
+    for part in parts:
+        if isinstance(part, str):
+            content.append({"type": "text", "text": part})
+        else:
+            url = f"data:{part.media_type};base64,{as_base64(part)}"
+            content.append({"type": "image_url", "image_url": {"url": url}})
     return [{"role": "user", "content": content}]
-
-
-# MERGED: Multimodal chat models, in this process or on a server, behind one protocol.

@@ -1,27 +1,44 @@
-"""What the two HTTP APIs share: which key goes where, and what a status means.
+"""Chat models on a server, through OpenAI's chat completions or Anthropic's messages API.
 
-The vendors' clients do the retrying: on connection errors, 408, 409, 429 and 5xx, with a growing
-pause or the server's Retry-After.
+`ChatServer` holds what the two share: which key may go where, and what a status means. The vendors'
+clients do the retrying: on connection errors, 408, 409, 429 and 5xx, with a growing pause or the
+server's Retry-After. Each client takes long to import, so only its own class imports it.
 """
 
 import asyncio
 import json
 import os
 import re
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from typing import Any, TypeVar
 
 import httpx2
 
-from reelvec.errors import InputError, first_line
-from reelvec.extract.chat import ChatStopped, Refused, Unanswered
+from reelvec.errors import InputError, ModelError, first_line
+from reelvec.extract.chat import (
+    Chat,
+    ChatStopped,
+    JsonSchema,
+    MessagePart,
+    Refused,
+    Reply,
+    Unanswered,
+    as_base64,
+    openai_messages,
+)
 from reelvec.extract.settings import Model, Settings
 
-OPENAI_HOST, ANTHROPIC_HOST = "api.openai.com", "api.anthropic.com"
 T = TypeVar("T")
-_VENDOR_KEYS = {OPENAI_HOST: "OPENAI_API_KEY", ANTHROPIC_HOST: "ANTHROPIC_API_KEY"}
-_PLAIN_HEADERS = {"host", "accept", "accept-encoding", "content-type", "content-length"}
-_PLAIN_HEADERS |= {"connection", "user-agent", "anthropic-version"}
+_ANTHROPIC_HOST = "api.anthropic.com"
+_VENDOR_KEY_VARIABLES = {"api.openai.com": "OPENAI_API_KEY", _ANTHROPIC_HOST: "ANTHROPIC_API_KEY"}
+_HARMLESS_HEADERS = frozenset(
+    ["host", "accept", "accept-encoding", "content-type", "content-length", "connection",
+     "user-agent", "anthropic-version"]
+)  # fmt: skip
+_HUB_ID = re.compile(r"[\w-]+/[\w.-]+")
+_CONNECT_SECONDS = 10
+_LONGEST_PAUSE_SECONDS = 120  # between two tries
+
 _NO_CREDIT = re.compile(
     "insufficient_quota|billing_not_active|credit balance|spend_limit|API usage limits"
 )
@@ -30,115 +47,137 @@ _BAD_OPTION = re.compile(
     "unsupported_(parameter|value)|cannot be greater than max_|maximum allowed number of output"
     "|unknown_parameter|Unrecognized request argument|(max|completion)_tokens is too large"
 )
-_HUB_ID = re.compile(r"[\w-]+/[\w.-]+")
-_LONGEST_PAUSE_SECONDS = 120
+_GENERIC_OPTION_REFUSED = re.compile(
+    r"(parameter|value|supplied): '?(max_tokens|temperature|chat_template)"
+)
+_ANTHROPIC_INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
-class Server:
-    """A named server. Requests go to it alone: no redirect is followed."""
+async def open_server_chat(model: Model, settings: Settings) -> Chat:
+    server = ChatServer(model, settings)
+    is_anthropics_host = server.url.host == _ANTHROPIC_HOST
+    if model.reader == "anthropic" or (model.reader == "auto" and is_anthropics_host):
+        return AnthropicChat(server, model.name, settings)
+    chat = OpenAiChat(server, model.name, settings)
+    if not model.name:
+        await chat.use_the_only_model()
+    return chat
+
+
+class ChatServer:
+    """The server that the user named, with its key.
+
+    Requests go to it alone: no redirect is followed. A vendor's key goes only to that vendor.
+    """
 
     def __init__(self, model: Model, settings: Settings) -> None:
-        self.url = parse_url(model.url or "")
-        self.is_vendor = self.url.host in _VENDOR_KEYS and self.url.scheme == "https"
-        self.place = f"{self.url.scheme}://{self.url.netloc.decode()}"
-        self._address = self.place + re.sub(r"(/v1(/chat/completions)?)?/*$", "", self.url.path)
+        self.url = _parse_url(model.url or "")
+        self.origin = f"{self.url.scheme}://{self.url.netloc.decode()}"
+        self.is_vendor = self.url.host in _VENDOR_KEY_VARIABLES and self.url.scheme == "https"
         self._key = self._find_key(model.api_key_env)
         self._key_header = ("authorization", f"Bearer {self._key}")
         self._settings = settings
 
-    def identity(self, name: str) -> str:
-        """A hub id is the same model wherever it is served. "default" or "/model" may be any."""
-        return name if self.is_vendor or _HUB_ID.fullmatch(name) else f"{name} at {self._address}"
+    def identity_of(self, name: str) -> str:
+        """Return what the cache knows a model on this server by.
+
+        A hub id is the same model wherever it is served, but "default" or "/model" may be any.
+        """
+        if self.is_vendor or _HUB_ID.fullmatch(name):
+            return name
+        base_path = re.sub(r"(/v1(/chat/completions)?)?/*$", "", self.url.path)
+        return f"{name} at {self.origin}{base_path}"
 
     def client_options(
-        self, key_header: str | None = None, kind: type[httpx2.AsyncClient] = httpx2.AsyncClient
+        self,
+        key_header: str | None = None,
+        http_client_class: type[httpx2.AsyncClient] = httpx2.AsyncClient,
     ) -> dict[str, Any]:
+        """Return a vendor client's arguments. The key goes in `key_header`, or as a bearer."""
         if key_header:
             self._key_header = (key_header, self._key)
-        slots = self._settings.concurrency
-        client = kind(
+        settings = self._settings
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=settings.concurrency)
+        http_client = http_client_class(
             follow_redirects=False,
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=slots),
+            limits=limits,
             trust_env=self.url.scheme == "https",  # or a proxy could read the images
-            event_hooks={"request": [self._strip_headers], "response": [_judge_response]},
+            event_hooks={"request": [self._strip_headers], "response": [_correct_retry_signals]},
         )
-        waiting = self._settings.timeout_seconds
+        connect_seconds = min(settings.timeout_seconds, _CONNECT_SECONDS)
         return {
             "api_key": self._key or "none",  # or the client would take its vendor's key
-            "http_client": client,
-            "max_retries": self._settings.retries,
-            "timeout": httpx2.Timeout(waiting, connect=min(waiting, 10)),
+            "http_client": http_client,
+            "max_retries": settings.retries,
+            "timeout": httpx2.Timeout(settings.timeout_seconds, connect=connect_seconds),
         }
 
-    async def call(self, request: Awaitable[T], errors: type[Exception]) -> T:
-        """`errors` is the base of the client's own."""
-        tries, waiting = self._settings.retries + 1, self._settings.timeout_seconds
+    async def call(self, request: Awaitable[T], client_error: type[Exception]) -> T:
+        """Await a client's request, and turn its `client_error` into a kind of `Unanswered`."""
+        retries = self._settings.retries
+        # The client's timeout is for each read, and a server may trickle.
+        deadline = (retries + 1) * self._settings.timeout_seconds + retries * _LONGEST_PAUSE_SECONDS
         try:
-            # The client's timeout is for each read, and a server may trickle.
-            async with asyncio.timeout(tries * waiting + (tries - 1) * _LONGEST_PAUSE_SECONDS):
+            async with asyncio.timeout(deadline):
                 return await request
         except TimeoutError:
-            raise Unanswered(f"{self.place} did not finish its reply in time") from None
-        except errors as error:
+            raise Unanswered(f"{self.origin} did not finish its reply in time") from None
+        except client_error as error:
             raise self._explain(error) from None
 
     def redact(self, text: str) -> str:
-        """Servers repeat a key that they refuse. A key such as "EMPTY" is no secret."""
-        return text.replace(self._key, "[key]") if len(self._key) > 5 else text
+        """Hide the key, which servers repeat when they refuse it. "EMPTY" is no secret."""
+        return text.replace(self._key, "[key]") if len(self._key) > len("EMPTY") else text
 
     def _explain(self, error: Exception) -> Unanswered:
-        if (response := getattr(error, "response", None)) is None:
+        response = getattr(error, "response", None)
+        if response is None:
             cause = self.redact(first_line(error.__cause__ or error))
-            return Unanswered(f"{self.place} did not answer: {cause}")
-        status, body = response.status_code, " ".join(self.redact(response.text).split())
-        if status == 401:  # the body may quote a part of the key
+            return Unanswered(f"{self.origin} did not answer: {cause}")
+        status = response.status_code
+        if status == 401:  # the body is left out, since it may quote a part of the key
             advice = "it refuses the key" if self._key else "name a key with --api-key-env"
-            return ChatStopped(f"{self.place} answered 401: {advice}")
-        message = f"{self.place} answered {status}: {body[:300]}"
-        if status in (402, 403, 404, 405) or status < 400 or _NO_CREDIT.search(body):
-            return ChatStopped(message + (" (redirects are not followed)" if status < 400 else ""))
+            return ChatStopped(f"{self.origin} answered 401: {advice}")
+        body = " ".join(self.redact(response.text).split())
+        message = f"{self.origin} answered {status}: {body[:300]}"
+        if status < 400:
+            return ChatStopped(f"{message} (redirects are not followed)")
+        if status in (402, 403, 404, 405) or _NO_CREDIT.search(body):
+            return ChatStopped(message)
         if status == 400 and _BAD_OPTION.search(body):
             return ChatStopped(f"{message} (see --max-tokens, --thinking and --no-constrain)")
-        return (Unanswered if status in (408, 409, 429) or status >= 500 else Refused)(message)
+        if status in (408, 409, 429) or status >= 500:
+            return Unanswered(message)
+        return Refused(message)
 
     def _find_key(self, variable: str | None) -> str:
-        own = _VENDOR_KEYS[self.url.host] if self.is_vendor else None
-        variable = variable or own
+        """Return the key in the environment variable that was named, or else in the vendor's."""
+        vendor_variable = _VENDOR_KEY_VARIABLES[self.url.host] if self.is_vendor else None
+        variable = variable or vendor_variable
         if variable is None:
             return ""
-        if variable != own and variable in _VENDOR_KEYS.values():
-            raise InputError(f"{variable} goes only to its vendor, and not to {self.place}")
-        if not (key := os.environ.get(variable, "").strip()):
-            # What was given may be the key itself.
+        if variable != vendor_variable and variable in _VENDOR_KEY_VARIABLES.values():
+            raise InputError(f"{variable} goes only to its vendor, and not to {self.origin}")
+        key = os.environ.get(variable, "").strip()
+        if not key:
+            # What was given as a variable's name may be the key itself.
             shown = variable if re.fullmatch("[A-Z][A-Z_]*[0-9]?", variable) else "that is named"
-            raise InputError(f"the environment variable {shown} holds no key for {self.place}")
+            raise InputError(f"the environment variable {shown} holds no key for {self.origin}")
         if not (key.isascii() and key.isprintable()):
             raise InputError(f"the key in {variable} has characters that no key has")
         return key
 
     async def _strip_headers(self, request: httpx2.Request) -> None:
-        """The clients add an organisation, tokens and other headers from the environment."""
-        if not self.is_vendor:
-            for name in [name for name in request.headers if name not in _PLAIN_HEADERS]:
-                del request.headers[name]
-            request.headers.update([self._key_header] if self._key else [])
+        """Keep from other hosts the headers that the clients fill in from the environment."""
+        if self.is_vendor:
+            return
+        for name in set(request.headers) - _HARMLESS_HEADERS:
+            del request.headers[name]
+        if self._key:
+            request.headers.update([self._key_header])
 
 
-async def _judge_response(response: httpx2.Response) -> None:
-    """Correct the clients, which would retry when credit is spent, and not after a garbled 200."""
-    await response.aread()
-    if response.status_code == 429 and _NO_CREDIT.search(response.text):
-        response.headers["x-should-retry"] = "false"
-    elif response.is_success:
-        try:
-            body = json.loads(response.content)
-        except (ValueError, RecursionError):
-            body = None
-        is_whole = isinstance(body, dict) and not body.get("error")
-        response.status_code = response.status_code if is_whole else 502
-
-
-def parse_url(text: str) -> httpx2.URL:
+def _parse_url(text: str) -> httpx2.URL:
     try:
         url = httpx2.URL(text)
     except (httpx2.InvalidURL, UnicodeError):
@@ -148,3 +187,170 @@ def parse_url(text: str) -> httpx2.URL:
     if url.scheme not in ("http", "https") or not url.host:
         raise InputError("a server's URL must be such as http://127.0.0.1:8000/v1")
     return url
+
+
+async def _correct_retry_signals(response: httpx2.Response) -> None:
+    """Make the clients give up when credit is spent, and try again after a garbled 200."""
+    await response.aread()
+    if response.status_code == 429 and _NO_CREDIT.search(response.text):
+        response.headers["x-should-retry"] = "false"
+    elif response.is_success and _is_garbled(response.content):
+        response.status_code = 502
+
+
+def _is_garbled(content: bytes) -> bool:
+    try:
+        body = json.loads(content)
+    except (ValueError, RecursionError):
+        return True
+    return not isinstance(body, dict) or bool(body.get("error"))
+
+
+class OpenAiChat:
+    """A model behind OpenAI's chat completions, or behind any server that imitates them.
+
+    Most servers take the generic options, such as `max_tokens`. OpenAI's reasoning models refuse
+    those, also on Azure or behind a gateway, and want OpenAI's own. So another host gets OpenAI's
+    options only once it has refused the generic ones: a server that ignored them instead would
+    give an answer with no limit.
+    """
+
+    def __init__(self, server: ChatServer, name: str, settings: Settings) -> None:
+        import openai
+
+        self.name = name
+        self.identity = server.identity_of(name)
+        self.location = server.origin
+        self._server = server
+        path = server.url.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
+        self._client = openai.AsyncOpenAI(base_url=server.origin + path, **server.client_options())
+        self._client_error = openai.APIError
+
+        generic_options: dict[str, Any] = {"max_tokens": settings.max_tokens, "temperature": 0}
+        self._vendor_options: dict[str, Any] = {
+            "max_completion_tokens": settings.max_tokens,
+            "store": False,  # or a project's setting may keep the images
+        }
+        if settings.thinking is not None:
+            generic_options["chat_template_kwargs"] = {"enable_thinking": settings.thinking}
+            self._vendor_options["reasoning_effort"] = "medium" if settings.thinking else "none"
+        self._options = self._vendor_options if server.is_vendor else generic_options
+
+    async def use_the_only_model(self) -> None:
+        """Ask the server for its models, and take the one that it has."""
+        try:
+            request = self._client.get("/models", cast_to=object)
+            listing: Any = await self._server.call(request, self._client_error)
+            names = [str(model["id"]) for model in listing["data"]]
+        except (Unanswered, KeyError, TypeError) as error:
+            raise ModelError(f"cannot list the models of {self.location}: {error}") from error
+        if len(names) != 1:
+            raise InputError(f"name one of the models of {self.location}: {', '.join(names[:20])}")
+        self.name = names[0]
+        self.identity = self._server.identity_of(self.name)
+
+    async def reply(self, parts: Sequence[MessagePart], format: JsonSchema | None) -> Reply:
+        body: dict[str, Any] = {"model": self.name, "messages": openai_messages(parts)}
+        if format:
+            json_schema = {"name": "answer", "schema": format, "strict": True}
+            body["response_format"] = {"type": "json_schema", "json_schema": json_schema}
+        return self._parse(await self._post(body))
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def _post(self, body: dict[str, Any]) -> Any:
+        options = self._options
+        # The typed call would spend milliseconds of the one event loop on each request.
+        request = self._client.post("/chat/completions", body=body | options, cast_to=object)
+        try:
+            return await self._server.call(request, self._client_error)
+        except ChatStopped as error:
+            if options is self._vendor_options or not _GENERIC_OPTION_REFUSED.search(str(error)):
+                raise
+        self._options = self._vendor_options
+        return await self._post(body)
+
+    def _parse(self, completion: Any) -> Reply:
+        try:
+            choice = completion["choices"][0]
+            finish_reason = choice.get("finish_reason")
+            message = choice["message"]
+            text = message.get("content") or ""
+            if not isinstance(text, str):
+                text = "".join(part.get("text", "") for part in text)
+            usage = completion.get("usage") or {}
+            reply = Reply(
+                text=self._server.redact(text),
+                cut_off=finish_reason in ("length", "repetition"),
+                input_tokens=int(usage.get("prompt_tokens") or 0),
+                output_tokens=int(usage.get("completion_tokens") or 0),
+            )
+        except (LookupError, TypeError, AttributeError, ValueError, OverflowError):
+            raise Unanswered(f"the reply of {self.location} is not a chat completion") from None
+        if finish_reason == "content_filter" or message.get("refusal"):
+            raise Refused("the model declined to answer", reply)
+        if finish_reason in ("abort", "error"):
+            raise Unanswered(f"{self.location} gave the request up", reply)
+        return reply
+
+
+class AnthropicChat:
+    """A model behind Anthropic's messages API."""
+
+    def __init__(self, server: ChatServer, name: str, settings: Settings) -> None:
+        if not name:
+            raise InputError(f"name a model for {server.origin} with --model")
+        import anthropic
+
+        self.name = name
+        self.identity = server.identity_of(name)
+        self.location = server.origin
+        self._server = server
+        path = server.url.path.rstrip("/").removesuffix("/messages").removesuffix("/v1")
+        # Anthropic's HTTP client turns TCP keep-alive on, which a reply that takes minutes needs.
+        client_options = server.client_options("x-api-key", anthropic.DefaultAsyncHttpxClient)
+        self._client = anthropic.AsyncAnthropic(base_url=server.origin + path, **client_options)
+        self._client_error = anthropic.APIError
+        self._options: dict[str, Any] = {"max_tokens": settings.max_tokens}
+        if settings.thinking is not None:
+            self._options["thinking"] = {"type": "adaptive" if settings.thinking else "disabled"}
+
+    async def reply(self, parts: Sequence[MessagePart], format: JsonSchema | None) -> Reply:
+        content: list[Any] = [_anthropic_block(part) for part in parts]
+        content[0]["cache_control"] = {"type": "ephemeral"}  # no prefix is cached unasked
+        options = dict(self._options)
+        if format:
+            options["output_config"] = {"format": {"type": "json_schema", "schema": format}}
+        request = self._client.messages.create(
+            model=self.name, messages=[{"role": "user", "content": content}], **options
+        )
+        return self._parse(await self._server.call(request, self._client_error))
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    def _parse(self, message: Any) -> Reply:
+        try:
+            text = "".join(block.text for block in message.content if block.type == "text")
+            usage = message.usage
+            reply = Reply(
+                text=self._server.redact(text),
+                cut_off=message.stop_reason in ("max_tokens", "model_context_window_exceeded"),
+                input_tokens=sum(getattr(usage, name, 0) or 0 for name in _ANTHROPIC_INPUT_COUNTS),
+                output_tokens=getattr(usage, "output_tokens", 0) or 0,
+            )
+        except (TypeError, AttributeError):
+            raise Unanswered(f"the reply of {self.location} is not a message") from None
+        if message.stop_reason == "refusal":
+            raise Refused("the model declined to answer", reply)
+        if message.stop_reason == "schema_enforcement_failed":  # the API says to discard it
+            raise Unanswered("the answer broke its JSON schema", reply)
+        return reply
+
+
+def _anthropic_block(part: MessagePart) -> dict[str, Any]:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    source = {"type": "base64", "media_type": part.media_type, "data": as_base64(part)}
+    return {"type": "image", "source": source}

@@ -1,4 +1,10 @@
-"""Pair each label with the values printed beside it or under it."""
+"""The layout of a page: which values belong to which label.
+
+No ruled lines are used, only the places of the cells. `Grid` says which cells share a row or a
+column. `Layout` then looks for each label's values, in this order: in the label's own line of text,
+in a large figure above it, and in the cells under it or beside it. In a table of several models or
+sizes, each value also gets its variant, which is the heading of its row or column.
+"""
 
 import math
 import re
@@ -9,210 +15,380 @@ from statistics import mean
 from typing import NamedTuple
 
 from reelvec.extract.claims import Place
-from reelvec.extract.matching import Measure, meaning_of, unit_in_name
-from reelvec.extract.notation import is_bare, is_unit, tidy, with_shared_unit
-from reelvec.extract.ocr.cells import Cell, make_cells
-from reelvec.extract.ocr.grid import Grid, joined
-from reelvec.extract.ocr.labels import Labels
-from reelvec.extract.ocr.lines import Line
+from reelvec.extract.images import Box
+from reelvec.extract.matching import Measure, meaning_of
+from reelvec.extract.notation import is_bare, is_unit, tidy, unit_in_name, with_shared_unit
+from reelvec.extract.ocr.cells import Cell, LabelFinder, Line, make_cells
 from reelvec.extract.schema import Schema
 
-_EXTRAS = re.compile(r".{0,4}(配件|附件|赠品).{0,4}|(\w+ )?accessor(y|ies)( \w+)?", re.I)
+# A column ends at a gap that is wider than both of these.
+_MAX_GAP_IN_HEIGHTS = 4.5  # of the cell that it starts from
+_MAX_GAP_IN_PREVIOUS_GAPS = 1.7
+_MAX_WRAP_IN_HEIGHTS = 1.45  # how far above or below its label a line of a value may be
+
+# Titles of a page's sections.
+_ACCESSORIES = re.compile(r".{0,4}(配件|附件|赠品).{0,4}|(\w+ )?accessor(y|ies)( \w+)?", re.I)
 _PACKING = re.compile(r"包装|[外装纸]箱|毛重|pack(ing|ag)|carton|shipping|gross", re.I)
-_SECTION = re.compile(
+_SPECIFICATIONS = re.compile(
     r".{0,4}(参数|规格|信息).{0,2}|(\w+ )?(specifications?|data|parameters|info\w*|details)", re.I
 )
-_REMARKS = re.compile(
+# Headings of a table's columns.
+_REMARKS_HEADING = re.compile(
     r"备注|说明|符号|.*(条件|方法|标准)|notes?|remarks?|symbol|.*(conditions?|method)", re.I
 )
-_UNITS = re.compile(r"单位|units?", re.I)
-_RIVALS = re.compile(
+_UNIT_HEADING = re.compile(r"单位|units?", re.I)
+_RIVAL_HEADING = re.compile(
     r"(普通|其他|其它|传统|别家|同行|市面).{0,4}|(others?|ordinary|competitor)\b.*", re.I
 )
-_SERIAL = re.compile(r"序号|no\.?|#|item", re.I)
-_MODEL = re.compile(r"型号|规格|货号|代号|尺码|model|part|sku|type|size", re.I)
+_SERIAL_HEADING = re.compile(r"序号|no\.?|#|item", re.I)
+_MODEL_HEADING = re.compile(r"型号|规格|货号|代号|尺码|model|part|sku|type|size", re.I)
 
 
-class Pair(NamedTuple):
-    """`unit` is from the label or a column of units. `variant` heads the cell's row or column."""
+class LabelledValue(NamedTuple):
+    """A pair of a label and one cell that holds its value."""
 
-    name: str
+    name: str  # of the schema's property
     label: Cell
     cell: Cell
-    unit: str
-    variant: str
+    unit: str  # from the label, or from a row or column of units
+    variant: str  # the heading of the cell's row or column, if the label has several values
 
 
-def place_of(pair: Pair, pairs: Sequence[Pair]) -> Place:
-    table = tuple(other.variant for other in pairs if other.label is pair.label and other.variant)
-    return Place(pair.cell.box, pair.label.box, pair.variant, table)
+class _ValueCell(NamedTuple):
+    cell: Cell
+    unit: str = ""
+    variant: str = ""
+
+
+def place_of(pair: LabelledValue, pairs: Sequence[LabelledValue]) -> Place:
+    """Return where a value is, with the variants of all the `pairs` that share its label."""
+    variants = [other.variant for other in pairs if other.label is pair.label and other.variant]
+    return Place(pair.cell.box, pair.label.box, pair.variant, tuple(variants))
+
+
+def enclosing_box(cells: Sequence[Cell]) -> Box:
+    lefts, tops, rights, bottoms = zip(*(cell.box for cell in cells), strict=True)
+    return Box(min(lefts), min(tops), max(rights), max(bottoms))
+
+
+class Grid:
+    """The cells of a page, with each one's neighbours in its row and its column."""
+
+    def __init__(self, cells: list[Cell]) -> None:
+        self.cells = cells  # from top to bottom
+        self._rows: dict[Cell, list[Cell]] = {}
+
+    def row(self, cell: Cell) -> list[Cell]:
+        """Return a cell's whole row, itself included, from left to right."""
+        if cell not in self._rows:
+            row = filter(cell.shares_row, self.cells)
+            self._rows[cell] = sorted(row, key=lambda other: other.left)
+        return self._rows[cell]
+
+    def left_of(self, cell: Cell) -> list[Cell]:
+        return [other for other in self.row(cell) if other.left < cell.left]
+
+    def right_of(self, cell: Cell) -> list[Cell]:
+        return [other for other in self.row(cell) if other.left > cell.left]
+
+    def above(self, cell: Cell) -> list[Cell]:
+        return self._column(cell, downwards=False)
+
+    def below(self, cell: Cell) -> list[Cell]:
+        return self._column(cell, downwards=True)
+
+    def _column(self, cell: Cell, downwards: bool) -> list[Cell]:
+        """Return the cells below or above, nearest first, as far as they look like one table."""
+        column = []
+        last = cell
+        previous_gap = 0.0
+        for other in self.cells if downwards else reversed(self.cells):
+            is_further = (other.y > last.y) == downwards
+            if not is_further or not other.shares_column(cell) or other.shares_row(last):
+                continue
+            gap = abs(other.y - last.y)
+            if gap > max(
+                _MAX_GAP_IN_HEIGHTS * cell.height, _MAX_GAP_IN_PREVIOUS_GAPS * previous_gap
+            ):
+                break
+            column.append(other)
+            last = other
+            previous_gap = gap
+        return column
+
+    def wrapped_lines(self, label: Cell, known_line: Cell | None) -> list[Cell]:
+        """Return the lines of a value that is wrapped beside its label, from top to bottom.
+
+        They are close to the label, no other cell in the label's column is as close to them, and
+        they line up with `known_line` if one of them is known.
+        """
+        rivals = [cell for cell in self.cells if cell is not label and cell.shares_column(label)]
+
+        def is_further_line(cell: Cell) -> bool:
+            distance = abs(cell.y - label.y)
+            if distance >= _MAX_WRAP_IN_HEIGHTS * label.height:
+                return False
+            if cell.is_label or cell.left <= label.right:
+                return False
+            if known_line and (cell.is_inline or not cell.shares_column(known_line)):
+                return False
+            if any(abs(cell.y - rival.y) <= distance for rival in rivals):
+                return False
+            return self.row(cell)[0] in (cell, label)
+
+        return [cell for cell in self.cells if cell is known_line or is_further_line(cell)]
 
 
 class Layout:
+    """A page's text, read as pairs of the schema's labels and their values."""
+
     def __init__(self, lines: Sequence[Line], schema: Schema) -> None:
-        self._labels = Labels(schema)
+        self._labels = LabelFinder(schema)
         self.grid = Grid(make_cells(lines, self._labels))
 
     @cached_property
-    def pairs(self) -> list[Pair]:
-        return [
-            pair for label in self.grid.cells if label.is_label for pair in self._pairs_of(label)
-        ]
+    def pairs(self) -> list[LabelledValue]:
+        labels = [cell for cell in self.grid.cells if cell.is_label]
+        return [pair for label in labels for pair in self._pairs_of(label)]
 
-    def _pairs_of(self, label: Cell) -> Iterator[Pair]:
-        names = [label.name] if label.name else self._labels.names_in(label.text)
+    def _pairs_of(self, label: Cell) -> Iterator[LabelledValue]:
+        names = [label.name] if label.name else self._labels.names_in_compound(label.text)
         if not any(names):
             return
-        for cell, unit, variant in self._values_of(label):
-            texts = [cell.text]
-            if len(names) > 1:  # "净重/毛重" over "3.2/4.1kg"
-                texts = with_shared_unit([part.strip() for part in cell.text.split("/")])
-            for name, text in zip(names, texts, strict=True) if len(texts) == len(names) else ():
-                if name and not self._is_of_something_else(label, name):
-                    own = cell if len(names) == 1 else replace(cell, text=text)
-                    yield Pair(name, label, own, unit_in_name(label.text)[1] or unit, variant)
+        for cell, column_unit, variant in self._value_cells(label):
+            unit = unit_in_name(label.text).unit or column_unit
+            parts = [cell] if len(names) == 1 else _split_at_slashes(cell)
+            if len(parts) != len(names):
+                continue
+            for name, part in zip(names, parts, strict=True):
+                if name and not self._is_about_something_else(label, name):
+                    yield LabelledValue(name, label, part, unit, variant)
 
-    def _values_of(self, label: Cell) -> list[tuple[Cell, str, str]]:
-        """Return each value's cell, unit and variant."""
-        if cell := label.inline or self._figure_over(label):
-            return [(cell, "", "")]
-        is_header = self._heads_a_column(label)
-        unit, cells = self._under(label) if is_header else self._beside(label)
-        found = [(cell, self._variant(cell, label, is_header)) for cell in cells]
-        found = [(cell, variant) for cell, variant in found if not _RIVALS.fullmatch(variant)]
-        return [(cell, unit, variant if len(found) > 1 else "") for cell, variant in found]
+    def _value_cells(self, label: Cell) -> list[_ValueCell]:
+        if only_cell := label.inline_value or self._figure_over(label):
+            return [_ValueCell(only_cell)]
+        if self._heads_a_column(label):
+            unit, cells = self._values_under(label)
+            values = [_ValueCell(cell, unit, self._row_heading(cell, label)) for cell in cells]
+        else:
+            unit, cells = self._values_beside(label)
+            values = [_ValueCell(cell, unit, self._column_heading(cell, label)) for cell in cells]
+        values = [value for value in values if not _RIVAL_HEADING.fullmatch(value.variant)]
+        if len(values) == 1:
+            return [values[0]._replace(variant="")]
+        return values
 
     def _figure_over(self, label: Cell) -> Cell | None:
-        """Adverts print a figure large, with its label as a caption."""
-        over, under = self.grid.column(label, down=False)[:1], self.grid.column(label)[:1]
-        if not over or not over[0].has_digits or over[0].is_inline:
+        """Return the figure that a label is the caption of. Adverts print one large, just above."""
+        above = self.grid.above(label)
+        if not above or not above[0].is_figure or above[0].is_inline:
             return None
-        if any(cell.has_digits for cell in self.grid.row(label)):
+        if any(cell.is_figure for cell in self.grid.row(label)):
             return None
-        room = (under[0].y - under[0].height / 2 - label.y) if under else math.inf
-        is_caption = label.y - over[0].y - over[0].height / 2 < min(0.6 * room, 2 * label.height)
-        return over[0] if is_caption and over[0].height > 1.15 * label.height else None
+        figure = above[0]
+        below = self.grid.below(label)
+        space_above = label.y - figure.y - figure.height / 2
+        space_below = below[0].y - below[0].height / 2 - label.y if below else math.inf
+        is_close = space_above < min(0.6 * space_below, 2 * label.height)
+        is_large = figure.height > 1.15 * label.height
+        return figure if is_close and is_large else None
 
     def _heads_a_column(self, label: Cell) -> bool:
-        """Labels line up one way, and their values lie the other way."""
-        right, under = self.grid.right(label), self.grid.column(label)
-        if not under or under[0].is_label:
+        """Say whether a label's values are under it, and not beside it.
+
+        Labels line up one way, and their values lie the other way.
+        """
+        right = self.grid.right_of(label)
+        below = self.grid.below(label)
+        if not below or below[0].is_label:
             return False
         if not right or right[0].is_label:
             return True
-        row, below = self.grid.row(label), self.grid.row(under[0])
-        across = [cell for cell in row if cell is not label]
-        if len(below) == 1 or any(cell.has_digits for cell in across):  # one cell is a footnote
-            return False
-        if under[0].has_digits or _is_unit_cell(under, 0):
-            return True
-        if [cell.is_label for cell in row] == [True, False, True, False]:
-            return False
-        along = [*under[:3], *self.grid.column(label, down=False)[:2]]
-        has_figures_below = len(across) > 1 and any(cell.has_digits for cell in below)
-        return _labelness(across) + 0.1 * has_figures_below > _labelness(along) + 0.01
 
-    def _beside(self, label: Cell) -> tuple[str, list[Cell]]:
-        row, unit = self.grid.right(label) or self.grid.wrapped(label, None)[:1], ""
-        cells: list[Cell] = []
-        for place, cell in enumerate(row):
+        row = self.grid.row(label)
+        next_row = self.grid.row(below[0])
+        row_neighbours = [cell for cell in row if cell is not label]
+        is_over_footnote = len(next_row) == 1
+        if is_over_footnote or any(cell.is_figure for cell in row_neighbours):
+            return False
+        if below[0].is_figure or _is_unit_cell(below, 0):
+            return True
+        is_two_pairs = [cell.is_label for cell in row] == [True, False, True, False]
+        if is_two_pairs:
+            return False
+
+        # There are only words on both sides, so the side that looks more like labels decides.
+        row_score = _label_score(row_neighbours)
+        if len(row_neighbours) > 1 and any(cell.is_figure for cell in next_row):
+            row_score += 0.1
+        column_score = _label_score([*below[:3], *self.grid.above(label)[:2]])
+        return row_score > column_score + 0.01
+
+    def _values_beside(self, label: Cell) -> tuple[str, list[Cell]]:
+        """Return the unit that a label's row gives, if any, and the values in that row."""
+        row = self.grid.right_of(label) or self.grid.wrapped_lines(label, None)[:1]
+        unit = ""
+        values: list[Cell] = []
+        for index, cell in enumerate(row):
             if cell.is_label or cell.is_inline:
                 break
-            above = self.grid.column(cell, down=False)
-            if any(_UNITS.fullmatch(other.text) for other in above) or _is_unit_cell(row, place):
+            above = self.grid.above(cell)
+            is_in_unit_column = any(_UNIT_HEADING.fullmatch(other.text) for other in above)
+            if is_in_unit_column or _is_unit_cell(row, index):
                 unit = tidy(cell.text).strip("()-/")
-            elif len(row) > 1 and above and _REMARKS.fullmatch(self._heading(cell).text):
+            elif len(row) > 1 and above and _REMARKS_HEADING.fullmatch(self._column_top(cell).text):
                 continue
-            elif not cells or self._continues_row(cells[0], cell, above):
-                cells.append(cell)
-            elif any(map(str.isalnum, cell.text)):
+            elif not values or self._is_further_value(values[0], cell, above):
+                values.append(cell)
+            elif not _is_placeholder(cell):
                 break
-        if len(cells) == 1 and len(parts := self.grid.wrapped(label, cells[0])) > 1:
-            cells = [joined(parts)]
-        return unit, cells
+        if len(values) == 1:
+            lines = self.grid.wrapped_lines(label, values[0])
+            if len(lines) > 1:
+                values = [_join_lines(lines)]
+        return unit, values
 
-    def _continues_row(self, first: Cell, cell: Cell, above: list[Cell]) -> bool:
-        """Tell a further variant's value from the label of a table's second half."""
-        if first.has_digits or cell.has_digits:
-            return _alike(first, cell) or not any(map(str.isalnum, first.text))
-        column = [*above, *self.grid.column(cell)]
-        return any(c.has_digits for c in column) and not any(c.is_label for c in column[1:])
+    def _is_further_value(self, first: Cell, cell: Cell, above: list[Cell]) -> bool:
+        """Say whether `cell` is another variant's value, not a label in a table's right half."""
+        if first.is_figure or cell.is_figure:
+            return _are_alike(first, cell) or _is_placeholder(first)
+        column = [*above, *self.grid.below(cell)]
+        has_figures = any(other.is_figure for other in column)
+        return has_figures and not any(other.is_label for other in column[1:])
 
-    def _under(self, label: Cell) -> tuple[str, list[Cell]]:
-        header, unit = self.grid.row(label), ""
-        column = self.grid.column(label)
-        cells: list[Cell] = []
-        for place, cell in enumerate(column):
-            if not place and _is_unit_cell(column, 0):
-                unit = tidy(cell.text).strip("()")
-                continue
+    def _values_under(self, label: Cell) -> tuple[str, list[Cell]]:
+        """Return the unit that a label's column gives, if any, and the values in that column."""
+        header = self.grid.row(label)
+        column = self.grid.below(label)
+        unit = ""
+        if column and _is_unit_cell(column, 0):
+            unit = tidy(column.pop(0).text).strip("()")
+        values: list[Cell] = []
+        for cell in column:
             row = self.grid.row(cell)
             spans_columns = sum(map(cell.shares_column, header)) > 1
             if cell.is_label or cell.is_inline or (spans_columns and len(row) < len(header)):
                 break
-            if not any(map(str.isalnum, cell.text)):
+            if _is_placeholder(cell):
                 continue
-            # A further row has figures, and more than a footnote's one cell.
-            is_row = any(other.has_digits for other in row) and len(row) > min(1, len(header) - 1)
-            if cells and not (is_row and _alike(cells[0], cell)):
+            is_footnote = len(row) == 1 and len(header) > 1
+            is_table_row = not is_footnote and any(other.is_figure for other in row)
+            if values and not (is_table_row and _are_alike(values[0], cell)):
                 break
-            cells.append(cell)
-        return unit, cells
+            values.append(cell)
+        return unit, values
 
-    def _variant(self, cell: Cell, label: Cell, is_header: bool) -> str:
-        if not is_header:
-            top = self._heading(cell)
-            rows_above = (
-                len(self.grid.row(c)) > 1 for c in self.grid.column(label, down=False)[:1]
-            )
-            return "" if top is cell and any(rows_above) else top.text
-        header = [own for own in self.grid.row(label) if not _SERIAL.fullmatch(own.text)]
-        key = next((own for own in header if _MODEL.search(own.text)), (header or [label])[0])
-        return next((own.text for own in self.grid.row(cell) if own.shares_column(key)), "")
+    def _row_heading(self, value: Cell, label: Cell) -> str:
+        """Return the variant of a value under its label: its row's text in the column of models."""
+        header = [cell for cell in self.grid.row(label) if not _SERIAL_HEADING.fullmatch(cell.text)]
+        model_headings = [cell for cell in header if _MODEL_HEADING.search(cell.text)]
+        key_heading = (model_headings or header or [label])[0]
+        key_cells = [cell for cell in self.grid.row(value) if cell.shares_column(key_heading)]
+        return key_cells[0].text if key_cells else ""
 
-    def _heading(self, cell: Cell) -> Cell:
-        """Return the top cell of its column, in a table of three columns or more."""
-        above = [c for c in self.grid.column(cell, down=False) if len(self.grid.row(c)) > 2]
+    def _column_heading(self, value: Cell, label: Cell) -> str:
+        """Return the variant of a value beside its label: the text at the top of its column.
+
+        A value in the first row of a table is its own variant, as in "Model | A-1 | A-2".
+        """
+        top = self._column_top(value)
+        above_label = self.grid.above(label)
+        is_first_row = not above_label or len(self.grid.row(above_label[0])) == 1
+        return "" if top is value and not is_first_row else top.text
+
+    def _column_top(self, cell: Cell) -> Cell:
+        """Return the top cell of a cell's column, in a table of three columns or more."""
+        above = [other for other in self.grid.above(cell) if len(self.grid.row(other)) > 2]
         return above[-1] if above else cell
 
-    def _is_of_something_else(self, label: Cell, name: str) -> bool:
-        """Under a heading for accessories or packing, 重量 is not the product's."""
-        for title in reversed(self._titles):
-            if title.y < label.y and not title.shares_row(label):
-                is_packing = _PACKING.search(title.text) and not _PACKING.search(name)
-                is_own = name.startswith("净") or name.lower().startswith("net")
-                return bool(_EXTRAS.fullmatch(title.text) or (is_packing and not is_own))
-        return False
+    def _is_about_something_else(self, label: Cell, name: str) -> bool:
+        """Say whether a label is in a section on accessories or packing, and not on the product."""
+        titles_above = [
+            title
+            for title in self._section_titles
+            if title.y < label.y and not title.shares_row(label)
+        ]
+        if not titles_above:
+            return False
+        title = titles_above[-1].text
+        if _ACCESSORIES.fullmatch(title):
+            return True
+        is_net = name.startswith("净") or name.lower().startswith("net")
+        belongs_with_packing = is_net or _PACKING.search(name)
+        return bool(_PACKING.search(title)) and not belongs_with_packing
 
     @cached_property
-    def _titles(self) -> list[Cell]:
-        def is_title(text: str) -> bool:
-            is_short = len(text) < (20 if text.isascii() else 6) and not re.search(r"\d", text)
-            return bool(
-                _EXTRAS.fullmatch(text)
-                or _SECTION.fullmatch(text)
-                or (is_short and _PACKING.match(text))
-            )
-
-        named = (cell for cell in self.grid.cells if not cell.name and is_title(cell.text))
-        return [cell for cell in named if len(self.grid.row(cell)) == 1]
+    def _section_titles(self) -> list[Cell]:
+        return [
+            cell
+            for cell in self.grid.cells
+            if not cell.name and _is_section_title(cell.text) and len(self.grid.row(cell)) == 1
+        ]
 
 
-def _labelness(cells: Sequence[Cell]) -> float:
-    return mean(1 if cell.is_label else 0 if cell.has_digits else 0.5 for cell in cells)
+def _is_section_title(text: str) -> bool:
+    if _ACCESSORIES.fullmatch(text) or _SPECIFICATIONS.fullmatch(text):
+        return True
+    is_short = len(text) < (20 if text.isascii() else 6)
+    return is_short and bool(_PACKING.match(text)) and not re.search(r"\d", text)
 
 
-def _is_unit_cell(line: Sequence[Cell], place: int) -> bool:
-    """The "kW" next to "1.5" is a unit; the "L" next to "M" is a size."""
-    others = [*line[max(0, place - 1) : place], *line[place + 1 : place + 2]]
-    is_one = is_unit(tidy(line[place].text).strip("()"))
-    return is_one and any(is_bare(other.text) for other in others)
+def _split_at_slashes(cell: Cell) -> list[Cell]:
+    """Split a value such as "3.2/4.1kg", which stands under a label such as "净重/毛重"."""
+    texts = with_shared_unit([part.strip() for part in cell.text.split("/")])
+    return [replace(cell, text=text) for text in texts]
 
 
-def _alike(first: Cell, second: Cell) -> bool:
-    """Values of one property are both words, or both figures with one kind of unit."""
-    kinds = []
-    for cell in (first, second):
-        tokens = meaning_of("", cell.text.lstrip("≤≥<>±"))
-        kinds.append(tokens[0].unit if tokens and isinstance(tokens[0], Measure) else "")
-    return first.has_digits == second.has_digits and (kinds[0] == kinds[1] or not all(kinds))
+def _join_lines(lines: Sequence[Cell]) -> Cell:
+    """Make one cell of a wrapped value. Figures on two lines stay two values of a list."""
+    text = lines[0].text
+    for line in lines[1:]:
+        is_new_figure = re.search(r"\d", text) and line.is_figure and text[-1] not in "-~×x*/"
+        if is_new_figure:
+            text += "\n"
+        elif text.isascii():
+            text += " "
+        text += line.text
+    lowest_score = min(line.score for line in lines)
+    return replace(lines[0], text=text, box=enclosing_box(lines), score=lowest_score)
+
+
+def _is_placeholder(cell: Cell) -> bool:
+    """Say whether a cell only stands for no value, as "/" and "-" do."""
+    return not any(map(str.isalnum, cell.text))
+
+
+def _label_score(cells: Sequence[Cell]) -> float:
+    """Return how much cells look like labels: a label is 1, a figure 0 and another word a half."""
+
+    def score(cell: Cell) -> float:
+        if cell.is_label:
+            return 1
+        return 0 if cell.is_figure else 0.5
+
+    return mean(map(score, cells))
+
+
+def _is_unit_cell(cells: Sequence[Cell], index: int) -> bool:
+    """Say whether a cell in a row or a column is a unit.
+
+    The "kW" next to "1.5" is one, but the "L" next to "M" is a size.
+    """
+    if not is_unit(tidy(cells[index].text).strip("()")):
+        return False
+    neighbours = [cells[other] for other in (index - 1, index + 1) if 0 <= other < len(cells)]
+    return any(is_bare(neighbour.text) for neighbour in neighbours)
+
+
+def _are_alike(first: Cell, second: Cell) -> bool:
+    """Say whether two cells may be values of one property: words, or figures whose units agree."""
+    if first.is_figure != second.is_figure:
+        return False
+    first_unit = _leading_base_unit(first)
+    second_unit = _leading_base_unit(second)
+    return first_unit == second_unit or not first_unit or not second_unit
+
+
+def _leading_base_unit(cell: Cell) -> str:
+    tokens = meaning_of("", cell.text.lstrip("≤≥<>±"))
+    return tokens[0].unit if tokens and isinstance(tokens[0], Measure) else ""

@@ -1,5 +1,6 @@
 """Layouts and the evidence check, on made-up OCR lines and on drawn images."""
 
+import cmath
 import json
 import math
 
@@ -7,15 +8,13 @@ import pytest
 
 from reelvec import ReelvecError
 from reelvec.evals.attributes import Scoring, evaluate
-from reelvec.extract.claims import Claim
+from reelvec.extract.claims import Claim, merge_claims
 from reelvec.extract.images import Page, Tile
-from reelvec.extract.merging import merge
 from reelvec.extract.ocr import values_in
-from reelvec.extract.ocr.evidence import Evidence, reason_to_hold
+from reelvec.extract.ocr.evidence import PageEvidence, check_claims, reason_to_hold
 from reelvec.extract.ocr.layout import Layout
 from reelvec.extract.products import Product
 from reelvec.extract.schema import make_schema
-from reelvec.extract.stages import _checked
 from reelvec_bench.benchmarks.extract import check_planted
 from reelvec_bench.fixtures.catalogue import font_files, write_catalogue
 from support.commands import cli
@@ -23,6 +22,7 @@ from support.products import lines_of, rows_of
 from support.programs import needs_program
 
 SCHEMA = make_schema("型号,额定电压,功率,净重,颜色,工作温度,材质,输出电流,Power,Speed")
+# Each grid, with what is read from it as NAME=VALUE or NAME=VALUE@VARIANT.
 LAYOUTS = {
     "功率|1.5kW\n功率因数|0.8\n最大功率|3kW\n颜色|红色": "功率=1.5kW 颜色=红色",
     "颜色|红色|款式|立式\n功率|2kW|保修|1年": "颜色=红色 功率=2kW",
@@ -49,21 +49,23 @@ LAYOUTS = {
 }
 
 
+def tilted(line, degrees):
+    turn = cmath.rect(1, math.radians(degrees))
+    corners = []
+    for x, y in zip(line.corners[::2], line.corners[1::2], strict=True):
+        point = complex(x, y) * turn
+        corners += [point.real, point.imag]
+    return line._replace(corners=tuple(corners))
+
+
 @pytest.mark.parametrize("degrees", [0, 5])
 @pytest.mark.parametrize("grid", LAYOUTS)
 def test_labels_pair_with_their_values(grid, degrees):
-    turn = complex(math.cos(math.radians(degrees)), math.sin(math.radians(degrees)))
-
-    def turned(corners):
-        points = [complex(*corners[at : at + 2]) * turn for at in range(0, 8, 2)]
-        return tuple(part for point in points for part in (point.real, point.imag))
-
-    lines = [line._replace(corners=turned(line.corners)) for line in lines_of(grid)]
-    found = [
-        f"{pair.name}={value}" + (pair.variant and f"@{pair.variant}")
-        for pair in Layout(lines, SCHEMA).pairs
-        for value in values_in(pair)
-    ]
+    lines = [tilted(line, degrees) for line in lines_of(grid)]
+    found = []
+    for pair in Layout(lines, SCHEMA).pairs:
+        variant = f"@{pair.variant}" if pair.variant else ""
+        found += [f"{pair.name}={value}{variant}" for value in values_in(pair)]
     assert sorted(found) == sorted(LAYOUTS[grid].split())
 
 
@@ -108,50 +110,83 @@ N.W.|12.5kg
 )
 def test_a_number_must_be_in_its_own_row(name, value, printed, check, is_held):
     claim = Claim(name, value, printed)
-    claim.check, places = Evidence(lines_of(SHEET), SCHEMA).check(claim)
-    assert (claim.check, bool(reason_to_hold(claim, "strict"))) == (check, is_held)
-    assert (not places) == (check == "not_found")
+    claim.check, places = PageEvidence(lines_of(SHEET), SCHEMA).check(claim)
+    assert claim.check == check
+    assert bool(places) == (check != "not_found")
+    assert bool(reason_to_hold(claim, "strict")) == is_held
     assert bool(reason_to_hold(claim, "loose")) == (is_held and check != "elsewhere")
 
 
-def test_another_variants_number_is_held():
-    evidence = Evidence(lines_of("型号|功率\nA-1|1kW\nA-2|2kW"), SCHEMA)
-    checks = [evidence.check(Claim("功率", "2kW", variant=v))[0] for v in ("a2", "A-1", "")]
-    assert checks == ["confirmed", "other_row", "confirmed"]
+@pytest.mark.parametrize(
+    ("variant", "check"), [("a2", "confirmed"), ("A-1", "other_row"), ("", "confirmed")]
+)
+def test_a_number_must_be_in_the_row_of_the_variant_that_is_claimed(variant, check):
+    evidence = PageEvidence(lines_of("型号|功率\nA-1|1kW\nA-2|2kW"), SCHEMA)
+    assert evidence.check(Claim("功率", "2kW", variant=variant)).check == check
 
 
 def test_ocr_says_whose_row_a_value_is_in_when_the_model_does_not():
     page = Page("a.png", "", None, "", (9, 9), (), "")
-    evidence = Evidence(lines_of("型号|功率|净重\nA-1|1kW|5kg\nA-2|2kW|5kg"), SCHEMA)
-    claims = [
-        Claim(*pair, tiles=[Tile(page, page.whole)]) for pair in (("功率", "2kW"), ("净重", "5kg"))
-    ]
-    checked = [own for claim in claims for own in _checked(claim, {page: evidence}, "strict")]
-    values = merge(Product("sku", (), SCHEMA, variant="A1"), checked, None)
-    assert [(value.text, bool(value.held)) for value in values] == [("2kW", True), ("5kg", False)]
+    evidence = PageEvidence(lines_of("型号|功率|净重\nA-1|1kW|5kg\nA-2|2kW|5kg"), SCHEMA)
+    tiles = [Tile(page, page.whole)]
+    claims = [Claim("功率", "2kW", tiles=tiles), Claim("净重", "5kg", tiles=tiles)]
+    checked = check_claims(claims, {page: evidence}, "strict")
+    power, weight = merge_claims(Product("sku", (), SCHEMA, variant="A1"), checked, None)
+    assert power.text == "2kW"
+    assert power.held
+    assert weight.text == "5kg"
+    assert not weight.held
 
 
-def test_a_drawn_catalogue_through_real_ocr(tmp_path):
+@pytest.fixture(scope="module")
+def listing(tmp_path_factory):
+    """The products.jsonl of a drawn catalogue, which has the right values too."""
     try:
         font_files("zh")
     except ReelvecError as error:
         needs_program(False, str(error))
-    listing, out = write_catalogue(tmp_path / "catalogue", 4, seed=5), tmp_path / "out.jsonl"
-    again = write_catalogue(tmp_path / "again", 1, seed=5)
-    assert again.read_bytes() == listing.read_bytes().splitlines(keepends=True)[0]
+    return write_catalogue(tmp_path_factory.mktemp("catalogue"), 4, seed=5)
+
+
+@pytest.fixture(scope="module")
+def ocr_rows(listing, tmp_path_factory):
+    """The output file of the OCR reader for that catalogue."""
+    out = tmp_path_factory.mktemp("ocr") / "out.jsonl"
     assert "it cannot see" in cli("extract", listing, "-o", out).stderr
-    scores = evaluate(Scoring(predictions=out, gold=listing))["strict"]
+    return out
+
+
+@pytest.mark.slow
+def test_a_catalogue_is_drawn_the_same_from_the_same_seed(listing, tmp_path):
+    first_line = listing.read_bytes().splitlines(keepends=True)[0]
+    assert write_catalogue(tmp_path, 1, seed=5).read_bytes() == first_line
+
+
+@pytest.mark.slow
+def test_real_ocr_reads_a_drawn_catalogue(listing, ocr_rows):
+    scores = evaluate(Scoring(predictions=ocr_rows, gold=listing))["strict"]
     assert scores["recall"] >= 0.85
     assert scores["precision"] >= 0.97
-    found = [
-        e
-        for row in rows_of(out).values()
-        for v in row["prediction_cpv_results"]
-        for e in v["evidence"]
-    ]
-    assert all(0 <= e["box"][1] < e["box"][3] <= e["image_size"][1] for e in found)
-    assert max(e["box"][1] for e in found) > 1200  # past a banner's first tile
-    assert (tmp_path / "out.review.html").read_text("utf-8").count('class="box ') == len(found)
-    planted = check_planted(listing, tmp_path / "p.jsonl", tmp_path / "out.jsonl.cache", 0)
+
+
+@pytest.mark.slow
+def test_each_value_of_real_ocr_has_a_box_on_its_image(ocr_rows):
+    tops = []
+    for row in rows_of(ocr_rows).values():
+        for value in row["prediction_cpv_results"]:
+            for evidence in value["evidence"]:
+                _, top, _, bottom = evidence["box"]
+                _, height = evidence["image_size"]
+                assert 0 <= top < bottom <= height
+                tops.append(top)
+    assert max(tops) > 1200  # past a banner's first tile
+    page = ocr_rows.with_name("out.review.html").read_text("utf-8")
+    assert page.count('class="box ') == len(tops)
+
+
+@pytest.mark.slow
+def test_the_check_holds_planted_mistakes_and_keeps_right_values(listing, ocr_rows, tmp_path):
+    cache = ocr_rows.with_name("out.jsonl.cache")
+    planted = check_planted(listing, tmp_path / "planted.jsonl", cache, 0)
     assert planted["wrong_removed"] >= 0.9, json.dumps(planted["errors"])
     assert planted["right_kept"] >= 0.95

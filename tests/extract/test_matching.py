@@ -1,4 +1,7 @@
-"""All verdicts on pairs of values, here and in value_pairs.tsv, are model-labelled."""
+"""The strict matcher, and the notation that it reads.
+
+All verdicts on pairs of values, here and in value_pairs.tsv, are model-labelled.
+"""
 
 from decimal import Decimal
 from pathlib import Path
@@ -8,10 +11,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import reelvec
-from reelvec.extract.matching import meaning_by_rules, meaning_of, same_figures, same_value
-from reelvec.extract.notation import _AFTER, _BEFORE, respell, split_values
+from reelvec.extract.matching import meaning_of, same_figures, same_value, tokenize_value
+from reelvec.extract.notation import (
+    _WORDS_AFTER_NUMBER,
+    _WORDS_BEFORE_NUMBER,
+    respell,
+    split_values,
+)
 
 PAIRS = Path(__file__).parents[1] / "attributes/golden/value_pairs.tsv"
+# Cases are parted by semicolons and lines. Each is NAME|VALUE|VALUE.
 SAME = """
 x|100 MOhm|100MΩ; 扭矩|50NM|50N·m; 材料厚度(mm)|2|2mm; No load current|2.0A|2A; x|1,5 L|1500mL
 x|(0~1.6)MPa|0-16bar; x|100x200(mm)|10×20cm; x|50 kg maximum|≤50kg; x|99%min|≥99%; x|1 200 mm|1.2m
@@ -63,8 +72,10 @@ def cases(text):
 
 
 def test_the_hard_pairs():
-    rows = [line.split("\t") for line in PAIRS.read_text("utf-8").splitlines()[1:]]
-    verdicts = [(row[-1], reelvec.extract.same_value(*row[:3])) for row in rows]
+    verdicts = []
+    for line in PAIRS.read_text("utf-8").splitlines()[1:]:
+        name, first, second, *_, label = line.split("\t")
+        verdicts.append((label, reelvec.extract.same_value(name, first, second)))
     assert verdicts.count(("different", False)) == 72
     assert verdicts.count(("same", True)) == 52
 
@@ -78,16 +89,19 @@ def test_values_that_only_look_alike():
 
 
 numbers = st.decimals("0.001", "99999", places=3)
-units = st.sampled_from([("m", "mm"), ("kg", "克"), ("kW", "W"), ("MPa", "kPa"), ("A", "mA")])
+large_and_small_units = st.sampled_from(
+    [("m", "mm"), ("kg", "克"), ("kW", "W"), ("MPa", "kPa"), ("A", "mA")]
+)
 
 
-@given(numbers, numbers, units, st.sampled_from(["", "≤", "≥", "-", "±"]))
-def test_a_conversion_is_the_same_and_any_other_number_is_not(number, other, unit, mark):
-    large = f"{mark}{number}{unit[0]}"
-    assert same_value("x", large, f"{mark}{number * Decimal(1000):,} {unit[1]}")
-    assert same_value("x", large, f"{mark}{other}{unit[0]}") == (number == other)
-    assert not same_value("x", large, f"{mark}{number}{unit[1]}")
-    assert same_value("x", large, f"{number}{unit[0]}") == (not mark)
+@given(numbers, numbers, large_and_small_units, st.sampled_from(["", "≤", "≥", "-", "±"]))
+def test_a_conversion_is_the_same_and_any_other_number_is_not(number, other, units, mark):
+    large, small = units
+    value = f"{mark}{number}{large}"
+    assert same_value("x", value, f"{mark}{number * Decimal(1000):,} {small}")
+    assert same_value("x", value, f"{mark}{other}{large}") == (number == other)
+    assert not same_value("x", value, f"{mark}{number}{small}")
+    assert same_value("x", value, f"{number}{large}") == (not mark)
 
 
 @given(
@@ -104,9 +118,9 @@ tails = st.from_regex(r" ?([kmMu]?[AVWgmsLxΩ]|%|r/min|VAC|max|m³/h|mm²|℃|°
 
 
 @given(st.lists(figures, min_size=1, max_size=3), st.sampled_from("×~"), tails)
-def test_the_short_way_for_plain_measures_agrees_with_the_rules(numbers, mark, tail):
+def test_the_fast_path_for_simple_measures_agrees_with_the_tokenizer(numbers, mark, tail):
     value = mark.join(numbers) + tail
-    assert meaning_of("x", value) == meaning_by_rules(value, False, "")
+    assert meaning_of("x", value) == tokenize_value(value, is_code=False, default_unit="")
 
 
 @pytest.mark.parametrize(
@@ -142,8 +156,11 @@ def test_lists_are_split_but_numbers_and_names_are_not():
     ]  # fmt: skip
 
 
-@pytest.mark.parametrize(("wordings", "form"), [(_BEFORE, "{}5kg"), (_AFTER, "5kg{}")])
-def test_every_plain_wording_of_a_bound_is_respelt(wordings, form):
-    for mark, words in wordings.items():
-        for word in (word for word in words.split("|") if not set(word) & set("?()\\")):
+@pytest.mark.parametrize(
+    ("words_by_mark", "form"), [(_WORDS_BEFORE_NUMBER, "{}5kg"), (_WORDS_AFTER_NUMBER, "5kg{}")]
+)
+def test_every_plain_wording_of_a_bound_is_respelt(words_by_mark, form):
+    for mark, pattern in words_by_mark.items():
+        plain_words = [word for word in pattern.split("|") if set(word).isdisjoint("?()\\")]
+        for word in plain_words:
             assert respell(form.format(word)) == f"{mark}5kg"
