@@ -18,7 +18,7 @@ from urllib.parse import quote
 
 from openpyxl import Workbook
 from openpyxl.cell import WriteOnlyCell
-from openpyxl.styles import Font, PatternFill
+from openpyxl.styles import DEFAULT_FONT, Font, NamedStyle, PatternFill
 from openpyxl.utils import get_column_letter
 from openpyxl.worksheet.datavalidation import DataValidation
 
@@ -49,10 +49,12 @@ _MAX_CELL_CHARS = 32_767
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 _TEXT_FORMAT = "@"
-_HEADING_FONT = Font(bold=True)
-_HEADING_FILL = PatternFill("solid", fgColor="E8EAED")
-_LINK_FONT = Font(color="0563C1", underline="single")
-_HIGHLIGHT_FILL = PatternFill("solid", fgColor="FFE699")
+# A cell takes a style by its name many times faster than it takes a font or a fill.
+_STYLES: dict[str, dict[str, Any]] = {
+    "heading": {"font": Font(bold=True), "fill": PatternFill("solid", fgColor="E8EAED")},
+    "link": {"font": Font(color="0563C1", underline="single")},
+    "highlight": {"font": DEFAULT_FONT, "fill": PatternFill("solid", fgColor="FFE699")},
+}
 
 
 class _SheetColumn(NamedTuple):
@@ -210,7 +212,7 @@ def _write_table(file: BinaryIO, rows: Iterable[Row]) -> None:
         for sheet_index, line in product_lines.items():
             lines_by_sheet[sheet_index].append(line)
 
-    book = Workbook(write_only=True)
+    book = _new_workbook()
     property_columns = [_SheetColumn(name, 18) for name in property_indices]
     for sheet_index, lines in sorted(lines_by_sheet.items()):
         title = f"more properties {sheet_index}" if sheet_index else "products"
@@ -257,7 +259,7 @@ def _write_sheet(file: BinaryIO, rows: Iterable[Row]) -> None:
         else:
             troubled_products.append(_outcome_line(row))
 
-    book = Workbook(write_only=True)
+    book = _new_workbook()
     value_lines = [line for lines in lines_by_state.values() for line in lines]
     _add_sheets(book, "values", _VALUE_COLUMNS, value_lines)
     _add_sheets(book, "products", _OUTCOME_COLUMNS, troubled_products + done_products)
@@ -353,6 +355,13 @@ def _box_in_percent(box: Sequence[int], image_size: Sequence[int]) -> dict[str, 
 # Workbooks
 
 
+def _new_workbook() -> Workbook:
+    book = Workbook(write_only=True)
+    for name, parts in _STYLES.items():
+        book.add_named_style(NamedStyle(name, number_format=_TEXT_FORMAT, **parts))
+    return book
+
+
 def _add_sheets(
     book: Workbook, title: str, columns: Sequence[_SheetColumn], lines: list[_SheetLine]
 ) -> None:
@@ -362,7 +371,7 @@ def _add_sheets(
         sheet = book.create_sheet(title if number == 1 else f"{title} {number}")
         sheet_lines = lines[start : start + _MAX_LINES]
         _set_up_columns(sheet, columns, len(sheet_lines))
-        sheet.append([_heading_cell(sheet, column.heading) for column in columns])
+        sheet.append([_text_cell(sheet, column.heading, "heading") for column in columns])
         for index, line in enumerate(sheet_lines):
             sheet.append(_excel_row(sheet, line, index))
 
@@ -387,31 +396,26 @@ def _set_up_columns(sheet: Any, columns: Sequence[_SheetColumn], line_count: int
 def _excel_row(sheet: Any, line: _SheetLine, line_index: int) -> list[Any]:
     cells: list[Any] = [None] * (max(line) + 1)
     for column_index, (text, link, is_highlighted) in line.items():
-        if not text and not is_highlighted:
-            continue
-        cell = _text_cell(sheet, text)
-        if is_highlighted:
-            cell.fill = _HIGHLIGHT_FILL
         if link and line_index < _MAX_LINKS:
-            cell.font = _LINK_FONT
+            cell = _text_cell(sheet, text, "link")
             # A link records where its cell is, so the cell must know that first.
             cell.row = line_index + 2
             cell.column = column_index + 1
             cell.hyperlink = link
-        cells[column_index] = cell
+            cells[column_index] = cell
+        elif is_highlighted:
+            cells[column_index] = _text_cell(sheet, text, "highlight")
+        elif text:
+            cells[column_index] = _text_cell(sheet, text)
     return cells
 
 
-def _heading_cell(sheet: Any, heading: str) -> Any:
-    cell = _text_cell(sheet, heading)
-    cell.font = _HEADING_FONT
-    cell.fill = _HEADING_FILL
-    return cell
-
-
-def _text_cell(sheet: Any, text: str) -> Any:
+def _text_cell(sheet: Any, text: str, style: str = "") -> Any:
     text = _NOT_IN_XML.sub("\ufffd", text)[:_MAX_CELL_CHARS]
     cell: Any = WriteOnlyCell(sheet, text or None)
     cell.data_type = "s"  # or "=A1" would be a formula
-    cell.number_format = _TEXT_FORMAT
+    if style:
+        cell.style = style
+    else:
+        cell.number_format = _TEXT_FORMAT
     return cell

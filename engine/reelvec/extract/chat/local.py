@@ -23,10 +23,7 @@ from reelvec.extract.chat import (
     openai_messages,
 )
 from reelvec.extract.settings import Settings, images_per_request
-from reelvec.models.names import (
-    fingerprint,
-    split_revision,
-)
+from reelvec.models.names import fingerprint, split_revision
 
 _CLOSE_SECONDS = 30
 
