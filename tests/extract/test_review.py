@@ -176,6 +176,14 @@ def test_what_one_sheet_left_unjudged_stays_so(tmp_path):
     assert reviewed(tmp_path, "Power,2W,wrong").judges("Power", "2W")
 
 
+@pytest.mark.parametrize("corrections", [{"1W": 2}, {"1W": None}, [[1, 2]]])
+def test_damaged_corrections_in_earlier_gold_name_the_file(tmp_path, corrections):
+    row = {"item_id": "A", "cpv_results": {}, "reviewed_only": True}
+    (tmp_path / "gold.jsonl").write_text(json.dumps(row | {"corrected": {"Power": corrections}}))
+    with pytest.raises(InputError, match=r"cannot read .*gold\.jsonl"):
+        reviewed(tmp_path, "Power,1W,right")
+
+
 def test_known_values_change_no_score_and_settle_what_was_held(tmp_path, server):
     write_image(tmp_path / "in/A/1.png", 1)
     (tmp_path / "in/schema.csv").write_text("property,unit\nPower,kg\nSpeed,kg\nWeight,kg")

@@ -158,9 +158,14 @@ def _read_earlier_gold(out: Path) -> dict[str, dict[str, Any]]:
             row["rejected"] = clean_values(row.get("rejected"))
             row["unreviewed"] = clean_values(row.get("unreviewed"))
             corrected = row.get("corrected", {})
-            row["corrected"] = {name: dict(by_value) for name, by_value in corrected.items()}
+            row["corrected"] = {name: _as_texts(by_value) for name, by_value in corrected.items()}
             rows[record_id(row)] = row
     return rows
+
+
+def _as_texts(corrections: dict[str, Any]) -> Values:
+    """Unlike `clean_values`, this keeps the key "", which is that of a line that had no value."""
+    return {extracted: list(map(str, typed)) for extracted, typed in corrections.items()}
 
 
 def _apply_marks(row: dict[str, Any], marks: _PropertyMarks) -> None:
