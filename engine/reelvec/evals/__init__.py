@@ -1,1 +1,1 @@
-"""Benchmarks of accuracy."""
+"""Measures of accuracy: the video suite, attribute scores, and the statistics that both use."""

@@ -1,149 +1,355 @@
-"""Scores and 95% intervals, overall and by group. A product's values are not independent, so
-products are what the intervals count."""
+"""The strict and paper scores: precision, recall and F1, overall and by group.
 
+`MatchCounter` matches a run's values and counts them for each property of each product.
+`RunScores` adds those counts up. A product's values are not independent, so its intervals count
+products.
+"""
+
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from reelvec.evals.attributes.tally import Tally
-from reelvec.extract.gold import Gold
+from reelvec.evals.attributes.matching import (
+    Judge,
+    PredictionRow,
+    error_type,
+    paper_matches,
+    split_prediction,
+    strict_matches,
+)
+from reelvec.evals.statistics import bootstrap_clusters, clustered_shares
+from reelvec.extract.gold import Gold, Values
+from reelvec.extract.matching import distinct_values, meaning_of
 from reelvec.extract.schema import ID_HEADINGS, NAME_HEADINGS, name_key
 from reelvec.io.reading import reading
 from reelvec.io.tables import find_table, read_sheets
 
-Subtypes = dict[tuple[str, str], str]  # by product, or "" for any, and by property
 METRICS = ("precision", "recall", "f1")
-_IMAGE_BANDS = {3: "1-3", 6: "4-6", 10: "7-10", 15: "11-15"}
+Subtypes = dict[tuple[str, str], str]  # by product id, or "" for any, and by `name_key`
+_Method = Literal["strict", "paper"]
+_ANY_PRODUCT = ""
+_IMAGE_BANDS = {3: "1-3", 6: "4-6", 10: "7-10", 15: "11-15"}  # by the band's highest count
 _VALUE_BANDS = {10: "0-10", 20: "11-20", 40: "21-40"}
-_Z = 1.959964
-_RESAMPLES = 1000
+_PRODUCT_RESAMPLES = 1000
+_COUNT_COLUMNS = ("product", "gold", "predicted", "strict", "paper")
 
 
-class Scores:
-    def __init__(self, tally: Tally) -> None:
-        self._tally = tally
-        self._cells = np.array(tally.counts, np.int64).reshape(-1, 5)
-        self._products = self._cells[:, 0]
+class Mistake(NamedTuple):
+    """A predicted value that the strict score counts as wrong: a line of mistakes.jsonl."""
 
-    def overall(self, way: str) -> dict[str, Any]:
-        return self._of_groups(["all"], np.zeros(len(self._cells), np.int64), way)["all"]
+    item_id: str
+    property_name: str
+    error: str
+    predicted: str
+    gold: list[str]
 
-    def breakdowns(self, gold: dict[str, Gold], subtypes: Subtypes) -> dict[str, dict[str, Any]]:
-        """All are of the strict score."""
-        own = [gold[item] for item in self._tally.items]
-        sizes = self.per_product()[:, 0].tolist()
-        by_product = {
-            "category": [g.top_category or g.category or "none" for g in own],
-            "leaf_category": [g.category or "none" for g in own],
-            "image_count": [_band(g.image_count, _IMAGE_BANDS) for g in own],
-            "attribute_count": [_band(size, _VALUE_BANDS) for size in sizes],
+
+class MatchCounter:
+    """The matches between a run and the gold, counted for each property of each product.
+
+    Attributes:
+        gold: The products that were scored. A product's number is its position here.
+        property_names: The property of each row of `counts`.
+        counts: A flat table, with a row for each property of each product: the product's number,
+            its gold values, its predicted values, the strict matches and the paper's matches.
+        mistakes: The predicted values that are strictly wrong.
+        missed_values: How many gold values were not found, by the reason.
+        products_by_state: How many products were `predicted`, `failed` or `not_predicted`.
+    """
+
+    def __init__(
+        self, gold: dict[str, Gold], rows: dict[str, PredictionRow], judge: Judge | None
+    ) -> None:
+        self.gold = gold
+        self.property_names: list[str] = []
+        self.counts: list[int] = []
+        self.mistakes: list[Mistake] = []
+        self.missed_values = Counter[str]()
+        self.products_by_state = {"predicted": 0, "failed": 0, "not_predicted": 0}
+        self._judge = judge
+        for number, (item_id, product) in enumerate(gold.items()):
+            self._count_product(number, item_id, product.values, rows.get(item_id))
+
+    def _count_product(
+        self, number: int, item_id: str, listed_gold: Values, row: PredictionRow | None
+    ) -> None:
+        predicted: Values = {}
+        respelt_names: set[str] = set()
+        if row is None:
+            state = "not_predicted"
+        elif row.failed:
+            state = "failed"
+        else:
+            state = "predicted"
+            predicted, respelt_names = _values_under_gold_names(row, listed_gold)
+        self.products_by_state[state] += 1
+        # Gold values that mean the same count once.
+        distinct_gold = {
+            name: values if len(values) < 2 else distinct_values(name, values)
+            for name, values in listed_gold.items()
         }
-        result = {}
-        for title, labels in by_product.items():
-            names, numbers = _numbered(labels)
-            result[title] = self._of_groups(names, numbers[self._products])
-        result["property"] = self._of_groups(*_numbered(self._tally.names))
+
+        missed_with_property = 0
+        for name, gold in distinct_gold.items():
+            if gold and name not in predicted:
+                missed_with_property += len(gold)
+                self.property_names.append(name)
+                self.counts += (number, len(gold), 0, 0, 0)
+        reason = "missing_property" if state == "predicted" else f"product_{state}"
+        self.missed_values[reason] += missed_with_property
+
+        missed_alone = 0
+        for name, values in predicted.items():
+            gold = distinct_gold.get(name, [])
+            if len(gold) < len(listed_gold.get(name, ())):
+                values = _without_second_spellings(name, values, listed_gold[name])
+            if values == gold:
+                strict = paper = len(gold)
+            else:
+                strict = self._count_strict_matches(item_id, name, values, gold)
+                paper = paper_matches(name, values, gold, self._judge)
+                missed_alone += len(gold) - strict
+            if name in respelt_names:
+                paper = 0
+            self.property_names.append(name)
+            self.counts += (number, len(gold), len(values), strict, paper)
+        self.missed_values["missing_value"] += missed_alone
+
+    def _count_strict_matches(
+        self, item_id: str, name: str, predicted: list[str], gold: list[str]
+    ) -> int:
+        """Return how many values match strictly, and note the others as mistakes."""
+        wrong, missed = strict_matches(name, predicted, gold, self._judge)
+        for value in wrong:
+            error = error_type(value, predicted, gold)
+            self.mistakes.append(Mistake(item_id, name, error, value, gold))
+        return len(gold) - len(missed)
+
+
+def _values_under_gold_names(row: PredictionRow, gold: Values) -> tuple[Values, set[str]]:
+    """Return a row's single values by property, with each name spelt as in the gold.
+
+    Also return the names that the row spelt otherwise, in case or spacing. The paper refuses those.
+    """
+    predicted: Values = {}
+    respelt_names: set[str] = set()
+    gold_names: dict[str, str] = {}  # by `name_key`. Few rows need it
+    for given_name, value in row.pairs:
+        name = given_name
+        if name not in gold:
+            gold_names = gold_names or _names_by_key(gold)
+            name = gold_names.get(name_key(given_name), given_name)
+            if name != given_name and _without_width(name) != _without_width(given_name):
+                respelt_names.add(name)
+        gold_values = gold.get(name, ())
+        values = [value] if value in gold_values else split_prediction(name, value, gold_values)
+        if values:
+            predicted.setdefault(name, []).extend(values)
+    return predicted, respelt_names
+
+
+def _names_by_key(gold: Values) -> dict[str, str]:
+    """Index the gold's names. Of two names with one key, the one that has values counts."""
+    names: dict[str, str] = {}
+    for name, values in gold.items():
+        key = name_key(name)
+        if values or key not in names or not gold[names[key]]:
+            names[key] = name
+    return names
+
+
+def _without_width(name: str) -> str:
+    return unicodedata.normalize("NFKC", name)
+
+
+def _without_second_spellings(name: str, predicted: list[str], gold: list[str]) -> list[str]:
+    """Drop a value's repeats, up to as many as the gold has further spellings of it."""
+    spellings = Counter(meaning_of(name, value) for value in set(gold))
+    seen = Counter[object]()
+    kept = []
+    for value in predicted:
+        meaning = meaning_of(name, value)
+        seen[meaning] += 1
+        is_allowed_repeat = 1 < seen[meaning] <= spellings[meaning]
+        if not is_allowed_repeat:
+            kept.append(value)
+    return kept
+
+
+class _ValueCounts(NamedTuple):
+    """How many values are in the gold, were predicted, and match. The arrays have one shape."""
+
+    gold: NDArray[Any]
+    predicted: NDArray[Any]
+    correct: NDArray[Any]
+
+    def denominators(self) -> dict[str, NDArray[Any]]:
+        """Return what `correct` is divided by, for each of `METRICS`."""
+        mean = (self.predicted + self.gold) / 2
+        return {"precision": self.predicted, "recall": self.gold, "f1": mean}
+
+
+class _Grouping(NamedTuple):
+    """The groups' names, and the number of each labelled thing's group."""
+
+    names: list[str]
+    numbers: NDArray[np.int64]
+
+
+class RunScores:
+    """A run's scores with their intervals, as they appear in the report."""
+
+    def __init__(self, counter: MatchCounter) -> None:
+        self._gold = counter.gold
+        self._property_names = counter.property_names
+        table = np.array(counter.counts, np.int64).reshape(-1, len(_COUNT_COLUMNS))
+        self._columns = dict(zip(_COUNT_COLUMNS, table.T, strict=True))
+        self._product_numbers = self._columns["product"]
+
+    def overall(self, method: _Method) -> dict[str, Any]:
+        one_group = _Grouping(["all"], np.zeros_like(self._product_numbers))
+        return self._score_groups(one_group, method)["all"]
+
+    def breakdowns(self, subtypes: Subtypes) -> dict[str, dict[str, Any]]:
+        """Return the strict score of each group, for each way to group the values."""
+        products = self._gold.values()
+        gold_counts = self._strict_counts_by_product().gold.tolist()
+        product_labels = {
+            "category": [gold.top_category or gold.category or "none" for gold in products],
+            "leaf_category": [gold.category or "none" for gold in products],
+            "image_count": [_band(gold.image_count, _IMAGE_BANDS) for gold in products],
+            "attribute_count": [_band(count, _VALUE_BANDS) for count in gold_counts],
+        }
+        groupings = {}
+        for title, labels in product_labels.items():
+            names, group_of_product = _group_by_label(labels)
+            groupings[title] = _Grouping(names, group_of_product[self._product_numbers])
+        groupings["property"] = _group_by_label(self._property_names)
         if subtypes:
-            items = (self._tally.items[number] for number in self._products.tolist())
-            labels = [
-                subtypes.get((item, key)) or subtypes.get(("", key), "unlabelled")
-                for item, key in zip(items, map(name_key, self._tally.names), strict=True)
-            ]
-            result["subtype"] = self._of_groups(*_numbered(labels))
-        return result
+            groupings["subtype"] = _group_by_label(self._subtype_labels(subtypes))
+        return {title: self._score_groups(groups, "strict") for title, groups in groupings.items()}
 
-    def per_product(self) -> NDArray[np.float64]:
-        """[products, 3]: gold, predicted and strictly right values."""
-        size = len(self._tally.items)
-        return np.stack(
-            [np.bincount(self._products, self._cells[:, n], size) for n in (1, 2, 3)], 1
-        )
+    def lead_over(self, other: "RunScores") -> dict[str, dict[str, Any]]:
+        """Return this run's lead on each strict metric, with a paired bootstrap over products."""
+        runs = [self._strict_counts_by_product(), other._strict_counts_by_product()]
+        counts = np.stack(runs, axis=1)  # [3, runs, products]
 
-    def _of_groups(
-        self, names: list[str], groups: NDArray[np.int64], way: str = "strict"
-    ) -> dict[str, dict[str, Any]]:
-        size = len(self._tally.items)
-        pairs, cluster = np.unique(groups * size + self._products, return_inverse=True)
-        wanted, said, right = (
-            np.bincount(cluster, self._cells[:, n]) for n in (1, 2, 3 if way == "strict" else 4)
-        )
-        group, count = pairs // size, len(names)
-        shares = [_share(right, n, group, count) for n in (said, wanted, (said + wanted) / 2)]
-        totals = np.stack([np.bincount(group, n, count) for n in (right, said, wanted, None)], 1)
+        def leads(times_drawn: NDArray[np.int64]) -> list[float]:
+            totals = _ValueCounts(*(counts @ times_drawn))
+            differences = []
+            for denominator in totals.denominators().values():
+                ours, theirs = totals.correct / np.maximum(denominator, 0.5)  # never by 0
+                differences.append(float(ours - theirs))
+            return differences
+
+        product_count = len(self._gold)
+        differences = leads(np.ones(product_count, np.int64))
+        intervals = bootstrap_clusters(leads, product_count, _PRODUCT_RESAMPLES).T
         return {
-            name: {
-                "precision": p[0], "recall": r[0], "f1": f[0],
-                "correct": n[0], "predicted": n[1], "gold": n[2], "products": n[3],
-                "intervals": {"precision": p[1:], "recall": r[1:], "f1": f[1:]},
-            }
-            for name, p, r, f, n in zip(names, *shares, totals.astype(int).tolist(), strict=True)
-        }  # fmt: skip
+            metric: {"difference": round(difference, 4), "interval": interval.round(4).tolist()}
+            for metric, difference, interval in zip(METRICS, differences, intervals, strict=True)
+        }
 
+    def _sum_counts(self, bins: NDArray[np.int64], bin_count: int, method: _Method) -> _ValueCounts:
+        """Add up the table's rows, given the bin of each."""
+        return _ValueCounts(
+            gold=np.bincount(bins, self._columns["gold"], bin_count),
+            predicted=np.bincount(bins, self._columns["predicted"], bin_count),
+            correct=np.bincount(bins, self._columns[method], bin_count),
+        )
 
-def _share(hits: Any, trials: Any, group: Any, count: int) -> list[list[float]]:
-    """For each group, its share and Wilson's interval on the size left after clustering."""
-    total, clusters = np.bincount(group, trials, count), np.bincount(group, trials > 0, count)
-    with np.errstate(all="ignore"):
-        share = np.nan_to_num(np.bincount(group, hits, count) / total)
-        squares = np.bincount(group, (hits - share[group] * trials) ** 2, count)
-        variance = clusters / (clusters - 1) * squares / total**2
-        size = np.minimum(total, np.fmax(clusters, share * (1 - share) / variance))
-        centre, scale = share + _Z**2 / (2 * size), 1 + _Z**2 / size
-        spread = _Z * np.sqrt(share * (1 - share) / size + _Z**2 / (4 * size**2))
-        low, high = np.fmax((centre - spread) / scale, 0), np.fmin((centre + spread) / scale, 1)
-    return list(np.stack([share, low, high], 1).round(4).tolist())
+    def _strict_counts_by_product(self) -> _ValueCounts:
+        return self._sum_counts(self._product_numbers, len(self._gold), "strict")
 
+    def _subtype_labels(self, subtypes: Subtypes) -> list[str]:
+        item_ids = list(self._gold)
+        labels = []
+        for number, name in zip(self._product_numbers.tolist(), self._property_names, strict=True):
+            key = name_key(name)
+            label = subtypes.get((item_ids[number], key)) or subtypes.get((_ANY_PRODUCT, key))
+            labels.append(label or "unlabelled")
+        return labels
 
-def difference(first: Scores, second: Scores) -> dict[str, dict[str, Any]]:
-    """The first run's lead on each strict metric, with a paired bootstrap over products."""
-    counts = np.concatenate([first.per_product(), second.per_product()], 1)
-    random, size = np.random.default_rng(0), len(counts)
-    draws = (
-        np.bincount(random.integers(size, size=size), minlength=size) for _ in range(_RESAMPLES)
-    )
-    sums = np.array([counts.sum(0), *(draw @ counts for draw in draws)]).reshape(-1, 2, 3)
-    wanted, said, right = sums.transpose(2, 0, 1)
-    result = {}
-    for metric, trials in zip(METRICS, (said, wanted, (said + wanted) / 2), strict=True):
-        lead = np.subtract(*(right / np.maximum(trials, 0.5)).T)
-        interval = np.percentile(lead[1:], [2.5, 97.5]).round(4).tolist()
-        result[metric] = {"difference": round(float(lead[0]), 4), "interval": interval}
-    return result
+    def _score_groups(self, grouping: _Grouping, method: _Method) -> dict[str, dict[str, Any]]:
+        """Score each group of the table's rows. A cluster is one product's rows in one group."""
+        product_count = len(self._gold)
+        group_count = len(grouping.names)
+        cluster_keys, cluster_of_row = np.unique(
+            grouping.numbers * product_count + self._product_numbers, return_inverse=True
+        )
+        group_of_cluster = cluster_keys // product_count
+        counts = self._sum_counts(cluster_of_row, len(cluster_keys), method)
+
+        def group_totals(weights: NDArray[Any] | None) -> Any:
+            return np.bincount(group_of_cluster, weights, group_count).astype(int).tolist()
+
+        # Each field and interval is first a list with an entry for each group.
+        fields = {}
+        intervals = {}
+        for metric, trials in counts.denominators().items():
+            shares = clustered_shares(counts.correct, trials, group_of_cluster, group_count)
+            fields[metric] = shares.share.round(4).tolist()
+            intervals[metric] = np.column_stack([shares.low, shares.high]).round(4).tolist()
+        fields["correct"] = group_totals(counts.correct)
+        fields["predicted"] = group_totals(counts.predicted)
+        fields["gold"] = group_totals(counts.gold)
+        fields["products"] = group_totals(None)
+
+        scores = {}
+        for group, name in enumerate(grouping.names):
+            score = {field: values[group] for field, values in fields.items()}
+            score["intervals"] = {metric: values[group] for metric, values in intervals.items()}
+            scores[name] = score
+        return scores
 
 
 def read_subtypes(path: Path, encoding: str) -> Subtypes:
-    columns = {"subtype": "subtype semanticsubtype type label 子类型 类型", "id": ID_HEADINGS}
+    """Read a table that gives properties their subtypes, for all products or for one."""
+    headings = {
+        "subtype": "subtype semanticsubtype type label 子类型 类型",
+        "id": ID_HEADINGS,
+        "name": NAME_HEADINGS,
+    }
+    subtypes: Subtypes = {}
     with reading(path):
-        table = find_table(read_sheets(path, encoding), columns | {"name": NAME_HEADINGS})
+        table = find_table(read_sheets(path, encoding), headings)
         if not table or "name" not in table.places:
             raise ValueError("it has no header with `property` and `subtype`")
         if "id" in table.places:
             table = table.with_whole_numbers(table.places["id"])
-        subtypes: Subtypes = {}
         for record in table.records():
-            key = record.get("id", ""), name_key(record["name"])
             subtype = record["subtype"]
-            if subtype and subtypes.setdefault(key, subtype) != subtype:
-                raise ValueError(f"{record['name']} is both `{subtypes[key]}` and `{subtype}`")
+            if not subtype:
+                continue
+            key = record.get("id", _ANY_PRODUCT), name_key(record["name"])
+            first_subtype = subtypes.setdefault(key, subtype)
+            if first_subtype != subtype:
+                raise ValueError(f"{record['name']} is both `{first_subtype}` and `{subtype}`")
     return subtypes
 
 
-def _numbered(labels: Sequence[str]) -> tuple[list[str], NDArray[np.int64]]:
-    names = sorted(set(labels), key=lambda name: (_first_number(name), name))
-    numbers = {name: number for number, name in enumerate(names)}
-    return names, np.fromiter(map(numbers.__getitem__, labels), np.int64, len(labels))
+def _group_by_label(labels: Sequence[str]) -> _Grouping:
+    names = sorted(set(labels), key=_label_order)
+    number_of = {name: number for number, name in enumerate(names)}
+    return _Grouping(names, np.array([number_of[label] for label in labels], np.int64))
 
 
-def _first_number(name: str) -> int:
-    """Bands sort by their size, and ahead of "unknown"."""
-    start = name.rstrip("+").partition("-")[0]
-    return int(start) if start.isdecimal() and len(start) < 4 else 1000
+def _label_order(label: str) -> tuple[int, str]:
+    """Sort bands such as "4-6" and "16+" by their first number, ahead of all other labels."""
+    start, _, _ = label.rstrip("+").partition("-")
+    is_band = start.isdecimal() and len(start) < 4
+    return int(start) if is_band else 1000, label
 
 
 def _band(count: float | None, bands: dict[int, str]) -> str:
     if count is None:
         return "unknown"
-    return next((name for top, name in bands.items() if count <= top), f"{max(bands) + 1}+")
+    for highest, name in bands.items():
+        if count <= highest:
+            return name
+    return f"{max(bands) + 1}+"
