@@ -1,74 +1,140 @@
+"""Servers on small stores, and a browser, for the server's tests."""
+
+import base64
 import os
 import shutil
-from types import SimpleNamespace
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
 
 import httpx2
 import pytest
 from PIL import Image
+from starlette.testclient import TestClient
 
-import reelvec
+from reelvec import Engine
 from reelvec.media.writing import write_video
+from reelvec.serve import ServerSettings
+from reelvec.serve.middleware import ServerMetrics
+from reelvec.serve.server import make_app
+from reelvec.serve.service import Service
 from reelvec_bench.fixtures.servers import served
 from support.browser import open_page
 from support.clips import write_clip
 
-AWKWARD = '<img src=x onerror="document.title=1">&amp; 视频.mp4'
+NAME_WITH_MARKUP = '<img src=x onerror="document.title=1">&amp; 视频.mp4'
+
+
+@dataclass
+class Site:
+    """A server's process, a client of it, and an engine on the same store to compare with."""
+
+    folder: Path
+    engine: Engine
+    url: str
+    http: httpx2.Client
+    name_with_markup = NAME_WITH_MARKUP
+
+    @property
+    def videos(self):
+        return self.folder / "videos"
+
+    @property
+    def red_image(self):
+        """An image that is not in the store, and looks like long.mp4 from 66 to 96 seconds."""
+        return self.folder / "red.png"
+
+    def data_url(self, path, media_type):
+        return f"data:{media_type};base64,{base64.b64encode(path.read_bytes()).decode()}"
+
+    def refusal(self, method, url, **options):
+        """Send a request that must get a 400, and return the error's message."""
+        reply = self.http.request(method, url, **options)
+        assert reply.status_code == 400
+        return reply.json()["error"]["message"]
+
+
+@pytest.fixture(scope="session")
+def site_folder(tiny, tmp_path_factory):
+    """A store of seven files: clips, an image, a long video that turns red, and an old codec.
+
+    A test that changes the store must change it back.
+    """
+    folder = tmp_path_factory.mktemp("site")
+    videos = folder / "videos"
+    for seed, name in enumerate(["a.mp4", "b.mp4", "sub/c.mp4", NAME_WITH_MARKUP]):
+        write_clip(videos / name, seed)
+    red, green, blue = (Image.new("RGB", (64, 48), colour) for colour in ("red", "green", "blue"))
+    one_frame_a_second = [red if 66 <= second < 96 else blue for second in range(128)]
+    write_video(videos / "long.mp4", one_frame_a_second, 1)
+    write_video(videos / "old.avi", [green] * 30, 10, "mpeg4")
+    Image.new("RGB", (50, 70), "orange").save(videos / "still.png")
+    red.save(folder / "red.png")
+    with Engine(folder / "store", model=tiny, frames=4) as engine:
+        engine.index(videos, metadata={"a.mp4": {"camera": "one", "tags": ["x", "y"]}})
+    return folder
 
 
 @pytest.fixture(scope="module")
-def site(tiny, tmp_path_factory):
-    """A server on a store with clips, an image, a long video that turns red, and an old codec."""
-    folder = tmp_path_factory.mktemp("site")
-    for seed, name in enumerate(["a.mp4", "b.mp4", "sub/c.mp4", AWKWARD]):
-        write_clip(folder / "videos" / name, seed)
-    red, blue = (Image.new("RGB", (64, 48), colour) for colour in ("red", "blue"))
-    write_video(folder / "videos/long.mp4", [red if 66 <= s < 96 else blue for s in range(128)], 1)
-    green = Image.new("RGB", (64, 48), "green")
-    write_video(folder / "videos/old.avi", [green] * 30, 10, "mpeg4")
-    Image.new("RGB", (50, 70), "orange").save(folder / "videos/still.png")
-    red.save(folder / "red.png")
-    with reelvec.Engine(folder / "store", model=tiny, frames=4) as engine:
-        engine.index(folder / "videos", metadata={"a.mp4": {"camera": "one", "tags": ["x", "y"]}})
-        with (
-            served("--store", engine.store, "--max-body-mb", 2) as server,
-            httpx2.Client(base_url=server.url, trust_env=False, timeout=60) as client,
-        ):
-            yield SimpleNamespace(
-                folder=folder, engine=engine, url=server.url, http=client, awkward=AWKWARD
-            )
+def site(site_folder):
+    store = site_folder / "store"
+    with (
+        Engine(store) as engine,
+        served("--store", store, "--max-body-mb", 2) as server,
+        httpx2.Client(base_url=server.url, trust_env=False, timeout=60) as client,
+    ):
+        yield Site(site_folder, engine, server.url, client)
 
 
 @pytest.fixture
-def odd_names(site):
-    """More files in the store, by the names that the API gives them."""
-    names = {name: name for name in ("-a [1] (2) #3 100%+.mp4", "旅行 1/海边.mp4")}
-    names[r"caf\xe9/\xca\xd3.mp4"] = os.fsdecode(b"caf\xe9/\xca\xd3.mp4")
-    names[r"caf\x5cxe9/a\b.mp4"] = r"caf\xe9/a\b.mp4"
-    folder = site.folder / "videos/odd"
-    files = {
-        f"{folder}/{shown}": write_clip(folder / name, seed)
-        for seed, (shown, name) in enumerate(names.items(), 20)
+def odd_files(site):
+    """Four more files in the site's store, by the paths that the API gives them."""
+    names_on_disk = {
+        "-a [1] (2) #3 100%+.mp4": "-a [1] (2) #3 100%+.mp4",
+        "旅行 1/海边.mp4": "旅行 1/海边.mp4",
+        r"caf\xe9/\xca\xd3.mp4": os.fsdecode(b"caf\xe9/\xca\xd3.mp4"),
+        r"caf\x5cxe9/a\b.mp4": r"caf\xe9/a\b.mp4",
     }
-    site.engine.index(site.folder / "videos")
+    folder = site.videos / "odd"
+    files = {}
+    for seed, (name_in_api, name_on_disk) in enumerate(names_on_disk.items(), 20):
+        files[f"{folder}/{name_in_api}"] = write_clip(folder / name_on_disk, seed)
+    site.engine.index(site.videos)
     yield files
     shutil.rmtree(folder)
-    site.engine.index(site.folder / "videos")
-
-
-@pytest.fixture(scope="module")
-def browser_page():
-    with open_page() as page:
-        yield page
+    site.engine.index(site.videos)
 
 
 @pytest.fixture
-def blank_page(browser_page):
+def app_client():
+    """A function that serves an engine in this process, where a test can patch it."""
+    with ExitStack() as cleanup:
+
+        def open_client(engine, **options):
+            settings = ServerSettings(**options)
+            metrics = ServerMetrics()
+            service = cleanup.enter_context(closing(Service(engine, settings, metrics)))
+            app = make_app(service, settings, metrics)
+            return cleanup.enter_context(TestClient(app, "http://localhost"))
+
+        yield open_client
+
+
+@pytest.fixture(scope="module")
+def browser_context():
+    with open_page() as page:
+        yield page.context
+
+
+@pytest.fixture
+def blank_page(browser_context):
     """A new tab, which must raise no error and call no other machine."""
-    faults, urls = [], []
-    page = browser_page.context.new_page()
-    page.on("pageerror", lambda error: faults.append(error))
+    errors = []
+    urls = []
+    page = browser_context.new_page()
+    page.on("pageerror", lambda error: errors.append(error))
     page.on("request", lambda request: urls.append(request.url))
     yield page
     page.close()
-    assert faults == []
-    assert all(url.startswith("http://127.0.0.1:") for url in urls)
+    assert errors == []
+    assert [url for url in urls if not url.startswith("http://127.0.0.1:")] == []

@@ -6,15 +6,21 @@ from playwright.sync_api import expect, sync_playwright
 
 from support.programs import program
 
-_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-_QUIET += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
+_OFFLINE_FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--no-proxy-server",
+]
 
 
 @contextmanager
 def open_page():
+    """Start a browser, and yield an empty page of it."""
     path = program("chromium")
     expect.set_options(timeout=30_000)
     with sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=path, args=_QUIET)
+        browser = driver.chromium.launch(executable_path=path, args=_OFFLINE_FLAGS)
         yield browser.new_context(viewport={"width": 1200, "height": 660}).new_page()
         browser.close()

@@ -1,11 +1,14 @@
-"""The engine behind its queues. Texts have a thread of their own, so none waits behind a video."""
+"""The engine as the routes see it: each kind of work waits in a queue of its own.
+
+So a text never waits behind a video, and a search never waits behind a thumbnail.
+"""
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,101 +17,169 @@ from reelvec.engine import Engine
 from reelvec.errors import MediaError
 from reelvec.media.decoder import Decoder
 from reelvec.pipeline.files import FileRunner
+from reelvec.results import Embeddings, Hit
 from reelvec.serve import ServerSettings
-from reelvec.serve.errors import Refusal
-from reelvec.serve.lanes import Lane
-from reelvec.serve.metrics import Metrics
+from reelvec.serve.batching import BatchingQueue
+from reelvec.serve.middleware import ServerMetrics
+from reelvec.serve.protocol import ApiError, Upload
+from reelvec.store.reader import snapshot
 from reelvec.system import usable_cores
 
 T = TypeVar("T")
 Vector = NDArray[np.float32]
-_TEXT_BATCH = {"cpu": 8, "cuda": 128}  # a query may have to wait for one
-_WAITING_JOBS = 256
+_TEXT_BATCH_ON_CPU = 8  # small, since a query may have to wait for one batch
+_TEXT_BATCH_ON_GPU = 128
+_MAX_WAITING_CALLS = 256
+_MAX_BACKGROUND_THREADS = 8
 
 
-class Upload(NamedTuple):
-    path: str  # of a temporary file
-    label: str  # what an error calls it
+class EmbeddedInput(NamedTuple):
+    """The unit vector of a text or a file. For a text, `tokens` is how many the model read."""
 
-
-class Embedded(NamedTuple):
     vector: Vector
     tokens: int = 0
 
 
 class Service:
-    def __init__(self, engine: Engine, settings: ServerSettings, metrics: Metrics) -> None:
-        self.engine, self.card = engine, engine.card
+    """An engine behind its queues. A call raises `QueueFull` if its queue has no room.
+
+    Attributes:
+        card: The card of the model that is served.
+        model_name: What the API calls that model. For a local one, it is only the folder's name.
+        texts: The queue of texts to embed. Search queries go first in it.
+        files: The queue of uploads to embed or classify.
+        examples: The queue of uploads to search by.
+    """
+
+    def __init__(self, engine: Engine, settings: ServerSettings, metrics: ServerMetrics) -> None:
+        self._engine = engine
+        self._loader = engine.loader
+        self._metrics = metrics
+        encoder = self._loader.current()
+        self.card = encoder.card
         name = self.card.name
         self.model_name = os.path.basename(name) if os.path.isabs(name) else name
-        self._example_runner = FileRunner(engine.loader, engine.ray)  # so none waits for a batch
-        self._own = threading.local()
+        # A runner does one run at a time. With a second one on the same loaded model, a search by
+        # example does not wait for a batch of files.
+        self._example_runner = FileRunner(self._loader, engine.ray)
+        self._thread_state = threading.local()
         self._decoders: list[Decoder] = []
-        on_gpu, cores = engine.plan.backends[0].gpu is not None, usable_cores()
-        lane = partial(Lane[Any, Any], on_batch=metrics.count_batch)
-        batch_size = _TEXT_BATCH["cuda" if on_gpu else "cpu"]
-        self.texts = lane("texts", self._embed_texts, settings.text_queue, batch_size)
-        files = partial(_embed_files, engine)
-        self.files = lane("files", files, settings.file_queue, 2 * cores, background=True)
-        examples = partial(_embed_files, self._example_runner)
-        # OpenVINO's threads serve both lanes, at the priority of whichever starts them.
-        is_shared = engine.plan.runtime.name == "openvino"
-        self.examples = lane("examples", examples, settings.file_queue, cores, background=is_shared)
-        self._searches = lane("searches", _call_each, _WAITING_JOBS)
-        self._views = lane(
-            "views", _call_each, _WAITING_JOBS, threads=min(cores, 8), background=True
+        self._queues: list[BatchingQueue[Any, Any]] = []
+
+        cores = usable_cores()
+        is_on_gpu = encoder.plan.backends[0].gpu is not None
+        self.texts: BatchingQueue[str, EmbeddedInput] = self._open_queue(
+            "texts",
+            self._embed_texts,
+            settings.text_queue,
+            batch_size=_TEXT_BATCH_ON_GPU if is_on_gpu else _TEXT_BATCH_ON_CPU,
         )
-        self._lanes = self.texts, self.files, self.examples, self._searches, self._views
-        for own in self._lanes:
-            metrics.waiting.labels(own.name).set_function(own.__len__)
+        self.files: BatchingQueue[Upload, EmbeddedInput] = self._open_queue(
+            "files",
+            partial(_embed_uploads, engine.embed),
+            settings.file_queue,
+            batch_size=2 * cores,
+            background=True,
+        )
+        self.examples: BatchingQueue[Upload, EmbeddedInput] = self._open_queue(
+            "examples",
+            partial(_embed_uploads, self._example_runner.embed),
+            settings.file_queue,
+            batch_size=cores,
+            # OpenVINO's threads serve both kinds of file, at the priority of whichever starts them.
+            background=encoder.plan.runtime.name == "openvino",
+        )
+        self._search_calls = self._open_queue("searches", _call_each, _MAX_WAITING_CALLS)
+        self._background_calls = self._open_queue(
+            "views",
+            _call_each,
+            _MAX_WAITING_CALLS,
+            threads=min(cores, _MAX_BACKGROUND_THREADS),
+            background=True,
+        )
 
     def close(self) -> None:
-        for lane in self._lanes:
-            lane.close()
+        for queue in self._queues:
+            queue.close()
         for decoder in self._decoders:
             decoder.close()
         self._example_runner.close()
 
-    def need_store(self) -> Path:
-        if self.engine.store is None:
-            raise Refusal(404, "this server has no store: start it with --store")
-        return self.engine.store
+    def require_store(self) -> Path:
+        """Return the store's folder, or raise a 404 if the server has none."""
+        if self._engine.store is None:
+            raise ApiError(404, "this server has no store: start it with --store")
+        return self._engine.store
 
-    async def with_store(self, job: Callable[[], T]) -> T:
-        [result] = await self._searches.run([job])
-        return result  # type: ignore[no-any-return]
+    def check_health(self) -> None:
+        """Raise if the store cannot be read, or has been replaced by one of another model."""
+        if self._engine.store:
+            with snapshot(self._engine.store) as reader:
+                self._loader.for_settings(reader.settings())
 
-    async def in_background(self, job: Callable[[], T]) -> T:
-        [result] = await self._views.run([job])
-        return result  # type: ignore[no-any-return]
+    async def embed_query(self, text: str) -> Vector:
+        """Return a search text's vector, ahead of any other texts that wait."""
+        self._loader.latest().check_query(text)
+        [embedded] = await self.texts.run([text], urgent=True)
+        return embedded.vector
 
-    async def with_decoder(self, job: Callable[[Decoder], T]) -> T:
-        def run() -> T:
-            if not hasattr(self._own, "decoder"):
-                self._own.decoder = Decoder()
-                self._decoders.append(self._own.decoder)
-            return job(self._own.decoder)
+    async def search(self, **options: Any) -> list[Hit]:
+        """Return the hits of `Engine.search`."""
+        return await self.on_search_thread(partial(self._engine.search, **options))
 
-        return await self.in_background(run)
+    async def on_search_thread(self, function: Callable[[], T]) -> T:
+        """Call a function on the thread that runs searches. It is for quick reads of the store."""
+        [result] = await self._search_calls.run([function])
+        return cast(T, result)
 
-    def _embed_texts(self, texts: list[str]) -> list[Embedded]:
-        encoder = self.engine.loader.current()
-        return list(map(Embedded, encoder.embed_texts(texts), encoder.count_tokens(texts)))
+    async def in_background(self, function: Callable[[], T]) -> T:
+        """Call a function on a thread of low priority, where it holds no search up."""
+        [result] = await self._background_calls.run([function])
+        return cast(T, result)
+
+    async def with_decoder(self, function: Callable[[Decoder], T]) -> T:
+        """Call a function in the background, and lend it that thread's decoder process."""
+        return await self.in_background(lambda: function(self._decoder_of_this_thread()))
+
+    def _open_queue(
+        self, name: str, process_batch: Callable[[list[Any]], Any], capacity: int, **options: Any
+    ) -> BatchingQueue[Any, Any]:
+        """Start a queue that reports to the metrics, and that `close` will close."""
+        queue = BatchingQueue[Any, Any](
+            name, process_batch, capacity, on_batch=self._metrics.count_batch, **options
+        )
+        self._metrics.queue_depth.labels(name).set_function(lambda: len(queue))
+        self._queues.append(queue)
+        return queue
+
+    def _decoder_of_this_thread(self) -> Decoder:
+        decoder: Decoder | None = getattr(self._thread_state, "decoder", None)
+        if decoder is None:
+            decoder = self._thread_state.decoder = Decoder()
+            self._decoders.append(decoder)
+        return decoder
+
+    def _embed_texts(self, texts: list[str]) -> list[EmbeddedInput]:
+        encoder = self._loader.current()
+        return list(map(EmbeddedInput, encoder.embed_texts(texts), encoder.count_tokens(texts)))
 
 
-def _embed_files(
-    runner: Engine | FileRunner, uploads: list[Upload]
-) -> Sequence[Embedded | Exception]:
-    result = runner.embed([upload.path for upload in uploads])
-    vectors = dict(zip(result.paths, result.vectors, strict=True))
-    reasons = {failure.path: failure.reason for failure in result.failed}
-    return [
-        Embedded(vectors[path])
-        if path in vectors
-        else MediaError(label, reasons[path].replace(path, label), path in result.bad_content)
-        for path, label in uploads
-    ]
+def _embed_uploads(
+    embed: Callable[[list[str]], Embeddings], uploads: list[Upload]
+) -> list[EmbeddedInput | MediaError]:
+    """Return each upload's vector, or an error that names it by its label and not by its path."""
+    embeddings = embed([upload.path for upload in uploads])
+    vectors = dict(zip(embeddings.paths, embeddings.vectors, strict=True))
+    reasons = {failure.path: failure.reason for failure in embeddings.failed}
+    results: list[EmbeddedInput | MediaError] = []
+    for path, label in uploads:
+        if path in vectors:
+            results.append(EmbeddedInput(vectors[path]))
+        else:
+            reason = reasons[path].replace(path, label)
+            results.append(MediaError(label, reason, lasting=path in embeddings.bad_content))
+    return results
 
 
-def _call_each(jobs: list[Callable[[], Any]]) -> list[Any]:
-    return [job() for job in jobs]
+def _call_each(functions: list[Callable[[], Any]]) -> list[Any]:
+    return [function() for function in functions]

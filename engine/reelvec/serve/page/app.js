@@ -1,197 +1,262 @@
+// The search page. The address holds the search and its filters, so that Back and bookmarks work.
+//
+// A "query" is what to search for: { title, fields, address } for words or a stored moment, or
+// { title, file } for an upload. `fields` go to the API, and `address` goes into the address.
+//
 // Names and queries reach the page only through textContent and value, and so stay text.
 import { STILL_SUFFIXES } from "/page/suffixes.js";
 
-const PAGE = 24;
-const LAST = 1000;
-const isStill = (path) => STILL_SUFFIXES.some((suffix) => path.toLowerCase().endsWith(suffix));
-const part = (id) => document.getElementById(id);
-const HINT = part("status").textContent;
+const PAGE_SIZE = 24;
+const MAX_HITS = 1000; // the server's limit on `offset` plus `k`
+const byId = (id) => document.getElementById(id);
+const START_HINT = byId("status").textContent;
 
-let current = null; // the search whose hits are shown
+let currentQuery = null; // the query whose hits are shown
 
-async function search(query, offset = 0) {
-  current = query;
-  part("status").textContent = "Searching…";
-  part("more").hidden = true;
-  const fields = { ...query.fields, where: filters(), k: PAGE, offset };
-  try {
-    const response = await (query.file
-      ? fetch("/search", { method: "POST", body: asForm({ ...fields, file: query.file }) })
-      : fetch(`/search?${asQuery(fields)}`));
-    const body = await response.json();
-    if (current !== query) return; // a later search has begun
-    if (response.status === 401) part("login").showModal();
-    if (!response.ok) throw new Error(body.error.message);
-    if (!offset) part("hits").replaceChildren();
-    part("hits").append(...body.map(card));
-    part("more").hidden = body.length < PAGE || offset + 2 * PAGE > LAST;
-    const count = part("hits").children.length;
-    part("status").textContent = count ? `The best ${count} for ${query.title}` : "Nothing was found.";
-  } catch (error) {
-    if (current !== query) return;
-    if (!offset) part("hits").replaceChildren();
-    part("more").hidden = !offset;
-    part("status").textContent = `The search failed: ${error.message}`;
+// Queries, and the address
+
+function textQuery(words) {
+  return { title: `“${words}”`, fields: { q: words }, address: { q: words } };
+}
+
+function momentQuery(like, seconds, name) {
+  return { title: name, fields: { like, seconds }, address: { like, seconds, name } };
+}
+
+function queryInAddress() {
+  const address = new URLSearchParams(location.search);
+  if (address.get("q")) {
+    return textQuery(address.get("q"));
   }
+  if (address.has("like")) {
+    const seconds = address.get("seconds") ?? 0;
+    const name = address.get("name") ?? "that moment";
+    return momentQuery(address.get("like"), seconds, name);
+  }
+  return null;
 }
 
-// A field whose value is a list comes once for each of its values.
-function pairs(fields) {
-  return Object.entries(fields).flatMap(([name, given]) => [given].flat().map((value) => [name, value]));
-}
-
-function asQuery(fields) {
-  return new URLSearchParams(pairs(fields));
-}
-
-function asForm(fields) {
-  const form = new FormData();
-  for (const [name, value] of pairs(fields)) form.append(name, value);
-  return form;
-}
-
-function filters() {
+function filtersInAddress() {
   return new URLSearchParams(location.search).getAll("where");
 }
 
-// Those in force, and one that has just been typed.
+// Return the filters in force and the one in the filter box, and empty that box.
 function takeFilters() {
-  const typed = part("where").value.trim();
-  part("where").value = "";
-  return [...new Set(typed ? [...filters(), typed] : filters())];
+  const filters = new Set(filtersInAddress());
+  const typed = byId("where").value.trim();
+  if (typed) filters.add(typed);
+  byId("where").value = "";
+  return [...filters];
 }
 
-function filterButton(filter) {
+// Put a query and its filters into the address, as a new entry in the history, and show it.
+function navigateTo(query, filters = takeFilters()) {
+  const address = appendFields(new URLSearchParams(), { ...query?.address, where: filters });
+  const text = address.toString();
+  history.pushState(null, "", text ? `/?${text}` : "/");
+  scrollTo(0, 0);
+  showQuery(query);
+}
+
+// Show a query's hits, or the empty page for null.
+function showQuery(query) {
+  byId("words").value = query?.fields?.q ?? "";
+  byId("filters").replaceChildren(...filtersInAddress().map(makeFilterButton));
+  if (query) {
+    loadHits({ ...query }); // a copy, so that an answer under other filters is known to be stale
+    return;
+  }
+  currentQuery = null;
+  byId("status").textContent = START_HINT;
+  byId("hits").replaceChildren();
+  byId("more").hidden = true;
+}
+
+// Searching
+
+// Fetch one page of hits and show it. The first page replaces the hits that were there.
+async function loadHits(query, offset = 0) {
+  const isFirstPage = offset === 0;
+  currentQuery = query;
+  byId("status").textContent = "Searching…";
+  byId("more").hidden = true;
+  try {
+    const response = await requestHits(query, offset);
+    const body = await response.json();
+    if (currentQuery !== query) return; // a later search has begun
+    if (response.status === 401) byId("login").showModal();
+    if (!response.ok) throw new Error(body.error.message);
+    if (isFirstPage) byId("hits").replaceChildren();
+    byId("hits").append(...body.map(makeHitCard));
+    const isLastPage = body.length < PAGE_SIZE || offset + 2 * PAGE_SIZE > MAX_HITS;
+    byId("more").hidden = isLastPage;
+    const count = byId("hits").children.length;
+    byId("status").textContent = count ? `The best ${count} for ${query.title}` : "Nothing was found.";
+  } catch (error) {
+    if (currentQuery !== query) return;
+    if (isFirstPage) byId("hits").replaceChildren();
+    byId("more").hidden = isFirstPage; // a later page can be tried again
+    byId("status").textContent = `The search failed: ${error.message}`;
+  }
+}
+
+function requestHits(query, offset) {
+  const fields = { ...query.fields, where: filtersInAddress(), k: PAGE_SIZE, offset };
+  if (query.file) {
+    const form = appendFields(new FormData(), { ...fields, file: query.file });
+    return fetch("/search", { method: "POST", body: form });
+  }
+  return fetch(`/search?${appendFields(new URLSearchParams(), fields)}`);
+}
+
+// Add fields to a FormData or URLSearchParams, and return it. A list comes once for each value.
+function appendFields(target, fields) {
+  for (const [name, given] of Object.entries(fields)) {
+    const values = Array.isArray(given) ? given : [given];
+    for (const value of values) target.append(name, value);
+  }
+  return target;
+}
+
+// Hits and filters on the page
+
+function makeFilterButton(filter) {
   const button = document.createElement("button");
   button.className = "quiet";
   button.textContent = `${filter} ×`;
   button.setAttribute("aria-label", `Remove the filter ${filter}`);
-  button.onclick = () => go(current, filters().filter((other) => other !== filter));
+  button.onclick = () => {
+    const others = filtersInAddress().filter((other) => other !== filter);
+    navigateTo(currentQuery, others);
+  };
   return button;
 }
 
-function card(hit) {
-  const item = part("hit").content.cloneNode(true);
-  const find = (selector) => item.querySelector(selector);
+function makeHitCard(hit) {
+  const card = byId("hit").content.cloneNode(true);
+  const find = (selector) => card.querySelector(selector);
   const name = hit.path.split("/").pop() || hit.path;
   find(".file").textContent = name;
   find(".file").title = hit.path;
   find(".score").textContent = hit.score.toFixed(3);
-  find(".time").textContent = isStill(hit.path) ? "" : clock(hit.seconds);
-  find("img").src = `/files/${hit.id}/thumbnail?seconds=${hit.seconds}`;
+  find(".time").textContent = isStill(hit.path) ? "" : minutesAndSeconds(hit.seconds);
+  find("img").src = thumbnailUrl(hit);
   find("img").onerror = (event) => event.target.replaceWith("no picture");
   find(".picture").setAttribute("aria-label", `Play ${name}`);
-  find(".picture").onclick = () => play(hit);
-  find(".similar").onclick = () => go(byMoment(hit.id, hit.seconds, name));
-  return item;
+  find(".picture").onclick = () => openPlayer(hit);
+  find(".similar").onclick = () => navigateTo(momentQuery(hit.id, hit.seconds, name));
+  return card;
 }
 
-function clock(seconds) {
+function isStill(path) {
+  return STILL_SUFFIXES.some((suffix) => path.toLowerCase().endsWith(suffix));
+}
+
+function thumbnailUrl(hit) {
+  return `/files/${hit.id}/thumbnail?seconds=${hit.seconds}`;
+}
+
+function minutesAndSeconds(seconds) {
   const whole = Math.floor(seconds);
   return `${Math.floor(whole / 60)}:${String(whole % 60).padStart(2, "0")}`;
 }
 
-function play(hit) {
-  const shown = document.createElement(isStill(hit.path) ? "img" : "video");
-  const fail = () => (part("playing").textContent = `${hit.path} cannot be shown from this server`);
-  part("playing").textContent = hit.path;
-  if (shown.localName === "img") {
-    const src = `/files/${hit.id}/thumbnail?seconds=${hit.seconds}&side=2048`;
-    Object.assign(shown, { src, alt: hit.path, onerror: fail });
-  } else {
-    const preview = () => {
-      Object.assign(shown, { onerror: fail, onloadedmetadata: null });
-      shown.src = `/files/${hit.id}/preview?seconds=${hit.seconds}`;
-      part("playing").textContent = `${hit.path} (a silent preview from ${clock(hit.seconds)})`;
-    };
-    Object.assign(shown, { controls: true, autoplay: true, playsInline: true, onerror: preview });
-    // A browser that knows only the sound's codec plays that, with no error.
-    shown.onloadedmetadata = () => shown.videoWidth || preview();
-    shown.src = `/files/${hit.id}#t=${hit.seconds}`;
-  }
-  part("stage").replaceChildren(shown);
-  part("player").showModal();
+// The player
+
+function openPlayer(hit) {
+  byId("playing").textContent = hit.path;
+  byId("stage").replaceChildren(isStill(hit.path) ? makeLargePicture(hit) : makeVideo(hit));
+  byId("player").showModal();
 }
 
-// A player that is only taken off the page goes on loading, and the server would go on rendering.
+function makeLargePicture(hit) {
+  const image = document.createElement("img");
+  image.alt = hit.path;
+  image.onerror = () => sayCannotShow(hit);
+  image.src = `${thumbnailUrl(hit)}&side=2048`;
+  return image;
+}
+
+// Make a video that plays the file from the hit's moment, or a preview if the browser cannot.
+function makeVideo(hit) {
+  const video = document.createElement("video");
+  video.controls = true;
+  video.autoplay = true;
+  video.playsInline = true;
+  video.onerror = () => switchToPreview(video, hit);
+  // A browser that knows only the sound's codec plays that, with no error.
+  video.onloadedmetadata = () => {
+    if (!video.videoWidth) switchToPreview(video, hit);
+  };
+  video.src = `/files/${hit.id}#t=${hit.seconds}`;
+  return video;
+}
+
+function switchToPreview(video, hit) {
+  video.onerror = () => sayCannotShow(hit);
+  video.onloadedmetadata = null;
+  video.src = `/files/${hit.id}/preview?seconds=${hit.seconds}`;
+  const start = minutesAndSeconds(hit.seconds);
+  byId("playing").textContent = `${hit.path} (a silent preview from ${start})`;
+}
+
+function sayCannotShow(hit) {
+  byId("playing").textContent = `${hit.path} cannot be shown from this server`;
+}
+
+// A video that is only taken off the page goes on loading, and the server would go on rendering.
 function stopPlaying() {
-  for (const shown of part("stage").children) {
-    Object.assign(shown, { onerror: null, onloadedmetadata: null });
-    shown.removeAttribute("src");
-    shown.load?.();
+  for (const media of byId("stage").children) {
+    media.onerror = null;
+    media.onloadedmetadata = null;
+    media.removeAttribute("src");
+    if (media instanceof HTMLVideoElement) media.load();
   }
-  part("stage").replaceChildren();
+  byId("stage").replaceChildren();
 }
 
-function byWords(words) {
-  return { fields: { q: words }, address: { q: words }, title: `“${words}”` };
-}
+// The controls
 
-function byMoment(like, seconds, name) {
-  return { fields: { like, seconds }, address: { like, seconds, name }, title: name };
+function submitSearch(event) {
+  event.preventDefault();
+  const words = byId("words").value.trim();
+  const hasNewFilter = byId("where").value.trim() !== "";
+  if (words) {
+    navigateTo(textQuery(words));
+  } else if (hasNewFilter) {
+    navigateTo(currentQuery);
+  }
 }
 
 function searchByFile(file) {
-  if (file) go({ file, title: file.name });
+  if (file) navigateTo({ title: file.name, file });
 }
 
-// The address holds the search and its filters, so that Back and bookmarks work.
-function go(query, where = takeFilters()) {
-  const address = asQuery({ ...query?.address, where }).toString();
-  history.pushState(null, "", address ? `/?${address}` : "/");
-  scrollTo(0, 0);
-  show(query);
-}
-
-function fromAddress() {
-  const given = new URLSearchParams(location.search);
-  if (given.get("q")) {
-    show(byWords(given.get("q")));
-  } else if (given.has("like")) {
-    show(byMoment(given.get("like"), given.get("seconds") ?? 0, given.get("name") ?? "that moment"));
-  } else {
-    show(null);
-  }
-}
-
-function show(query) {
-  part("words").value = query?.fields?.q ?? "";
-  part("filters").replaceChildren(...filters().map(filterButton));
-  if (query) {
-    search({ ...query }); // a copy, so that an answer under other filters is known to be stale
-  } else {
-    current = null;
-    part("status").textContent = HINT;
-    part("hits").replaceChildren();
-    part("more").hidden = true;
-  }
-}
-
-part("search").onsubmit = (event) => {
+// Trade the key for a session cookie, and repeat the search that was refused.
+async function signIn(event) {
   event.preventDefault();
-  const words = part("words").value.trim();
-  if (words) go(byWords(words));
-  else if (part("where").value.trim()) go(current);
-};
-part("key-form").onsubmit = async (event) => {
-  event.preventDefault();
-  const headers = { Authorization: `Bearer ${part("key").value}` };
+  const headers = { Authorization: `Bearer ${byId("key").value}` };
   const response = await fetch("/session", { method: "POST", headers }).catch(() => null);
-  part("refused").hidden = Boolean(response?.ok);
-  if (!response?.ok) return;
-  part("key").value = "";
-  part("login").close();
-  search(current);
-};
-part("more").onclick = () => search(current, part("hits").children.length);
-part("choose").onclick = () => part("example").click();
-part("example").onchange = (event) => {
+  const isAccepted = Boolean(response?.ok);
+  byId("refused").hidden = isAccepted;
+  if (!isAccepted) return;
+  byId("key").value = "";
+  byId("login").close();
+  loadHits(currentQuery);
+}
+
+byId("search").onsubmit = submitSearch;
+byId("key-form").onsubmit = signIn;
+byId("more").onclick = () => loadHits(currentQuery, byId("hits").children.length);
+byId("choose").onclick = () => byId("example").click();
+byId("example").onchange = (event) => {
   searchByFile(event.target.files[0]);
-  event.target.value = "";
+  event.target.value = ""; // so that the same file can be chosen again
 };
-part("player").onclose = stopPlaying;
-part("player").addEventListener("click", (event) => {
-  if (event.target === part("player")) part("player").close(); // on the backdrop
+byId("player").onclose = stopPlaying;
+byId("player").addEventListener("click", (event) => {
+  const isOnBackdrop = event.target === byId("player");
+  if (isOnBackdrop) byId("player").close();
 });
 addEventListener("dragover", (event) => event.preventDefault());
 addEventListener("drop", (event) => {
@@ -199,5 +264,5 @@ addEventListener("drop", (event) => {
   searchByFile(event.dataTransfer.files[0]);
 });
 addEventListener("paste", (event) => searchByFile(event.clipboardData.files[0]));
-addEventListener("popstate", fromAddress);
-fromAddress();
+addEventListener("popstate", () => showQuery(queryInAddress()));
+showQuery(queryInAddress());

@@ -3,94 +3,101 @@
 import asyncio
 import socket
 import threading
+import time
 from contextlib import closing, suppress
 
 import pytest
 import uvicorn
 from starlette.responses import Response
 
-from reelvec.serve import ServerSettings, connections
-from reelvec.serve.guard import Guard
-from reelvec.serve.lanes import Lane
+from reelvec.serve import ServerSettings, server
+from reelvec.serve.batching import BatchingQueue
+from reelvec.serve.middleware import RequestGuard
 
-LARGE = 32 << 20
+LARGE_BYTES = 32 << 20
 
 
-def head(path, *lines):
-    return "\r\n".join([f"GET {path} HTTP/1.1", "host: localhost", *lines, "", ""]).encode()
+def head(path, *header_lines):
+    """Return the whole head of a GET."""
+    lines = [f"GET {path} HTTP/1.1", "host: localhost", *header_lines, "", ""]
+    return "\r\n".join(lines).encode()
 
 
 def wait_until(condition):
     for _ in range(3000):
         if condition():
             return
-        threading.Event().wait(0.01)
+        time.sleep(0.01)
     pytest.fail("it never happened")
 
 
-class Site:
-    """/large answers at once, and any other path once its turn in a lane has come."""
+class SlowSite:
+    """A server on which /large answers at once. Any other path waits in a queue for `release`."""
 
     def __init__(self):
-        self.gate = threading.Event()
-        self.worked_on = []
-        self.lane = Lane("views", self.work, capacity=99)
+        self.release = threading.Event()
+        self.started_paths = []
+        self.queue = BatchingQueue("views", self.process, capacity=99)
         self.listener = socket.create_server(("127.0.0.1", 0))
         config = uvicorn.Config(
-            Guard(self.app, ServerSettings()),
-            http=connections.Connection,
+            RequestGuard(self.app, ServerSettings()),
+            http=server.WatchedConnection,
             lifespan="off",
             log_config=None,
             timeout_keep_alive=999,
         )
-        self.server = connections.WatchingServer(config)
+        self.server = server.WatchingServer(config)
         self.open_connections = self.server.server_state.connections
 
-    def work(self, paths):
-        self.worked_on += paths
-        self.gate.wait(30)
+    def process(self, paths):
+        self.started_paths += paths
+        self.release.wait(30)
         return paths
 
     async def app(self, scope, receive, send):
-        if scope["path"] != "/large":
-            await self.lane.run([scope["path"]])
-        await Response(bytes(LARGE if scope["path"] == "/large" else 1))(scope, receive, send)
+        if scope["path"] == "/large":
+            response = Response(bytes(LARGE_BYTES))
+        else:
+            await self.queue.run([scope["path"]])
+            response = Response(b"done")
+        await response(scope, receive, send)
 
-    def connect(self, data):
+    def connect(self, first_bytes):
+        """Return a client's socket that has sent some bytes, once the server has accepted it."""
         before = set(self.open_connections)
         client = socket.create_connection(self.listener.getsockname(), 30)
-        client.sendall(data)
+        client.sendall(first_bytes)
         wait_until(lambda: set(self.open_connections) - before)
         return client
 
 
 @pytest.fixture
 def site(monkeypatch):
-    monkeypatch.setattr(connections, "_STEP_SECONDS", 0.02)
-    monkeypatch.setattr(connections, "_FIRST_HEAD_SECONDS", 0.4)
-    monkeypatch.setattr(connections, "IDLE_SECONDS", 0.4)
-    site = Site()
+    monkeypatch.setattr(server, "_SILENCE_CHECK_SECONDS", 0.02)
+    monkeypatch.setattr(server, "_FIRST_HEAD_SECONDS", 0.4)
+    monkeypatch.setattr(server, "_IDLE_SECONDS", 0.4)
+    site = SlowSite()
     thread = threading.Thread(target=asyncio.run, args=[site.server.serve([site.listener])])
     thread.start()
-    with closing(site.lane):
+    with closing(site.queue):
         yield site
-        site.gate.set()
+        site.release.set()
         site.server.should_exit = True
         thread.join()
 
 
 def test_the_waiting_work_of_clients_that_have_left_is_dropped(site):
     with site.connect(head("/first")):
-        wait_until(lambda: site.worked_on)
+        wait_until(lambda: site.started_paths)
         leaving = [site.connect(head(f"/{number}")) for number in range(5)]
-        wait_until(lambda: len(site.lane) == 5)
+        wait_until(lambda: len(site.queue) == 5)
         for client in leaving:
             client.close()
-        wait_until(lambda: len(site.lane) == 0)
+        wait_until(lambda: len(site.queue) == 0)
         with site.connect(head("/last")) as last:
-            site.gate.set()
+            site.release.set()
             assert b"200 OK" in last.recv(99)
-    assert site.worked_on == ["/first", "/last"]
+    assert site.started_paths == ["/first", "/last"]
 
 
 @pytest.mark.parametrize(
@@ -99,7 +106,7 @@ def test_the_waiting_work_of_clients_that_have_left_is_dropped(site):
     ids=["nothing", "half a head", "half a second head", "half a body that is not read"],
 )
 def test_a_connection_that_never_finishes_its_request_is_closed(site, sent):
-    site.gate.set()
+    site.release.set()
     with site.connect(sent):
         wait_until(lambda: not site.open_connections)
 
@@ -107,22 +114,22 @@ def test_a_connection_that_never_finishes_its_request_is_closed(site, sent):
 def test_a_head_that_trickles_does_not_keep_its_connection(site):
     with site.connect(b"GET /") as client:
 
-        def send_a_byte():
+        def is_closed_after_another_byte():
             with suppress(ConnectionError):
                 client.sendall(b"a")
             return not site.open_connections
 
-        wait_until(send_a_byte)
+        wait_until(is_closed_after_another_byte)
 
 
 def test_the_oldest_silent_connection_makes_room_for_a_new_one(site, monkeypatch):
-    monkeypatch.setattr(connections, "_FIRST_HEAD_SECONDS", 999)
-    monkeypatch.setattr(connections, "_max_connections", lambda: 3)
+    monkeypatch.setattr(server, "_FIRST_HEAD_SECONDS", 999)
+    monkeypatch.setattr(server, "_max_connections", lambda: 3)
     with site.connect(head("/slow")) as waiting, site.connect(b"") as oldest, site.connect(b""):
-        wait_until(lambda: site.worked_on)
+        wait_until(lambda: site.started_paths)
         with site.connect(b""):
             assert oldest.recv(1) == b""
-        site.gate.set()
+        site.release.set()
         assert b"200 OK" in waiting.recv(99)
 
 
@@ -133,16 +140,16 @@ def test_a_client_that_reads_nothing_is_closed(site):
 
 def test_a_client_that_waits_for_its_answer_is_not_closed(site):
     with site.connect(head("/slow")) as waiting:
-        with site.connect(b""):
+        with site.connect(b""):  # once this one is closed, the limit on silence has passed
             wait_until(lambda: len(site.open_connections) == 1)
-        site.gate.set()
+        site.release.set()
         assert b"200 OK" in waiting.recv(99)
 
 
 def test_a_slow_download_is_whole(site):
-    received = 0
+    received_bytes = 0
     with site.connect(head("/large", "connection: close")) as client:
         while chunk := client.recv(1 << 20, socket.MSG_WAITALL):
-            received += len(chunk)
-            threading.Event().wait(len(chunk) / LARGE)  # a second in all
-    assert received > LARGE
+            received_bytes += len(chunk)
+            time.sleep(len(chunk) / LARGE_BYTES)  # a second in all
+    assert received_bytes > LARGE_BYTES

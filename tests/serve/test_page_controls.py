@@ -11,6 +11,8 @@ from reelvec import Engine
 from reelvec_bench.fixtures.servers import served
 from support.clips import write_clip
 
+pytestmark = pytest.mark.slow
+
 KEY = "k1"
 PHOTOS = 30  # more than a page
 # Runs before the page's own script. It reports each control that ever appears, in a template too,
@@ -68,6 +70,7 @@ def library(tiny, tmp_path_factory):
 
 
 def watch_controls(page):
+    """Return the sets of controls that are "seen" and "clicked", which the page then fills."""
     controls = {"seen": set(), "clicked": set()}
     page.expose_function("report", lambda what, name: controls[what].add(name))
     page.add_init_script(WATCHER)
