@@ -1,6 +1,8 @@
-"""The bench command."""
+"""The `reelvec bench` commands. Each imports its benchmark only when it runs.
 
-import json
+Those that only reelvec's maintainers need are hidden from `--help`, and work all the same.
+"""
+
 import sys
 from collections.abc import Iterable
 from importlib.util import find_spec
@@ -17,17 +19,26 @@ from reelvec.io.writing import check_writable
 from reelvec.media.sampling import DEFAULT_FRAMES
 from reelvec.models.names import DEFAULT_MODEL
 from reelvec.runtimes.selection import Request
-from reelvec_bench.against import compare, describe_changes, read_old
-from reelvec_bench.charts import draw
-from reelvec_bench.settings import PEER_SCENARIOS, SCENARIOS, SPEED_SCENARIOS, Language, Settings
+from reelvec_bench.fixtures.facts import Language
+from reelvec_bench.report import (
+    ChartPanel,
+    Figures,
+    ReportTable,
+    compare_reports,
+    describe_changes,
+    draw_chart,
+    read_report,
+    save_report,
+)
 
 
 class _SpeedByDefault(TyperGroup):
-    """Reads `reelvec bench clips/` as `reelvec bench speed clips/`."""
+    """A group of commands that reads `reelvec bench clips/` as `reelvec bench speed clips/`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        is_named = bool(args) and args[0] in (*self.commands, "--help")
-        return super().parse_args(ctx, args if is_named else ["speed", *args])
+        if not args or args[0] not in (*self.commands, "--help"):
+            args = ["speed", *args]
+        return super().parse_args(ctx, args)
 
 
 bench = typer.Typer(
@@ -35,62 +46,71 @@ bench = typer.Typer(
     help="Measure speed, memory and fidelity. With no command, run speed.\n\n"
     "Example: reelvec bench clips/ -o today.json",
 )
-Clips = Annotated[
+
+_Paths = Annotated[
     list[str] | None,
     typer.Argument(metavar="[PATH]...", help="Short clips; by default they are generated."),
 ]
-ClipCount = Annotated[int, typer.Option("--clips", min=1, help="How many clips to use.")]
-Repeats = Annotated[int, typer.Option(min=1, help="Timed runs of each rival.")]
-Frames = Annotated[int, typer.Option(help="Frames per clip.")]
-Against = Annotated[
-    Path | None, typer.Option(metavar="OLD.json", help="Show what changed since this saved run.")
-]
-Out = Annotated[
+_Out = Annotated[
     Path, typer.Option("--output", "-o", metavar="FILE", help="Where the JSON is saved.")
 ]
+_ClipCount = Annotated[int, typer.Option("--clips", min=1, help="How many clips to use.")]
+_Repeats = Annotated[int, typer.Option(min=1, help="Timed runs of each rival.")]
+_Frames = Annotated[int, typer.Option(help="Frames per clip.")]
+_TransformersModel = Annotated[str, typer.Option(help="A transformers hub id or folder.")]
+_Against = Annotated[
+    Path | None, typer.Option(metavar="OLD.json", help="Show what changed since this saved run.")
+]
+_Language = Annotated[Language, typer.Option(help="Chinese needs a font for it.")]
+
+
+def _only(*scenarios: str) -> Any:
+    """Return the option `--only`. The names are repeated here so that help imports no benchmark."""
+    return typer.Option(help=f"Run just these, of: {', '.join(scenarios)}.")
 
 
 @bench.command()
 def speed(
-    paths: Clips = None,
-    out: Out = Path("bench-speed.json"),
-    only: Annotated[
-        list[str] | None, typer.Option(help=f"Run just these, of: {', '.join(SPEED_SCENARIOS)}.")
-    ] = None,
+    paths: _Paths = None,
+    out: _Out = Path("bench-speed.json"),
+    only: Annotated[list[str] | None, _only("files", "stages", "images", "texts", "start")] = None,
     model: Annotated[str, typer.Option(help="Any model that index takes.")] = DEFAULT_MODEL,
     batch: Annotated[
         list[int] | None,
         typer.Option(min=1, max=1024, help="Batch sizes.", show_default="1, 4 and 16"),
     ] = None,
-    clips: ClipCount = 8,
-    repeats: Repeats = 3,
-    frames: Frames = DEFAULT_FRAMES,
+    clips: _ClipCount = 8,
+    repeats: _Repeats = 3,
+    frames: _Frames = DEFAULT_FRAMES,
     device: options.Device = "auto",
     runtime: options.Runtime = "auto",
-    against: Against = None,
+    against: _Against = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure a model here: by preset, stage, runtime, precision and batch size, cold and warm.
 
     Example: reelvec bench speed clips/ --against yesterday.json -o today.json
     """
-    Request(device, runtime)
+    Request(device, runtime)  # raises if they cannot run here
     if batch and only and {"images", "texts"}.isdisjoint(only):
         raise InputError("--batch is for the parts images and texts, and --only names neither")
-    old = _prepare("speed", out, against)
-    from reelvec_bench.speed import run
+    _check_charted_run(out)
+    old_report = read_report(against, "speed") if against else None
+    from reelvec_bench.benchmarks.speed import panels, run_speed, tables
+    from reelvec_bench.workload import WorkloadOptions
 
-    settings = Settings(paths or [], clips, repeats, model, frames, runtime)
-    report = run.run_speed(settings, only or [], batch or [1, 4, 16], device)
-    _present(report, run, old, out, as_json)
+    workload = WorkloadOptions(paths or [], clips, repeats, model, frames, runtime)
+    report = run_speed(workload, only or [], batch or [1, 4, 16], device, out)
+    _present(report, tables(report), out, as_json, old_report)
+    _save_chart(report, panels(report), out)
 
 
 @bench.command()
 def peers(
-    paths: Clips = None,
-    out: Out = Path("bench-peers.json"),
+    paths: _Paths = None,
+    out: _Out = Path("bench-peers.json"),
     only: Annotated[
-        list[str] | None, typer.Option(help=f"Run just these, of: {', '.join(PEER_SCENARIOS)}.")
+        list[str] | None, _only("reading", "files", "fast", "accuracy", "talk", "scaling")
     ] = None,
     peer: Annotated[
         list[str] | None, typer.Option(help="Race just these, such as openvino.")
@@ -101,12 +121,12 @@ def peers(
     labels: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The classes that name the clips' folders.")
     ] = None,
-    model: Annotated[str, typer.Option(help="A transformers hub id or folder.")] = DEFAULT_MODEL,
-    clips: ClipCount = 8,
-    repeats: Repeats = 3,
-    frames: Frames = DEFAULT_FRAMES,
+    model: _TransformersModel = DEFAULT_MODEL,
+    clips: _ClipCount = 8,
+    repeats: _Repeats = 3,
+    frames: _Frames = DEFAULT_FRAMES,
     runtime: options.Runtime = "auto",
-    against: Against = None,
+    against: _Against = None,
     encoding: options.Encoding = "utf-8-sig",
     as_json: options.Json = False,
 ) -> None:
@@ -114,48 +134,24 @@ def peers(
 
     Example: reelvec bench peers clips/ --only reading --peer torchcodec
     """
-    old = _prepare("peers", out, against)
+    _check_charted_run(out)
+    old_report = read_report(against, "peers") if against else None
     classes = read_labels(labels, encoding) if labels else []
-    from reelvec_bench.peers import report, run
+    from reelvec_bench.benchmarks.peers import PeerChoice, panels, run_peers, tables
+    from reelvec_bench.workload import WorkloadOptions
 
-    settings = Settings(paths or [], clips, repeats, model, frames, runtime)
-    rivals = run.Rivals(python, peer or [])
-    _present(run.run_peers(settings, only or [], rivals, classes), report, old, out, as_json)
-
-
-@bench.command()
-def embed(
-    paths: Clips = None,
-    out: Out = Path("bench-embed.json"),
-    only: Annotated[
-        list[str] | None, typer.Option(help=f"Run just these, of: {', '.join(SCENARIOS)}.")
-    ] = None,
-    clips: ClipCount = 8,
-    repeats: Repeats = 3,
-    model: Annotated[str, typer.Option(help="A transformers hub id or folder.")] = DEFAULT_MODEL,
-    frames: Frames = DEFAULT_FRAMES,
-    runtime: options.Runtime = "auto",
-    as_json: options.Json = False,
-) -> None:
-    """Time files to vectors, frame reading and a shell search, and measure peak memory.
-
-    Example: reelvec bench embed clips/ --only memory
-    """
-    from reelvec_bench.run import run_embed, summary
-
-    settings = Settings(paths or [], clips, repeats, model, frames, runtime)
-    check_writable(out)
-    report = run_embed(settings, only or SCENARIOS)
-    _show(report, summary(report), out, as_json)
+    workload = WorkloadOptions(paths or [], clips, repeats, model, frames, runtime)
+    report = run_peers(workload, only or [], PeerChoice(python, peer or []), classes, out)
+    _present(report, tables(report), out, as_json, old_report)
+    _save_chart(report, panels(report), out)
 
 
 @bench.command()
 def gpu(
-    paths: Clips = None,
-    out: Out = Path("bench-gpu.json"),
+    paths: _Paths = None,
+    out: _Out = Path("bench-gpu.json"),
     only: Annotated[
-        list[str] | None,
-        typer.Option(help="Run just these, such as encoder, kernel or files."),
+        list[str] | None, typer.Option(help="Run just these, such as encoder, kernel or files.")
     ] = None,
     model: Annotated[
         str | None, typer.Option(help="A transformers checkpoint; by default a random CLIP B/16.")
@@ -167,37 +163,12 @@ def gpu(
 
     Example: reelvec bench gpu clips/ --model google/siglip-base-patch16-224
     """
-    from reelvec_bench.benchmarks.gpu import run_gpu, summary
+    from reelvec_bench.benchmarks.gpu import run_gpu, tables
     from reelvec_bench.benchmarks.gpu_compute import GpuSizes
 
     check_writable(out)
     report = run_gpu(device, only or [], GpuSizes(), out, model, paths or [])
-    _show(report, summary(report), out, as_json)
-
-
-@bench.command()
-def suite(
-    data: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="The suite's datasets; by default some are generated."),
-    ] = None,
-    out: Out = Path("bench-suite.json"),
-    only: Annotated[
-        list[str] | None,
-        typer.Option(help="Run just these, of: questions, sharing, memory, timing."),
-    ] = None,
-    model: Annotated[str, typer.Option(help="For the estimate and the budget.")] = DEFAULT_MODEL,
-    as_json: options.Json = False,
-) -> None:
-    """Measure what the video suite saves, and how it keeps to its estimate and its budget.
-
-    Example: reelvec bench suite --data datasets/
-    """
-    from reelvec_bench.suite.run import run_suite, summary
-
-    check_writable(out)
-    report = run_suite(data, model, only or [])
-    _show(report, summary(report), out, as_json)
+    _present(report, tables(report), out, as_json)
 
 
 @bench.command()
@@ -205,7 +176,7 @@ def catalogue(
     folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
     products: Annotated[int, typer.Option(min=1, max=100_000)] = 12,
     seed: int = 0,
-    language: Annotated[Language, typer.Option(help="Chinese needs a font for it.")] = "both",
+    language: _Language = "both",
     as_json: options.Json = False,
 ) -> None:
     """Draw a catalogue of invented products whose values are known.
@@ -218,32 +189,77 @@ def catalogue(
     output.print_fields({"products": products, "file": str(listing)}, as_json)
 
 
-@bench.command()
-def extract(
-    out: Out = Path("bench-extract.json"),
-    only: Annotated[
-        list[str] | None,
-        typer.Option(help="Run just these, of: scoring, busy, ocr, planted, server."),
+@bench.command(hidden=True)
+def embed(
+    paths: _Paths = None,
+    out: _Out = Path("bench-embed.json"),
+    only: Annotated[list[str] | None, _only("throughput", "reading", "search", "memory")] = None,
+    clips: _ClipCount = 8,
+    repeats: _Repeats = 3,
+    model: _TransformersModel = DEFAULT_MODEL,
+    frames: _Frames = DEFAULT_FRAMES,
+    runtime: options.Runtime = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """Time files to vectors, frame reading and a shell search, and measure peak memory.
+
+    Example: reelvec bench embed clips/ --only memory
+    """
+    _check_installed("psutil")
+    check_writable(out)
+    from reelvec_bench.benchmarks.embed import run_embed, tables
+    from reelvec_bench.workload import WorkloadOptions
+
+    workload = WorkloadOptions(paths or [], clips, repeats, model, frames, runtime)
+    report = run_embed(workload, only or [], out)
+    _present(report, tables(report), out, as_json)
+
+
+@bench.command(hidden=True)
+def suite(
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The suite's datasets; by default some are generated."),
     ] = None,
+    out: _Out = Path("bench-suite.json"),
+    only: Annotated[list[str] | None, _only("questions", "sharing", "memory", "timing")] = None,
+    model: Annotated[str, typer.Option(help="For the estimate and the budget.")] = DEFAULT_MODEL,
+    as_json: options.Json = False,
+) -> None:
+    """Measure what the video suite saves, and how it keeps to its estimate and its budget.
+
+    Example: reelvec bench suite --data datasets/
+    """
+    from reelvec_bench.benchmarks.suite import SuiteSizes, run_suite, tables
+
+    check_writable(out)
+    report = run_suite(data, model, only or [], SuiteSizes(), out)
+    _present(report, tables(report), out, as_json)
+
+
+@bench.command(hidden=True)
+def extract(
+    out: _Out = Path("bench-extract.json"),
+    only: Annotated[list[str] | None, _only("scoring", "busy", "ocr", "planted", "server")] = None,
     products: Annotated[int, typer.Option(min=1, help="In the drawn catalogue.")] = 40,
     seed: Annotated[int, typer.Option(help="Of the drawn catalogue.")] = 0,
-    language: Annotated[Language, typer.Option(help="Chinese needs a font for it.")] = "both",
+    language: _Language = "both",
     as_json: options.Json = False,
 ) -> None:
     """Measure extraction on a drawn catalogue, how busy a server is kept, and scoring's speed.
 
     Example: reelvec bench extract --only ocr
     """
-    from reelvec_bench.products.run import run_extract, summary
+    from reelvec_bench.benchmarks.extract import run_extract, tables
 
     check_writable(out)
-    report = run_extract(only or [], products, seed, language)
-    _show(report, summary(report), out, as_json)
+    report = run_extract(only or [], products, seed, language, out)
+    _present(report, tables(report), out, as_json)
 
 
-@bench.command()
+@bench.command(hidden=True)
 def search(
-    out: Out = Path("bench-search.json"),
+    out: _Out = Path("bench-search.json"),
     rows: Annotated[
         list[int] | None,
         typer.Option(min=2000, help="Stores' sizes.", show_default="100000 and 1000000"),
@@ -255,21 +271,17 @@ def search(
 
     Example: reelvec bench search --rows 100000
     """
-    from reelvec_bench.benchmarks.search import run_search
-    from reelvec_bench.benchmarks.search import tables as summary
+    from reelvec_bench.benchmarks.search import run_search, tables
 
     check_writable(out)
-    report = run_search(rows or [100_000, 1_000_000], width)
-    _show(report, summary(report), out, as_json)
+    report = run_search(rows or [100_000, 1_000_000], width, out=out)
+    _present(report, tables(report), out, as_json)
 
 
-@bench.command()
+@bench.command(hidden=True)
 def serve(
-    out: Out = Path("bench-serve.json"),
-    only: Annotated[
-        list[str] | None,
-        typer.Option(help="Run just these, of: throughput, latency, overload, changes."),
-    ] = None,
+    out: _Out = Path("bench-serve.json"),
+    only: Annotated[list[str] | None, _only("throughput", "latency", "overload", "changes")] = None,
     model: Annotated[str, typer.Option(help="A hub id or a folder.")] = DEFAULT_MODEL,
     seconds: Annotated[float, typer.Option(min=1, help="How long the overload lasts.")] = 300,
     as_json: options.Json = False,
@@ -278,49 +290,62 @@ def serve(
 
     Example: reelvec bench serve --only latency
     """
-    from reelvec_bench.benchmarks.serve import run_serve
-    from reelvec_bench.benchmarks.serve import tables as summary
+    from reelvec_bench.benchmarks.serve import run_serve, tables
 
     check_writable(out)
-    report = run_serve(model, only or [], seconds)
-    _show(report, summary(report), out, as_json)
+    report = run_serve(model, only or [], seconds, out=out)
+    _present(report, tables(report), out, as_json)
 
 
-def _prepare(benchmark: str, out: Path, old: Path | None) -> dict[str, Any] | None:
-    """Refuse now whatever would fail only after the measuring."""
-    if not all(map(find_spec, ("matplotlib", "psutil", "onnxruntime"))):
+def _check_installed(*modules: str) -> None:
+    if not all(map(find_spec, modules)):
         raise ReelvecError("the benchmark needs reelvec's cpu extra or its gpu extra")
+
+
+def _check_charted_run(out: Path) -> None:
+    """Refuse now whatever would make a benchmark with a chart fail only after the measuring."""
+    _check_installed("matplotlib", "psutil", "onnxruntime")
     if out.suffix.lower() != ".json":
         raise InputError(f"cannot write {out}: its name must end in .json")
     check_writable(out)
-    return read_old(old, benchmark) if old else None
 
 
 def _present(
-    report: dict[str, Any], views: Any, old: dict[str, Any] | None, out: Path, as_json: bool
+    report: Figures,
+    tables: Iterable[ReportTable],
+    out: Path,
+    as_json: bool,
+    old_report: Figures | None = None,
 ) -> None:
-    """`views` makes the report's tables and its chart's panels."""
-    changes = compare(old, report) if old else None
-    report |= {"against": changes} if changes else {}
-    _show(report, [], out, as_json)
-    for table in [] if as_json else views.tables(report):
-        output.print_grid(table.grid, table.title)
-        for line in [*table.notes, ""] if table.notes else []:
-            output.say(line)
-    for line in describe_changes(changes) if changes and not as_json else []:
-        output.say(line)
-    if panels := list(views.panels(report)):
-        machine = report["machine"]
-        caption = f"{machine['cpu']}, {machine['cores']} cores. Lines span the repeats."
-        draw(panels, caption, out.with_suffix(".png"))
-        output.note(f"saved {out.with_suffix('.png')}")
-
-
-def _show(report: object, lines: Iterable[str], out: Path, as_json: bool) -> None:
-    out.write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
+    """Save a finished report and print it, with what changed since `old_report`."""
+    if old_report:
+        report = report | {"against": compare_reports(old_report, report)}
+    save_report(report, out)
     if as_json:
         output.print_json(report)
     else:
-        for line in lines:
-            output.say(line)
+        for table in tables:
+            _print_table(table)
+        if old_report:
+            for line in describe_changes(report["against"]):
+                output.say(line)
     output.note(f"saved {out}")
+
+
+def _print_table(table: ReportTable) -> None:
+    output.print_grid([table.header, *table.rows], table.title)
+    for note in table.notes:
+        output.say(note)
+    if table.notes:
+        output.say("")
+
+
+def _save_chart(report: Figures, panels: Iterable[ChartPanel], out: Path) -> None:
+    """Draw the panels, if there are any, into a PNG file beside `out`."""
+    panels = list(panels)
+    if not panels:
+        return
+    caption = "{cpu}, {cores} cores. Lines span the repeats.".format(**report["machine"])
+    path = out.with_suffix(".png")
+    draw_chart(panels, caption, path)
+    output.note(f"saved {path}")

@@ -1,12 +1,14 @@
-"""Clustered unit vectors, shaped as embeddings are: topics of unequal size around a common mean."""
+"""`reelvec bench search`: search in a large store, against exact search over vectors in memory.
+
+The vectors are generated, and imported into the store from a Parquet file.
+"""
 
 import json
 import shutil
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -17,117 +19,171 @@ from pyarrow import parquet
 from reelvec import Engine, maintenance
 from reelvec.media.files import Stamp
 from reelvec.media.sampling import Window
-from reelvec.models.card import ModelCard
 from reelvec.store.reader import snapshot
 from reelvec.store.writer import open_writer
-from reelvec.system import describe_machine
 from reelvec_bench.fixtures.footage import write_clips
 from reelvec_bench.fixtures.models import TINY_VISION, quieten_transformers, save_random_clip
-from reelvec_bench.measure import percentiles_ms, run_command
+from reelvec_bench.harness import Harness, percentiles_ms, python_command, run_command, time_call
+from reelvec_bench.report import Figures, ReportTable
 from reelvec_kernels import top_k, unit_length
 
-_BLOCK = 20_000
+_Vectors = NDArray[np.float32]
+_BLOCK_ROWS = 20_000
+_K = 10
+_REPEATS = 5
+_EXACT_QUERIES = 6  # in each repeat, since exact search is slow
+_FEW_QUERIES = 20
+_SETTLE_SECONDS = 0.3  # for the last rival's threads to stop spinning
+_ADDED_VIDEOS = 100
+_FRAMES_PER_VIDEO = 16
+_ROWS_PER_VIDEO = 20  # in the database: its frames, and what lists them
+_VIDEOS_PER_COMMIT = 100
+# It measures memory in a new process, which holds nothing else. Mapped pages of the index count.
+_MEMORY_SCRIPT = """
+import json, sys, numpy, psutil, reelvec, faiss
+
+engine = reelvec.Engine(sys.argv[1])
+queries = numpy.load(sys.argv[2])
+process = psutil.Process()
+
+def mapped_or_read():
+    return process.memory_info().rss + process.io_counters().read_chars
+
+assert engine.card  # which loads it before the count starts
+before = mapped_or_read()
+engine.search(vector=queries[0])
+first = mapped_or_read() - before
+for query in queries:
+    engine.search(vector=query)
+print(json.dumps({"first_search_mb": first / 1e6, "memory_mb": process.memory_info().rss / 1e6}))
+"""
 
 
 class Topics:
-    """Within a topic, vectors vary along a tenth of the dimensions, and a little along all."""
+    """A source of unit vectors that cluster as embeddings do, in topics around a common mean.
+
+    The topics are of unequal size. Within one, vectors vary along a tenth of the dimensions, and
+    a little along all.
+    """
 
     def __init__(self, width: int, count: int = 1000) -> None:
-        random, self._width = np.random.default_rng(0), width
+        random = np.random.default_rng(0)
+        self._width = width
         mean = unit_length(random.normal(size=(1, width)))
         self._centres = 0.6 * mean + 0.55 * unit_length(random.normal(size=(count, width)))
         self._axes = unit_length(random.normal(size=(max(2, width // 10), width)))
-        self._shares = (shares := 1 / np.sqrt(np.arange(1, count + 1))) / shares.sum()
+        sizes = 1 / np.sqrt(np.arange(1, count + 1))
+        self._shares = sizes / sizes.sum()
 
-    def draw(self, rows: int, seed: int) -> NDArray[np.float32]:
-        random, axes = np.random.default_rng(seed), len(self._axes)
+    def draw(self, rows: int, seed: int) -> _Vectors:
+        """Return unit vectors [rows, width]."""
+        random = np.random.default_rng(seed)
+        axes = len(self._axes)
         vectors = self._centres[random.choice(len(self._centres), rows, p=self._shares)]
         vectors += random.standard_normal((rows, axes), np.float32) @ (self._axes * 0.5 / axes**0.5)
         vectors += random.standard_normal(vectors.shape, np.float32) * (0.3 / self._width**0.5)
         return unit_length(vectors)
 
-    def blocks(self, rows: int) -> Iterator[NDArray[np.float32]]:
-        for start in range(0, rows, _BLOCK):
-            yield self.draw(min(_BLOCK, rows - start), 1000 + start)
+    def blocks(self, rows: int) -> Iterator[_Vectors]:
+        """Yield `rows` vectors a block at a time, the same ones on every call."""
+        for start in range(0, rows, _BLOCK_ROWS):
+            yield self.draw(min(_BLOCK_ROWS, rows - start), seed=1000 + start)
 
 
-def write_parquet(path: Path, blocks: Iterator[NDArray[np.float32]], first: int = 0) -> Path:
-    """Row n has the id vn, and the metadata `hundredth`: n modulo 100."""
+def write_parquet(path: Path, blocks: Iterator[_Vectors], first: int = 0) -> Path:
+    """Write vectors for a store to import, numbered from `first`.
+
+    Number 107 has the id "v107", and the metadata `hundredth`, which is 107 modulo 100.
+    """
     writer = None
+    start = first
     for block in blocks:
-        numbers = np.arange(first, first := first + len(block))
-        vectors = arrow.FixedSizeListArray.from_arrays(block.ravel(), block.shape[1])
+        rows, width = block.shape
+        numbers = np.arange(start, start + rows)
+        start += rows
+        vectors = arrow.FixedSizeListArray.from_arrays(block.ravel(), width)
         ids = [f"v{number}" for number in numbers]
         table = arrow.table({"id": ids, "vector": vectors, "hundredth": numbers % 100})
-        writer = writer or parquet.ParquetWriter(path, table.schema, use_dictionary=False)
+        if writer is None:
+            writer = parquet.ParquetWriter(path, table.schema, use_dictionary=False)
         writer.write_table(table)
     assert writer
     writer.close()
     return path
 
 
-# MERGED: Search in a large store, against exact search over the same vectors in memory.
-
-_K, _LAPS = 10, 5
-# A new process, so that it holds nothing else. Mapped pages of the index count as its memory.
-_GAUGE = """
-import json, sys, numpy, psutil, reelvec, faiss
-engine, queries, me = reelvec.Engine(sys.argv[1]), numpy.load(sys.argv[2]), psutil.Process()
-def taken(): return me.memory_info().rss + me.io_counters().read_chars
-engine.card
-before = taken()
-engine.search(vector=queries[0])
-first = taken() - before
-for query in queries: engine.search(vector=query)
-print(json.dumps({"first_search_mb": first / 1e6, "memory_mb": me.memory_info().rss / 1e6}))
-"""
+@dataclass(frozen=True)
+class _SearchSetup:
+    scratch: Path
+    model: Path
+    store_sizes: Sequence[int]
+    width: int
+    queries: int
+    written_videos: int
 
 
 def run_search(
-    sizes: Sequence[int], width: int = 768, queries: int = 200, writes: int = 20_000
-) -> dict[str, Any]:
+    sizes: Sequence[int],
+    width: int = 768,
+    queries: int = 200,
+    writes: int = 20_000,
+    out: Path | None = None,
+) -> Figures:
+    """Measure a store of each of `sizes` rows, and the writer on `writes` videos."""
     quieten_transformers()
-    report = describe_machine() | {"width": width, "queries": queries}
-    with TemporaryDirectory(prefix="reelvec-bench-") as scratch:
-        model = save_random_clip(Path(scratch, "model"), TINY_VISION, width)
-        runs = [
-            _one_size(Path(scratch, "run"), model, rows, width, queries) for rows in sorted(sizes)
-        ]
-        report["writer"] = _writer_rate(Path(scratch, "writer"), Engine(model=model).card, writes)
-    growth = runs[-1]["query_ms"]["mean"] / runs[0]["query_ms"]["mean"]
-    return report | {"sizes": runs, "growth": round(growth, 2)}
+    with Harness(SCENARIOS, [], out) as harness:
+        model = save_random_clip(harness.scratch / "model", TINY_VISION, width)
+        harness.report |= {"width": width, "queries": queries}
+        setup = _SearchSetup(harness.scratch, model, sorted(sizes), width, queries, writes)
+        report = harness.run(setup)
+    query_ms = [store["query_ms"]["mean"] for store in report["sizes"]]
+    return report | {"growth": round(query_ms[-1] / query_ms[0], 2)}
 
 
-def _one_size(folder: Path, model: Path, rows: int, width: int, count: int) -> dict[str, Any]:
-    folder.mkdir()
-    topics, store = Topics(width), folder / "store"
-    file, start = (
-        write_parquet(folder / "vectors.parquet", topics.blocks(rows)),
-        time.perf_counter(),
-    )
-    maintenance.import_vectors(store, file, model, progress=True)
-    result: dict[str, Any] = {"rows": rows, "import_seconds": round(time.perf_counter() - start, 1)}
+def _stores(setup: _SearchSetup) -> list[Figures]:
+    """Measure a store of each size, and delete it before the next, to spare the disk."""
+    folder = setup.scratch / "run"
+    results = []
+    for rows in setup.store_sizes:
+        folder.mkdir()
+        results.append(_measure_store(setup, folder, rows))
+        shutil.rmtree(folder)
+    return results
+
+
+def _measure_store(setup: _SearchSetup, folder: Path, rows: int) -> Figures:
+    topics = Topics(setup.width)
+    store = folder / "store"
+    file = write_parquet(folder / "vectors.parquet", topics.blocks(rows))
+    start = time.perf_counter()
+    maintenance.import_vectors(store, file, setup.model, progress=True)
+    figures: Figures = {"rows": rows, "import_seconds": round(time.perf_counter() - start, 1)}
     file.unlink()
-    matrix = np.empty((rows, width), np.float32)
-    for number, block in enumerate(topics.blocks(rows)):
-        matrix[(at := number * 20_000) : at + len(block)] = block
-    queries = topics.draw(count, seed=1)  # none is in the store, or was used to tune it
     with Engine(store, frames=4) as engine:
-        result |= _race(engine, matrix, queries)
-        texts = engine.embed_texts([f"query number {n}" for n in range(20)])
-        result["far_queries"] = _measure(engine, matrix, texts)
-        result["one_percent_filter"] = _measure(engine, matrix, queries[:20], hundredth=7)
-        del matrix
-        np.save(folder / "queries.npy", topics.draw(10 * count, seed=2))
-        command = [sys.executable, "-P", "-c", _GAUGE, str(store), str(folder / "queries.npy")]
-        result |= {name: round(mb, 1) for name, mb in json.loads(run_command(command)).items()}
-        result |= {"matrix_mb": rows * width * 4 / 1e6} | _add_videos(engine, folder)
-    shutil.rmtree(folder)
-    return result
+        figures |= _measure_queries(engine, topics, rows, setup)
+        figures |= _measure_memory(store, topics.draw(10 * setup.queries, seed=2), folder)
+        figures["matrix_mb"] = rows * setup.width * 4 / 1e6
+        figures |= _add_videos(engine, store, folder)
+    return figures
 
 
-def _race(engine: Engine, matrix: Any, queries: Any) -> dict[str, Any]:
-    """Exact search is the faster of a BLAS product on all cores and FAISS's flat scan."""
+def _measure_queries(engine: Engine, topics: Topics, rows: int, setup: _SearchSetup) -> Figures:
+    """Measure speed and recall for three kinds of query, with all the vectors in memory."""
+    matrix = np.empty((rows, setup.width), np.float32)  # filled in place, to hold it only once
+    for start, block in zip(range(0, rows, _BLOCK_ROWS), topics.blocks(rows), strict=True):
+        matrix[start : start + len(block)] = block
+    queries = topics.draw(setup.queries, seed=1)  # none is in the store, or was used to tune it
+    figures = _race_exact_search(engine, matrix, queries)
+    figures["recall"] = _measure_recall(engine, matrix, queries)["recall"]
+    texts = engine.embed_texts([f"query number {number}" for number in range(_FEW_QUERIES)])
+    figures["far_queries"] = _measure_recall(engine, matrix, texts)
+    few = queries[:_FEW_QUERIES]
+    figures["one_percent_filter"] = _measure_recall(engine, matrix, few, hundredth=7)
+    return figures
+
+
+def _race_exact_search(engine: Engine, matrix: _Vectors, queries: _Vectors) -> Figures:
+    """Race the faster of a BLAS product on all cores and FAISS's flat scan."""
     import faiss
 
     rivals: dict[str, Callable[[Any], object]] = {
@@ -135,77 +191,117 @@ def _race(engine: Engine, matrix: Any, queries: Any) -> dict[str, Any]:
         "faiss": lambda query: faiss.knn(query[None], matrix, _K, faiss.METRIC_INNER_PRODUCT),
         "ours": lambda query: engine.search(vector=query, k=_K),
     }
+
+    def take_turn(name: str) -> list[float]:
+        time.sleep(_SETTLE_SECONDS)
+        chosen = queries if name == "ours" else queries[:_EXACT_QUERIES]
+        return [time_call(rivals[name], query) for query in chosen]
+
+    for name in rivals:
+        take_turn(name)  # to warm up
     seconds: dict[str, list[float]] = {name: [] for name in rivals}
-    for lap in range(-1, _LAPS):  # the first warms up
-        for name, search in rivals.items():
-            time.sleep(0.3)  # for the last rival's threads to stop spinning
-            for query in queries if name == "ours" else queries[:6]:
-                start = time.perf_counter()
-                search(query)
-                seconds[name] += [time.perf_counter() - start] if lap >= 0 else []
-    ours = percentiles_ms(seconds.pop("ours"))
-    exact = {name: percentiles_ms(own)["mean"] for name, own in seconds.items()}
-    speedup = round(min(exact.values()) / ours["mean"], 1)
-    recall = _measure(engine, matrix, queries)["recall"]
-    return {"query_ms": ours, "exact_ms": exact, "speedup": speedup, "recall": recall}
+    for _ in range(_REPEATS):
+        for name in rivals:
+            seconds[name] += take_turn(name)
+    our_ms = percentiles_ms(seconds.pop("ours"))
+    exact_ms = {name: percentiles_ms(runs)["mean"] for name, runs in seconds.items()}
+    speedup = round(min(exact_ms.values()) / our_ms["mean"], 1)
+    return {"query_ms": our_ms, "exact_ms": exact_ms, "speedup": speedup}
 
 
-def _measure(engine: Engine, matrix: Any, queries: Any, **where: int) -> dict[str, Any]:
-    numbers = np.arange(len(matrix))[slice(where["hundredth"], None, 100) if where else slice(None)]
-    truths = numbers[top_k(queries, matrix[numbers] if where else matrix, _K)[1]]
-    found, seconds = 0, []
-    for query, truth in zip(queries, truths, strict=True):
+def _measure_recall(
+    engine: Engine, matrix: _Vectors, queries: _Vectors, hundredth: int | None = None
+) -> Figures:
+    """Measure recall@10 and latency, among all rows or among those with that `hundredth`."""
+    numbers = np.arange(len(matrix))
+    where = {}
+    if hundredth is not None:
+        numbers = numbers[hundredth::100]
+        matrix = matrix[numbers]
+        where["hundredth"] = hundredth
+    _, best_rows = top_k(queries, matrix, _K)
+    found = 0
+    seconds = []
+    for query, true_numbers in zip(queries, numbers[best_rows], strict=True):
         start = time.perf_counter()
         hits = engine.search(vector=query, k=_K, where=where)
         seconds.append(time.perf_counter() - start)
-        found += len({hit.path for hit in hits} & {f"v{number}" for number in truth})
-    return {"recall": round(found / truths.size, 4), "query_ms": percentiles_ms(seconds)}
+        found += len({hit.path for hit in hits} & {f"v{number}" for number in true_numbers})
+    return {"recall": round(found / best_rows.size, 4), "query_ms": percentiles_ms(seconds)}
 
 
-def _add_videos(engine: Engine, folder: Path) -> dict[str, Any]:
-    assert engine.store
-    with snapshot(engine.store) as reader:
-        before = reader.index_record()
-    clips, start = write_clips(folder / "clips", 100), time.perf_counter()
-    added, seconds = engine.index(clips).added, time.perf_counter() - start
-    with snapshot(engine.store) as reader:
-        is_kept = reader.index_record() == before
-    found = engine.search(like=clips[-1], k=1)[0].score > 0.999
-    about = {"added": added, "seconds": round(seconds, 1), "index_kept": is_kept, "found": found}
-    return {"index": before.describe() if before else "exact", "adding_videos": about}
+def _measure_memory(store: Path, queries: _Vectors, folder: Path) -> Figures:
+    queries_file = folder / "queries.npy"
+    np.save(queries_file, queries)
+    printed = run_command(python_command("-c", _MEMORY_SCRIPT, store, queries_file))
+    return {name: round(megabytes, 1) for name, megabytes in json.loads(printed).items()}
 
 
-def _writer_rate(folder: Path, card: ModelCard, videos: int) -> dict[str, Any]:
-    """What the one writer does for a 16-frame video, synced every 100 videos."""
-    random, window = np.random.default_rng(0), Window(0, 16, tuple(range(16)))
-    frames, recipe = random.standard_normal((16, card.dimension), np.float32), card.recipe
-    with open_writer(folder) as writer:
-        start = time.perf_counter()
-        for first in range(0, videos, 100):
-            with writer.transaction():
-                for number in range(first, first + 100):
-                    digest = random.bytes(32)
-                    writer.add_frames(digest, recipe, "bench", range(len(frames)), frames)
-                    sampling = writer.add_sampling(digest, recipe, 16, [window])
-                    writer.put_item(f"/videos/{number}.mp4", Stamp(1, 1), digest, sampling)
-        rate = videos / (time.perf_counter() - start)
-    size = sum(file.stat().st_size for file in folder.iterdir()) / videos
+def _add_videos(engine: Engine, store: Path, folder: Path) -> Figures:
+    """Index some videos, and check that they are found with no rebuild of the index."""
+    with snapshot(store) as reader:
+        index_before = reader.index_record()
+    clips = write_clips(folder / "clips", _ADDED_VIDEOS)
+    start = time.perf_counter()
+    added = engine.index(clips).added
+    seconds = time.perf_counter() - start
+    with snapshot(store) as reader:
+        index_after = reader.index_record()
+    [best_hit] = engine.search(like=clips[-1], k=1)
     return {
-        "videos_per_second": round(rate),
-        "rows_per_second": round(20 * rate),
-        "bytes_a_video": round(size),
+        "index": index_before.describe() if index_before else "exact",
+        "adding_videos": {
+            "added": added,
+            "seconds": round(seconds, 1),
+            "index_kept": index_after == index_before,
+            "found": best_hit.score > 0.999,
+        },
     }
 
 
-def tables(report: dict[str, Any]) -> list[str]:
-    lines = [
-        f"{run['rows']:,} vectors: {run['query_ms']['mean']} ms a query, {run['speedup']}x exact "
-        f"search, recall@10 {run['recall']}, {run['memory_mb']:.0f} MB to the matrix's "
-        f"{run['matrix_mb']:.0f}"
-        for run in report["sizes"]
+def _writer(setup: _SearchSetup) -> Figures:
+    """Measure how many videos a second the store's one writer can commit."""
+    card = Engine(model=setup.model).card
+    recipe = card.recipe
+    store = setup.scratch / "writer"
+    random = np.random.default_rng(0)
+    times_us = range(_FRAMES_PER_VIDEO)
+    window = Window(0, _FRAMES_PER_VIDEO, tuple(times_us))
+    vectors = random.standard_normal((_FRAMES_PER_VIDEO, card.dimension), np.float32)
+    with open_writer(store) as writer:
+        start = time.perf_counter()
+        for first in range(0, setup.written_videos, _VIDEOS_PER_COMMIT):
+            with writer.transaction():
+                for number in range(first, first + _VIDEOS_PER_COMMIT):
+                    digest = random.bytes(32)
+                    writer.add_frames(digest, recipe, "bench", times_us, vectors)
+                    sampling = writer.add_sampling(digest, recipe, _FRAMES_PER_VIDEO, [window])
+                    writer.put_item(f"/videos/{number}.mp4", Stamp(1, 1), digest, sampling)
+        rate = setup.written_videos / (time.perf_counter() - start)
+    store_bytes = sum(file.stat().st_size for file in store.iterdir())
+    return {
+        "videos_per_second": round(rate),
+        "rows_per_second": round(_ROWS_PER_VIDEO * rate),
+        "bytes_a_video": round(store_bytes / setup.written_videos),
+    }
+
+
+SCENARIOS: dict[str, Callable[[_SearchSetup], object]] = {"sizes": _stores, "writer": _writer}
+
+
+def tables(report: Figures) -> Iterator[ReportTable]:
+    rows = [
+        [
+            f"{store['rows']:,}",
+            str(store["query_ms"]["mean"]),
+            f"{store['speedup']}x",
+            str(store["recall"]),
+            f"{store['memory_mb']:.0f}",
+            f"{store['matrix_mb']:.0f}",
+        ]
+        for store in report["sizes"]
     ]
+    header = ["vectors", "ms a query", "against exact", "recall@10", "memory MB", "matrix MB"]
+    yield ReportTable("Search", header, rows, [f"query time grows {report['growth']}x"])
     rate = report["writer"]["videos_per_second"]
-    return [
-        *lines,
-        f"query time grows {report['growth']}x; the writer takes {rate} videos a second",
-    ]
+    yield ReportTable.of_figures("The writer", {"videos a second": rate})

@@ -1,21 +1,27 @@
-"""The server's rate and latency against the bare encoder's, and its conduct past its capacity."""
+"""`reelvec bench serve`: the server against the bare encoder, overloaded, and as its store changes.
+
+The server runs in a process of its own. Its clients run here, on one event loop.
+"""
 
 import asyncio
-import itertools
+import base64
+import json
+import math
 import statistics
-import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
+from urllib.parse import urlsplit
 
 import numpy as np
 import psutil
+from numpy.typing import NDArray
 
 from reelvec import Engine, maintenance
 from reelvec.models.model import Model
@@ -24,214 +30,322 @@ from reelvec.runtimes.encoder import Encoder
 from reelvec.runtimes.selection import Request
 from reelvec_bench.benchmarks.search import Topics, write_parquet
 from reelvec_bench.fixtures.footage import write_clips
-from reelvec_bench.fixtures.models import quieten_transformers, save_tiny_clip
-from reelvec_bench.fixtures.servers import served
-from reelvec_bench.measure import percentiles_ms, run_command
-from reelvec_bench.running import run_scenarios
-from reelvec_bench.serving.client import Connection
+from reelvec_bench.fixtures.models import TINY_WIDTH, quieten_transformers, save_tiny_clip
+from reelvec_bench.fixtures.servers import ServerProcess, served
+from reelvec_bench.harness import Harness, percentiles_ms, reelvec_command, run_command, time_call
+from reelvec_bench.report import Figures, ReportTable, shown_name
 
-SCENARIOS = ("throughput", "latency", "overload", "changes")
-_CLIENTS, _LAPS = 32, 3
+_CLIENTS = 32
+_REPEATS = 3
+_BARE_BATCH_SIZES = (8, 32)
+_LATENCY_TEXTS = 100
+_OVERLOAD_FACTOR = 3
+_MEMORY_SAMPLES = 50
+_RIGHT_COSINE = 0.99999
+_CHANGE_ROUNDS = 6
+_CLIPS_PER_ROUND = 10
 
 
-@dataclass
-class _Bench:
+class _HttpReply(NamedTuple):
+    status: int
+    headers: dict[str, str]
+    body: Any
+
+    @property
+    def vector(self) -> NDArray[np.float32]:
+        """The first embedding, in a reply to `_BareClient.embed`."""
+        return np.frombuffer(base64.b64decode(self.body["data"][0]["embedding"]), "<f4")
+
+
+class _BareClient:
+    """One HTTP connection. A full client would take a tenth of a small machine from the server."""
+
+    def __init__(self, url: str) -> None:
+        self._address = urlsplit(url)
+
+    async def __aenter__(self) -> Self:
+        address = self._address
+        self._reader, self._writer = await asyncio.open_connection(address.hostname, address.port)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._writer.close()
+
+    async def embed(self, text: str) -> _HttpReply:
+        return await self.post("/v1/embeddings", {"input": text, "encoding_format": "base64"})
+
+    async def post(self, path: str, fields: object) -> _HttpReply:
+        body = json.dumps(fields)
+        request = (
+            f"POST {path} HTTP/1.1\r\n"
+            f"host: {self._address.netloc}\r\n"
+            f"content-length: {len(body)}\r\n"
+            f"content-type: application/json\r\n\r\n{body}"
+        )
+        self._writer.write(request.encode())
+        head = await self._reader.readuntil(b"\r\n\r\n")
+        status_line, *header_lines = head.decode().strip().split("\r\n")
+        _, status, *_ = status_line.split()
+        headers = {}
+        for line in header_lines:
+            name, _, value = line.partition(": ")
+            headers[name.lower()] = value
+        data = await self._reader.readexactly(int(headers["content-length"]))
+        return _HttpReply(int(status), headers, json.loads(data))
+
+
+@dataclass(frozen=True)
+class _ServeSetup:
+    scratch: Path
     model: str
-    folder: Path
-    seconds: float
-    count: int  # texts in a lap
-    rows: int
+    texts: list[str]
+    overload_seconds: float
+    store_rows: int
 
     @cached_property
-    def texts(self) -> list[str]:
-        return [f"{n} people walk a dog in the park" for n in range(self.count)]
-
-    @cached_property
-    def bare(self) -> Any:
-        """The tokenizer and the tower, and nothing else."""
+    def bare_encoder(self) -> Callable[[Sequence[str]], object]:
+        """A function that runs the tokenizer and the text tower, and nothing else."""
         model = Model(self.model, Progress())
         encoder = Encoder(model, Request(), Progress())
         runtime = encoder.runtime(encoder.device_plan.backends[0])
         return lambda texts: runtime.encode_tokens(model.tokenize(texts))
 
-    def throughput(self) -> dict[str, Any]:
-        """The bare encoder counts at its best batch size."""
-        rates: dict[str, list[float]] = {}
-        seconds: list[float] = []
-        with served("--model", self.model) as server:
-            self.bare(self.texts[:32])
-            for _ in range(_LAPS):
-                for size in (8, 32):
-                    start = time.perf_counter()
-                    for at in range(0, self.count, size):
-                        self.bare(self.texts[at : at + size])
-                    rates.setdefault(f"bare {size}", []).append(
-                        self.count / (time.perf_counter() - start)
-                    )
-                start = time.perf_counter()
-                seconds += asyncio.run(_closed_loop(server.url, self.texts, _CLIENTS))
-                rates.setdefault("server", []).append(self.count / (time.perf_counter() - start))
-        medians = {name: statistics.median(own) for name, own in rates.items()}
-        share = medians["server"] / max(medians["bare 8"], medians["bare 32"])
-        laps = {name: np.round(own, 1).tolist() for name, own in rates.items()}
-        return {
-            "texts_per_second": laps,
-            "share": round(share, 3),
-            "latency_ms": percentiles_ms(seconds),
-        }
 
-    def latency(self) -> dict[str, Any]:
-        bare, ours = list[float](), list[float]()
-        with served("--model", self.model) as server:
-            self.bare(self.texts[:1])
-            for _ in range(_LAPS):
-                for text in (texts := self.texts[:100]):
-                    start = time.perf_counter()
-                    self.bare([text])
-                    bare.append(time.perf_counter() - start)
-                ours += asyncio.run(_closed_loop(server.url, texts, 1))
-        return {"bare_ms": percentiles_ms(bare), "server_ms": percentiles_ms(ours)}
+def run_serve(
+    model: str,
+    names: Sequence[str],
+    seconds: float,
+    texts: int = 320,
+    rows: int = 100_000,
+    out: Path | None = None,
+) -> Figures:
+    """Measure with `texts` texts a repeat, an overload of `seconds` and a store of `rows`."""
+    quieten_transformers()
+    sentences = [f"{number} people walk a dog in the park" for number in range(texts)]
+    with Harness(SCENARIOS, names, out) as harness:
+        harness.report["model"] = shown_name(model)
+        return harness.run(_ServeSetup(harness.scratch, model, sentences, seconds, rows))
 
-    def overload(self) -> dict[str, Any]:
-        """Requests arrive on a clock, whatever becomes of the earlier ones."""
-        expected = Engine(model=self.model).embed_texts(self.texts)
-        with served("--model", self.model) as server:
+
+def _throughput(setup: _ServeSetup) -> Figures:
+    """Measure the rate of many clients, against the bare encoder at its best batch size."""
+    texts = setup.texts
+
+    def encode_all(batch_size: int) -> None:
+        for start in range(0, len(texts), batch_size):
+            setup.bare_encoder(texts[start : start + batch_size])
+
+    bare_rates: dict[int, list[float]] = {size: [] for size in _BARE_BATCH_SIZES}
+    server_rates = []
+    latencies = []
+    with served("--model", setup.model) as server:
+        setup.bare_encoder(texts[: max(_BARE_BATCH_SIZES)])  # to warm up
+        for _ in range(_REPEATS):
+            for size in _BARE_BATCH_SIZES:
+                bare_rates[size].append(len(texts) / time_call(encode_all, size))
             start = time.perf_counter()
-            asyncio.run(_closed_loop(server.url, self.texts, _CLIENTS))
-            rate = 3 * self.count / (time.perf_counter() - start)
-            flood = _flood(server.url, self.texts, expected, rate, self.seconds, server.process.pid)
-            return {"offered_per_second": round(rate, 1), "seconds": self.seconds} | asyncio.run(
-                flood
-            )
-
-    def changes(self) -> dict[str, Any]:
-        model, store = save_tiny_clip(self.folder / "tiny"), self.folder / "store"
-        blocks = Topics(Engine(model=model).card.dimension).blocks(self.rows)
-        maintenance.import_vectors(store, write_parquet(self.folder / "v.parquet", blocks), model)
-        return {"rows": self.rows} | search_during_changes(self.folder, store, rounds=6)
+            latencies += _embed_by_clients(server.url, texts, _CLIENTS)
+            server_rates.append(len(texts) / (time.perf_counter() - start))
+    best_bare_rate = max(statistics.median(rates) for rates in bare_rates.values())
+    rates = {f"bare {size}": bare_rates[size] for size in bare_rates} | {"server": server_rates}
+    return {
+        "texts_per_second": {name: np.round(runs, 1).tolist() for name, runs in rates.items()},
+        "share": round(statistics.median(server_rates) / best_bare_rate, 3),
+        "latency_ms": percentiles_ms(latencies),
+    }
 
 
-async def _closed_loop(url: str, texts: Sequence[str], clients: int) -> list[float]:
-    remaining, seconds = iter(texts), []
+def _latency(setup: _ServeSetup) -> Figures:
+    """Measure one client's wait for one text, against the bare encoder's."""
+    texts = setup.texts[:_LATENCY_TEXTS]
+    bare_seconds = []
+    server_seconds = []
+    with served("--model", setup.model) as server:
+        setup.bare_encoder(texts[:1])  # to warm up
+        for _ in range(_REPEATS):
+            bare_seconds += [time_call(setup.bare_encoder, [text]) for text in texts]
+            server_seconds += _embed_by_clients(server.url, texts, clients=1)
+    return {"bare_ms": percentiles_ms(bare_seconds), "server_ms": percentiles_ms(server_seconds)}
 
-    async def client() -> None:
-        async with Connection(url) as connection:
-            for text in remaining:
+
+def _embed_by_clients(url: str, texts: Sequence[str], clients: int) -> list[float]:
+    """Return each text's latency, from clients that each send one when the last is answered."""
+    unsent = iter(texts)
+    latencies = []
+
+    async def run_client() -> None:
+        async with _BareClient(url) as client:
+            for text in unsent:
                 start = time.perf_counter()
-                answer = await connection.embed(text)
-                assert answer.status == 200, answer
-                seconds.append(time.perf_counter() - start)
+                reply = await client.embed(text)
+                assert reply.status == 200, reply
+                latencies.append(time.perf_counter() - start)
 
-    await asyncio.gather(*(client() for _ in range(clients)))
-    return seconds
+    async def run_all() -> None:
+        await asyncio.gather(*(run_client() for _ in range(clients)))
+
+    asyncio.run(run_all())
+    return latencies
+
+
+def _overload(setup: _ServeSetup) -> Figures:
+    """Send three times what the server can take. Each reply should be right, or a refusal."""
+    expected = Engine(model=setup.model).embed_texts(setup.texts)
+    with served("--model", setup.model) as server:
+        seconds = time_call(_embed_by_clients, server.url, setup.texts, _CLIENTS)
+        rate = _OVERLOAD_FACTOR * len(setup.texts) / seconds
+        figures = asyncio.run(_flood(server, setup, expected, rate))
+    return {"offered_per_second": round(rate, 1), "seconds": setup.overload_seconds, **figures}
 
 
 async def _flood(
-    url: str, texts: Sequence[str], expected: Any, rate: float, seconds: float, pid: int
-) -> dict[str, Any]:
-    counts, memory, waits = Counter(right=0, refused=0, other=0), list[float](), list[float]()
+    server: ServerProcess, setup: _ServeSetup, expected: NDArray[np.float32], rate: float
+) -> Figures:
+    """Send `rate` requests a second by the clock, whatever becomes of the earlier ones."""
+    outcomes = Counter(right=0, refused=0, other=0)
+    latencies = []
 
-    async def one(number: int) -> None:
+    async def send(text_number: int) -> None:
         start = time.perf_counter()
         try:
-            async with Connection(url) as connection:
-                answer = await connection.embed(texts[number])
+            async with _BareClient(server.url) as client:
+                reply = await client.embed(setup.texts[text_number])
         except (OSError, EOFError):
-            counts["other"] += 1
+            outcomes["other"] += 1
             return
-        is_right = answer.status == 200 and answer.vector @ expected[number] > 0.99999
-        is_refused = answer.status == 429 and "retry-after" in answer.headers
-        counts["right" if is_right else "refused" if is_refused else "other"] += 1
-        waits.extend([time.perf_counter() - start] if is_right else [])
+        if reply.status == 200 and reply.vector @ expected[text_number] > _RIGHT_COSINE:
+            outcomes["right"] += 1
+            latencies.append(time.perf_counter() - start)
+        elif reply.status == 429 and "retry-after" in reply.headers:
+            outcomes["refused"] += 1
+        else:
+            outcomes["other"] += 1
 
-    start, server = time.perf_counter(), psutil.Process(pid)
-    async with asyncio.TaskGroup() as group:
-        for sent in itertools.takewhile(lambda n: n < rate * seconds, itertools.count()):
+    requests = math.ceil(rate * setup.overload_seconds)
+    process = psutil.Process(server.process.pid)
+    megabytes: list[float] = []
+    start = time.perf_counter()
+    async with asyncio.TaskGroup() as tasks:
+        for sent in range(requests):
             await asyncio.sleep(start + sent / rate - time.perf_counter())
-            group.create_task(one(sent % len(texts)))
-            if sent >= len(memory) * rate * seconds / 50:
-                memory.append(server.memory_info().rss / 1e6)
-    fifths = [round(float(max(own)), 1) for own in np.array_split(memory, 5)]
-    return {**counts, "latency_ms": percentiles_ms(waits), "memory_mb_by_fifth": fifths}
+            tasks.create_task(send(sent % len(setup.texts)))
+            if sent >= len(megabytes) * requests / _MEMORY_SAMPLES:
+                megabytes.append(process.memory_info().rss / 1e6)
+    peaks = [round(float(max(fifth)), 1) for fifth in np.array_split(megabytes, 5)]
+    return {**outcomes, "latency_ms": percentiles_ms(latencies), "memory_mb_by_fifth": peaks}
 
 
-def run_serve(
-    model: str, names: Sequence[str], seconds: float, texts: int = 320, rows: int = 100_000
-) -> dict[str, Any]:
-    """With no `names`, run every scenario. `seconds` is how long the overload lasts."""
-    quieten_transformers()
-    report = run_scenarios(SCENARIOS, names, lambda at: _Bench(model, at, seconds, texts, rows))
-    return report | {"model": Path(model).name if Path(model).is_dir() else model}
+def _changes(setup: _ServeSetup) -> Figures:
+    """Run `search_during_changes` on a large store, with a tiny model."""
+    model = save_tiny_clip(setup.scratch / "tiny")
+    store = setup.scratch / "store"
+    blocks = Topics(TINY_WIDTH).blocks(setup.store_rows)
+    maintenance.import_vectors(store, write_parquet(setup.scratch / "v.parquet", blocks), model)
+    return {"rows": setup.store_rows} | search_during_changes(setup.scratch, store, _CHANGE_ROUNDS)
 
 
-def tables(report: dict[str, Any]) -> Iterator[str]:
-    def spread(ms: dict[str, float]) -> str:
-        return "p50 {p50}, p95 {p95}, p99 {p99} ms".format(**ms)
+class _ChangingLibrary:
+    """A folder of clips that gains and loses files, with a store that other processes update.
 
-    if own := report.get("throughput"):
-        yield f"32 clients: {own['share']:.1%} of the bare encoder; {spread(own['latency_ms'])}"
-    if own := report.get("latency"):
-        yield f"one client: {spread(own['server_ms'])}; the bare call: {spread(own['bare_ms'])}"
-    if own := report.get("overload"):
-        yield (
-            "at three times its capacity: {right} right, {refused} refused, {other} other; "
-            "memory {memory_mb_by_fifth} MB"
-        ).format(**own)
-    if own := report.get("changes"):
-        yield (
-            "during indexing and compaction: {searches} searches, {failed} failed, "
-            "{deleted_files_returned} deleted files, {files_missed} missed"
-        ).format(**own)
+    `present` holds the files that a search must find, and `deleted` those that it must not: a
+    file counts as deleted once `index` has seen it go. Both sets are replaced and never changed,
+    so that another thread can hold on to them.
+    """
 
+    def __init__(self, folder: Path, store: Path, rounds: int) -> None:
+        self.folder = folder.resolve() / "library"
+        self.folder.mkdir()
+        self.present: frozenset[str] = frozenset()
+        self.deleted: frozenset[str] = frozenset()
+        self.is_finished = threading.Event()
+        self._store = store
+        clips = write_clips(folder / "stock", _CLIPS_PER_ROUND * rounds)
+        self._arrivals = [clips[number::rounds] for number in range(rounds)]
 
-# MERGED: Search a server while other processes add, delete and compact.
-
-
-def search_during_changes(folder: Path, store: Path, rounds: int) -> dict[str, Any]:
-    """`store` may be large. A file counts as deleted once `index` has seen it go."""
-    clips = [str(Path(clip).resolve()) for clip in write_clips(folder / "stock", 10 * rounds)]
-    (library := folder.resolve() / "library").mkdir()
-    gone: set[str] = set()
-    present: set[str] = set()
-    counts, done = Counter[str](), threading.Event()
-
-    def reelvec(*words: object) -> None:
-        run_command(
-            [sys.executable, "-P", "-m", "reelvec", *map(str, words), "--store", str(store)]
-        )
-
-    def change() -> None:
-        nonlocal gone, present
+    def change(self) -> None:
+        """In each round, delete half of the files, add new ones, index, and compact."""
         try:
-            for number in range(rounds):
-                leaving = set(sorted(present)[::2])
-                present = present - leaving
+            for arriving in self._arrivals:
+                leaving = set(sorted(self.present)[::2])
+                self.present -= leaving
                 for path in leaving:
                     Path(path).unlink()
-                new = {str(Path(c).rename(library / Path(c).name)) for c in clips[number::rounds]}
-                reelvec("index", library)
-                gone, present = gone | leaving, present | new
-                reelvec("store", "compact")
+                added = {str(clip.rename(self.folder / clip.name)) for clip in arriving}
+                run_command(reelvec_command("index", self.folder, "--store", self._store))
+                self.deleted |= leaving
+                self.present |= added
+                run_command(reelvec_command("store", "compact", "--store", self._store))
         finally:
-            done.set()
+            self.is_finished.set()
 
-    async def search(url: str, prefix: str | None) -> None:
-        async with Connection(url) as connection:
-            while not done.is_set():
-                was_gone, was_present = gone, present
-                answer = await connection.post("/search", {"q": "a", "k": 200, "prefix": prefix})
-                paths = {hit["path"] for hit in answer.body} if answer.status == 200 else set()
+
+def search_during_changes(folder: Path, store: Path, rounds: int) -> Figures:
+    """Search a served store while other processes add, delete and compact, and count mistakes."""
+    library = _ChangingLibrary(folder, store, rounds)
+    counts = Counter(searches=0, failed=0, deleted_files_returned=0, files_missed=0)
+
+    async def keep_searching(url: str, prefix: str | None) -> None:
+        async with _BareClient(url) as client:
+            while not library.is_finished.is_set():
+                deleted_before = library.deleted
+                present_before = library.present
+                reply = await client.post("/search", {"q": "a", "k": 200, "prefix": prefix})
                 counts["searches"] += 1
-                counts["failed"] += answer.status != 200
-                counts["deleted_files_returned"] += len(paths & was_gone)
-                counts["files_missed"] += len(was_present & present - paths) if prefix else 0
+                if reply.status == 200:
+                    paths = {hit["path"] for hit in reply.body}
+                else:
+                    paths = set()
+                    counts["failed"] += 1
+                counts["deleted_files_returned"] += len(paths & deleted_before)
+                if prefix:  # without one, the store's other rows may crowd the files out
+                    counts["files_missed"] += len((present_before & library.present) - paths)
                 await asyncio.sleep(0.02)
 
-    async def both(url: str) -> None:
-        await asyncio.gather(search(url, None), search(url, str(library)))
+    async def search_both_ways(url: str) -> None:
+        await asyncio.gather(keep_searching(url, None), keep_searching(url, str(library.folder)))
 
     with served("--store", store) as server, ThreadPoolExecutor(1) as pool:
-        changes = pool.submit(change)
-        asyncio.run(both(server.url))
+        changes = pool.submit(library.change)
+        asyncio.run(search_both_ways(server.url))
         changes.result()
-    return {"rounds": rounds, "deleted": len(gone), **counts}
+    return {"rounds": rounds, "deleted": len(library.deleted), **counts}
+
+
+SCENARIOS = {
+    "throughput": _throughput,
+    "latency": _latency,
+    "overload": _overload,
+    "changes": _changes,
+}
+
+
+def tables(report: Figures) -> Iterator[ReportTable]:
+    if throughput := report.get("throughput"):
+        note = f"{throughput['share']:.1%} of the bare encoder's rate"
+        yield _latency_table(f"{_CLIENTS} clients", {"server": throughput["latency_ms"]}, [note])
+    if latency := report.get("latency"):
+        latencies = {"server": latency["server_ms"], "bare call": latency["bare_ms"]}
+        yield _latency_table("One client", latencies)
+    if overload := report.get("overload"):
+        figures = {
+            "right": overload["right"],
+            "refused": overload["refused"],
+            "other": overload["other"],
+            "MB in each fifth of the run": ", ".join(map(str, overload["memory_mb_by_fifth"])),
+        }
+        yield ReportTable.of_figures("At three times its capacity", figures)
+    if changes := report.get("changes"):
+        figures = {
+            "searches": changes["searches"],
+            "failed": changes["failed"],
+            "deleted files returned": changes["deleted_files_returned"],
+            "files missed": changes["files_missed"],
+        }
+        yield ReportTable.of_figures("During indexing and compaction", figures)
+
+
+def _latency_table(title: str, latencies: Figures, notes: Sequence[str] = ()) -> ReportTable:
+    rows = [
+        [name, str(ms["p50"]), str(ms["p95"]), str(ms["p99"])] for name, ms in latencies.items()
+    ]
+    return ReportTable(title, ["", "p50 ms", "p95 ms", "p99 ms"], rows, notes)

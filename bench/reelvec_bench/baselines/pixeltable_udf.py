@@ -1,4 +1,7 @@
-"""Pixeltable's `clip` function for any dual encoder. It takes no function from a script."""
+"""The Pixeltable function that encodes frames: like its own `clip`, but for any dual encoder.
+
+It has a module to itself, because Pixeltable refuses a function that is defined in a script.
+"""
 
 from functools import cache
 from typing import Any

@@ -1,4 +1,4 @@
-"""The baseline: what a careful user writes with transformers, torchcodec and a DataLoader.
+"""The plain script: what a careful user writes with transformers, torchcodec and a DataLoader.
 
 It uses nothing of reelvec. From a shell: python plain.py MODEL VECTORS.npz TEXT
 """
@@ -14,19 +14,24 @@ from numpy.typing import NDArray
 
 
 def read_frames(path: str, count: int, seek_mode: str = "exact") -> torch.Tensor:
-    """Return uint8 [N, 3, H, W] at the middles of equal spans."""
+    """Cut a video into `count` equal spans, and return their middle frames: uint8 [N, 3, H, W]."""
     from torchcodec.decoders import VideoDecoder
 
     decoder = VideoDecoder(path, seek_mode=seek_mode, num_ffmpeg_threads=1)
-    begin, end = decoder.metadata.begin_stream_seconds, decoder.metadata.end_stream_seconds
+    begin = decoder.metadata.begin_stream_seconds
+    end = decoder.metadata.end_stream_seconds
     seconds = [begin + (end - begin) * (span + 0.5) / count + 1e-6 for span in range(count)]
     pixels: torch.Tensor = decoder.get_frames_played_at(seconds).data
     return pixels
 
 
-class Clips(torch.utils.data.Dataset[torch.Tensor]):
+class _TorchcodecClips(torch.utils.data.Dataset[torch.Tensor]):
+    """A dataset whose items are each clip's sampled frames, ready for the model."""
+
     def __init__(self, paths: Sequence[str], frames: int, processor: Any) -> None:
-        self.paths, self.frames, self.processor = paths, frames, processor
+        self.paths = paths
+        self.frames = frames
+        self.processor = processor
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -37,18 +42,22 @@ class Clips(torch.utils.data.Dataset[torch.Tensor]):
         return batch
 
 
-class Embedder:
+class PlainEmbedder:
+    """A transformers model in fp32, behind a DataLoader."""
+
     def __init__(self, name: str) -> None:
         self.model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32).eval()
         self.processor = transformers.AutoImageProcessor.from_pretrained(name)
 
     @torch.inference_mode()
     def embed(self, paths: Sequence[str], frames: int, workers: int) -> NDArray[np.float32]:
-        clips = Clips(paths, frames, self.processor)
+        """Return each clip's unit vector, [N, D]. `workers` is the DataLoader's process count."""
+        clips = _TorchcodecClips(paths, frames, self.processor)
         loader = torch.utils.data.DataLoader(clips, batch_size=None, num_workers=workers)
-        means = [
-            self.model.get_image_features(pixel_values=x).pooler_output.mean(0) for x in loader
-        ]
+        means = []
+        for pixels in loader:
+            frame_vectors = self.model.get_image_features(pixel_values=pixels).pooler_output
+            means.append(frame_vectors.mean(dim=0))
         return torch.nn.functional.normalize(torch.stack(means), dim=1).numpy()
 
 
@@ -62,7 +71,8 @@ def search(name: str, vectors_file: str, text: str) -> None:
     ids = tokenizer([text], padding="max_length", max_length=length, return_tensors="pt").input_ids
     query = model.get_text_features(input_ids=ids).pooler_output[0].float().numpy()
     library = np.load(vectors_file)
-    print(*library["paths"][np.argsort(-library["vectors"] @ query)[:10]], sep="\n")
+    best_rows = np.argsort(-library["vectors"] @ query)[:10]
+    print(*library["paths"][best_rows], sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,319 @@
+"""Other decoders, runtimes and tools, each run as a careful user would. Nothing here uses reelvec.
+
+Run as a script, this holds one rival. Each line on stdin is a JSON list: a name, then arguments.
+The first names the rival's class, and the later ones its methods. Each gets a line of JSON on
+stdout, with the `result` or an `error`, and the `cpu` seconds that the call took.
+"""
+
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+Layout = tuple[int, int]  # how many clips are encoded at once, and the frames in a batch
+_OPEN_CLIP_NAMES = {  # by transformers' model type and patch size
+    ("siglip", 16): "ViT-B-16-SigLIP",
+    ("clip", 16): "ViT-B-16",
+    ("clip", 32): "ViT-B-32",
+}
+
+
+class Rival:
+    """What all rivals have. A decoder adds `read`, and an embedder `layouts` and `embed`."""
+
+    package: str
+
+    def version(self) -> str:
+        return version(self.package)
+
+    def close(self) -> None:
+        pass
+
+
+class _DecoderRival(Rival):
+    """A library that reads sampled frames, with one thread."""
+
+    def read(self, paths: list[str], count: int, save_to: str | None = None) -> None:
+        """Read `count` frames of each file. The last file's can be saved, to be checked."""
+        for path in paths:
+            pixels = self._frames(path, count)
+        if save_to:
+            np.save(save_to, pixels)
+
+    def _frames(self, path: str, count: int) -> Any:
+        """Return the middle frames of `count` equal spans, as uint8 [N, H, W, 3]."""
+        raise NotImplementedError
+
+
+class TorchcodecRival(_DecoderRival):
+    """torchcodec, in one of its seek modes."""
+
+    package = "torchcodec"
+
+    def __init__(self, seek_mode: str) -> None:
+        torch.set_num_threads(1)
+        self._seek_mode = seek_mode
+        self._read_frames = import_module("plain").read_frames
+
+    def _frames(self, path: str, count: int) -> Any:
+        return self._read_frames(path, count, self._seek_mode).permute(0, 2, 3, 1).numpy()
+
+
+class DecordRival(_DecoderRival):
+    """decord, which finds frames by their number."""
+
+    package = "decord"
+
+    def __init__(self) -> None:
+        self._decord = import_module("decord")
+
+    def _frames(self, path: str, count: int) -> Any:
+        reader = self._decord.VideoReader(path, num_threads=1)
+        numbers = [len(reader) * (2 * span + 1) // (2 * count) for span in range(count)]
+        return reader.get_batch(numbers).asnumpy()
+
+
+class _ImageFeatures(torch.nn.Module):
+    """A transformers model's image tower, as a module from pixels to vectors."""
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, pixels: torch.Tensor) -> Any:
+        return self.network.get_image_features(pixel_values=pixels).pooler_output
+
+
+class TransformersRival(Rival):
+    """A script on transformers, in which torchcodec decodes beside the encoder.
+
+    The model's own processor resizes. Subclasses change only what runs the image tower.
+    """
+
+    package = "transformers"
+
+    def __init__(self, model: str, cores: int) -> None:
+        import transformers
+
+        self._cores = cores
+        self._read_frames = import_module("plain").read_frames
+        self._processor = transformers.AutoImageProcessor.from_pretrained(model)
+        network = transformers.AutoModel.from_pretrained(model, dtype=torch.float32).eval()
+        self._config = network.config
+        self._tower = _ImageFeatures(network).requires_grad_(False).eval()
+
+    def layouts(self) -> list[Layout]:
+        """Return the ways to use the cores that are worth trying. The race takes the fastest."""
+        return [(1, 16), (self._cores, 4), (self._cores, 8)]
+
+    def embed(self, paths: list[str], frame_counts: list[int], layout: Layout) -> Any:
+        """Return each clip's mean frame vector, as lists."""
+        clips_at_once, batch_size = layout
+        torch.set_num_threads(self._cores // clips_at_once)
+        tower = self._tower_for(clips_at_once, batch_size)
+
+        def load(path: str, count: int) -> Any:
+            pixels = self._read_frames(path, count, "approximate")
+            return self._processor(pixels, return_tensors="pt").pixel_values
+
+        @torch.no_grad()
+        def encode(pixels: torch.Tensor) -> Any:
+            vectors = np.concatenate([tower(batch) for batch in pixels.split(batch_size)])
+            return vectors.mean(axis=0).tolist()
+
+        def load_and_encode(path: str, count: int) -> Any:
+            return encode(load(path, count))
+
+        with ThreadPoolExecutor(self._cores) as pool:
+            if clips_at_once == 1:
+                return [encode(pixels) for pixels in pool.map(load, paths, frame_counts)]
+            return list(pool.map(load_and_encode, paths, frame_counts))
+
+    def _tower_for(self, clips_at_once: int, batch_size: int) -> Callable[[torch.Tensor], Any]:
+        return self._tower
+
+    def _blank_batch(self, size: int) -> torch.Tensor:
+        side = self._config.vision_config.image_size
+        return torch.zeros(size, 3, side, side)
+
+
+class OpenClipRival(TransformersRival):
+    """open_clip's tower of the same architecture. Its weights are random: it gives no vectors."""
+
+    package = "open-clip-torch"
+
+    def __init__(self, model: str, cores: int) -> None:
+        import open_clip
+
+        super().__init__(model, cores)
+        vision = self._config.vision_config
+        name = _OPEN_CLIP_NAMES.get((self._config.model_type, vision.patch_size))
+        if not name or vision.hidden_size != 768 or vision.image_size != 224:
+            raise ValueError("it is raced on ViT-B at 224 pixels only")
+        self._tower = open_clip.create_model(name).visual.requires_grad_(False).eval()
+
+    def embed(self, paths: list[str], frame_counts: list[int], layout: Layout) -> None:
+        super().embed(paths, frame_counts, layout)
+
+
+class CompiledRival(TransformersRival):
+    """The tower under torch.compile, with frozen weights and autotuning."""
+
+    package = "torch"
+    _compiled: Callable[[torch.Tensor], Any] | None = None
+
+    def layouts(self) -> list[Layout]:
+        """Return only one, since each takes minutes to compile."""
+        return [(self._cores, 4)]
+
+    def _tower_for(self, clips_at_once: int, batch_size: int) -> Callable[[torch.Tensor], Any]:
+        if self._compiled is None:
+            config: Any = import_module("torch._inductor.config")
+            config.freezing = True  # as an option of `compile` it comes too late for the tracer
+            self._compiled = torch.compile(self._tower, dynamic=False, mode="max-autotune")
+            with torch.no_grad():  # here, since compiling is not safe in several threads
+                self._compiled(self._blank_batch(batch_size))
+        return self._compiled
+
+
+class OpenVinoRival(TransformersRival):
+    """The tower converted to OpenVINO, with a stream for each clip that is encoded at once."""
+
+    package = "openvino"
+
+    def __init__(self, model: str, cores: int, precision: str) -> None:
+        sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+        import openvino
+
+        super().__init__(model, cores)
+        self._core = openvino.Core()
+        self._precision = precision
+        capabilities = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        if precision == "bf16" and "BF16" not in capabilities:
+            raise ValueError("this CPU has no bf16 instructions")
+        example = self._blank_batch(2)
+        shape = [-1, *example.shape[1:]]
+        self._graph = openvino.convert_model(self._tower, example_input=example, input=[shape])
+        self._compiled_by_streams: dict[int, Any] = {}
+
+    def layouts(self) -> list[Layout]:
+        return [*super().layouts(), (self._cores, 2)]
+
+    def _tower_for(self, clips_at_once: int, batch_size: int) -> Callable[[torch.Tensor], Any]:
+        compiled = self._compile(streams=clips_at_once)
+        thread = threading.local()
+
+        def encode(pixels: torch.Tensor) -> Any:
+            if not hasattr(thread, "request"):
+                thread.request = compiled.create_infer_request()
+            return thread.request.infer([pixels.contiguous().numpy()], share_inputs=True)[0]
+
+        return encode
+
+    def _compile(self, streams: int) -> Any:
+        if streams not in self._compiled_by_streams:
+            options = {
+                "NUM_STREAMS": streams,
+                "INFERENCE_NUM_THREADS": self._cores,
+                "INFERENCE_PRECISION_HINT": self._precision,
+            }
+            compiled = self._core.compile_model(self._graph, "CPU", options)
+            self._compiled_by_streams[streams] = compiled
+        return self._compiled_by_streams[streams]
+
+
+class PixeltableRival(Rival):
+    """Pixeltable, with a view of each clip's frames and a batched function that encodes them.
+
+    Its frames are evenly spaced, but are not the middles of equal spans.
+    """
+
+    package = "pixeltable"
+
+    def __init__(self, model: str, cores: int) -> None:
+        self._pxt = import_module("pixeltable")
+        self._model = model
+        # It would serve the whole file system on loopback, for notebooks to show.
+        self._pxt.env.Env._start_web_server = lambda env: setattr(env, "_http_address", "")
+        self._encode = import_module("pixeltable_udf").encode
+        torch.set_num_threads(cores)
+
+    def layouts(self) -> list[Layout]:
+        return [(1, 16)]
+
+    def embed(self, paths: list[str], frame_counts: list[int], layout: Layout) -> Any:
+        pxt = self._pxt
+        frame_iterator = import_module("pixeltable.functions.video").frame_iterator
+        schema = {"number": pxt.Int, "video": pxt.Video}
+        table = pxt.create_table("clips", schema, if_exists="replace_force")
+        frames = frame_iterator(table.video, num_frames=frame_counts[0])
+        view = pxt.create_view("frames", table, iterator=frames)
+        view.add_computed_column(vector=self._encode(view.frame, name=self._model))
+        table.insert(
+            {"number": number, "video": os.path.abspath(path)} for number, path in enumerate(paths)
+        )
+        rows = view.select(view.number, view.vector).collect()
+        numbers = np.array(rows["number"])
+        vectors = np.stack(rows["vector"])
+        return [vectors[numbers == number].mean(axis=0).tolist() for number in range(len(paths))]
+
+    def close(self) -> None:
+        """Stop the PostgreSQL that Pixeltable leaves running, and wait up to 10 s for it to end."""
+        pid_file = Path(os.environ["PIXELTABLE_HOME"], "pgdata", "postmaster.pid")
+        if pid_file.exists():
+            os.kill(int(pid_file.read_text().split()[0]), signal.SIGINT)
+            deadline = time.monotonic() + 10
+            while pid_file.exists() and time.monotonic() < deadline:
+                time.sleep(0.1)
+
+
+_RIVALS: dict[str, Callable[..., Rival]] = {
+    rival.__name__: rival
+    for rival in (
+        TorchcodecRival,
+        DecordRival,
+        TransformersRival,
+        OpenClipRival,
+        CompiledRival,
+        OpenVinoRival,
+        PixeltableRival,
+    )
+}
+
+
+def main() -> None:
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # a library that prints must not write into the replies
+    sys.path.append(str(Path(__file__).parent))  # for plain.py and pixeltable_udf.py
+    rival = Rival()
+    try:
+        for line in sys.stdin:
+            name, *arguments = json.loads(line)
+            start = time.process_time()
+            reply: dict[str, Any] = {"result": None}
+            try:
+                if name in _RIVALS:
+                    rival = _RIVALS[name](*arguments)
+                else:
+                    reply["result"] = getattr(rival, name)(*arguments)
+            except Exception as error:  # noqa: BLE001 (a rival that fails is left out, with the cause)
+                reply["error"] = f"{type(error).__name__}: {error}".splitlines()[0][:200]
+            reply["cpu"] = time.process_time() - start
+            print(json.dumps(reply), file=replies, flush=True)
+    finally:
+        rival.close()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,1 +1,0 @@
-"""The measurements of `reelvec bench gpu`. By default they need no network, model or video."""

@@ -1,1 +1,0 @@
-"""`reelvec bench peers`: reelvec against other decoders, runtimes and tools."""

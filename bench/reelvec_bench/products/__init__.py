@@ -1,1 +1,0 @@
-"""Benchmarks of attribute extraction, on invented products."""

@@ -1,1 +1,0 @@
-"""Benchmarks of large stores and of the server."""

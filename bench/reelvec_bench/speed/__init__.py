@@ -1,1 +1,0 @@
-"""`reelvec bench`: how fast one model runs on this machine, and how exactly."""

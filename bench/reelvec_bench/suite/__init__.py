@@ -1,1 +1,0 @@
-"""The measurements of `reelvec bench suite`."""

@@ -1,0 +1,169 @@
+"""Each benchmark at its smallest, on a tiny model. No test here looks at a speed.
+
+`bench search` and `bench serve` are tested with the server, and `bench gpu` with the GPU's code.
+"""
+
+import json
+
+import pytest
+from PIL import Image
+
+from reelvec_bench import workload
+from reelvec_bench.benchmarks import embed, extract, peers, speed, suite
+from reelvec_bench.fixtures import footage, models
+from reelvec_bench.harness import reelvec_command
+from support.clips import write_clip
+from support.commands import cli, cli_json
+from support.reference import EXACT
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def smallest_sizes(monkeypatch):
+    for name in ("LONG_GOP", "_SHORT_CLIP", "_OTHER_CODEC", "_GIF", "_1080P", "_EVENT"):
+        monkeypatch.setattr(footage, f"{name}_SECONDS", 1)
+    monkeypatch.setattr(footage, "_SLIDE_SECONDS", 2)
+    monkeypatch.setattr(footage, "_720P", (160, 90))
+    monkeypatch.setattr(footage, "_1080P", (192, 108))
+    monkeypatch.setattr(workload, "_CALLS", 1)
+    monkeypatch.setattr(workload, "_ROWS", 8)
+    monkeypatch.setattr(workload, "_WEIGHT_SHAPES", workload._WEIGHT_SHAPES[:2])
+    monkeypatch.setattr(embed, "_FILE_COUNTS", (1, 2))
+    monkeypatch.setattr(embed, "_VIDEO_SECONDS", (1, 2))
+    monkeypatch.setattr(peers, "_LIBRARY_SIZES", (1, 2))
+    monkeypatch.setattr(peers, "_QUERIES", 2)
+    # These make the second model the tiny one, which is exported already.
+    monkeypatch.setattr(peers, "_VIT_B_32", models.TINY_VISION)
+    monkeypatch.setattr(peers, "_VIT_B_32_WIDTH", models.TINY_WIDTH)
+
+
+@pytest.fixture
+def run(tiny, tmp_path):
+    """Return a function that runs a benchmark's command once over, and returns its report."""
+
+    def run(*words):
+        options = ["--model", tiny, "--frames", 4, "--repeats", 1, "--clips", 2]
+        return cli_json("bench", *words, *options, "-o", tmp_path / "report.json")
+
+    return run
+
+
+@pytest.fixture
+def commands_in_process(monkeypatch):
+    """Spare the `reelvec` commands that scenarios run the start of a process.
+
+    Their memory is then not measured; the gauge has a test of its own.
+    """
+
+    def run_command(command):
+        return cli(*command[len(reelvec_command()) :]).stdout
+
+    def peak_megabytes(command, *options):
+        run_command(command)
+        return 1.0
+
+    monkeypatch.setattr(suite, "run_command", run_command)
+    for benchmark in (speed, embed, suite):
+        monkeypatch.setattr(benchmark, "peak_megabytes", peak_megabytes)
+
+
+def test_speed_is_the_default_and_is_saved_shown_and_drawn(
+    tiny, videos, tmp_path, commands_in_process
+):
+    out = tmp_path / "report.json"
+    options = ["--model", tiny, "--frames", 4, "--repeats", 2, "--batch", 1, 3]
+    done = cli("bench", videos, *options, "-o", out)
+    report = json.loads(out.read_text())
+    assert str(tmp_path) not in out.read_text()
+    assert f"the bottleneck is: {report['stages']['bottleneck']}" in done.stdout
+    assert report["files"]["exact"]["lowest_cosine"] > EXACT
+    one_by_one = report["images"]["backends"]["onnxruntime/cpu/fp32, batch 1"]
+    assert one_by_one["calls"] == 2 * one_by_one["frames"]
+    assert one_by_one["lowest_cosine"] > EXACT
+    assert report["texts"]["batch 3"]["lowest_cosine"] > EXACT
+    assert len(report["start"]["warm"]["seconds"]["runs"]) == 2
+    assert Image.open(tmp_path / "report.png").width > 500
+
+
+def test_speed_shows_what_changed_since_an_older_report(tiny, videos, tmp_path):
+    impossibly_fast = {"batch 1": {"seconds": {"median": 1e-9, "runs": [1e-9]}}}
+    old = tmp_path / "old.json"
+    old.write_text(json.dumps({"benchmark": "speed", "texts": impossibly_fast}))
+    new = tmp_path / "new.json"
+    options = ["--model", tiny, "--only", "texts", "--batch", 1, "--against", old]
+    done = cli("bench", videos, *options, "-o", new)
+    assert "regression: texts / batch 1 / seconds" in done.stdout
+    assert json.loads(new.read_text())["against"]["compared"] == 1
+
+
+def test_embed_agrees_with_its_baselines(run, ffmpeg, commands_in_process):
+    report = run("embed")
+    assert report["throughput"]["lowest_cosine_to_script"] > EXACT
+    assert report["reading"]["largest_pixel_difference"] <= 3
+    assert report["search"]["same_best_hit"]
+    assert len(list(embed.tables(report))) == len(embed.SCENARIOS)
+
+
+def test_torchcodec_reads_the_same_pixels_of_every_codec(run, ffmpeg, monkeypatch):
+    exact_mode = {"torchcodec, exact": peers.DECODER_RIVALS["torchcodec, exact"]}
+    monkeypatch.setattr(peers, "DECODER_RIVALS", exact_mode)
+    files = run("peers", "--only", "reading")["reading"]["files"]
+    assert len(files) == 5
+    for figures in files.values():
+        assert figures["mean_pixel_difference"]["torchcodec, exact"] < 1
+
+
+def test_a_peer_embeds_as_reelvec_does_and_one_that_cannot_is_listed(run, ffmpeg):
+    report = run("peers", "--only", "files", "fast", "--peer", "transformers", "open_clip")
+    assert len(report["files"]["races"]) == 4
+    for race in report["files"]["races"].values():
+        assert race["rivals"]["transformers"]["lowest_cosine"] > EXACT
+    assert "ViT-B" in report["files"]["absent"]["open_clip"]
+    assert list(report["fast"]["rivals"]) == ["exact", "fast", "transformers"]
+    assert len(list(peers.tables(report))) == 5
+
+
+def test_the_presets_are_compared_on_labelled_clips_and_on_a_talk(run, tmp_path):
+    write_clip(tmp_path / "clips" / "RedCar" / "a.mp4", seed=0)
+    write_clip(tmp_path / "clips" / "blue_sky" / "a.mp4", seed=1)
+    labels = tmp_path / "labels.txt"
+    labels.write_text("red car\nBlue Sky\n")
+    scenarios = ["accuracy", "talk", "scaling"]
+    report = run("peers", tmp_path / "clips", "--labels", labels, "--only", *scenarios)
+    assert report["accuracy"]["clips"] == 2
+    assert report["talk"]["moments"] == 11
+    assert list(report["scaling"]) == ["index", "re-index", "search"]
+    assert len(list(peers.tables(report))) == len(scenarios)
+
+
+def test_the_suite_agrees_with_its_baselines(tiny, ffmpeg, commands_in_process, monkeypatch):
+    # With one text tower for two scenarios, and one image size, there are fewer exports.
+    monkeypatch.setattr(suite, "_SHARED_IMAGE_SIZES", [32])
+    sizes = suite.SuiteSizes(suite._TINY_TEXT_TOWER, answers=20, few_questions=3, clips=12)
+    report = json.loads(json.dumps(suite.run_suite(None, tiny, [], sizes)))
+    assert report["questions"]["same_answers"]
+    assert report["sharing"]["first_run"]["videos_decoded"] == 12
+    assert report["sharing"]["second_run"]["frames_encoded"] == 0
+    assert report["timing"]["scored_within_budget"] == {"classes": 12}
+    assert len(list(suite.tables(report))) == len(suite.SCENARIOS)
+
+
+def test_extract_scores_a_drawn_catalogue(tmp_path):
+    options = ["--only", "ocr", "planted", "--products", 1, "--language", "en"]
+    report = cli_json("bench", "extract", *options, "-o", tmp_path / "report.json")
+    assert report["ocr"]["strict"]["correct"] > 10
+    assert report["planted"]["claims"]["invented"] > 10
+
+
+def test_the_busy_server_gets_the_requests_that_are_stated(tmp_path):
+    figures = extract.keep_busy(tmp_path / "busy", slots=4, seconds=0.05, rounds=3)
+    assert figures["requests"] == 12
+    assert figures["most_at_once"] <= 4
+    assert figures["busy"] <= 1
+
+
+def test_the_scoring_sets_have_the_sizes_that_are_stated(tmp_path):
+    figures = extract.time_scoring(tmp_path, scale=0.01, repeats=1)
+    assert figures["x1"]["products"] == 45
+    assert figures["x4"]["pairs"] == 3801
