@@ -4,6 +4,8 @@
 """
 
 import json
+import sys
+from functools import partial
 
 import pytest
 from PIL import Image
@@ -114,14 +116,20 @@ def test_torchcodec_reads_the_same_pixels_of_every_codec(run, ffmpeg, monkeypatc
         assert figures["mean_pixel_difference"]["torchcodec, exact"] < 1
 
 
-def test_a_peer_embeds_as_reelvec_does_and_one_that_cannot_is_listed(run, ffmpeg):
-    report = run("peers", "--only", "files", "fast", "--peer", "transformers", "open_clip")
+def test_a_peer_embeds_as_reelvec_does(run, ffmpeg):
+    report = run("peers", "--only", "files", "fast", "--peer", "transformers")
     assert len(report["files"]["races"]) == 4
     for race in report["files"]["races"].values():
         assert race["rivals"]["transformers"]["lowest_cosine"] > EXACT
-    assert "ViT-B" in report["files"]["absent"]["open_clip"]
     assert list(report["fast"]["rivals"]) == ["exact", "fast", "transformers"]
     assert len(list(peers.tables(report))) == 5
+
+
+def test_a_peer_that_cannot_run_the_model_is_listed_with_the_cause(tiny):
+    choice = peers.PeerChoice(sys.executable, ["open_clip"])
+    with choice.start(peers.embedding_rivals(tiny)) as group:
+        assert not group.started
+        assert "ViT-B" in group.absent["open_clip"]
 
 
 def test_the_presets_are_compared_on_labelled_clips_and_on_a_talk(run, tmp_path):
@@ -138,8 +146,9 @@ def test_the_presets_are_compared_on_labelled_clips_and_on_a_talk(run, tmp_path)
 
 
 def test_the_suite_agrees_with_its_baselines(tiny, ffmpeg, commands_in_process, monkeypatch):
-    # With one text tower for two scenarios, and one image size, there are fewer exports.
-    monkeypatch.setattr(suite, "_SHARED_IMAGE_SIZES", [32])
+    monkeypatch.setattr(suite, "_SHARED_IMAGE_SIZES", [32, 48])
+    # The sharing is the same on any runtime, and torch spares each new model an export.
+    monkeypatch.setattr(suite, "Suite", partial(suite.Suite, runtime="torch"))
     sizes = suite.SuiteSizes(suite._TINY_TEXT_TOWER, answers=20, few_questions=3, clips=12)
     report = json.loads(json.dumps(suite.run_suite(None, tiny, [], sizes)))
     assert report["questions"]["same_answers"]

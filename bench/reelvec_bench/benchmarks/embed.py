@@ -67,8 +67,8 @@ def _throughput(work: Workload) -> Figures:
             f"script, {workers} workers": partial(script.embed, work.clips, work.frames, workers)
             for workers in (0, engine.plan.cores)
         }
-        rivals = {"reelvec": partial(embed_all, engine, work.clips), **scripts, **encoders}
-        timings = race(rivals, work.repeats)
+        rivals: dict[str, Callable[[], Any]] = {"reelvec": partial(embed_all, engine, work.clips)}
+        timings = race(rivals | scripts | encoders, work.repeats)
 
     def fastest(family: Mapping[str, object]) -> Timing[Any]:
         return min((timings[name] for name in family), key=lambda timing: timing.median)

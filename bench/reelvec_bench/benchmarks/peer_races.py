@@ -104,7 +104,8 @@ def race_files(peers: PeerGroup, work: Workload) -> Figures:
         backend = engine.plan.backends[0]
         ceiling = find_ceiling(backend, work.scratch)
         our_vectors = embed_all(engine, work.clips)
-        rivals = {"reelvec": partial(embed_all, engine, work.clips), **tuned.rivals}
+        rivals: dict[str, Callable[[], Any]] = {"reelvec": partial(embed_all, engine, work.clips)}
+        rivals |= tuned.rivals
         first_runs: dict[str, Timing[Any]] = {}
         for name, run in rivals.items():
             try:

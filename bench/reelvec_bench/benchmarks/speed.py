@@ -156,7 +156,7 @@ def _stages(setup: _SpeedSetup) -> Figures:
     }
 
 
-def _time_reading(work: Workload, clip: str, clock: _StageClock) -> Sequence[Window]:
+def _time_reading(work: Workload, clip: str, clock: _StageClock) -> list[Window]:
     """Read a clip's sampled frames one stage at a time, and return its windows."""
     with ExitStack() as stack:
         with clock.stage("open and scan"):
@@ -178,7 +178,7 @@ def _time_reading(work: Workload, clip: str, clock: _StageClock) -> Sequence[Win
 def _time_storing(
     work: Workload,
     store: Path,
-    windows_by_digest: dict[bytes, Sequence[Window]],
+    windows_by_digest: dict[bytes, list[Window]],
     vector: Vectors,
     clock: _StageClock,
 ) -> None:
