@@ -36,16 +36,17 @@ run_gpu("cuda", [], sizes, pathlib.Path(sys.argv[1]))
 
 
 class Check:
+    """The steps of one check. They share a time limit, and each runs in a process of its own."""
+
     def __init__(self, out, scratch, rehearse):
-        self.out, self.rehearse, self.start = out, rehearse, time.monotonic()
+        self.out = out
+        self.rehearse = rehearse
+        self.start = time.monotonic()
         self.pytest = [*PYTHON, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
         self.pytest += ["-m", "stand_in" if rehearse else "gpu"]
         folders = [ROOT / name for name in ("engine", "kernels", "export", "bench", "tests")]
-        is_lacking = not all(map(find_spec, ("av", "platformdirs", "webencodings", "xxhash")))
-        if is_lacking and (wheels := sorted(ROOT.glob(".whl/*.whl"))):
+        if install_missing_packages(scratch / "site"):
             folders.append(scratch / "site")
-            pip = [*PYTHON, "-m", "pip", "install", "-q", "--no-index", "--no-deps", "--target"]
-            subprocess.run([*pip, folders[-1], *wheels], check=True)
         folders += filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
         self.environment = os.environ | {
             "PYTHONPATH": os.pathsep.join(map(str, folders)),
@@ -58,9 +59,10 @@ class Check:
             self.environment["TORCHDYNAMO_DISABLE"] = "1"
 
     def run(self, name, command, seconds=SECONDS["all"], **environment):
+        """Run a command with its output in NAME.log, and return how it ended."""
         began = time.monotonic()
-        left = SECONDS["all"] - (began - self.start)
-        seconds = SECONDS["all"] if self.rehearse else min(seconds, left)
+        seconds_left = SECONDS["all"] - (began - self.start)
+        seconds = SECONDS["all"] if self.rehearse else min(seconds, seconds_left)
         with (self.out / f"{name}.log").open("wb") as log:
             process = subprocess.Popen(
                 command,
@@ -84,7 +86,9 @@ class Check:
         file.unlink(missing_ok=True)
         command = [*self.pytest, "tests/gpu", f"--junitxml={file}"]
         result = self.run("tests", command, SECONDS["tests"])
-        return result | read_cases(file, result["state"]) if file.exists() else result
+        if file.exists():
+            result |= read_cases(file, result["state"])
+        return result
 
     def sanitize(self, tool):
         program = shutil.which("compute-sanitizer")
@@ -102,45 +106,71 @@ class Check:
     def bench(self):
         file = self.out / "bench-gpu.json"
         file.unlink(missing_ok=True)
-        words = (
-            ["-c", REHEARSED_BENCH] if self.rehearse else ["-m", "reelvec", "bench", "gpu", "-o"]
-        )
-        result = self.run("bench", [*PYTHON, *words, file])
-        return result | {"report": json.loads(file.read_bytes())} if file.exists() else result
+        if self.rehearse:
+            command = [*PYTHON, "-c", REHEARSED_BENCH, file]
+        else:
+            command = [*PYTHON, "-m", "reelvec", "bench", "gpu", "-o", file]
+        result = self.run("bench", command)
+        if file.exists():
+            result["report"] = json.loads(file.read_bytes())
+        return result
+
+
+def install_missing_packages(folder):
+    """Install the wheels of `make gpu-wheels` if this Python needs them, and say whether it did."""
+    wheels = sorted(ROOT.glob(".whl/*.whl"))
+    has_all = all(map(find_spec, ("av", "platformdirs", "webencodings", "xxhash")))
+    if has_all or not wheels:
+        return False
+    pip = [*PYTHON, "-m", "pip", "install", "-q", "--no-index", "--no-deps"]
+    subprocess.run([*pip, "--target", folder, *wheels], check=True)
+    return True
 
 
 def read_cases(file, state):
-    """Only a backend that is not installed may be skipped."""
-    cases = {"passed": 0, "failed": [], "absent": []}
+    """Sum up a JUnit file. A skip counts as a failure, unless a backend is not installed."""
+    passed = 0
+    failed = []
+    absent = set()
     for case in ElementTree.parse(file).iter("testcase"):
-        outcome = next((e for e in case if e.tag in ("failure", "error", "skipped")), None)
-        if outcome is None:
-            cases["passed"] += 1
-        elif outcome.tag == "skipped" and outcome.get("message").startswith("absent: "):
-            cases["absent"] = sorted({*cases["absent"], outcome.get("message").partition(" ")[2]})
+        outcomes = [child for child in case if child.tag in ("failure", "error", "skipped")]
+        if not outcomes:
+            passed += 1
+            continue
+        message = outcomes[0].get("message", "")
+        if outcomes[0].tag == "skipped" and message.startswith("absent: "):
+            absent.add(message.removeprefix("absent: "))
         else:
-            cases["failed"].append(f"{case.get('name')}: {outcome.get('message', '')[:200]}")
-    return cases | {"state": "failed" if cases["failed"] or not cases["passed"] else state}
+            failed.append(f"{case.get('name')}: {message[:200]}")
+    if failed or not passed:
+        state = "failed"
+    return {"passed": passed, "failed": failed, "absent": sorted(absent), "state": state}
+
+
+def print_step(name, result, log):
+    print(name, {key: value for key, value in result.items() if key != "report"})
+    if result["state"] != "passed" and log.exists():
+        print(log.read_text(errors="replace")[-2000:])
 
 
 def main():
-    out, rehearse = Path(sys.argv[1]).resolve(), "--rehearse" in sys.argv
+    out = Path(sys.argv[1]).resolve()
+    rehearse = "--rehearse" in sys.argv
     out.mkdir(parents=True, exist_ok=True)
     steps = {}
     with TemporaryDirectory() as scratch:
         check = Check(out, Path(scratch), rehearse)
-        for name, step in {
+        runners = {
             "tests": check.tests,
             "memcheck": lambda: check.sanitize("memcheck"),
             "racecheck": lambda: check.sanitize("racecheck"),
             "bench": check.bench,
-        }.items():
-            steps[name] = step()
+        }
+        for name, run_step in runners.items():
+            steps[name] = run_step()
             report = {"rehearsal": rehearse, "steps": steps}
             (out / "gpu-check.json").write_text(json.dumps(report, indent=2) + "\n")
-            print(name, {key: value for key, value in steps[name].items() if key != "report"})
-            if steps[name]["state"] != "passed" and (out / f"{name}.log").exists():
-                print((out / f"{name}.log").read_text(errors="replace")[-2000:])
+            print_step(name, steps[name], out / f"{name}.log")
     for name, result in steps["bench"].get("report", {}).get("scenarios", {}).items():
         print(name, result.get("targets", result))
     return any(step["state"] in ("failed", "out of time") for step in steps.values())

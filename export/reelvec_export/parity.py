@@ -1,15 +1,17 @@
-"""Compare a fast backend's vectors with the reference's."""
+"""The check that a fast backend's vectors are those of its reference, and all its tolerances.
+
+An error is the distance between two vectors, relative to the reference's length. A cosine would
+miss a wrong length, which matters because frames are pooled before they are normalised.
+"""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-# Relative to a vector's length, since frames are pooled before they are normalised. It bounds the
-# cosine at 0.9999995; fp32 runtimes differ by about 1e-6.
-FP32_TOLERANCE = 1e-3
-HALF_TOLERANCE = 0.03  # a cosine of 0.9995
-FAST_TOLERANCE = 0.1  # a cosine of 0.995
+FP32_TOLERANCE = 1e-3  # a cosine of 0.9999995; fp32 runtimes differ by about 1e-6
+HALF_TOLERANCE = 0.03  # a cosine of 0.9995, for fp16 and bf16 on a GPU
+FAST_TOLERANCE = 0.1  # a cosine of 0.995, for the lossy precisions of a CPU
 QUANTISED_TOLERANCE = 0.25  # a cosine of 0.97: it tells a lossy copy of a model from another model
 
 
@@ -18,13 +20,14 @@ class ParityError(Exception):
 
 
 def check_parity(got: NDArray[Any], want: NDArray[Any], tolerance: float = FP32_TOLERANCE) -> float:
-    """Return the largest relative distance between rows of two [N, D] arrays, or raise."""
+    """Return the largest error between the rows of two [N, D] arrays, or raise `ParityError`."""
     if got.shape != want.shape:
         raise ParityError(f"its output has shape {got.shape} instead of {want.shape}")
     if not (np.isfinite(got).all() and np.isfinite(want).all()):
         raise ParityError("its output is not finite")
     lengths = np.maximum(np.linalg.norm(want, axis=1), np.finfo(np.float32).tiny)
-    error = float((np.linalg.norm(got - want, axis=1) / lengths).max())
+    distances = np.linalg.norm(got - want, axis=1)
+    error = float((distances / lengths).max())
     if error > tolerance:
         raise ParityError(f"its vectors are off by {error:.2g}, and {tolerance:g} is allowed")
     return error

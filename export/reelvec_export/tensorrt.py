@@ -1,6 +1,6 @@
-"""An ONNX file of one batched uint8 input to a TensorRT 11 engine.
+"""Building a TensorRT 11 engine from an ONNX file that has one batched uint8 input.
 
-Networks are strongly typed: precision is the file's, be it fp16 or FP8 and INT8 Q/DQ nodes.
+Networks are strongly typed, so the precision is the file's, be it fp16 or FP8 and INT8 Q/DQ nodes.
 """
 
 from pathlib import Path
@@ -15,11 +15,11 @@ _WORKSPACE_BYTES = 4 << 30
 
 
 class BuildError(Exception):
-    """Why TensorRT gave no engine."""
+    """TensorRT gave no engine. The message says why."""
 
 
-class _Logger(trt.ILogger):  # type: ignore[misc]
-    """TensorRT's calls return False or None, and tell only the logger why."""
+class _ErrorCollector(trt.ILogger):  # type: ignore[misc]
+    """A logger that keeps errors: TensorRT's calls return False or None, and tell only it why."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -30,46 +30,66 @@ class _Logger(trt.ILogger):  # type: ignore[misc]
             self._errors.append(" ".join(message.split()))
 
     def take_errors(self) -> str:
-        """Return and forget them all: the cause, such as a full GPU, is seldom the last."""
-        errors, self._errors = self._errors, []
+        """Return and forget all the errors: the cause, such as a full GPU, is seldom the last."""
+        errors = self._errors
+        self._errors = []
         return "; ".join(dict.fromkeys(errors)) or "it gave no reason"
 
 
-LOGGER = _Logger()  # TensorRT keeps the first logger that a process gives it
+LOGGER = _ErrorCollector()  # TensorRT keeps the first logger that a process gives it
 
 
-def engine_inputs(source: Path, shape: tuple[int, ...]) -> list[object]:
+def engine_identity(source: Path, shape: tuple[int, ...]) -> list[object]:
     """Return all that decides an engine, besides the GPU and TensorRT's version."""
     return [onnx_digest(source), shape, _WORKSPACE_BYTES]
 
 
 def build_engine(source: Path, shape: tuple[int, ...], timings: Path) -> bytes:
-    """Build for batches from 1 to `shape[0]`. `timings` is a cache that builds on one GPU share."""
+    """Return a serialised engine for inputs of `shape`, and for any smaller batch.
+
+    `timings` is the file of kernel timings that all builds for one kind of GPU share.
+    """
     builder = trt.Builder(LOGGER)
     network = builder.create_network(0)
-    parser = trt.OnnxParser(network, LOGGER)
+    parser = trt.OnnxParser(network, LOGGER)  # it holds the weights until the build is done
     if not parser.parse_from_file(str(source)):
         raise BuildError(parser.get_error(0).desc() if parser.num_errors else LOGGER.take_errors())
-    pixels = network.get_input(0) if (network.num_inputs, network.num_outputs) == (1, 1) else None
-    if pixels is None or (pixels.dtype, tuple(pixels.shape)) != (trt.uint8, (-1, *shape[1:])):
-        wanted = ", ".join(map(str, ("N", *shape[1:])))
-        raise BuildError(f"it must have one output and one input, uint8 [{wanted}]")
+    item_shape = shape[1:]
+    input_name = _checked_input_name(network, item_shape)
 
-    config, profile = builder.create_builder_config(), builder.create_optimization_profile()
+    config = builder.create_builder_config()
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, _WORKSPACE_BYTES)
-    profile.set_shape(pixels.name, (1, *shape[1:]), shape, shape)
+    profile = builder.create_optimization_profile()
+    profile.set_shape(input_name, (1, *item_shape), shape, shape)  # least, usual and most
     if config.add_optimization_profile(profile) < 0:
         raise BuildError(LOGGER.take_errors())
+
     with FileLock(f"{timings}.lock"):  # builds on one GPU would also disturb each other's timings
-        cache = config.create_timing_cache(timings.read_bytes() if timings.exists() else b"")
-        if cache is None or not config.set_timing_cache(cache, ignore_mismatch=False):
-            cache = config.create_timing_cache(b"")  # the saved one is damaged
-            config.set_timing_cache(cache, ignore_mismatch=False)
+        timing_cache = _attach_timing_cache(config, timings)
         engine = builder.build_serialized_network(network, config)
         errors = LOGGER.take_errors()  # a good build has some too, for tactics that it left out
         if engine is None:
             raise BuildError(errors)
         draft = timings.with_suffix(".partial")
-        draft.write_bytes(cache.serialize())
+        draft.write_bytes(timing_cache.serialize())
         draft.replace(timings)
     return bytes(engine)
+
+
+def _checked_input_name(network: Any, item_shape: tuple[int, ...]) -> Any:
+    """Return the name of the network's input, or raise unless it takes batches of such items."""
+    if network.num_inputs == 1 and network.num_outputs == 1:
+        tensor = network.get_input(0)
+        if tensor.dtype == trt.uint8 and tuple(tensor.shape) == (-1, *item_shape):
+            return tensor.name
+    wanted = ", ".join(map(str, ("N", *item_shape)))
+    raise BuildError(f"it must have one output and one input, uint8 [{wanted}]")
+
+
+def _attach_timing_cache(config: Any, timings: Path) -> Any:
+    """Give a build the saved timings, or an empty cache if they are missing or damaged."""
+    cache = config.create_timing_cache(timings.read_bytes() if timings.exists() else b"")
+    if cache is None or not config.set_timing_cache(cache, ignore_mismatch=False):
+        cache = config.create_timing_cache(b"")
+        config.set_timing_cache(cache, ignore_mismatch=False)
+    return cache

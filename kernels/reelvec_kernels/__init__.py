@@ -1,4 +1,10 @@
-"""Pooling and scoring. `fused` is the GPU's side, and the only part that needs torch."""
+"""Pooling frame vectors into video vectors, and ranking texts by their cosine to those.
+
+`reference` does this in NumPy. `fused` does it in one CUDA kernel, and is the only part that needs
+torch. `open_scorer` gives either behind one interface.
+
+The videos of a batch share one array of frames. Video v has `frames[offsets[v] : offsets[v + 1]]`.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,30 +24,35 @@ from reelvec_kernels.reference import (
 
 __all__ = ["open_scorer", "pool", "pool_videos", "score_videos", "top_k", "unit_length"]
 
-
-# MERGED: Score arrays of videos against fixed texts, on the CPU or on a GPU.
-
-Ranking = tuple[NDArray[np.float32], NDArray[np.int64]]
-Scorer = Callable[[NDArray[np.floating[Any]], NDArray[np.int64]], Ranking]  # frames, offsets
+_Ranking = tuple[NDArray[np.float32], NDArray[np.int64]]  # the best scores, and their texts' rows
+Scorer = Callable[[NDArray[np.floating[Any]], NDArray[np.int64]], _Ranking]  # frames, offsets
 
 
 def open_scorer(
     texts: Any, k: int, gpu: str | None = None, normalise_frames: bool = False
 ) -> Scorer:
-    """Bind `score_videos` to `texts`, an array or a tensor. On the torch device `gpu`, fuse it."""
+    """Return `score_videos` for fixed texts, as a function of NumPy frames and offsets.
+
+    `texts` is an array or a tensor. If `gpu` names a torch device, the fused kernel runs there.
+    """
     if gpu is None:
         on_host = texts if isinstance(texts, np.ndarray) else texts.cpu().numpy()
         return partial(score_videos, texts=on_host, k=k, normalise_frames=normalise_frames)
     import torch
 
-    import reelvec_kernels.fused as fused
+    from reelvec_kernels import fused
 
-    resident = torch.tensor(texts, device=gpu) if isinstance(texts, np.ndarray) else texts
+    texts_on_gpu = torch.tensor(texts, device=gpu) if isinstance(texts, np.ndarray) else texts
 
-    def score(frames: NDArray[np.floating[Any]], offsets: NDArray[np.int64]) -> Ranking:
+    def score(frames: NDArray[np.floating[Any]], offsets: NDArray[np.int64]) -> _Ranking:
         check_offsets(offsets, len(frames))
-        videos = torch.tensor(frames, device=gpu), torch.tensor(offsets, device=gpu)
-        scores, rows = fused.score_videos(*videos, resident, k, normalise_frames=normalise_frames)
+        scores, rows = fused.score_videos(
+            torch.tensor(frames, device=gpu),
+            torch.tensor(offsets, device=gpu),
+            texts_on_gpu,
+            k,
+            normalise_frames=normalise_frames,
+        )
         return scores.cpu().numpy(), rows.cpu().numpy()
 
     return score

@@ -21,7 +21,13 @@ _LOW_WORD = 0xFFFFFFFF
 def pool_videos(
     frames: torch.Tensor, offsets: torch.Tensor, *, normalise_frames: bool = False
 ) -> torch.Tensor:
-    """Return each video's mean at unit length, float32 [V, D]."""
+    """Return each video's mean frame vector at unit length, float32 [V, D].
+
+    Args:
+        frames: The raw vectors of all the videos' frames, [N, D] in fp16, bf16 or fp32.
+        offsets: int64 [V + 1]. Video v has `frames[offsets[v] : offsets[v + 1]]`.
+        normalise_frames: Scale each frame to unit length before the mean is taken.
+    """
     frames, offsets, problem = _prepare(frames, offsets, normalise_frames)
     pooled = frames.new_empty((problem.videos, frames.shape[1]), dtype=torch.float32)
     problem.pooled = pooled.data_ptr()
@@ -38,7 +44,15 @@ def score_videos(
     *,
     normalise_frames: bool = False,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return each video's best cosines and their rows in `texts`, [V, min(k, C)], best first."""
+    """Return each video's best cosines and their rows in `texts`, [V, min(k, C)], best first.
+
+    Args:
+        frames: The raw vectors of all the videos' frames, [N, D] in fp16, bf16 or fp32.
+        offsets: int64 [V + 1]. Video v has `frames[offsets[v] : offsets[v + 1]]`.
+        texts: The unit vectors to rank, float32 [C, D].
+        k: How many texts to return for each video.
+        normalise_frames: Scale each frame to unit length before the mean is taken.
+    """
     frames, offsets, problem = _prepare(frames, offsets, normalise_frames)
     if (texts.dtype, texts.shape[1:], texts.device) != (
         torch.float32,
@@ -66,20 +80,27 @@ def top_k(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Rank by chunked matrix products and a running top-k, never holding all the scores."""
     k = min(k, len(candidates))
-    step = max(1, min(len(candidates), _TEXTS_PER_CHUNK))
+    texts_per_chunk = max(1, min(len(candidates), _TEXTS_PER_CHUNK))
     ranked = []
-    for group in queries.split(_SCORES_PER_CHUNK // step):
+    for group in queries.split(_SCORES_PER_CHUNK // texts_per_chunk):
         best = group.new_empty((len(group), 0), dtype=torch.int64)
-        for first in range(0, len(candidates), step):
-            keys = torch.cat([best, _keys(group @ candidates[first : first + step].T, first)], 1)
+        for first in range(0, len(candidates), texts_per_chunk):
+            chunk = candidates[first : first + texts_per_chunk]
+            keys = torch.cat([best, _sort_keys(group @ chunk.T, first)], 1)
             best = keys.topk(min(k, keys.shape[1])).values
         ranked.append(best)
     keys = torch.cat(ranked)
-    return _ordered((keys >> 32).int()).view(torch.float32), _LOW_WORD - (keys & _LOW_WORD)
+    scores = _ordered((keys >> 32).int()).view(torch.float32)
+    rows = _LOW_WORD - (keys & _LOW_WORD)
+    return scores, rows
 
 
-def _keys(scores: torch.Tensor, first: int) -> torch.Tensor:
-    """Pack score and row into an int64 that sorts by both: torch's top-k breaks ties at will."""
+def _sort_keys(scores: torch.Tensor, first: int) -> torch.Tensor:
+    """Pack each score and its row into an int64, since torch's top-k breaks ties at will.
+
+    The score is the high word. The low word counts rows down from its top, so that of equal scores
+    the lower row has the larger key. `first` is the row of the first column of `scores`.
+    """
     scores = scores.nan_to_num_(-math.inf, math.inf, -math.inf).add_(0.0)  # -0.0 becomes 0.0
     rows = torch.arange(first, first + scores.shape[1], device=scores.device)
     return torch.add(_LOW_WORD - rows, _ordered(scores.view(torch.int32)), alpha=1 << 32)

@@ -1,4 +1,4 @@
-"""Pooling and scoring in plain fp32 NumPy: the CPU path, and the measure of any faster one."""
+"""Pooling and scoring in plain fp32 NumPy. A CPU runs this, and the kernel is tested against it."""
 
 from itertools import pairwise
 from typing import Any
@@ -25,12 +25,20 @@ def pool(frames: NDArray[np.floating[Any]]) -> NDArray[np.float32]:
 def pool_videos(
     frames: NDArray[np.floating[Any]], offsets: NDArray[np.int64], *, normalise_frames: bool = False
 ) -> NDArray[np.float32]:
-    """Pool video v from `frames[offsets[v] : offsets[v + 1]]`, or to zero if that is empty."""
+    """Return each video's mean frame vector at unit length, float32 [V, D].
+
+    Args:
+        frames: The raw vectors of all the videos' frames, [N, D].
+        offsets: V + 1 rising rows. Video v has `frames[offsets[v] : offsets[v + 1]]`, and pools
+            to zero if that is empty.
+        normalise_frames: Scale each frame to unit length before the mean is taken.
+    """
     check_offsets(offsets, len(frames))
     pooled = np.zeros((len(offsets) - 1, frames.shape[1]), np.float32)
     for row, (start, end) in zip(pooled, pairwise(offsets.tolist()), strict=True):
         if end > start:
-            row[:] = pool(unit_length(frames[start:end]) if normalise_frames else frames[start:end])
+            video = frames[start:end]
+            row[:] = pool(unit_length(video) if normalise_frames else video)
     return pooled
 
 
@@ -42,12 +50,22 @@ def score_videos(
     *,
     normalise_frames: bool = False,
 ) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-    """Return each video's `k` best cosines to the unit vectors `texts`, and their rows."""
+    """Return each video's best cosines and their rows in `texts`, [V, min(k, C)], best first.
+
+    Args:
+        frames: The raw vectors of all the videos' frames, [N, D].
+        offsets: Where each video's frames start and end, as for `pool_videos`.
+        texts: The unit vectors to rank, [C, D].
+        k: How many texts to return for each video.
+        normalise_frames: Scale each frame to unit length before the mean is taken.
+    """
     return top_k(pool_videos(frames, offsets, normalise_frames=normalise_frames), texts, k)
 
 
 def check_offsets(offsets: NDArray[np.int64], frame_count: int) -> None:
-    if not len(offsets) or (np.diff(offsets, prepend=0, append=frame_count) < 0).any():
+    """Raise `ValueError` unless the offsets cut `frame_count` frames into videos, in order."""
+    steps = np.diff(offsets, prepend=0, append=frame_count)
+    if len(offsets) == 0 or (steps < 0).any():
         raise ValueError(f"offsets must rise within 0 to {frame_count}, the number of frames")
 
 
@@ -62,11 +80,21 @@ def top_k(
     k = min(k, len(candidates))
     scores = np.empty((len(queries), k), np.float32)
     rows = np.empty((len(queries), k), np.int64)
-    step = max(1, _SCORES_PER_CHUNK // max(len(candidates), 1))
-    for start in range(0, len(queries) if k else 0, step):
-        chunk = queries[start : start + step] @ candidates.T
-        for index, products in enumerate(np.fmax(chunk, -np.inf, out=chunk), start):
-            contenders = np.flatnonzero(products >= np.partition(products, -k)[-k])
-            rows[index] = contenders[np.argsort(-products[contenders], kind="stable")[:k]]
-            scores[index] = products[rows[index]]
+    if k == 0:
+        return scores, rows
+    queries_per_chunk = max(1, _SCORES_PER_CHUNK // len(candidates))
+    for start in range(0, len(queries), queries_per_chunk):
+        chunk = queries[start : start + queries_per_chunk] @ candidates.T
+        np.fmax(chunk, -np.inf, out=chunk)  # which replaces NaN
+        for query, products in enumerate(chunk, start):
+            rows[query] = _best_rows(products, k)
+            scores[query] = products[rows[query]]
     return scores, rows
+
+
+def _best_rows(products: NDArray[np.float32], k: int) -> NDArray[np.int64]:
+    """Sort only the scores that reach the k-th best. With ties there may be more than k."""
+    kth_best = np.partition(products, -k)[-k]
+    contenders = np.flatnonzero(products >= kth_best)
+    order = np.argsort(-products[contenders], kind="stable")
+    return contenders[order[:k]]

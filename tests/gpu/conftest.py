@@ -17,7 +17,20 @@ from reelvec.runtimes.gpus import find_gpus
 from reelvec.system import installed_version
 from support import fake_tensorrt
 from support.programs import needs_program, program
-from support.stand_in import stand_in, try_in_process
+from support.stand_in import STAND_IN, dali_on_the_cpu, stand_in, try_in_process
+
+PACKAGES_ON_A_GPU = {
+    "dali": "nvidia-dali-cuda130",
+    "faiss": "faiss-gpu",
+    "onnxruntime": "onnxruntime-gpu",
+    "tensorrt": "tensorrt-cu13",
+}
+PACKAGES_ON_THE_STAND_IN = {
+    "dali": "nvidia-dali-cuda130",
+    "faiss": "faiss-cpu",
+    "onnxruntime": "onnxruntime",
+    "tensorrt": "tensorrt-cu13-bindings",
+}
 
 
 @pytest.fixture
@@ -44,17 +57,22 @@ def gpu(request, monkeypatch):
 
 @pytest.fixture
 def need(gpu, monkeypatch):
-    """Skip unless a backend is installed. On the stand-in, TensorRT is a fake over its bindings."""
+    """A function that skips the test unless a backend is installed.
+
+    On the stand-in, it also moves DALI to the CPU, and puts a fake in TensorRT's place.
+    """
 
     def need(backend):
-        name, real = {"dali": "nvidia-dali-cuda130"}.get(backend, backend), gpu.index is not None
-        if backend in ("onnxruntime", "faiss"):
-            name += "-gpu" if real else {"faiss": "-cpu"}.get(backend, "")
-        if backend == "tensorrt":
-            name = "tensorrt-cu13" if real else "tensorrt-cu13-bindings"
-        if not backend.startswith("torch") and not installed_version(name):
-            pytest.skip(f"absent: {name}")
-        if backend == "tensorrt" and not real and not find_spec("tensorrt"):
+        if backend == "torch":
+            return
+        packages = PACKAGES_ON_THE_STAND_IN if gpu is STAND_IN else PACKAGES_ON_A_GPU
+        if not installed_version(packages[backend]):
+            pytest.skip(f"absent: {packages[backend]}")
+        if gpu is not STAND_IN:
+            return
+        if backend == "dali":
+            dali_on_the_cpu(monkeypatch)
+        if backend == "tensorrt" and not find_spec("tensorrt"):
             program("cc")
             monkeypatch.setitem(sys.modules, "tensorrt", fake_tensorrt.module())
             fake_tensorrt.builds.clear()
@@ -69,4 +87,5 @@ def model(tiny):
 
 @pytest.fixture(scope="session")
 def pixels(model):
+    """Nineteen different frames at the model's size."""
     return np.stack([model.card.preprocess.apply(probes.picture(seed)) for seed in range(19)])

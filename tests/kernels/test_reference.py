@@ -1,3 +1,5 @@
+"""The NumPy reference of pooling and ranking, against float64 and a full sort."""
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st

@@ -16,9 +16,16 @@ from reelvec import Engine, read_frames
 from reelvec.models.model import Model
 from reelvec.models.probes import picture
 from reelvec.progress import Progress
-from reelvec_bench.fixtures.models import TOWER
+from reelvec_bench.fixtures.models import TOWER, save_tiny_clip
 from support.clips import write_clip
-from support.reference import RESIZED, SAME, OpenClipReference, TransformersReference, cosines
+from support.reference import (
+    RESIZED,
+    SAME,
+    OpenClipReference,
+    TransformersReference,
+    cosines,
+    tokenized_otherwise,
+)
 from support.texts import awkward_texts
 
 CLIP_CONFIG = {
@@ -61,69 +68,88 @@ def save_open_clip(folder, config, pixels):
 
 
 def save_open_clip_siglip(folder):
-    from reelvec_bench.fixtures.models import save_tiny_clip
-
-    transformers.AutoTokenizer.from_pretrained(save_tiny_clip(folder / "t")).save_pretrained(folder)
-    text = {"no_causal_mask": True, "pool_type": "last", "proj_bias": True, "context_length": 64}
-    text |= {"hf_tokenizer_name": "local", "tokenizer_kwargs": {"clean": "canonicalize"}}
-    vision = {"image_size": 160, "timm_model_name": "test_vit3", "timm_pool": "map"}
-    config = {"embed_dim": 16, "custom_text": True, "vision_cfg": vision}
-    config |= {"text_cfg": CLIP_CONFIG["text_cfg"] | text}
+    tokenizer = transformers.AutoTokenizer.from_pretrained(save_tiny_clip(folder / "clip"))
+    tokenizer.save_pretrained(folder)
+    text = {
+        "no_causal_mask": True,
+        "pool_type": "last",
+        "proj_bias": True,
+        "context_length": 64,
+        "hf_tokenizer_name": "local",
+        "tokenizer_kwargs": {"clean": "canonicalize"},
+    }
+    config = {
+        "embed_dim": 16,
+        "custom_text": True,
+        "vision_cfg": {"image_size": 160, "timm_model_name": "test_vit3", "timm_pool": "map"},
+        "text_cfg": CLIP_CONFIG["text_cfg"] | text,
+    }
     pixels = {"mean": [0.5] * 3, "std": [0.5] * 3, "resize_mode": "squash"}
     return save_open_clip(folder, config, pixels)
 
 
-@pytest.fixture(scope="module", params=["clip", "siglip", "open_clip", "open_clip siglip"])
+def save_open_clip_clip(folder):
+    return save_open_clip(folder, CLIP_CONFIG | {"quick_gelu": True}, {"interpolation": "bilinear"})
+
+
+SAVERS = {
+    "siglip": save_siglip,
+    "open_clip": save_open_clip_clip,
+    "open_clip siglip": save_open_clip_siglip,
+}
+
+
+@pytest.fixture(
+    scope="module",
+    params=["clip", *(pytest.param(name, marks=pytest.mark.slow) for name in SAVERS)],
+)
 def family(request, tiny, tmp_path_factory):
+    """A model's name and its reference. All but `tiny` must be exported first, which is slow."""
     if request.param == "clip":
         return tiny, TransformersReference(tiny)
     torch.manual_seed(0)
     folder = tmp_path_factory.mktemp("family")
-    if request.param == "open_clip":
-        config = CLIP_CONFIG | {"quick_gelu": True}
-        return str(folder), save_open_clip(folder, config, {"interpolation": "bilinear"})
-    return str(folder), (save_siglip if request.param == "siglip" else save_open_clip_siglip)(
-        folder
-    )
+    reference = SAVERS[request.param](folder)
+    return str(folder), reference
 
 
 @pytest.mark.parametrize("runtime", ["onnxruntime", "openvino", "torch"])
 def test_vectors_match_the_librarys_own(family, runtime, tmp_path):
     name, reference = family
-    paths = [write_clip(tmp_path / "clip.mp4"), write_clip(tmp_path / "short.mp4", 1, frames=3)]
-    for size in ((427, 240), (101, 333), (24, 24)):
-        paths.append(tmp_path / f"{size[0]}.png")
-        picture(2, *size).save(paths[-1])
+    short_clip = write_clip(tmp_path / "short.mp4", 1, frames=3)
+    paths = [short_clip, write_clip(tmp_path / "clip.mp4")]
+    for width, height in ((427, 240), (101, 333), (24, 24)):
+        photo = tmp_path / f"{width}.png"
+        picture(2, width, height).save(photo)
+        paths.append(photo)
     texts = awkward_texts(4)
     with Engine(model=name, runtime=runtime, frames=5) as engine:
-        together, alone = engine.embed(paths).vectors, engine.embed(paths[1]).vectors
+        together = engine.embed(paths).vectors
+        [alone] = engine.embed(short_clip).vectors
         assert cosines(engine.embed_texts(texts), reference.texts(texts)).min() > SAME
     want = [reference.video(read_frames(path, 5).pixels) for path in paths]
     assert cosines(together, want).min() > RESIZED
-    assert np.allclose(alone[0], together[1], atol=1e-6)
+    assert np.allclose(alone, together[0], atol=1e-6)
     assert np.allclose(np.linalg.norm(together, axis=1), 1)
 
 
 @pytest.mark.filterwarnings("ignore:This sequence already has")
 def test_token_ids_match_the_librarys_own(family):
     name, reference = family
-    model, texts = Model(name, Progress()), awkward_texts()
+    model = Model(name, Progress())
     assert model.card.text.kind != "own"
-    same = (model.tokenize(texts) == reference.ids(texts).numpy()).all(axis=1)
-    assert [text for text, ok in zip(texts, same, strict=True) if not ok] == []
+    assert tokenized_otherwise(model.tokenize, reference, awkward_texts()) == []
 
 
 def test_a_tags_activation_overrides_its_architectures(tmp_path, monkeypatch):
     from open_clip import factory, pretrained
-
-    from reelvec.models import names as sources
 
     torch.manual_seed(0)
     reference = save_open_clip(tmp_path, CLIP_CONFIG | {"quick_gelu": True}, {})
     release = {"file": str(tmp_path / "open_clip_model.safetensors"), "quick_gelu": True}
     monkeypatch.setitem(factory._MODEL_CONFIGS, "Tiny", CLIP_CONFIG)
     monkeypatch.setitem(pretrained._PRETRAINED, "Tiny", {"quick": release})
-    monkeypatch.setattr(sources, "is_open_clip_tag", lambda name: True)
+    monkeypatch.setattr("reelvec.models.names.is_open_clip_tag", lambda name: True)
     vectors = Engine(model="Tiny/quick", runtime="torch").embed_texts(["a dog"])
     want = reference.texts(["a dog"])
     assert np.allclose(vectors, want / np.linalg.norm(want), atol=1e-6)

@@ -1,3 +1,5 @@
+"""What is refused when a model is loaded, and what identifies one."""
+
 import json
 import shutil
 from pathlib import Path
@@ -14,6 +16,7 @@ from reelvec.progress import Progress
 
 @pytest.fixture
 def folder(tiny, tmp_path):
+    """A copy of the tiny model, which a test may change."""
     return Path(shutil.copytree(tiny, tmp_path / "model"))
 
 
@@ -21,17 +24,26 @@ def card(name):
     return Model(str(name), Progress()).card
 
 
-def edit(file, change):
+def edit_json(file, change):
     data = json.loads(file.read_text())
     change(data)
     file.write_text(json.dumps(data))
 
 
-def test_the_space_follows_weights_and_architecture_and_not_files(tiny, other_tiny, folder):
+def test_the_space_does_not_depend_on_the_weights_file(tiny, folder):
     torch.save(load_file(folder / "model.safetensors"), folder / "pytorch_model.bin")
     (folder / "model.safetensors").unlink()
-    assert card(folder).space == card(tiny).space != card(other_tiny).space
-    edit(folder / "config.json", lambda config: config["vision_config"].update(hidden_act="gelu"))
+    assert card(folder).space == card(tiny).space
+
+
+def test_the_space_follows_the_weights(tiny, other_tiny):
+    assert card(other_tiny).space != card(tiny).space
+
+
+def test_the_space_follows_the_architecture(tiny, folder):
+    edit_json(
+        folder / "config.json", lambda config: config["vision_config"].update(hidden_act="gelu")
+    )
     assert card(folder).space != card(tiny).space
 
 
@@ -50,7 +62,7 @@ def test_a_pickle_with_code_is_not_run(folder, tmp_path):
 def test_a_repositorys_code_is_not_run(folder, tmp_path):
     (folder / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     classes = {"AutoModel": "custom.Model", "AutoConfig": "custom.Config"}
-    edit(folder / "config.json", lambda config: config.update(auto_map=classes))
+    edit_json(folder / "config.json", lambda config: config.update(auto_map=classes))
     assert card(folder).dimension == 24
     assert not (tmp_path / "ran").exists()
 
@@ -70,7 +82,7 @@ def test_a_missing_tokenizer_is_not_made_up(folder):
 
 
 def test_preprocessing_that_cannot_be_copied_is_refused(folder):
-    edit(folder / "preprocessor_config.json", lambda config: config.update(do_rescale=False))
+    edit_json(folder / "preprocessor_config.json", lambda config: config.update(do_rescale=False))
     with pytest.raises(ModelError, match="preprocessing"):
         card(folder)
 
@@ -81,7 +93,9 @@ def test_vectors_that_are_not_finite_never_reach_a_store(folder, videos, tmp_pat
     save_file(weights, folder / "model.safetensors")
     with Engine(tmp_path / "store", model=folder, runtime="torch") as engine:
         report = engine.index(videos)
-        assert (report.added, report.frames_encoded, len(report.failed)) == (0, 0, 3)
+        assert report.added == 0
+        assert report.frames_encoded == 0
+        assert len(report.failed) == 3
         assert "not finite" in report.failed[0].reason
         assert engine.search("anything") == []
 
@@ -96,7 +110,7 @@ def test_unknown_models_are_named(name, message):
 
 
 def test_another_kind_of_model_is_named(folder):
-    edit(folder / "config.json", lambda config: config.update(model_type="bert"))
+    edit_json(folder / "config.json", lambda config: config.update(model_type="bert"))
     with pytest.raises(ModelError, match="is a model of type bert"):
         card(folder)
 
@@ -115,12 +129,3 @@ def test_a_hub_model_of_another_kind_is_not_called_unknown(tmp_path, monkeypatch
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     with pytest.raises(ModelError, match=cause):
         card("some/model")
-
-
-def test_a_backend_that_is_named_runs_or_raises(monkeypatch):
-    from reelvec.runtimes import selection as request
-
-    monkeypatch.setattr(request, "find_spec", lambda name: None)
-    assert (Engine().plan.runtime.name, Engine().plan.search.name) == ("torch", "numpy")
-    with pytest.raises(ModelError, match="cpu extra"):
-        Engine(runtime="onnxruntime")

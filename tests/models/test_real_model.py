@@ -1,4 +1,4 @@
-"""The default model's real weights."""
+"""The default model's real weights, against transformers' own code."""
 
 import re
 from pathlib import Path
@@ -13,7 +13,7 @@ from reelvec.models.names import DEFAULT_MODEL
 from reelvec.progress import Progress
 from reelvec.runtimes.prompts import label_words
 from support.commands import cli_json
-from support.reference import EXACT, SAME, TransformersReference, cosines
+from support.reference import EXACT, SAME, TransformersReference, cosines, tokenized_otherwise
 from support.texts import awkward_texts
 
 pytestmark = pytest.mark.real_model
@@ -32,23 +32,22 @@ def test_the_demo_finds_each_of_its_clips(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:This sequence already has")
 def test_token_ids_are_those_of_transformers(reference):
-    model, texts = Model(DEFAULT_MODEL, Progress()), awkward_texts(3000)
+    model = Model(DEFAULT_MODEL, Progress())
     assert model.card.text.kind == "siglip"
-    same = (model.tokenize(texts) == reference.ids(texts).numpy()).all(axis=1)
-    assert [text for text, ok in zip(texts, same, strict=True) if not ok] == []
+    assert tokenized_otherwise(model.tokenize, reference, awkward_texts(3000)) == []
 
 
 def test_text_vectors_match_alone_and_in_a_batch(reference):
-    engine, texts = Engine(), ["a man surfing a wave", "Café 视频!", *awkward_texts(0)[:4]]
+    engine = Engine()
+    texts = ["a man surfing a wave", "Café 视频!", *awkward_texts(0)[:4]]
     want = reference.texts(texts)
     assert cosines(engine.embed_texts(texts), want).min() > SAME
     assert cosines([engine.embed_texts(text)[0] for text in texts], want).min() > SAME
 
 
 def test_video_vectors_match_on_real_clips(reference, real_data):
-    paths = [
-        min((real_data / name).rglob("videos/**/*.*")) for name in ("ucf101", "msvd", "msrvtt")
-    ]
+    datasets = ("ucf101", "msvd", "msrvtt")
+    paths = [min((real_data / name).rglob("videos/**/*.*")) for name in datasets]
     want = [reference.video(read_frames(path, 4).pixels) for path in paths]
     with Engine(frames=4) as engine:
         together = engine.embed(paths).vectors

@@ -3,6 +3,7 @@
 import json
 import string
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,25 +11,24 @@ import torch
 import transformers
 
 from reelvec import Engine
-from reelvec.models import model as model_module
 from reelvec.models.model import Model, cached_folder
 from reelvec.models.names import find_source, fingerprint
 from reelvec.progress import Progress
 from reelvec_bench.fixtures.models import TOWER
 
-SIGNS = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", "▁", *string.ascii_letters]
+VOCABULARY = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", "▁", *string.ascii_letters]
 
 
 def save_siglip2(folder, **tokenizer_settings):
-    """As Google's checkpoints are laid out: the type siglip, with Gemma's tokenizer."""
+    """Save a model as Google lays SigLIP2 out: the type siglip, with Gemma's tokenizer."""
     torch.manual_seed(0)
-    text = {"vocab_size": len(SIGNS), "pad_token_id": 0, "eos_token_id": 1, "bos_token_id": 2}
+    text = {"vocab_size": len(VOCABULARY), "pad_token_id": 0, "eos_token_id": 1, "bos_token_id": 2}
     vision = {"image_size": 32, "patch_size": 8}
     config = transformers.SiglipConfig(text_config=TOWER | text, vision_config=TOWER | vision)
     transformers.SiglipModel(config).save_pretrained(folder)
     transformers.SiglipImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
-    vocabulary = {sign: number for number, sign in enumerate(SIGNS)}
-    transformers.GemmaTokenizer(vocabulary, []).save_pretrained(folder)
+    ids = {token: number for number, token in enumerate(VOCABULARY)}
+    transformers.GemmaTokenizer(ids, []).save_pretrained(folder)
     file = folder / "tokenizer_config.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | tokenizer_settings))
     return str(folder)
@@ -41,7 +41,9 @@ def siglip2(tmp_path_factory):
 
 
 def spelt(tokenize, text):
-    return "".join(SIGNS[number] for number in tokenize([text])[0][: len(text)])
+    """Return a word as the model reads it. Each token is one letter."""
+    [ids] = tokenize([text])
+    return "".join(VOCABULARY[number] for number in ids[: len(text)])
 
 
 def without_rule(card):
@@ -59,7 +61,8 @@ def test_the_original_tokenizer_follows_the_rule_too(siglip2):
 
 @pytest.mark.parametrize(("settings", "want"), [({}, "cake"), ({"do_lower_case": False}, "Cake")])
 def test_a_fine_tuned_copy_is_lowered_unless_it_says_otherwise(tmp_path, settings, want):
-    assert spelt(Model(save_siglip2(tmp_path, **settings), Progress()).tokenize, "Cake") == want
+    model = Model(save_siglip2(tmp_path, **settings), Progress())
+    assert spelt(model.tokenize, "Cake") == want
 
 
 def test_a_card_that_a_store_kept_does_not_hold_the_rule_back(siglip2):
@@ -76,11 +79,12 @@ def test_an_earlier_cached_card_gives_its_revision_and_not_its_rules(siglip2, mo
     name = "some/siglip2"
     earlier = without_rule(Model(siglip2, Progress()).card)
     earlier = replace(earlier, name=name, pinned_name=f"{name}@first")
-    cached_folder(
-        "cards", fingerprint(name), lambda to: (to / "card.json").write_text(earlier.to_json())
-    )
-    asked = []
-    source = find_source(siglip2)
-    monkeypatch.setattr(model_module, "find_source", lambda name: asked.append(name) or source)
+
+    def write_earlier_card(folder):
+        (folder / "card.json").write_text(earlier.to_json())
+
+    cached_folder("cards", fingerprint(name), write_earlier_card)
+    find = Mock(return_value=find_source(siglip2))
+    monkeypatch.setattr("reelvec.models.model.find_source", find)
     assert spelt(Model(name, Progress()).tokenize, "Cake") == "cake"
-    assert asked == [f"{name}@first"]
+    find.assert_called_once_with(f"{name}@first")

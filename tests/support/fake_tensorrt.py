@@ -1,7 +1,7 @@
-"""TensorRT with no GPU: its real enums and signatures, with ONNX Runtime doing the arithmetic.
+"""A fake TensorRT for a machine with no GPU, in which ONNX Runtime does the arithmetic.
 
-A fake answers only to names that the real class has, and to arguments that one of the signatures
-in the real docstring accepts.
+It has the real enums and signatures. A fake answers only to names that the real class has, and to
+arguments that one of the signatures in the real docstring accepts.
 """
 
 import ctypes
@@ -35,19 +35,33 @@ def real():
     return tensorrt_bindings
 
 
-def check_call(owner, name, arguments, keywords):
-    for listed in re.findall(rf"{name}\(self: [\w.]+(.*)\) ->", getattr(owner, name).__doc__):
-        found = re.findall(r", (\w+): ([\w.:]+)( =)?", listed)
-        kind = Parameter.POSITIONAL_OR_KEYWORD
-        parameters = [Parameter(n, kind, default=0 if d else Parameter.empty) for n, _, d in found]
-        types = {n: re.split("[.:]", annotation)[-1] for n, annotation, _ in found}
+def _check_call(owner, method, arguments, keywords):
+    """Raise `TypeError` unless one of a real method's overloads takes these arguments."""
+    for signature in _signatures(owner, method):
         try:
-            given = Signature(parameters).bind(*arguments, **keywords).arguments
+            given = signature.bind(*arguments, **keywords).arguments
         except TypeError:
             continue
-        if all(_is_a(value, types[n]) for n, value in given.items()):
+        parameters = signature.parameters
+        if all(_is_a(value, parameters[name].annotation) for name, value in given.items()):
             return
-    raise TypeError(f"{owner.__name__}.{name} does not take {arguments} {keywords}")
+    raise TypeError(f"{owner.__name__}.{method} does not take {arguments} {keywords}")
+
+
+def _signatures(owner, method):
+    """Yield the overloads in a real method's docstring. Their annotations are bare type names."""
+    docstring = getattr(owner, method).__doc__
+    for listed in re.findall(rf"{method}\(self: [\w.]+(.*)\) ->", docstring):
+        parameters = []
+        for name, annotation, has_default in re.findall(r", (\w+): ([\w.:]+)( =)?", listed):
+            parameter = Parameter(
+                name,
+                Parameter.POSITIONAL_OR_KEYWORD,
+                default=None if has_default else Parameter.empty,
+                annotation=re.split("[.:]", annotation)[-1],
+            )
+            parameters.append(parameter)
+        yield Signature(parameters)
 
 
 def _is_a(value, kind):
@@ -59,12 +73,15 @@ def _is_a(value, kind):
 
 
 class Fake:
+    """The base of the fakes, each of which is named as the real class that it imitates."""
+
     def __init__(self, *arguments, **keywords):
-        check_call(getattr(real(), type(self).__name__), "__init__", arguments, keywords)
+        _check_call(getattr(real(), type(self).__name__), "__init__", arguments, keywords)
         self._arguments = arguments
 
     @classmethod
     def _of(cls, **state):
+        """Make an object that the real library would return, and that has no constructor."""
         made = object.__new__(cls)
         made.__dict__.update(state)
         return made
@@ -77,7 +94,7 @@ class Fake:
         value = object.__getattribute__(self, name)
 
         def call(*arguments, **keywords):
-            check_call(owner, name, arguments, keywords)
+            _check_call(owner, name, arguments, keywords)
             return value(*arguments, **keywords)
 
         return value if is_property else call
@@ -90,7 +107,9 @@ def _session(path):
 
 
 def _type(tensor):
-    return getattr(real(), tensor.type[len("tensor(") : -1].replace("float", "float32"))
+    """Return TensorRT's type for an ONNX Runtime tensor, whose own is such as "tensor(uint8)"."""
+    name = tensor.type.removeprefix("tensor(").removesuffix(")")
+    return getattr(real(), name.replace("float", "float32"))
 
 
 class Builder(Fake):
@@ -106,6 +125,7 @@ class Builder(Fake):
     def build_serialized_network(self, network, config):
         builds.append((network._path, config._cache._data))
         config._cache._data = b"timings"
+        # An engine is its largest batch size and the path of its ONNX file.
         return f"{config._profile._largest[0]} {network._path}".encode()
 
 
@@ -126,10 +146,12 @@ class OnnxParser(Fake):
 
         network = self._arguments[0]
         try:
-            network._path, network._session = model, _session(model)
+            network._session = _session(model)
         except Exception as error:  # noqa: BLE001 (ONNX Runtime's errors share no other base)
-            self.num_errors, self._error = 1, str(error)
+            self.num_errors = 1
+            self._error = str(error)
             return False
+        network._path = model
         graph = onnx.load(model, load_external_data=False).graph
         if graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.UINT8:
             readers = {node.op_type for node in graph.node if graph.input[0].name in node.input}
@@ -200,20 +222,22 @@ class ICudaEngine(Fake):
 
 class IExecutionContext(Fake):
     def set_input_shape(self, name, shape):
-        self._input = name, shape
+        self._input_name = name
+        self._input_shape = shape
         return 1 <= shape[0] <= self._engine._largest
 
     def get_tensor_shape(self, name):
-        return real().Dims([self._input[1][0], self._engine._tensors[name].shape[1]])
+        return real().Dims([self._input_shape[0], self._engine._tensors[name].shape[1]])
 
     def set_tensor_address(self, name, memory):
         self._addresses[name] = memory
         return name in self._engine._tensors
 
     def execute_async_v3(self, stream_handle):
-        (name, shape), session = self._input, self._engine._session
-        data = ctypes.string_at(self._addresses[name], int(np.prod(shape)))
-        [vectors] = session.run(None, {name: np.frombuffer(data, np.uint8).reshape(shape)})
+        session = self._engine._session
+        data = ctypes.string_at(self._addresses[self._input_name], int(np.prod(self._input_shape)))
+        pixels = np.frombuffer(data, np.uint8).reshape(self._input_shape)
+        [vectors] = session.run(None, {self._input_name: pixels})
         output = self._addresses[session.get_outputs()[0].name]
         ctypes.memmove(output, vectors.ctypes.data, vectors.nbytes)
         return stream_handle != 0

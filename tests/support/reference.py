@@ -1,4 +1,4 @@
-"""Each library's own fp32 code, with nothing of reelvec, and the tolerances against it."""
+"""Reference vectors from each library's own fp32 code, and the lowest cosines allowed to them."""
 
 import numpy as np
 import torch
@@ -11,12 +11,16 @@ RESIZED = 0.9998  # and when Pillow and torchvision each round a resize their ow
 
 
 def cosines(got, want):
-    got, want = np.asarray(got, np.float64), np.asarray(want, np.float64)
+    """Return the cosine of each row of `got` to the same row of `want`."""
+    got = np.asarray(got, np.float64)
+    want = np.asarray(want, np.float64)
     assert got.shape == want.shape
     return (got * want).sum(-1) / np.linalg.norm(got, axis=-1) / np.linalg.norm(want, axis=-1)
 
 
 class TransformersReference:
+    """A model's token ids and raw vectors, by transformers alone."""
+
     def __init__(self, name):
         self.model = transformers.AutoModel.from_pretrained(name).eval()
         self.processor = transformers.AutoImageProcessor.from_pretrained(name)
@@ -42,6 +46,8 @@ class TransformersReference:
 
 
 class OpenClipReference:
+    """A model's token ids and raw vectors, by open_clip alone."""
+
     def __init__(self, name, tag=None):
         import open_clip
 
@@ -57,3 +63,9 @@ class OpenClipReference:
     def video(self, frames):
         batch = torch.stack([self.transform(Image.fromarray(frame)) for frame in frames])
         return self.model.encode_image(batch).mean(0).numpy()
+
+
+def tokenized_otherwise(tokenize, reference, texts):
+    """Return the texts whose token ids are not the reference's."""
+    differs = (tokenize(texts) != reference.ids(texts).numpy()).any(axis=1)
+    return [texts[row] for row in np.flatnonzero(differs)]

@@ -12,6 +12,7 @@ _PIECES = [
 
 
 def awkward_texts(count=400):
+    """Return some fixed hard cases, and `count` random mixtures of hard pieces."""
     rng = random.Random(0)
     mixed = ["".join(rng.choices(_PIECES, k=rng.randint(1, 14))) for _ in range(count)]
     marks = [f"A{mark}b {mark}" for mark in string.punctuation]

@@ -11,13 +11,11 @@ import re
 import string
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from reelvec.errors import InputError, first_line
 from reelvec.media.preprocess import Preprocess
 
 Tokenize = Callable[[Sequence[str]], NDArray[np.int64]]  # N texts to padded ids [N, length]
@@ -93,27 +91,6 @@ class ModelCard:
         fields["preprocess"] = Preprocess(**preprocess)
         fields["text"] = TextFormat(**fields["text"])
         return cls(**fields)
-
-
-def recipe_of(
-    card: ModelCard, image_onnx: str | None = None, decoder: str = "auto", preset: str = "exact"
-) -> str:
-    """Return the recipe of the vectors that a model gives with these options.
-
-    An option that may not be exact changes the recipe, so its vectors never serve an exact run.
-    """
-    parts = json.loads(card.recipe_for(preset))
-    if decoder == "dali":
-        parts["decoder"] = decoder
-    if image_onnx is not None:
-        from reelvec_export.onnx import onnx_digest
-
-        try:
-            parts["image"] = onnx_digest(Path(image_onnx))
-        except (OSError, ValueError) as error:
-            cause = first_line(error)
-            raise InputError(f"cannot read the image tower {image_onnx}: {cause}") from error
-    return json.dumps(parts, sort_keys=True)
 
 
 def portable_tokenizer(text_format: TextFormat, data: bytes) -> Tokenize:

@@ -1,7 +1,8 @@
-"""The image tower as a TensorRT engine, run on torch's tensors and stream."""
+"""The TensorRT backend: the image tower as an engine, which works on torch's tensors and stream."""
 
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import tensorrt as trt
 import torch
@@ -13,7 +14,7 @@ from reelvec.runtimes.base import Backend
 from reelvec.runtimes.gpus import is_out_of_memory
 from reelvec.runtimes.onnx_runtime import export_image_tower
 from reelvec.system import cache_folder
-from reelvec_export.tensorrt import LOGGER, BuildError, build_engine, engine_inputs
+from reelvec_export.tensorrt import LOGGER, BuildError, build_engine, engine_identity
 
 _OUTPUT_TYPES = {
     trt.float32: torch.float32,
@@ -23,32 +24,28 @@ _OUTPUT_TYPES = {
 
 
 class TensorRtTower:
-    """Make it and call it on one stream that is not the default one, one caller at a time."""
+    """The image tower on a TensorRT engine, for batches of up to `batch_size` frames.
+
+    Make it and call it on one stream that is not the default one, one caller at a time.
+    """
 
     def __init__(self, backend: Backend, model: Model, batch_size: int, progress: Progress) -> None:
         assert backend.gpu
         self._runtime = trt.Runtime(LOGGER)  # it must outlive the engine, and that the context
-        for rebuild in (False, True):
-            data = engine_file(backend, model, batch_size, progress, rebuild).read_bytes()
-            if (engine := self._runtime.deserialize_cuda_engine(data)) is not None:
-                break
-            error = RuntimeError(f"TensorRT cannot load its engine: {LOGGER.take_errors()}")
-            if rebuild or is_out_of_memory(error):  # then the file is not at fault
-                raise error
-        self._engine, self._context = engine, engine.create_execution_context()
+        self._engine = self._load_engine(backend, model, batch_size, progress)
+        self._context = self._engine.create_execution_context()
         if self._context is None:
             raise MemoryError(f"TensorRT is out of memory: {LOGGER.take_errors()}")
-        names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
-        is_output = [engine.get_tensor_mode(name) == trt.TensorIOMode.OUTPUT for name in names]
-        self._input, self._output = names[is_output.index(False)], names[is_output.index(True)]
-        self._output_type = _OUTPUT_TYPES[engine.get_tensor_dtype(self._output)]
+        self._input = self._tensor_name(trt.TensorIOMode.INPUT)
+        self._output = self._tensor_name(trt.TensorIOMode.OUTPUT)
+        self._output_type = _OUTPUT_TYPES[self._engine.get_tensor_dtype(self._output)]
         # TensorRT wants addresses aligned to 256 bytes, which a slice of a batch may not be.
-        size = model.card.preprocess
-        shape = (batch_size, size.height, size.width, 3)
-        self._pixels = torch.empty(shape, dtype=torch.uint8, device=backend.gpu.device)
+        shape = _batch_shape(model, batch_size)
+        self._aligned_pixels = torch.empty(shape, dtype=torch.uint8, device=backend.gpu.device)
 
     def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
-        context, pixels = self._context, self._pixels[: len(pixels)].copy_(pixels)
+        context = self._context
+        pixels = self._aligned_pixels[: len(pixels)].copy_(pixels)
         _check(context.set_input_shape(self._input, tuple(pixels.shape)))
         shape = tuple(context.get_tensor_shape(self._output))
         vectors = pixels.new_empty(shape, dtype=self._output_type)
@@ -57,6 +54,26 @@ class TensorRtTower:
         _check(context.execute_async_v3(torch.cuda.current_stream().cuda_stream))
         return vectors.float()
 
+    def _load_engine(
+        self, backend: Backend, model: Model, batch_size: int, progress: Progress
+    ) -> Any:
+        """Load the cached engine. If TensorRT refuses it, build it again and try once more."""
+        for rebuild in (False, True):
+            data = engine_file(backend, model, batch_size, progress, rebuild).read_bytes()
+            engine = self._runtime.deserialize_cuda_engine(data)
+            if engine is not None:
+                return engine
+            error = RuntimeError(f"TensorRT cannot load its engine: {LOGGER.take_errors()}")
+            if is_out_of_memory(error):  # then the file is not at fault
+                break
+        raise error
+
+    def _tensor_name(self, mode: Any) -> str:
+        """Return the name of the engine's one input, or of its one output."""
+        engine = self._engine
+        names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
+        return str(next(name for name in names if engine.get_tensor_mode(name) == mode))
+
 
 def engine_file(
     backend: Backend, model: Model, batch_size: int, progress: Progress, force: bool = False
@@ -64,9 +81,9 @@ def engine_file(
     """Return the cached engine, after building it on the current GPU if there is none."""
     assert backend.gpu
     source = Path(backend.image_onnx or export_image_tower(model, backend.precision, progress))
-    shape = (batch_size, model.card.preprocess.height, model.card.preprocess.width, 3)
-    card = [trt.__version__, asdict(replace(backend.gpu, index=0))]
-    timings = cache_folder() / CACHE_VERSION / "tensorrt" / f"{digest_of(card)}.timings"
+    shape = _batch_shape(model, batch_size)
+    platform = [trt.__version__, asdict(replace(backend.gpu, index=0))]
+    timings = cache_folder() / CACHE_VERSION / "tensorrt" / f"{digest_of(platform)}.timings"
 
     def build(folder: Path) -> None:
         with progress.stage("Building a TensorRT engine (once)", 1, "engine") as advance:
@@ -76,8 +93,12 @@ def engine_file(
                 raise RuntimeError(f"TensorRT cannot build {source}: {error}") from error
             advance(1)
 
-    key = digest_of([card, engine_inputs(source, shape)])
+    key = digest_of([platform, engine_identity(source, shape)])
     return cached_folder("tensorrt", key, build, force) / "image.engine"
+
+
+def _batch_shape(model: Model, batch_size: int) -> tuple[int, int, int, int]:
+    return batch_size, model.card.preprocess.height, model.card.preprocess.width, 3
 
 
 def _check(succeeded: bool) -> None:

@@ -1,11 +1,19 @@
-"""The model's own torch code, in fp32 on the CPU."""
+"""The torch backend for the CPU, and the causal text tower that torch runs on any device.
+
+`TorchRuntime` runs the model's own code in fp32, and is the reference for every other backend.
+
+`CausalTower` runs a text tower another way. In a causal tower a token's state depends only on the
+tokens before it. So "Question: Q Answer:" has the same keys and values under each of a thousand
+answers, and nothing after the end token matters. It therefore computes a shared prefix only once,
+and no padding.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.nn.functional import scaled_dot_product_attention as attend
+from torch.nn.functional import scaled_dot_product_attention
 
 from reelvec.models import probes
 from reelvec.models.model import Model
@@ -14,8 +22,12 @@ from reelvec.runtimes.base import Backend
 from reelvec.runtimes.text import Packing, Tokens, pack
 from reelvec_export.parity import FP32_TOLERANCE, HALF_TOLERANCE, ParityError, check_parity
 
+_TEXT_BLOCK = 128  # slots
+
 
 class TorchRuntime:
+    """The `Runtime` that runs the model's own torch code, in fp32 on the CPU."""
+
     batch_size = 8
     concurrency = 1
 
@@ -40,18 +52,16 @@ def _run(tower: torch.nn.Module, batch: torch.Tensor) -> NDArray[np.float32]:
     return vectors
 
 
-# MERGED: A causal text tower that computes no padding, and a shared prefix only once.
-# MERGED:
-# MERGED: So "Question: Q Answer:" has the same keys
-# MERGED: and values under answers, and nothing after the end token matters.
-# MERGED:
-
-_TEXT_BLOCK = 128
-
-
 class CausalTower:
+    """A causal text tower that encodes every pair of a prefix and a packed ending.
+
+    Its states have one row for each prefix: first that prefix's tokens, padded to the longest
+    prefix, and then the slots of all the endings' blocks.
+    """
+
     def __init__(self, parts: CausalParts, end_id: int) -> None:
-        self._parts, self._end_id = parts, end_id
+        self._parts = parts
+        self._end_id = end_id
         self.device = parts.tokens.device
 
     def trim(self, ids: NDArray[np.int64]) -> list[Tokens]:
@@ -60,78 +70,100 @@ class CausalTower:
         return [tuple(row[: end + 1]) for row, end in zip(ids.tolist(), ends, strict=True)]
 
     def encode_tokens(self, ids: NDArray[np.int64]) -> NDArray[np.float32]:
-        return self.encode([()], pack(self.trim(ids), _TEXT_BLOCK))[0].cpu().numpy()
+        """Return the raw vectors [N, D] of whole texts, as the endings of an empty prefix."""
+        vectors = self.encode([()], pack(self.trim(ids), _TEXT_BLOCK))
+        return vectors[0].cpu().numpy()
 
     @torch.inference_mode()
     def encode(self, prefixes: Sequence[Tokens], endings: Packing) -> torch.Tensor:
-        """Return raw float32 [prefixes, endings, D] on the device, for every pair of them."""
-        parts, count, (blocks, size) = self._parts, len(prefixes), endings.tokens.shape
+        """Return the raw vectors of all the pairs, float32 [prefixes, endings, D] on the device."""
         longest = max(map(len, prefixes))
-        padded = np.array([(*p, *[0] * (longest - len(p))) for p in prefixes], np.int64)
-        lengths, starts, tokens, positions, sees, ends = (
-            torch.as_tensor(values, device=self.device)
-            for values in (
-                [len(prefix) for prefix in prefixes],
-                padded,
-                endings.tokens.ravel(),
-                endings.positions.ravel(),
-                endings.sees,
-                endings.ends,
-            )
-        )
-        # One row for each prefix: its own tokens, then the slots of all the blocks.
-        states = torch.cat(
-            [
-                parts.tokens[starts] + parts.positions[:longest],
-                parts.tokens[tokens] + parts.positions[lengths[:, None] + positions],
-            ],
-            dim=1,
-        )
-        real = torch.arange(longest, device=self.device) < lengths[:, None]
-        visible = torch.cat(
-            [real[:, None, None].expand(-1, blocks, size, -1), sees.expand(count, -1, -1, -1)],
-            dim=3,
-        )
-        bias = torch.where(visible, 0, -torch.inf).to(states.dtype).flatten(0, 1)[:, None]
-        for layer in parts.layers:
+        padded = np.zeros((len(prefixes), longest), np.int64)
+        for row, prefix in zip(padded, prefixes, strict=True):
+            row[: len(prefix)] = prefix
+        lengths = self._on_device([len(prefix) for prefix in prefixes])
+        end_columns = longest + self._on_device(endings.ends)
+        states = self._embed(self._on_device(padded), lengths, endings)
+        bias = self._attention_bias(lengths, longest, endings).to(states.dtype)
+
+        for layer in self._parts.layers:
             qkv = layer.qkv(layer.norm(states)).unflatten(2, (3, layer.heads, -1))
-            mixed = _attention(
-                qkv[:, :longest], qkv[:, longest:].unflatten(1, (blocks, size)), bias
-            )
-            if layer is parts.layers[-1]:  # only the end tokens are read from here on
-                states, mixed = states[:, longest + ends], mixed[:, longest + ends]
-            states += layer.out(mixed)
+            prefix_qkv = qkv[:, :longest]
+            blocks_qkv = qkv[:, longest:].unflatten(1, endings.tokens.shape)
+            attended = _attend(prefix_qkv, blocks_qkv, bias)
+            if layer is self._parts.layers[-1]:  # only the end tokens are read from here on
+                states = states[:, end_columns]
+                attended = attended[:, end_columns]
+            states += layer.out(attended)
             states += layer.feed_forward(states)
-        return parts.head(states).float()
+        return self._parts.head(states).float()
+
+    def _embed(
+        self, prefix_ids: torch.Tensor, lengths: torch.Tensor, endings: Packing
+    ) -> torch.Tensor:
+        """Return the first states, [prefixes, longest prefix + slots, width]."""
+        parts = self._parts
+        slot_ids = self._on_device(endings.tokens.ravel())
+        slot_positions = lengths[:, None] + self._on_device(endings.positions.ravel())
+        prefix_states = parts.tokens[prefix_ids] + parts.positions[: prefix_ids.shape[1]]
+        slot_states = parts.tokens[slot_ids] + parts.positions[slot_positions]
+        return torch.cat([prefix_states, slot_states], dim=1)
+
+    def _attention_bias(
+        self, lengths: torch.Tensor, longest: int, endings: Packing
+    ) -> torch.Tensor:
+        """Return 0 where a slot may look and -infinity elsewhere.
+
+        A slot sees its prefix, and the slots of its block that lead up to it. The shape is
+        [prefixes * blocks, 1, block size, longest prefix + block size].
+        """
+        blocks, block_size = endings.tokens.shape
+        is_token = torch.arange(longest, device=self.device) < lengths[:, None]
+        sees_prefix = is_token[:, None, None].expand(-1, blocks, block_size, -1)
+        sees_block = self._on_device(endings.sees).expand(len(lengths), -1, -1, -1)
+        visible = torch.cat([sees_prefix, sees_block], dim=3)
+        return torch.where(visible, 0, -torch.inf).flatten(0, 1)[:, None]
+
+    def _on_device(self, values: object) -> torch.Tensor:
+        return torch.as_tensor(values, device=self.device)
 
 
-def _attention(prefix: torch.Tensor, blocks: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
-    """Take [count, longest, 3, heads, d] and [count, blocks, size, 3, heads, d]."""
-    shared = prefix[:, None, :, 1:].expand(-1, blocks.shape[1], -1, -1, -1, -1)
-    keys, values = torch.cat([shared, blocks[:, :, :, 1:]], 2).flatten(0, 1).permute(2, 0, 3, 1, 4)
-    queries = blocks[:, :, :, 0].flatten(0, 1).transpose(1, 2)
-    mixed = attend(queries, keys, values, bias).transpose(1, 2)
-    mixed = mixed.reshape(len(prefix), -1, mixed.shape[2] * mixed.shape[3])
-    if not prefix.shape[1]:
-        return mixed
-    queries, keys, values = prefix.permute(2, 0, 3, 1, 4)
-    own = attend(queries, keys, values, is_causal=True).transpose(1, 2).flatten(2)
-    return torch.cat([own, mixed], dim=1)
+def _attend(prefix_qkv: torch.Tensor, blocks_qkv: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+    """Return the attention's output for all tokens, [prefixes, longest prefix + slots, width].
+
+    `prefix_qkv` is [prefixes, longest prefix, 3, heads, head width], and `blocks_qkv` is
+    [prefixes, blocks, block size, 3, heads, head width].
+    """
+    prefixes, blocks, _, _, heads, head_width = blocks_qkv.shape
+    # Each block attends as a sequence of its own, with its prefix's keys and values put before it.
+    prefix_kv = prefix_qkv[:, None, :, 1:].expand(-1, blocks, -1, -1, -1, -1)
+    joined_kv = torch.cat([prefix_kv, blocks_qkv[:, :, :, 1:]], 2).flatten(0, 1)
+    keys, values = joined_kv.permute(2, 0, 3, 1, 4)  # [prefixes * blocks, heads, tokens, width]
+    queries = blocks_qkv[:, :, :, 0].flatten(0, 1).transpose(1, 2)
+    of_slots = scaled_dot_product_attention(queries, keys, values, bias).transpose(1, 2)
+    of_slots = of_slots.reshape(prefixes, -1, heads * head_width)
+    if prefix_qkv.shape[1] == 0:
+        return of_slots
+
+    queries, keys, values = prefix_qkv.permute(2, 0, 3, 1, 4)
+    of_prefix = scaled_dot_product_attention(queries, keys, values, is_causal=True)
+    return torch.cat([of_prefix.transpose(1, 2).flatten(2), of_slots], dim=1)
 
 
 def open_causal(backend: Backend, model: Model) -> CausalTower | None:
-    """Return None unless this way of running the tower gives the model's own vectors."""
+    """Return the model's `CausalTower`, or None unless that gives the model's own vectors."""
     loaded = model.load()
     if loaded.causal_parts is None:
         return None
-    _, tower = loaded.copy_towers(backend.gpu.device if backend.gpu else "cpu", backend.precision)
+    device = backend.gpu.device if backend.gpu else "cpu"
+    network = loaded.copy_towers(device, backend.precision).text.network
     ids = model.tokenize([*probes.TEXTS[:3], ""])
+    end_id = int(ids[-1, 1])  # the empty text is a start token and an end token
+    tolerance = FP32_TOLERANCE if backend.precision == "fp32" else HALF_TOLERANCE
     try:
-        causal = CausalTower(loaded.causal_parts(tower.network), end_id=int(ids[-1, 1]))
-        with torch.inference_mode():
-            want = loaded.text_tower(torch.from_numpy(ids)).numpy()
-        tolerance = FP32_TOLERANCE if backend.precision == "fp32" else HALF_TOLERANCE
-        check_parity(causal.encode_tokens(ids), want, tolerance)
+        tower = CausalTower(loaded.causal_parts(network), end_id)
+        want = _run(loaded.text_tower, torch.from_numpy(ids))
+        check_parity(tower.encode_tokens(ids), want, tolerance)
     except (AttributeError, TypeError, ParityError):  # one of open_clip's many other towers
         return None
-    return causal
+    return tower

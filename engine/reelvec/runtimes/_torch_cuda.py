@@ -1,4 +1,7 @@
-"""The image tower in torch on a GPU, replayed from CUDA graphs at a few batch sizes."""
+"""The torch backend for a GPU: the image tower, replayed from CUDA graphs at a few batch sizes.
+
+A CUDA graph records all the kernels of one forward pass, so that a replay launches them at once.
+"""
 
 import gc
 from collections.abc import Callable
@@ -20,22 +23,29 @@ def open_tower(
     run: _Run = torch.compile(tower) if backend.runtime == "torch-compile" else tower
     device = tower.mean.device
     # At fp32 launches are not what is slow, and the last resort should not depend on a capture.
-    if backend.precision == "fp32" or device.type != "cuda":
+    if backend.precision == "fp32":
         return run
     shape = (batch_size, preprocess.height, preprocess.width, 3)
     return Graphs(run, torch.zeros(shape, dtype=torch.uint8, device=device))
 
 
 class Graphs:
-    """All graphs read the start of `inputs`. A batch is padded with the rows of earlier ones."""
+    """A tower that is captured as CUDA graphs, for a full batch and for some fractions of one.
+
+    All graphs read the start of `inputs`. A batch runs on the smallest graph that holds it, and is
+    padded with whatever rows earlier batches left there.
+    """
 
     def __init__(self, run: _Run, inputs: torch.Tensor) -> None:
-        self._run, self._inputs = run, inputs  # a graph does not keep its weights alive
+        self._run = run  # a graph does not keep its weights alive
+        self._inputs = inputs
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, torch.Tensor]] = {}
         gc.collect()  # old graphs that were collected during a capture would spoil it
-        pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.current_stream()
+        pool = torch.cuda.graph_pool_handle()
+        stream = torch.cuda.current_stream()
+        sizes = {max(1, len(inputs) // divisor) for divisor in (1, 2, 4, 16)}
         # The largest first, so that the others fit in the memory that it leaves in the pool.
-        for size in sorted({max(1, len(inputs) // share) for share in (1, 2, 4, 16)}, reverse=True):
+        for size in sorted(sizes, reverse=True):
             for _ in range(_WARM_UPS):
                 run(inputs[:size])
             graph = torch.cuda.CUDAGraph()
@@ -45,7 +55,8 @@ class Graphs:
 
     def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
         count = len(pixels)
-        graph, vectors = self._graphs[min(size for size in self._graphs if size >= count)]
+        smallest_fit = min(size for size in self._graphs if size >= count)
+        graph, vectors = self._graphs[smallest_fit]
         self._inputs[:count].copy_(pixels)
         graph.replay()
         return vectors[:count].clone()  # the next replay of any graph may write here

@@ -1,4 +1,4 @@
-"""What the pipeline needs from a backend."""
+"""The terms that all backends share: what a backend is, what it does, and how its trial went."""
 
 import time
 from dataclasses import dataclass
@@ -10,27 +10,40 @@ from numpy.typing import NDArray
 from reelvec.runtimes.gpus import Gpu
 
 Precision = Literal["fp32", "fp16", "bf16", "int8"]
+# What a trial tests: the towers, DALI's decoding, the fused scoring kernel or FAISS on a GPU.
+Subject = Literal["encoder", "dali", "kernel", "faiss"]
 
 
 @dataclass(frozen=True)
 class Backend:
-    """A runtime at one precision on one device. With no `gpu`, that is the CPU."""
+    """One way to run a model: a runtime, at one precision, on one device.
+
+    The fields are part of the key under which a verdict is cached.
+
+    Attributes:
+        runtime: The library that runs the image tower, such as "torch" or "openvino".
+        precision: The type of the weights and the arithmetic.
+        gpu: The device, or None for the CPU.
+        image_onnx: The user's own ONNX file of the image tower, which brings its own precisions.
+        quick_start: Load sooner, and take a third longer over each text.
+    """
 
     runtime: str
     precision: Precision = "fp32"
     gpu: Gpu | None = None
-    image_onnx: str | None = None  # the user's own file, which brings its own precisions
-    quick_start: bool = False  # load sooner, and take a third longer over each text
+    image_onnx: str | None = None
+    quick_start: bool = False
 
     @property
     def name(self) -> str:
-        """What a store records beside each frame vector."""
+        """The name that a store records beside each frame vector, such as torch/cuda/fp16."""
+        device = "cuda" if self.gpu else "cpu"
         precision = "custom" if self.image_onnx else self.precision
-        return f"{self.runtime}/{'cuda' if self.gpu else 'cpu'}/{precision}"
+        return f"{self.runtime}/{device}/{precision}"
 
 
 class Runtime(Protocol):
-    """Each tower loads on its first call. Both return raw float32 [N, D] vectors."""
+    """A model's two towers on one backend. Each tower is loaded on its first call."""
 
     batch_size: int  # frames per call at which `encode_images` is fastest
     concurrency: int  # how many `encode_images` calls should run at once to fill the device
@@ -39,21 +52,26 @@ class Runtime(Protocol):
         """Do the slow work of a first `encode_images` call now, in this thread."""
 
     def encode_images(self, *parts: Any) -> NDArray[np.float32]:
-        """Take RGB uint8 arrays [n, H, W, 3], resized by the model's `Preprocess`.
+        """Return the raw vectors [N, D] of all the parts' frames, in order.
 
-        A GPU's runtime also takes other sizes, which it resizes, and DLPack memory on that GPU.
+        A part is an RGB uint8 array [n, H, W, 3], resized by the model's `Preprocess`. A GPU's
+        runtime also takes other sizes, which it resizes, and DLPack memory on that GPU.
         """
 
     def encode_tokens(self, ids: NDArray[np.int64]) -> NDArray[np.float32]:
-        """Take padded token ids [N, length]."""
-
-
-Subject = Literal["encoder", "dali", "kernel", "faiss"]
+        """Return the raw vectors [N, D] of padded token ids [N, length]."""
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`seconds` is the time per item. A verdict that may be bad luck lapses at `expires`."""
+    """The outcome of a backend's trial on this machine.
+
+    Attributes:
+        passed: Whether it ran, and agreed with its reference.
+        detail: Its speed and error, or why it failed, in words for the user.
+        seconds: Its time for each item, if it passed.
+        expires: When a failure that may have been bad luck lapses, as a Unix time.
+    """
 
     passed: bool
     detail: str
@@ -61,5 +79,9 @@ class Verdict:
     expires: float | None = None
 
     @classmethod
-    def passing_fault(cls, detail: str, lasts_seconds: float) -> "Verdict":
+    def temporary_failure(cls, detail: str, lasts_seconds: float) -> "Verdict":
         return cls(False, detail, expires=time.time() + lasts_seconds)
+
+    @property
+    def has_lapsed(self) -> bool:
+        return self.expires is not None and self.expires <= time.time()

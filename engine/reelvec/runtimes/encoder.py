@@ -9,13 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.errors import InputError, ModelError
-from reelvec.models.card import ModelCard, recipe_of
+from reelvec.models.card import ModelCard
 from reelvec.models.model import Model
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend, Runtime
 from reelvec.runtimes.gpus import free_bytes
 from reelvec.runtimes.prompts import check_text
-from reelvec.runtimes.selection import Plan, Request, make_plan, missing_module, with_cpu_encoder
+from reelvec.runtimes.selection import (
+    Plan,
+    Request,
+    make_plan,
+    missing_module,
+    recipe_of,
+    with_cpu_encoder,
+)
 from reelvec.runtimes.text import PADDED_BATCH, PackedTextEncoder, TextEncoder
 from reelvec.runtimes.verdicts import VerdictCache
 from reelvec.system import usable_cores
@@ -42,6 +49,7 @@ class Encoder:
 
     @property
     def name(self) -> str:
+        """The model's canonical name."""
         return self.model.name
 
     @property
@@ -149,7 +157,7 @@ class Encoder:
     def _find_gpu_fault(self, backend: Backend) -> str | None:
         """Say why the model does not fit on a GPU that others have filled, by encoding a frame."""
         assert backend.gpu
-        if free_bytes(backend.gpu.index or 0) >= _AMPLE_BYTES:
+        if free_bytes(backend.gpu.index) >= _AMPLE_BYTES:
             return None
         size = self.card.preprocess
         frame = np.zeros((1, size.height, size.width, 3), np.uint8)
@@ -162,6 +170,7 @@ class Encoder:
 
 
 def open_runtime(backend: Backend, model: Model, cores: int, progress: Progress) -> Runtime:
+    """Return a new runtime for a model on a backend, and import that backend's library."""
     if backend.gpu:
         from reelvec.runtimes._gpu import GpuRuntime
 

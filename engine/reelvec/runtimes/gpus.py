@@ -1,4 +1,8 @@
-"""Which GPUs there are, asked of the driver itself: importing torch would take seconds."""
+"""This machine's NVIDIA GPUs, as far as they are used without torch.
+
+Which GPUs there are, and how much memory each has free, is asked of the driver itself, since
+importing torch would take seconds. Search needs no torch either, so FAISS's use of a GPU is here.
+"""
 
 import ctypes
 import re
@@ -12,58 +16,50 @@ import numpy as np
 from numpy.typing import NDArray
 
 _DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
-_CAPABILITY_ATTRIBUTES = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
+_CAPABILITY_MAJOR = 75  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
+_CAPABILITY_MINOR = 76
+_OUT_OF_MEMORY = re.compile(r"out ?of ?memory|alloc_failed|failed to allocate", re.IGNORECASE)
+_FAISS_SCRATCH_BYTES = 256 << 20  # FAISS would take 1.5 GiB from the encoder
+_FAISS_SPARE_BYTES = 1 << 30  # for that scratch, streams, cuBLAS and the kernels
 
 
 @dataclass(frozen=True)
 class Gpu:
-    """With no `index`, the CPU stands in for it, so that a GPU's code can be tested anywhere."""
+    """One GPU. Those that differ only in `index` are of one kind, and share verdicts and engines.
 
-    index: int | None
+    Attributes:
+        index: Its number, as torch counts.
+        name: The product's name.
+        capability: Its compute capability, such as "9.0".
+        driver: The newest CUDA version that the driver runs, such as 13000.
+    """
+
+    index: int
     name: str
-    capability: str  # such as "9.0"
-    driver: int  # the newest CUDA version that it runs, such as 13000
+    capability: str
+    driver: int
 
     @property
     def device(self) -> str:
         """torch's name for it."""
-        return "cpu" if self.index is None else f"cuda:{self.index}"
+        return f"cuda:{self.index}"
 
 
 class NoGpu(Exception):
-    """Why there is none."""
-
-
-class _CudaDriver:
-    def __init__(self) -> None:
-        try:
-            self._library = ctypes.CDLL(_DRIVER)
-        except OSError:
-            raise NoGpu("no NVIDIA driver is installed") from None
-        self.call("cuInit", 0)
-
-    def call(self, name: str, *arguments: object) -> None:
-        if status := getattr(self._library, name)(*arguments):
-            text = ctypes.c_char_p()
-            self._library.cuGetErrorName(status, ctypes.byref(text))
-            raise NoGpu(f"the NVIDIA driver reports {(text.value or b'an error').decode()}")
-
-    def number(self, name: str, *arguments: object) -> int:
-        value = ctypes.c_int()
-        self.call(name, ctypes.byref(value), *arguments)
-        return value.value
+    """There is no GPU to use. The message says why."""
 
 
 def find_gpus() -> list[Gpu]:
-    """Return those that `CUDA_VISIBLE_DEVICES` leaves, numbered as torch numbers them."""
-    driver, gpus = _CudaDriver(), []
-    for index in range(driver.number("cuDeviceGetCount")):
-        handle, name = driver.number("cuDeviceGet", index), ctypes.create_string_buffer(256)
+    """Return the GPUs that `CUDA_VISIBLE_DEVICES` leaves, or raise `NoGpu`."""
+    driver = _CudaDriver()
+    gpus = []
+    for index in range(driver.read_int("cuDeviceGetCount")):
+        handle = driver.read_int("cuDeviceGet", index)
+        name = ctypes.create_string_buffer(256)
         driver.call("cuDeviceGetName", name, len(name), handle)
-        major, minor = (
-            driver.number("cuDeviceGetAttribute", at, handle) for at in _CAPABILITY_ATTRIBUTES
-        )
-        version = driver.number("cuDriverGetVersion")
+        major = driver.read_int("cuDeviceGetAttribute", _CAPABILITY_MAJOR, handle)
+        minor = driver.read_int("cuDeviceGetAttribute", _CAPABILITY_MINOR, handle)
+        version = driver.read_int("cuDriverGetVersion")
         gpus.append(Gpu(index, name.value.decode(), f"{major}.{minor}", version))
     if not gpus:
         raise NoGpu("the NVIDIA driver sees no GPU")
@@ -71,11 +67,13 @@ def find_gpus() -> list[Gpu]:
 
 
 def free_bytes(index: int) -> int:
-    """A GPU has none if it is too full to open, or if another program has it to itself."""
-    context, free, total = ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_size_t()
+    """Return a GPU's free memory: 0 if it is too full to open, or another program has it all."""
+    context = ctypes.c_void_p()
+    free = ctypes.c_size_t()
+    total = ctypes.c_size_t()
     with suppress(NoGpu), ExitStack() as undo:
         driver = _CudaDriver()
-        handle = driver.number("cuDeviceGet", index)
+        handle = driver.read_int("cuDeviceGet", index)
         driver.call("cuDevicePrimaryCtxRetain", ctypes.byref(context), handle)
         undo.callback(driver.call, "cuDevicePrimaryCtxRelease_v2", handle)
         driver.call("cuCtxPushCurrent_v2", context)
@@ -85,30 +83,50 @@ def free_bytes(index: int) -> int:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Each of the GPU's libraries has its own words for it."""
-    words = r"out ?of ?memory|alloc_failed|failed to allocate"
-    return isinstance(error, MemoryError) or bool(re.search(words, str(error), re.IGNORECASE))
+    """Say whether an error means that a GPU is full. Each library has its own words for it."""
+    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
-# MERGED: A copy of a flat FAISS index on a GPU. It is a cache: the index on the CPU stays whole.
+class _CudaDriver:
+    """The driver's C library. A call that fails raises `NoGpu`."""
 
-_SCRATCH_BYTES = 256 << 20  # FAISS would take 1.5 GiB from the encoder
-_SPARE_BYTES = 1 << 30  # for the scratch, streams, cuBLAS and the kernels
+    def __init__(self) -> None:
+        try:
+            self._library = ctypes.CDLL(_DRIVER)
+        except OSError:
+            raise NoGpu("no NVIDIA driver is installed") from None
+        self.call("cuInit", 0)
+
+    def call(self, function: str, *arguments: object) -> None:
+        if status := getattr(self._library, function)(*arguments):
+            name = ctypes.c_char_p()
+            self._library.cuGetErrorName(status, ctypes.byref(name))
+            raise NoGpu(f"the NVIDIA driver reports {(name.value or b'an error').decode()}")
+
+    def read_int(self, function: str, *arguments: object) -> int:
+        """Call a function that gives its result through its first argument."""
+        result = ctypes.c_int()
+        self.call(function, ctypes.byref(result), *arguments)
+        return result.value
 
 
 class GpuIndexCopy:
-    """Its calls raise `RuntimeError` when the GPU is full."""
+    """A copy of a flat FAISS index on a GPU. It is only a cache: the CPU's index stays whole.
 
-    max_count = 2048  # FAISS's limit on a GPU
+    Making one, and each of its methods, raises `RuntimeError` when the GPU is full.
+    """
+
+    max_count = 2048  # the most neighbours that FAISS finds on a GPU
 
     def __init__(self, index: Any, gpu_index: int) -> None:
-        # FAISS raises if its vectors do not fit, but ends the process if its own setup does not.
-        if free_bytes(gpu_index) < _SPARE_BYTES + 4 * index.ntotal * index.d:
-            raise RuntimeError(f"cuda:{gpu_index} is out of memory")
         import faiss
 
+        # FAISS raises if its vectors do not fit, but ends the process if its own setup does not.
+        vector_bytes = 4 * index.ntotal * index.d
+        if free_bytes(gpu_index) < _FAISS_SPARE_BYTES + vector_bytes:
+            raise RuntimeError(f"cuda:{gpu_index} is out of memory")
         self._resources = faiss.StandardGpuResources()  # it must outlive the index
-        self._resources.setTempMemory(_SCRATCH_BYTES)
+        self._resources.setTempMemory(_FAISS_SCRATCH_BYTES)
         self._index = faiss.index_cpu_to_gpu(self._resources, gpu_index, index)
         self._lock = threading.Lock()  # resources serve one thread at a time, even to search
 
@@ -125,6 +143,8 @@ class GpuIndexCopy:
             self._index.add(vectors)
 
     def nearest(self, query: NDArray[np.float32], count: int) -> NDArray[np.int64]:
+        """Return the rows of the `count` best inner products with `query` [D], best first."""
         with self._lock:
-            rows: NDArray[np.int64] = self._index.search(query[None], count)[1][0]
-        return rows[rows >= 0]
+            _, rows_by_query = self._index.search(query[None], count)
+        rows: NDArray[np.int64] = rows_by_query[0]
+        return rows[rows >= 0]  # FAISS pads a short result with -1

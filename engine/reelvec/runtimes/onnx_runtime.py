@@ -1,4 +1,9 @@
-"""A model's towers as cached ONNX files, each checked against torch in fp32."""
+"""A model's towers as ONNX files, and ONNX Runtime as a backend that runs them.
+
+The towers are exported once, into the model cache, and only if ONNX Runtime then gives torch's
+vectors. OpenVINO and TensorRT start from the same files. Importing this module imports neither
+torch nor ONNX Runtime, so that a cached export can be found without them.
+"""
 
 import gc
 import threading
@@ -14,66 +19,83 @@ from reelvec.models.model import Model, cached_folder
 from reelvec.models.names import digest_of
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend, Precision
+from reelvec.system import usable_cores
+from reelvec_export.parity import ParityError
 
 if TYPE_CHECKING:
+    from torch import Tensor
     from torch.nn import Module
+
+_LOG_ONLY_FATAL = 4  # errors are raised as well
 
 
 def export_towers(model: Model, progress: Progress, force: bool = False, only: str = "") -> Path:
-    """Return the folder of image.onnx and text.onnx, in fp32. `only` names the one to be read."""
+    """Return the folder of image.onnx and text.onnx in fp32, after exporting them if need be.
+
+    `only` is "image" or "text" if just that tower will be read, which spares checking the other.
+    """
 
     def export(folder: Path) -> None:
         from reelvec.models import probes
 
         loaded = model.load()
         with progress.stage("Exporting to ONNX (once)", 2, "towers") as advance:
-            _export(model, loaded.image_tower, _pixels(model), folder / "image.onnx")
+            _export_tower(model, loaded.image_tower, _probe_pixels(model), folder / "image.onnx")
             advance(1)
             ids = loaded.library_tokenize(probes.TEXTS[:7])
-            _export(model, loaded.text_tower, ids, folder / "text.onnx")
+            _export_tower(model, loaded.text_tower, ids, folder / "text.onnx")
             advance(1)
 
     key = digest_of([model.card.recipe, model.card.text.length])
-    folder = cached_folder("onnx", key, export, force, only)
+    folder = cached_folder("onnx", key, export, force, prefix=only)
     model.unload()
     return folder
 
 
 def export_image_tower(model: Model, precision: Precision, progress: Progress) -> Path:
-    """Return an image.onnx. At any precision it takes uint8 and gives float32."""
+    """Return an image.onnx with weights at a precision. It takes uint8 and gives float32."""
     if precision == "fp32":
         return export_towers(model, progress, only="image") / "image.onnx"
 
     def export(folder: Path) -> None:
         loaded = model.load()
         with progress.stage(f"Exporting to {precision} ONNX (once)", 1, "tower") as advance:
-            half, _ = loaded.copy_towers("cpu", precision)
-            _export(model, half, _pixels(model), folder / "image.onnx", loaded.image_tower)
+            tower = loaded.copy_towers("cpu", precision).image
+            path = folder / "image.onnx"
+            _export_tower(model, tower, _probe_pixels(model), path, original=loaded.image_tower)
             advance(1)
 
-    return cached_folder("onnx", digest_of([model.card.recipe, precision]), export) / "image.onnx"
+    key = digest_of([model.card.recipe, precision])
+    return cached_folder("onnx", key, export) / "image.onnx"
 
 
-def _pixels(model: Model) -> NDArray[np.uint8]:
+def unloadable_export(path: Path, error: Exception) -> ModelError:
+    """Return the error for an exported file that a runtime cannot load."""
+    return ModelError(f"cannot load {path}: {first_line(error)}; run `reelvec export --force`")
+
+
+def _probe_pixels(model: Model) -> NDArray[np.uint8]:
     from reelvec.models import probes
 
     return np.stack([model.card.preprocess.apply(probes.picture(seed)) for seed in range(5)])
 
 
-def _export(
-    model: Model, tower: "Module", inputs: NDArray[Any], path: Path, full: "Module | None" = None
+def _export_tower(
+    model: Model,
+    tower: "Module",
+    inputs: NDArray[Any],
+    path: Path,
+    original: "Module | None" = None,
 ) -> None:
-
-    from reelvec.system import usable_cores
+    """Export and check one tower. `original` is the fp32 tower of one in half precision."""
     from reelvec_export.onnx import export_onnx
-    from reelvec_export.parity import ParityError
 
     try:
-        export_onnx(tower, inputs, path, partial(OnnxSession, threads=usable_cores()), full)
+        export_onnx(tower, inputs, path, partial(OnnxSession, threads=usable_cores()), original)
     except OSError:
-        raise
+        raise  # the cache reports it
     except Exception as error:
-        if full and isinstance(error, ParityError):
+        if original and isinstance(error, ParityError):
             raise  # a verdict on the precision
         raise ModelError(
             f"cannot export the {path.stem} tower of {model.name!r} to ONNX: "
@@ -82,22 +104,17 @@ def _export(
     gc.collect()  # the traced graph holds a copy of the weights in a reference cycle
 
 
-# MERGED: Both towers on ONNX Runtime's CPU provider, exported on first use.
-
-
 class OnnxSession:
-    """One ONNX file. Several threads may call it at once, and share its weights."""
+    """One ONNX file, loaded for the CPU. Threads may call it at once, and share its weights."""
 
     def __init__(self, path: Path, threads: int = 1, quick_start: bool = False) -> None:
-        import onnxruntime
-
-        onnxruntime.disable_telemetry_events()
+        onnxruntime = _import_onnxruntime()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
-        options.log_severity_level = 4  # errors are raised as well
+        options.log_severity_level = _LOG_ONLY_FATAL
         options.add_session_config_entry("session.force_spinning_stop", "1")
         # Repacking the weights for faster products is nine tenths of the time that loading takes.
-        options.add_session_config_entry("session.disable_prepacking", str(int(quick_start)))
+        options.add_session_config_entry("session.disable_prepacking", "1" if quick_start else "0")
         self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
 
     def __call__(self, batch: NDArray[Any]) -> NDArray[np.float32]:
@@ -106,17 +123,20 @@ class OnnxSession:
 
 
 class OnnxRuntime:
-    """Frames run as one small single-threaded batch per core.
+    """The `Runtime` that runs both towers on ONNX Runtime's CPU provider.
 
-    That beats one batch spread over all cores: activations stay in a core's cache, and no core
-    waits at a barrier while a decoder borrows its neighbour.
+    Frames run as one small single-threaded batch for each core. That beats one batch spread over
+    all cores: activations stay in a core's cache, and no core waits at a barrier while a decoder
+    borrows its neighbour.
     """
 
     batch_size = 2
 
     def __init__(self, model: Model, cores: int, progress: Progress, quick_start: bool) -> None:
-        self.concurrency, self._quick_start = cores, quick_start
-        self._model, self._progress = model, progress
+        self.concurrency = cores
+        self._model = model
+        self._progress = progress
+        self._quick_start = quick_start
         self._sessions: dict[str, OnnxSession] = {}
         self._lock = threading.Lock()
 
@@ -136,56 +156,61 @@ class OnnxRuntime:
                 try:
                     self._sessions[tower] = OnnxSession(path, threads, self._quick_start)
                 except Exception as error:  # ONNX Runtime's errors share no other base
-                    raise ModelError(
-                        f"cannot load {path}: {first_line(error)}; run `reelvec export --force`"
-                    ) from error
+                    raise unloadable_export(path, error) from error
             return self._sessions[tower]
 
 
-# MERGED: The image tower on ONNX Runtime's CUDA provider, bound to torch's tensors and stream.
-
-
 class OnnxTower:
-    """Make it and call it on one stream."""
+    """The image tower on ONNX Runtime's CUDA provider, which works in place on torch's tensors.
+
+    Make it and call it on one stream.
+    """
 
     def __init__(self, backend: Backend, model: Model, progress: Progress) -> None:
         assert backend.gpu
+        onnxruntime = _import_onnxruntime()
         path = export_image_tower(model, backend.precision, progress)
-        name, settings = provider(backend.gpu.index)
-        import onnxruntime
-
+        provider, provider_settings = _cuda_provider(backend.gpu.index)
         options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4  # errors are raised as well
+        options.log_severity_level = _LOG_ONLY_FATAL
+        self._gpu_index = backend.gpu.index
         self._dimension = model.card.dimension
         try:
             self._session = onnxruntime.InferenceSession(
-                path, options, [(name, settings)], enable_fallback=False
+                path, options, [(provider, provider_settings)], enable_fallback=False
             )
         except Exception as error:  # ONNX Runtime's errors share no other base
             raise RuntimeError(str(error)) from error  # whole: "out of memory" comes at its end
         # Whatever keeps it from the GPU, ONNX Runtime carries on with the CPU and says nothing.
-        if self._session.get_providers()[0] != name:
+        if self._session.get_providers()[0] != provider:
             raise ModelError(
-                f"ONNX Runtime cannot start its {name}: it needs the gpu extra in place of the "
+                f"ONNX Runtime cannot start its {provider}: it needs the gpu extra in place of the "
                 "cpu extra, and a driver for its CUDA version"
             )
 
-    def __call__(self, pixels: Any) -> Any:
+    def __call__(self, pixels: "Tensor") -> "Tensor":
         import torch
 
         pixels = pixels.contiguous()
         vectors = pixels.new_empty((len(pixels), self._dimension), dtype=torch.float32)
-        place, binding = (pixels.device.type, pixels.device.index or 0), self._session.io_binding()
-        binding.bind_input("input", *place, np.uint8, pixels.shape, pixels.data_ptr())
-        binding.bind_output("vectors", *place, np.float32, vectors.shape, vectors.data_ptr())
+        device = (pixels.device.type, self._gpu_index)
+        binding = self._session.io_binding()
+        binding.bind_input("input", *device, np.uint8, pixels.shape, pixels.data_ptr())
+        binding.bind_output("vectors", *device, np.float32, vectors.shape, vectors.data_ptr())
         self._session.run_with_iobinding(binding)
         return vectors
 
 
-def provider(gpu_index: int | None) -> tuple[str, dict[str, Any]]:
-    if gpu_index is None:
-        return "CPUExecutionProvider", {}
+def _cuda_provider(gpu_index: int) -> tuple[str, dict[str, Any]]:
+    """Return the provider's name, and the settings that put it on torch's current stream."""
     import torch
 
     stream = torch.cuda.current_stream().cuda_stream
     return "CUDAExecutionProvider", {"device_id": gpu_index, "user_compute_stream": str(stream)}
+
+
+def _import_onnxruntime() -> Any:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime

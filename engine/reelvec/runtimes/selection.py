@@ -1,16 +1,28 @@
-"""The backends that a user asks for, checked without importing any."""
+"""Choosing the backends: from what a user asks for (`Request`) to what will run (`Plan`).
 
+A backend that the user names runs or raises. `auto` takes the fastest one that has passed its
+trial on this machine, and the plan keeps the reason for each choice. This module imports no
+backend and runs no trial: it asks a `Judge`, which is `verdicts.VerdictCache` outside the tests.
+
+A plan is made in two steps. `make_plan` picks the devices and all that runs on them.
+`with_cpu_encoder` may then move a CPU's image tower to OpenVINO. That needs a trial, which work on
+texts alone should not wait for.
+"""
+
+import json
 import math
 import os
 import platform
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
-from typing import Literal, get_args
+from pathlib import Path
+from typing import Literal, NamedTuple, get_args
 
-from reelvec.errors import InputError, ModelError
+from reelvec.errors import InputError, ModelError, first_line
+from reelvec.models.card import ModelCard
 from reelvec.runtimes.base import Backend, Precision, Subject, Verdict
 from reelvec.runtimes.gpus import Gpu, NoGpu, find_gpus
 from reelvec.system import installed_version, usable_cores
@@ -18,20 +30,38 @@ from reelvec.system import installed_version, usable_cores
 RuntimeName = Literal["auto", "onnxruntime", "torch", "torch-compile", "tensorrt", "openvino"]
 Preset = Literal["exact", "fast"]
 DecoderName = Literal["auto", "pyav", "dali"]
+Judge = Callable[[Subject, Backend], Verdict]
+
+LOSSY_PRECISIONS: tuple[Precision, ...] = ("bf16", "int8")  # of a CPU, the more exact first
+_LOSSY_MARGIN = 0.87  # a lossier precision must take less than this share of the time
+_RIVAL_MARGIN = 0.95  # to displace torch, which starts sooner, a rival must take less of its time
 _DEVICE = re.compile(r"auto|cpu|cuda(:\d{1,3}(,\d{1,3})*)?")
-_GPU_ONLY = ("torch-compile", "tensorrt")
-_MODULES = {
+_GPU_ONLY_RUNTIMES = ("torch-compile", "tensorrt")
+_REQUIRED_MODULES = {
     "onnxruntime": ("onnxruntime", "onnx", "onnxscript"),
     "openvino": ("openvino", "onnxruntime", "onnx", "onnxscript"),
     "tensorrt": ("tensorrt", "onnxruntime", "onnx", "onnxscript"),
     "dali": ("nvidia", "nvidia.dali"),
     "faiss": ("faiss",),
 }
+_RETRY_HINT = "`reelvec doctor --retry` tries again"
 
 
 @dataclass(frozen=True)
 class Request:
-    """Making one raises if a named backend is not installed, or needs a GPU that is not there."""
+    """The backends that a user asks for.
+
+    Making one raises if the options do not go together, if a named backend is not installed, or
+    if it needs a GPU that is not there.
+
+    Attributes:
+        device: "auto", "cpu", "cuda", or numbered GPUs such as "cuda:0,2".
+        runtime: What runs the image tower.
+        decoder: What decodes video.
+        image_onnx: The user's own ONNX file of the image tower, for TensorRT.
+        one_query: Start a text search sooner, and take longer over each query.
+        preset: With "fast", a CPU may use a lossy precision.
+    """
 
     device: str = "auto"
     runtime: RuntimeName = "auto"
@@ -41,22 +71,48 @@ class Request:
     preset: Preset = "exact"
 
     def __post_init__(self) -> None:
+        self._check_names()
+        self._check_combination()
+        self._check_machine()
+
+    @property
+    def needs_gpu(self) -> bool:
+        return self.device.startswith("cuda") or self.runtime in _GPU_ONLY_RUNTIMES
+
+    def gpus(self) -> list[Gpu]:
+        """Return the GPUs that may be used, or raise `NoGpu`."""
+        if self.device == "cpu" or self.runtime == "openvino":
+            raise NoGpu("asked for")
+        found = find_gpus()
+        _, _, numbers = self.device.partition(":")
+        if not numbers:
+            return list(found)
+        named = dict.fromkeys(int(number) for number in numbers.split(","))
+        if max(named) >= len(found):
+            raise NoGpu(f"there is no GPU {max(named)}; they are numbered 0 to {len(found) - 1}")
+        return [found[index] for index in named]
+
+    def _check_names(self) -> None:
         if not _DEVICE.fullmatch(self.device):
             forms = "auto, cpu, cuda, or numbered GPUs such as cuda:1 or cuda:0,2"
             raise InputError(f"unknown device {self.device!r}: choose from {forms}")
         check_option("runtime", self.runtime, get_args(RuntimeName))
         check_option("decoder", self.decoder, get_args(DecoderName))
         check_option("preset", self.preset, get_args(Preset))
+
+    def _check_combination(self) -> None:
         if self.runtime == "openvino" and self.needs_gpu:
             raise InputError("the runtime openvino runs only on the CPU, not on a GPU")
         if self.preset == "fast" and self.decoder == "dali":
             raise InputError(
                 "the preset fast needs the decoder pyav; for dali, name the preset exact"
             )
-        if self.runtime in _GPU_ONLY and self.device == "cpu":
+        if self.runtime in _GPU_ONLY_RUNTIMES and self.device == "cpu":
             raise InputError(f"the runtime {self.runtime} runs only on a GPU, not on the CPU")
         if self.image_onnx is not None and self.runtime != "tensorrt":
             raise InputError("an image tower's own ONNX file needs the runtime tensorrt")
+
+    def _check_machine(self) -> None:
         if self.image_onnx is not None and not os.path.isfile(self.image_onnx):
             raise InputError(f"cannot read the image tower {self.image_onnx}: no such file")
         if self.needs_gpu:
@@ -66,49 +122,37 @@ class Request:
                 raise ModelError(f"cannot use CUDA: {error}") from None
         for name in (self.runtime, self.decoder):
             if absent := missing_module(name):
-                in_both = name in ("onnxruntime", "openvino")
-                extra = "cpu extra or its gpu extra" if in_both else "gpu extra"
+                is_in_both = name in ("onnxruntime", "openvino")
+                extra = "cpu extra or its gpu extra" if is_in_both else "gpu extra"
                 raise ModelError(f"{name} needs {absent}: install reelvec with its {extra}")
-
-    @property
-    def needs_gpu(self) -> bool:
-        return self.device.startswith("cuda") or self.runtime in _GPU_ONLY
-
-    def gpus(self) -> list[Gpu]:
-        """Return the GPUs that may be used, or raise `NoGpu`."""
-        if self.device == "cpu" or self.runtime == "openvino":
-            raise NoGpu("asked for")
-        found, (_, _, numbers) = find_gpus(), self.device.partition(":")
-        named = dict.fromkeys(map(int, numbers.split(","))) if numbers else range(len(found))
-        if max(named) >= len(found):
-            raise NoGpu(f"there is no GPU {max(named)}; they are numbered 0 to {len(found) - 1}")
-        return [found[index] for index in named]
-
-
-def missing_module(backend: str) -> str | None:
-    return next((name for name in _MODULES.get(backend, ()) if not find_spec(name)), None)
-
-
-def check_option(option: str, value: str, allowed: tuple[str, ...]) -> None:
-    if value not in allowed:
-        raise InputError(f"unknown {option} {value!r}: choose from {', '.join(allowed)}")
-
-
-# MERGED: Choose the backends for this machine, and keep the reasons.
-
-Judge = Callable[[Subject, Backend], Verdict]
-_RIVAL_MARGIN = 0.95  # to displace torch, which starts sooner, a rival must take less of its time
 
 
 @dataclass(frozen=True)
 class Choice:
+    """What was chosen for one stage of the work.
+
+    Attributes:
+        name: What runs the stage, such as "openvino".
+        reason: Why it was chosen, with the outcome of any trials.
+    """
+
     name: str
     reason: str
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The backends of an `Engine`. `backends` has the encoder of each device in use."""
+    """What runs each stage of an `Engine`'s work on this machine, and why.
+
+    Attributes:
+        device: Where the model runs: "cpu" or "cuda".
+        runtime: What runs the image tower.
+        decoder: What decodes files: "pyav", "dali" or "dali+pyav".
+        scorer: What pools frames and ranks labels: "numpy" or "fused".
+        search: What searches a store: "numpy", "faiss" or "faiss-gpu".
+        cores: The number of CPU cores that the process may use.
+        backends: The runtime, precision and GPU of each device in use.
+    """
 
     device: Choice
     runtime: Choice
@@ -125,133 +169,218 @@ class Plan:
         return gpu.device if gpu and self.scorer.name == "fused" else None
 
 
+class _GpuPick(NamedTuple):
+    """The backend that was chosen for one GPU. With none, the GPU is ruled out."""
+
+    gpu: Gpu
+    backend: Backend | None
+    reason: str
+
+
+def missing_module(backend: str) -> str | None:
+    """Name a module that a runtime, decoder or index needs and that is not installed."""
+    required = _REQUIRED_MODULES.get(backend, ())
+    return next((name for name in required if not find_spec(name)), None)
+
+
+def check_option(option: str, value: str, allowed: tuple[str, ...]) -> None:
+    """Raise `InputError` unless an option has one of its allowed values."""
+    if value not in allowed:
+        raise InputError(f"unknown {option} {value!r}: choose from {', '.join(allowed)}")
+
+
+def recipe_of(
+    card: ModelCard, image_onnx: str | None = None, decoder: str = "auto", preset: str = "exact"
+) -> str:
+    """Return the recipe of the vectors that a model gives with these options.
+
+    An option that may not be exact changes the recipe, so its vectors never serve an exact run.
+    """
+    parts = json.loads(card.recipe_for(preset))
+    if decoder == "dali":
+        parts["decoder"] = decoder
+    if image_onnx is not None:
+        from reelvec_export.onnx import onnx_digest
+
+        try:
+            parts["image"] = onnx_digest(Path(image_onnx))
+        except (OSError, ValueError) as error:
+            cause = first_line(error)
+            raise InputError(f"cannot read the image tower {image_onnx}: {cause}") from error
+    return json.dumps(parts, sort_keys=True)
+
+
 def make_plan(
     request: Request, judge: Judge, find_fault: Callable[[Backend], str | None] = lambda _: None
 ) -> Plan:
-    """Imports no backend. `judge` is asked only if there is a GPU.
+    """Plan for the GPUs that are allowed and that work, or else for the CPU.
 
-    A verdict is for a kind of GPU. `find_fault` says why one of that kind cannot work just now.
+    `judge` is asked only if there is a GPU, and its verdict holds for all GPUs of that kind.
+    `find_fault` says why one GPU of a kind that has passed cannot work just now.
     """
     try:
         gpus = request.gpus()
     except NoGpu as error:
         return cpu_plan(request, str(error))
-    picks = {gpu: _choose_encoder(request, gpu, judge) for gpu in gpus}
-    for gpu, (backend, _) in picks.items():
-        if backend and (fault := find_fault(backend)):
-            picks[gpu] = None, fault
-    backends = tuple(backend for backend, _ in picks.values() if backend)
-    faults = [f"{gpu.device} is ruled out: {why}" for gpu, (pick, why) in picks.items() if not pick]
-    if faults and request.needs_gpu and (not backends or ":" in request.device):
-        raise ModelError(f"cannot use CUDA: {faults[0]}; `reelvec doctor --retry` tries again")
-    if not backends:
+    picks = [_pick_gpu_encoder(request, gpu, judge) for gpu in gpus]
+    for position, pick in enumerate(picks):
+        fault = find_fault(pick.backend) if pick.backend else None
+        if fault:
+            picks[position] = _GpuPick(pick.gpu, None, fault)
+
+    usable = [pick for pick in picks if pick.backend]
+    faults = [
+        f"{pick.gpu.device} is ruled out: {pick.reason}" for pick in picks if not pick.backend
+    ]
+    needs_every_gpu = ":" in request.device  # they were named by number
+    if faults and request.needs_gpu and (needs_every_gpu or not usable):
+        raise ModelError(f"cannot use CUDA: {faults[0]}; {_RETRY_HINT}")
+    if not usable:
         return cpu_plan(request, "; ".join(faults))
-
-    def tried(subject: Subject, fast: str, plain: Choice) -> Choice:
-        verdicts = [judge(subject, Backend("torch", gpu=backend.gpu)) for backend in backends]
-        for verdict in verdicts:
-            if not verdict.passed:
-                return replace(plain, reason=f"{subject} is ruled out: {verdict.detail}")
-        return Choice(fast, verdicts[0].detail)
-
-    plain = cpu_plan(replace(request, decoder="auto"), "")
-    decoder, search = plain.decoder, plain.search
-    # Only when named: its pixels are not PyAV's, and a file that crashes it ends the run.
-    if request.decoder == "dali":
-        decoder = tried("dali", "dali+pyav", decoder)
-        if decoder.name == "pyav":
-            raise ModelError(f"cannot use DALI: {decoder.reason}")
-    if installed_version("faiss-gpu"):
-        search = tried("faiss", "faiss-gpu", search)
-    used = [gpu for gpu in gpus if picks[gpu][0]]
-    names = [f"{gpu.device} is {gpu.name}" for gpu in used]
-    return Plan(
-        device=Choice("cuda", "; ".join(names + faults)),
-        runtime=Choice(backends[0].runtime, picks[used[0]][1]),
-        decoder=decoder,
-        scorer=tried("kernel", "fused", plain.scorer),
-        search=search,
-        cores=plain.cores,
-        backends=backends,
-    )
+    return _gpu_plan(request, judge, usable, faults)
 
 
 def cpu_plan(request: Request, reason: str) -> Plan:
-    runtime = Choice(request.runtime, "asked for")
-    if request.runtime == "auto":
+    """Plan for the CPU, with no trial. `reason` says why no GPU is used."""
+    if request.runtime != "auto":
+        runtime = Choice(request.runtime, "asked for")
+    elif absent := missing_module("onnxruntime"):
+        runtime = Choice("torch", f"the cpu extra is not installed (missing: {absent})")
+    else:
         runtime = Choice("onnxruntime", "starts without importing torch once the model is exported")
-        if absent := missing_module("onnxruntime"):
-            runtime = Choice("torch", f"the cpu extra is not installed (missing: {absent})")
-    decoder = Choice("pyav", "PyAV for video and Pillow for images, in child processes")
+
     if request.decoder == "dali":
         decoder = Choice("dali", "asked for; PyAV takes the files that it cannot read")
-    search = Choice("faiss", "exact in a small store, and rescored in a large one")
+    else:
+        decoder = Choice("pyav", "PyAV for video and Pillow for images, in child processes")
+
     if missing_module("faiss"):
         search = Choice("numpy", "exact search; FAISS comes with the cpu extra")
-    scorer = Choice("numpy", "the plain fp32 reference")
-    backends = (Backend(runtime.name),)
-    return Plan(Choice("cpu", reason), runtime, decoder, scorer, search, usable_cores(), backends)
+    else:
+        search = Choice("faiss", "exact in a small store, and rescored in a large one")
 
-
-def _choose_encoder(request: Request, gpu: Gpu, judge: Judge) -> tuple[Backend | None, str]:
-    """Take each runtime at its first precision that is right, and of those the fastest."""
-    runtimes: list[str] = [request.runtime]
-    if request.runtime == "auto":
-        runtimes = ["torch"]
-        runtimes += [] if missing_module("tensorrt") else ["tensorrt"]
-        runtimes += ["onnxruntime"] if installed_version("onnxruntime-gpu") else []
-    best, best_seconds, notes = None, math.inf, []
-    for runtime in runtimes:
-        for precision in _precisions(runtime, gpu)[: 1 if request.image_onnx else None]:
-            backend = Backend(runtime, precision, gpu, request.image_onnx)
-            verdict = judge("encoder", backend)
-            notes.append(f"{backend.name}: {verdict.detail}")
-            if verdict.passed:
-                if verdict.seconds < best_seconds * _RIVAL_MARGIN:
-                    best, best_seconds = backend, verdict.seconds
-                break
-    return best, "; ".join(notes)
-
-
-def _precisions(runtime: str, gpu: Gpu) -> list[Precision]:
-    """fp16 is the more exact of the halves, unless it overflows. bf16 needs Ampere."""
-    if runtime.startswith("torch") and float(gpu.capability) >= 8:
-        return ["fp16", "bf16", "fp32"]
-    return ["fp16", "fp32"]
-
-
-# MERGED: Which runtime and precision encode frames on this CPU.
-
-LOSSY_PRECISIONS: tuple[Precision, ...] = ("bf16", "int8")  # the more exact first
-_LOSSY_MARGIN = 0.87  # a lossier precision must take less than this of the time
+    return Plan(
+        device=Choice("cpu", reason),
+        runtime=runtime,
+        decoder=decoder,
+        scorer=Choice("numpy", "the plain fp32 reference"),
+        search=search,
+        cores=usable_cores(),
+        backends=(Backend(runtime.name),),
+    )
 
 
 def with_cpu_encoder(plan: Plan, request: Request, judge: Judge) -> Plan:
-    """Move the image tower to OpenVINO if that is right. Any other plan comes back as it is."""
+    """Move a CPU's image tower to OpenVINO, if that is allowed and passes its trial.
+
+    The preset "fast" then takes each lossier precision that passes and is clearly faster. Any
+    other plan comes back as it is.
+    """
     if plan.backends[0].gpu or not _may_use_openvino(request):
         return plan
     best = Backend("openvino")
-    leader = judge("encoder", best)
-    if not leader.passed:
+    best_verdict = judge("encoder", best)
+    notes = [f"{best.name}: {best_verdict.detail}"]
+    if not best_verdict.passed:
         if request.runtime == "openvino":
-            raise ModelError(
-                f"cannot use OpenVINO: {leader.detail}; `reelvec doctor --retry` tries again"
-            )
-        return replace(plan, runtime=replace(plan.runtime, reason=f"{best.name}: {leader.detail}"))
-    notes = [f"{best.name}: {leader.detail}"]
-    for precision in LOSSY_PRECISIONS if request.preset == "fast" else ():
-        backend = Backend("openvino", precision)
-        verdict = judge("encoder", backend)
-        notes.append(f"{backend.name}: {verdict.detail}")
-        if verdict.passed and verdict.seconds < leader.seconds * _LOSSY_MARGIN:
-            best, leader = backend, verdict
+            raise ModelError(f"cannot use OpenVINO: {best_verdict.detail}; {_RETRY_HINT}")
+        return replace(plan, runtime=Choice(plan.runtime.name, notes[0]))
+
+    if request.preset == "fast":
+        for precision in LOSSY_PRECISIONS:
+            backend = Backend("openvino", precision)
+            verdict = judge("encoder", backend)
+            notes.append(f"{backend.name}: {verdict.detail}")
+            if verdict.passed and verdict.seconds < best_verdict.seconds * _LOSSY_MARGIN:
+                best = backend
+                best_verdict = verdict
     return replace(plan, runtime=Choice("openvino", "; ".join(notes)), backends=(best,))
 
 
 def _may_use_openvino(request: Request) -> bool:
     if request.runtime != "auto":
         return request.runtime == "openvino"
-    # A program that imported OpenVINO itself may run it beside ours: see `_openvino._ALONE`.
+    # A program that imported OpenVINO itself may run an inference while one of ours runs, which
+    # gives wrong vectors: see `_openvino._INFERENCE_LOCK`.
     is_shared = "openvino" in sys.modules and "reelvec.runtimes._openvino" not in sys.modules
     is_x86 = platform.machine() in ("x86_64", "AMD64")
     return is_x86 and not is_shared and not missing_module("openvino")
+
+
+def _pick_gpu_encoder(request: Request, gpu: Gpu, judge: Judge) -> _GpuPick:
+    """Take each runtime at its first precision that passes, and of those the fastest."""
+    best = None
+    best_seconds = math.inf
+    notes = []
+    for runtime in _gpu_runtimes(request):
+        for precision in _gpu_precisions(request, runtime, gpu):
+            backend = Backend(runtime, precision, gpu, request.image_onnx)
+            verdict = judge("encoder", backend)
+            notes.append(f"{backend.name}: {verdict.detail}")
+            if verdict.passed:
+                if verdict.seconds < best_seconds * _RIVAL_MARGIN:
+                    best = backend
+                    best_seconds = verdict.seconds
+                break
+    return _GpuPick(gpu, best, "; ".join(notes))
+
+
+def _gpu_runtimes(request: Request) -> list[str]:
+    if request.runtime != "auto":
+        return [request.runtime]
+    runtimes = ["torch"]
+    if not missing_module("tensorrt"):
+        runtimes.append("tensorrt")
+    if installed_version("onnxruntime-gpu"):
+        runtimes.append("onnxruntime")
+    return runtimes
+
+
+def _gpu_precisions(request: Request, runtime: str, gpu: Gpu) -> list[Precision]:
+    """List the precisions to try, in order. fp16 is more exact than bf16, unless it overflows."""
+    if request.image_onnx:  # the file brings its own, so another try would change nothing
+        return ["fp16"]
+    has_bf16 = float(gpu.capability) >= 8  # Ampere or later
+    if runtime.startswith("torch") and has_bf16:
+        return ["fp16", "bf16", "fp32"]
+    return ["fp16", "fp32"]
+
+
+def _gpu_plan(request: Request, judge: Judge, usable: list[_GpuPick], faults: list[str]) -> Plan:
+    """Choose the other stages for GPUs whose encoders are chosen. Each can stay on the CPU."""
+    on_cpu = cpu_plan(replace(request, decoder="auto"), "")
+    gpus = [pick.gpu for pick in usable]
+    backends = tuple(pick.backend for pick in usable if pick.backend)
+
+    decoder = on_cpu.decoder
+    # Only when named: its pixels are not PyAV's, and a file that crashes it ends the run.
+    if request.decoder == "dali":
+        decoder = _choose_stage(judge, gpus, "dali", "dali+pyav", fallback=on_cpu.decoder)
+        if decoder.name == "pyav":
+            raise ModelError(f"cannot use DALI: {decoder.reason}")
+    search = on_cpu.search
+    if installed_version("faiss-gpu"):
+        search = _choose_stage(judge, gpus, "faiss", "faiss-gpu", fallback=on_cpu.search)
+    scorer = _choose_stage(judge, gpus, "kernel", "fused", fallback=on_cpu.scorer)
+
+    names = [f"{gpu.device} is {gpu.name}" for gpu in gpus]
+    return Plan(
+        device=Choice("cuda", "; ".join(names + faults)),
+        runtime=Choice(backends[0].runtime, usable[0].reason),
+        decoder=decoder,
+        scorer=scorer,
+        search=search,
+        cores=on_cpu.cores,
+        backends=backends,
+    )
+
+
+def _choose_stage(
+    judge: Judge, gpus: Sequence[Gpu], subject: Subject, name: str, fallback: Choice
+) -> Choice:
+    """Choose `name` if `subject` passes its trial on every GPU, and `fallback` otherwise."""
+    verdicts = [judge(subject, Backend("torch", gpu=gpu)) for gpu in gpus]
+    for verdict in verdicts:
+        if not verdict.passed:
+            return Choice(fallback.name, f"{subject} is ruled out: {verdict.detail}")
+    return Choice(name, verdicts[0].detail)

@@ -1,9 +1,14 @@
-"""Token sequences as prefix trees in fixed blocks: no padding to speak of, and no prefix twice."""
+"""Encoding texts as unit vectors, by the cheapest exact way that the model's text tower allows.
+
+`TextEncoder` pads every text to the model's length, which any tower can take. In a causal tower a
+token depends only on those before it, so `PackedTextEncoder` computes no padding, and tokens with
+which several texts start only once. `pack` lays the texts out for that.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,66 +18,50 @@ from reelvec.models.model import Model
 from reelvec.progress import Advance
 from reelvec_kernels import unit_length
 
-if TYPE_CHECKING:
-    from reelvec.runtimes._torch import CausalTower
+Tokens = tuple[int, ...]  # the token ids of a text or of a part of one, with no padding
 
-Tokens = tuple[int, ...]
+PADDED_BATCH = 16
+_ANSWER_BLOCK = 32  # slots
+_TOKENS_PER_CALL = {"cpu": 2048, "cuda": 1 << 16}
+_TYPICAL_TOKENS_PER_TEXT = 16
+_NO_PARENT = -1
 
 
 @dataclass(frozen=True)
 class Packing:
-    """A slot holds a token, its position, and which slots of its block lead up to it."""
+    """Token sequences as prefix trees, in blocks that have equally many slots.
 
-    tokens: NDArray[np.int64]  # [blocks, size]
-    positions: NDArray[np.int64]  # [blocks, size]
-    sees: NDArray[np.bool_]  # [blocks, size, size]; every slot sees itself
-    ends: NDArray[np.int64]  # for each sequence, its last token's slot among all the blocks'
+    A slot holds one token. Sequences that start alike share those slots, and each lies within one
+    block, so attention need not look outside a block.
 
+    Attributes:
+        tokens: Each slot's token id, [blocks, size].
+        positions: Each token's position in its sequence, [blocks, size].
+        sees: For each slot, which slots of its block lead up to it, itself included,
+            [blocks, size, size].
+        ends: For each sequence, the slot of its last token, counted over all the blocks.
+    """
 
-def pack(sequences: Sequence[Tokens], size: int) -> Packing:
-    """No sequence may be empty. Blocks grow to hold the longest one."""
-    size = max(size, *map(len, sequences))
-    slots: list[tuple[int, int, int]] = []  # token, position, and the slot before it or -1
-    ends = np.empty(len(sequences), np.int64)
-    previous: Tokens = ()
-    path: list[int] = []  # the slots of `previous`
-    for number in sorted(range(len(sequences)), key=sequences.__getitem__):
-        sequence = sequences[number]
-        pairs = zip(sequence, previous, strict=False)
-        shared = next((at for at, (a, b) in enumerate(pairs) if a != b), len(previous))
-        if len(sequence) - shared > (room := -len(slots) % size):
-            slots += [(0, 0, -1)] * room
-            shared = 0
-        del path[shared:]
-        for position in range(shared, len(sequence)):
-            slots.append((sequence[position], position, path[-1] if path else -1))
-            path.append(len(slots) - 1)
-        ends[number], previous = path[-1], sequence
-    slots += [(0, 0, -1)] * (-len(slots) % size)
-
-    tokens, positions, before = np.array(slots, np.int64).T
-    sees, rows = np.zeros((len(slots), size), bool), np.arange(len(slots))
-    reached = rows
-    while len(rows):
-        sees[rows, reached % size] = True
-        going = before[reached] >= 0
-        rows, reached = rows[going], before[reached[going]]
-    shape = (-1, size)
-    return Packing(
-        tokens.reshape(shape), positions.reshape(shape), sees.reshape(*shape, size), ends
-    )
-
-
-# MERGED: Texts to unit vectors, by the cheapest exact way that the model's text tower allows.
-
-PADDED_BATCH = 16
-_ANSWER_BLOCK = 32
-_TOKENS_PER_CALL = {"cpu": 2048, "cuda": 1 << 16}
-_TYPICAL_TOKENS_PER_TEXT = 16
+    tokens: NDArray[np.int64]
+    positions: NDArray[np.int64]
+    sees: NDArray[np.bool_]
+    ends: NDArray[np.int64]
 
 
 class _TokenEncoder(Protocol):
+    """A text tower that takes padded token ids, such as any `Runtime`."""
+
     def encode_tokens(self, ids: NDArray[np.int64]) -> NDArray[np.float32]: ...
+
+
+class _CausalEncoder(_TokenEncoder, Protocol):
+    """A text tower that also takes prefixes and packed endings: see `_torch.CausalTower`."""
+
+    device: Any
+
+    def trim(self, ids: NDArray[np.int64]) -> list[Tokens]: ...
+
+    def encode(self, prefixes: Sequence[Tokens], endings: Packing) -> Any: ...
 
 
 class TextEncoder:
@@ -114,7 +103,7 @@ class TextEncoder:
 class PackedTextEncoder(TextEncoder):
     """A causal text tower that computes no padding, and a question only once for all answers."""
 
-    def __init__(self, model: Model, tower: "CausalTower") -> None:
+    def __init__(self, model: Model, tower: _CausalEncoder) -> None:
         self._causal = tower
         self._tokens_per_call = _TOKENS_PER_CALL[tower.device.type]
         self._packed_answers = lru_cache(maxsize=2)(self._pack_answers)
@@ -159,14 +148,18 @@ class PackedTextEncoder(TextEncoder):
         return prefixes
 
     def _encode_packed(self, prefixes: dict[str, Tokens], packing: Packing) -> dict[str, Any]:
+        """Return the unit vectors [answers, D] of each question."""
         if not prefixes:
             return {}
         raw = self._causal.encode(list(prefixes.values()), packing)
         vectors = raw / raw.norm(dim=2, keepdim=True)
         self._check_finite(vectors.isfinite().all())
-        return dict(zip(prefixes, vectors if vectors.is_cuda else vectors.numpy(), strict=True))
+        if not vectors.is_cuda:
+            vectors = vectors.numpy()
+        return dict(zip(prefixes, vectors, strict=True))
 
     def _pack_answers(self, answers: tuple[str, ...]) -> tuple[dict[str, Tokens], Packing]:
+        """Return each answer's tokens as the ending of a text, and the packing of them all."""
         endings = [tokens[1:] for tokens in self._tokens(answers)]  # less the start token
         return dict(zip(answers, endings, strict=True)), pack(endings, _ANSWER_BLOCK)
 
@@ -179,4 +172,80 @@ def _joined(question: str, answers: Sequence[str]) -> list[str]:
 
 
 def _is_plain(text: str) -> bool:
+    """Say whether a text has only ASCII letters, digits and spaces, which no cleaner mends."""
     return text.isascii() and text.replace(" ", "").isalnum()
+
+
+def pack(sequences: Sequence[Tokens], size: int) -> Packing:
+    """Pack sequences, none of them empty, into blocks of `size` slots or of the longest one's."""
+    size = max(size, *map(len, sequences))
+    slots = _TokenSlots(size)
+    ends = np.empty(len(sequences), np.int64)
+    previous: Tokens = ()
+    path: list[int] = []  # the slots of `previous`
+    # In sorted order, a sequence shares the most with the one before it.
+    for number in sorted(range(len(sequences)), key=sequences.__getitem__):
+        sequence = sequences[number]
+        shared = _common_prefix_length(previous, sequence)
+        if len(sequence) - shared > slots.room():  # in a new block it can share nothing
+            slots.finish_block()
+            shared = 0
+        del path[shared:]
+        for position in range(shared, len(sequence)):
+            parent = path[-1] if path else _NO_PARENT
+            path.append(slots.add(sequence[position], position, parent))
+        ends[number] = path[-1]
+        previous = sequence
+    slots.finish_block()
+    return Packing(
+        tokens=np.array(slots.tokens, np.int64).reshape(-1, size),
+        positions=np.array(slots.positions, np.int64).reshape(-1, size),
+        sees=_ancestors(np.array(slots.parents, np.int64), size).reshape(-1, size, size),
+        ends=ends,
+    )
+
+
+class _TokenSlots:
+    """The slots of a packing while it is made. A slot's parent holds the token before its own."""
+
+    def __init__(self, block_size: int) -> None:
+        self._block_size = block_size
+        self.tokens: list[int] = []
+        self.positions: list[int] = []
+        self.parents: list[int] = []
+
+    def add(self, token: int, position: int, parent: int) -> int:
+        """Fill the next slot, and return its number."""
+        self.tokens.append(token)
+        self.positions.append(position)
+        self.parents.append(parent)
+        return len(self.tokens) - 1
+
+    def room(self) -> int:
+        """Return how many slots are left in the last block that has been started."""
+        used = len(self.tokens) % self._block_size
+        return self._block_size - used if used else 0
+
+    def finish_block(self) -> None:
+        for _ in range(self.room()):
+            self.add(token=0, position=0, parent=_NO_PARENT)
+
+
+def _common_prefix_length(first: Tokens, second: Tokens) -> int:
+    for position, (token, other) in enumerate(zip(first, second, strict=False)):
+        if token != other:
+            return position
+    return min(len(first), len(second))
+
+
+def _ancestors(parents: NDArray[np.int64], size: int) -> NDArray[np.bool_]:
+    """Mark, for each slot, itself and its ancestors among its block's slots: [slots, size]."""
+    marks = np.zeros((len(parents), size), bool)
+    rows = np.arange(len(parents))
+    reached = rows  # all slots climb towards their roots together, one step in each round
+    while len(rows):
+        marks[rows, reached % size] = True
+        has_parent = parents[reached] != _NO_PARENT
+        rows = rows[has_parent]
+        reached = parents[reached[has_parent]]
+    return marks

@@ -1,6 +1,7 @@
-"""Compare a fast backend with its plain reference on a few inputs, and time it.
+"""The trials: each compares a fast backend with its plain reference on a few inputs, and times it.
 
-As a program, it takes a pickled (subject, backend, model) on stdin and prints a verdict.
+`verdicts` runs this module as a program. It then reads a pickled (subject, backend, model name)
+from stdin, and prints the verdict as JSON.
 """
 
 import json
@@ -14,8 +15,11 @@ from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+from PIL.Image import Image
 from PIL.ImageFilter import GaussianBlur
 
 from reelvec.errors import first_line
@@ -28,7 +32,7 @@ from reelvec.models.model import Model
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend, Runtime, Subject, Verdict
 from reelvec.runtimes.encoder import open_runtime
-from reelvec.runtimes.gpus import is_out_of_memory
+from reelvec.runtimes.gpus import GpuIndexCopy, is_out_of_memory
 from reelvec.runtimes.verdicts import DAY_SECONDS
 from reelvec.system import usable_cores
 from reelvec_export.parity import (
@@ -42,60 +46,84 @@ from reelvec_export.parity import (
 from reelvec_kernels import open_scorer, top_k, unit_length
 
 _TIMED_RUNS = 5
+_CLIP_CODEC = "libx264"
 _CLIP_FRAMES = 4
+_SCORED_VIDEOS = 64
+
+
+class _TrialResult(NamedTuple):
+    """What a trial measured of a backend that passed."""
+
+    error: float  # the largest relative distance from the reference
+    seconds: float  # for one item
+    items: str  # what they are, in the plural
 
 
 def try_backend(subject: Subject, backend: Backend, model: Model) -> Verdict:
-    trials = {"encoder": _encoder, "dali": _dali, "kernel": _kernel, "faiss": _faiss}
-    if not backend.gpu:
-        trials = {"encoder": _cpu_encoder}
+    """Run one trial in this process.
+
+    Wrong results rule a backend out for good, a GPU that is full or busy until the next run, and
+    any other error for a day.
+    """
+    gpu_trials = {
+        "encoder": _try_gpu_encoder,
+        "dali": _try_dali,
+        "kernel": _try_kernel,
+        "faiss": _try_faiss,
+    }
+    trial = gpu_trials[subject] if backend.gpu else _try_cpu_encoder
     try:
-        error, seconds, unit = trials[subject](backend, model)
-    except ParityError as fault:
-        return Verdict(False, str(fault))
-    except Exception as fault:  # noqa: BLE001 (whatever it is, it rules the backend out)
-        crowded = is_out_of_memory(fault) or "busy or unavailable" in str(fault)
-        return Verdict.passing_fault(first_line(fault), 0 if crowded else DAY_SECONDS)
-    detail = f"{1 / seconds:,.0f} {unit}/s, and {error:.2g} from the reference"
-    return Verdict(True, detail, seconds)
+        result = trial(backend, model)
+    except ParityError as error:
+        return Verdict(False, str(error))
+    except Exception as error:  # noqa: BLE001 (whatever it is, it rules the backend out)
+        is_crowded = is_out_of_memory(error) or "busy or unavailable" in str(error)
+        return Verdict.temporary_failure(first_line(error), 0 if is_crowded else DAY_SECONDS)
+    speed = f"{1 / result.seconds:,.0f} {result.items}/s"
+    return Verdict(True, f"{speed}, and {result.error:.2g} from the reference", result.seconds)
 
 
-def _encoder(backend: Backend, model: Model) -> tuple[float, float, str]:
-    pictures = [probes.picture(seed) for seed in range(4)]
-    pixels = np.stack([model.card.preprocess.apply(picture) for picture in pictures])
-    unsized, ids = np.array(pictures[2:]), model.tokenize(probes.TEXTS[:4])
-    runtime, reference = _open(backend, model), _open(Backend("torch"), model)
-    want, rows = reference.encode_images(pixels), np.arange(runtime.batch_size) % len(pixels)
-    batch, tolerance = pixels[rows], QUANTISED_TOLERANCE if backend.image_onnx else HALF_TOLERANCE
-    error = max(
-        check_parity(runtime.encode_images(pixels[:2], unsized), want, tolerance),
-        check_parity(runtime.encode_images(batch), want[rows], tolerance),  # runs other kernels
-        check_parity(runtime.encode_tokens(ids), reference.encode_tokens(ids), HALF_TOLERANCE),
-    )
-    return error, _seconds(lambda: runtime.encode_images(batch)) / len(batch), "frames"
-
-
-def _cpu_encoder(backend: Backend, model: Model) -> tuple[float, float, str]:
-    """The reference is the export, which was checked against torch. The time is for one core."""
-    pictures = [probes.picture(0), *probes.footage(1)]
-    pixels = np.stack([model.card.preprocess.apply(picture) for picture in pictures])
+def _try_cpu_encoder(backend: Backend, model: Model) -> _TrialResult:
+    """Compare with the ONNX export, which was checked against torch. The time is for one core."""
+    pixels = _resize([probes.picture(0), *probes.footage(1)], model)
     want = open_runtime(Backend("onnxruntime"), model, 1, Progress()).encode_images(pixels)
     runtime = open_runtime(backend, model, 1, Progress())
-    runtime.load_image_tower()
+    runtime.load_image_tower()  # which settles its batch size
     rows = np.arange(max(runtime.batch_size, len(pixels))) % len(pixels)
+    batch = pixels[rows]
     tolerance = FP32_TOLERANCE if backend.precision == "fp32" else FAST_TOLERANCE
-    error = check_parity(runtime.encode_images(pixels[rows]), want[rows], tolerance)
-    seconds = _seconds(lambda: runtime.encode_images(pixels[rows])) / len(rows)
-    return error, seconds, "frames"
+    error = check_parity(runtime.encode_images(batch), want[rows], tolerance)
+    seconds = _best_seconds(lambda: runtime.encode_images(batch))
+    return _TrialResult(error, seconds / len(batch), "frames")
 
 
-def _dali(backend: Backend, model: Model) -> tuple[float, float, str]:
-    """The clip is soft, because that is where a model makes most of a decoder's rounding."""
-    import torch
-    from torch.utils.dlpack import from_dlpack
+def _try_gpu_encoder(backend: Backend, model: Model) -> _TrialResult:
+    """Compare both towers with torch's in fp32 on the CPU."""
+    pictures = [probes.picture(seed) for seed in range(4)]
+    pixels = _resize(pictures, model)
+    ids = model.tokenize(probes.TEXTS[:4])
+    runtime = _open_on_all_cores(backend, model)
+    reference = _open_on_all_cores(Backend("torch"), model)
+    want = reference.encode_images(pixels)
+    tolerance = QUANTISED_TOLERANCE if backend.image_onnx else HALF_TOLERANCE
+    rows = np.arange(runtime.batch_size) % len(pixels)
+    full_batch = pixels[rows]  # which runs other kernels than a small one
+    to_resize_on_gpu = np.array(pictures[2:])
+    error = max(
+        check_parity(runtime.encode_images(pixels[:2], to_resize_on_gpu), want, tolerance),
+        check_parity(runtime.encode_images(full_batch), want[rows], tolerance),
+        check_parity(runtime.encode_tokens(ids), reference.encode_tokens(ids), HALF_TOLERANCE),
+    )
+    seconds = _best_seconds(lambda: runtime.encode_images(full_batch))
+    return _TrialResult(error, seconds / len(full_batch), "frames")
 
+
+def _try_dali(backend: Backend, model: Model) -> _TrialResult:
+    """See that DALI decodes a clip itself, and measure how far that moves the clip's vector.
+
+    The decoder leaves to PyAV any frames whose pixels are wrong, so the distance is only reported.
+    """
     from reelvec.media._dali import DaliDecoder
-    from reelvec.media.writing import write_video
 
     assert backend.gpu
     with (
@@ -103,61 +131,80 @@ def _dali(backend: Backend, model: Model) -> tuple[float, float, str]:
         closing(DaliDecoder(backend.gpu.index)) as dali,
         closing(Decoder()) as pyav,
     ):
-        path, codec = (
-            Path(folder, "clip.mp4"),
-            "libvpx-vp9" if backend.gpu.index is None else "libx264",
-        )
-        soft = (picture.filter(GaussianBlur(6)) for picture in probes.footage(30))
-        write_video(path, soft, 10, codec, {"g": "12", "crf": "28"}, bt709=True)
-        job = (
-            str(path),
-            stamp_file(str(path)),
-            {"clip": FrameRequest((Sampling(_CLIP_FRAMES),), model.card.preprocess)},
-        )
-
-        def read(decoder: Decoder) -> torch.Tensor:
-            return torch.cat([from_dlpack(c.pixels) for c in decoder.decode(*job).chunks]).cpu()
-
-        got, want = read(dali), read(pyav)
+        path = _write_soft_clip(Path(folder))
+        dali_frames = _read_clip(dali, path, model)
+        pyav_frames = _read_clip(pyav, path, model)
         if dali.frames_given != _CLIP_FRAMES:
             raise RuntimeError("it cannot decode a test clip, or gives other pixels than PyAV")
-        encode = _open(Backend("torch"), model).encode_images
-        vectors = (encode(frames.numpy()).mean(axis=0, keepdims=True) for frames in (got, want))
-        error = check_parity(next(vectors), next(vectors), tolerance=math.inf)
-        return error, _seconds(lambda: read(dali)), "clips"
+        reference = _open_on_all_cores(Backend("torch"), model)
+        got = reference.encode_images(dali_frames).mean(axis=0, keepdims=True)
+        want = reference.encode_images(pyav_frames).mean(axis=0, keepdims=True)
+        error = check_parity(got, want, tolerance=math.inf)
+        return _TrialResult(error, _best_seconds(lambda: _read_clip(dali, path, model)), "clips")
 
 
-def _kernel(backend: Backend, model: Model) -> tuple[float, float, str]:
+def _write_soft_clip(folder: Path) -> str:
+    """Write a blurred clip, since that is where a model makes most of a decoder's rounding."""
+    from reelvec.media.writing import write_video
+
+    path = folder / "clip.mp4"
+    frames = (picture.filter(GaussianBlur(6)) for picture in probes.footage(30))
+    write_video(path, frames, 10, _CLIP_CODEC, {"g": "12", "crf": "28"}, bt709=True)
+    return str(path)
+
+
+def _read_clip(decoder: Decoder, path: str, model: Model) -> NDArray[np.uint8]:
+    """Return a few frames of a clip on the host, wherever the decoder puts them."""
+    import torch
+    from torch.utils.dlpack import from_dlpack
+
+    request = FrameRequest((Sampling(_CLIP_FRAMES),), model.card.preprocess)
+    chunks = decoder.decode(path, stamp_file(path), {"clip": request}).chunks
+    return torch.cat([from_dlpack(chunk.pixels) for chunk in chunks]).cpu().numpy()
+
+
+def _try_kernel(backend: Backend, model: Model) -> _TrialResult:
+    """Compare the fused kernel's ranking of random vectors with NumPy's."""
     assert backend.gpu
-    random, width = np.random.default_rng(0), model.card.dimension
-    offsets = np.cumsum([0, *random.integers(1, 17, 64)])
-    frames = random.standard_normal((offsets[-1], width), np.float32)
-    texts = unit_length(random.standard_normal((101, width), np.float32))
-    score = open_scorer(texts, 5, backend.gpu.device)
-    (scores, rows), want = score(frames, offsets), open_scorer(texts, 5)(frames, offsets)
-    if not np.array_equal(rows, want[1]):
+    random = np.random.default_rng(0)
+    dimension = model.card.dimension
+    frame_counts = random.integers(1, 17, _SCORED_VIDEOS)
+    offsets = np.cumsum([0, *frame_counts])
+    frames = random.standard_normal((offsets[-1], dimension), np.float32)
+    texts = unit_length(random.standard_normal((101, dimension), np.float32))
+    score_on_gpu = open_scorer(texts, 5, backend.gpu.device)
+    scores, rows = score_on_gpu(frames, offsets)
+    want_scores, want_rows = open_scorer(texts, 5)(frames, offsets)
+    if not np.array_equal(rows, want_rows):
         raise ParityError("its ranking is not the reference's")
-    return check_parity(scores, want[0]), _seconds(lambda: score(frames, offsets)) / 64, "videos"
+    error = check_parity(scores, want_scores)
+    seconds = _best_seconds(lambda: score_on_gpu(frames, offsets))
+    return _TrialResult(error, seconds / _SCORED_VIDEOS, "videos")
 
 
-def _faiss(backend: Backend, model: Model) -> tuple[float, float, str]:
-    from reelvec.runtimes.gpus import GpuIndexCopy
-
+def _try_faiss(backend: Backend, model: Model) -> _TrialResult:
+    """Compare the scores of the neighbours that FAISS finds on the GPU with NumPy's."""
     assert backend.gpu
     shape = (4096, model.card.dimension)
     vectors = unit_length(np.random.default_rng(0).standard_normal(shape, np.float32))
-    copy = GpuIndexCopy.of_vectors(vectors, backend.gpu.index or 0)
-    found = vectors[copy.nearest(vectors[0], 10)] @ vectors[0]
-    error = check_parity(found[None], top_k(vectors[:1], vectors, 10)[0])
-    return error, _seconds(lambda: copy.nearest(vectors[0], 10)), "queries"
+    query = vectors[0]
+    copy = GpuIndexCopy.of_vectors(vectors, backend.gpu.index)
+    scores = vectors[copy.nearest(query, 10)] @ query
+    want_scores, _ = top_k(query[None], vectors, 10)
+    error = check_parity(scores[None], want_scores)
+    return _TrialResult(error, _best_seconds(lambda: copy.nearest(query, 10)), "queries")
 
 
-def _open(backend: Backend, model: Model) -> Runtime:
+def _resize(pictures: list[Image], model: Model) -> NDArray[np.uint8]:
+    return np.stack([model.card.preprocess.apply(picture) for picture in pictures])
+
+
+def _open_on_all_cores(backend: Backend, model: Model) -> Runtime:
     return open_runtime(backend, model, usable_cores(), Progress())
 
 
-def _seconds(run: Callable[[], object]) -> float:
-    """Return the best time: the first run warms up, and noise only ever adds."""
+def _best_seconds(run: Callable[[], object]) -> float:
+    """Return the best of a few times: the first run warms up, and noise only ever adds."""
     times = []
     for _ in range(_TIMED_RUNS):
         start = time.perf_counter()
@@ -169,8 +216,9 @@ def _seconds(run: Callable[[], object]) -> float:
 def main() -> None:
     with os.fdopen(os.dup(1), "w") as reply:
         os.dup2(2, 1)  # a library that prints must not write into the reply
-        subject, backend, name = pickle.load(sys.stdin.buffer)
-        json.dump(asdict(try_backend(subject, backend, Model(name, Progress()))), reply)
+        subject, backend, model_name = pickle.load(sys.stdin.buffer)
+        verdict = try_backend(subject, backend, Model(model_name, Progress()))
+        json.dump(asdict(verdict), reply)
     os._exit(0)  # the verdict stands, whatever order the GPU's libraries would shut down in
 
 

@@ -12,18 +12,22 @@ from torch.utils._pytree import tree_leaves
 from reelvec.runtimes._torch_cuda import Graphs
 from reelvec_bench.fixtures.models import TINY_VISION
 
+# A capture may hold none of these, since each makes the CPU wait for the GPU.
 _WAIT_FOR_THE_HOST = ("_local_scalar_dense", "item", "is_nonzero", "nonzero", "lift_fresh")
 
 
 class Recording(TorchDispatchMode):
+    """A fake `CUDAGraph`. A replay writes its results into the tensors of the capture."""
+
     def __init__(self):
         super().__init__()
         self.steps = []
 
     def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
         assert operation.overloadpacket.__name__ not in _WAIT_FOR_THE_HOST
-        result = operation(*arguments, **keywords or {})
-        self.steps.append((operation, arguments, keywords or {}, result))
+        keywords = keywords or {}
+        result = operation(*arguments, **keywords)
+        self.steps.append((operation, arguments, keywords, result))
         return result
 
     def replay(self):
@@ -36,12 +40,15 @@ class Recording(TorchDispatchMode):
 
 @pytest.fixture
 def recordings(monkeypatch):
-    made, signature = [], inspect.signature(torch.cuda.graph)
+    """The list of the graphs that have been captured."""
+    made = []
+    signature = inspect.signature(torch.cuda.graph)
 
     @contextmanager
     def capture(*arguments, **keywords):
         given = signature.bind(*arguments, **keywords).arguments
-        assert (given["pool"], given["stream"]) == ("pool", "stream")
+        assert given["pool"] == "pool"
+        assert given["stream"] == "stream"
         made.append(given["cuda_graph"])
         with given["cuda_graph"]:
             yield
@@ -64,8 +71,10 @@ def test_towers_can_be_captured_and_replayed_on_any_batch(family, recordings):
 
     pixels = torch.randint(256, (16, 32, 32, 3), dtype=torch.uint8)
     graphs = Graphs(tower, torch.zeros_like(pixels))
-    batches = [pixels[start:end] for start, end in [(0, 16), (2, 5), (7, 10), (15, 16), (1, 10)]]
-    for batch, got in zip(batches, list(map(graphs, batches)), strict=True):
+    batches = [pixels, pixels[2:5], pixels[7:10], pixels[15:], pixels[1:10]]
+    results = [graphs(batch) for batch in batches]  # all first: none may write over another
+    for batch, got in zip(batches, results, strict=True):
         torch.testing.assert_close(got, tower(batch), atol=1e-4, rtol=0)
     assert len(recordings) == 4
-    assert any("scaled_dot_product" in str(step[0]) for step in recordings[0].steps)
+    operations = [str(operation) for operation, *_ in recordings[0].steps]
+    assert any("scaled_dot_product" in operation for operation in operations)
