@@ -1,1 +1,1 @@
-"""Bring a store up to date with some files and folders."""
+"""Brings a store up to date with some files and folders. Start reading at `run`."""

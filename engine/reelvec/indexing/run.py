@@ -1,15 +1,22 @@
-"""One run of `index`: list the files, ask the frame cache for the new ones, and record them."""
+"""One run of `index`: list the files, ask the frame cache for the new ones, and record them.
 
+A file is judged as cheaply as possible: by its size and time, then by its hash, and only then is
+it decoded. So the run works in passes. A new file whose hash proves to be of a known content comes
+back from the cache undecoded, and goes into the next pass only if it still lacks frames.
+"""
+
+import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from enum import Enum, auto
 
+from xxhash import xxh3_128_hexdigest
+
 from reelvec import __version__
-from reelvec.indexing.exclusion import Exclusion
+from reelvec.indexing.absent import MissingFiles, RemovedFiles
 from reelvec.indexing.metadata import Metadata, MetadataAttacher
-from reelvec.indexing.missing import MissingFiles
 from reelvec.media import CURRENT_REVISION
 from reelvec.media.discovery import Listing, Shard, list_media
 from reelvec.media.files import birth_of, stored_path
@@ -20,22 +27,22 @@ from reelvec.pipeline.messages import FileRequest, FileResult, Pipeline, Update
 from reelvec.progress import Progress
 from reelvec.results import Failure, IndexReport, Interrupted
 from reelvec.runtimes.encoder import Encoder
-from reelvec.search.upkeep import is_far_behind, update_index
-from reelvec.store.following import settle
-from reelvec.store.frames import StoredFrames
-from reelvec.store.last_run import LastRun
-from reelvec.store.outdated import outdated_frame_count
-from reelvec.store.records import StoredItem
-from reelvec.store.sealing import unseal
-from reelvec.store.writer import Sighting, StoreWriter
+from reelvec.search.approximate import is_far_behind, update_index
+from reelvec.store.following import settle_metadata
+from reelvec.store.frames import StoredFrames, outdated_frame_count
+from reelvec.store.records import ItemFailure, StoredItem
+from reelvec.store.writer import ArrivalFacts, StoreWriter
 from reelvec.system import installed_version
 
-REMOVED_FILES = "removed files"
+_REMOVED_FILES = "removed files"  # their kind, in a report's `passed_over`
 _NO_FRAMES: dict[str, FrameRequest] = {}
 _READER_LIBRARIES = ("av", "pillow", "pillow-heif")
+_LAST_RUN_SETTING = "last_run"
 
 
 class _Outcome(Enum):
+    """What became of a file that the frame cache has finished."""
+
     ADDED = auto()
     UNCHANGED = auto()
     FAILED = auto()
@@ -77,12 +84,13 @@ class IndexRun:
     def run(
         self, paths: Sequence[str], prune: bool, shard: Shard | None, metadata: Metadata | None
     ) -> IndexReport:
+        """Do the whole run. The arguments are those of `Engine.index`."""
         try:
             listing = list_media(paths, as_stored=True)
             self._begin(paths, listing, shard)
             self._missing.hide_gone(self._report, prune)
             share = shard.of(listing) if shard else listing
-            files = self._find_outdated(share)
+            files = self._files_to_read(share)
             if shard:
                 self._look_past_shard(listing.files.keys() - share.files.keys(), files)
             if metadata:
@@ -94,11 +102,12 @@ class IndexRun:
             self._conclude()
         except KeyboardInterrupt:
             with suppress(KeyboardInterrupt):  # the next run does it otherwise
-                settle(self._store)
+                settle_metadata(self._store)
             raise Interrupted(self._report) from None
         return self._report
 
     def _begin(self, paths: Sequence[str], listing: Listing, shard: Shard | None) -> None:
+        """Make the run's settings the store's, unless it found nothing, and set up its helpers."""
         if listing.files or self._store.settings() is None:
             with self._store.transaction():
                 preset = self._encoder.request.preset
@@ -106,17 +115,17 @@ class IndexRun:
         named = set(map(stored_path, paths))
         self._missing = MissingFiles(self._store, listing)
         self._attacher = MetadataAttacher(self._store, listing, self._missing)
-        self._exclusion = Exclusion(self._store, named)
-        self._last_run = LastRun(self._store, named, shard)
+        self._removed = RemovedFiles(self._store, named)
+        self._last_run = _LastRun(self._store, named, shard)
 
-    def _find_outdated(self, listing: Listing) -> list[FileRequest]:
+    def _files_to_read(self, listing: Listing) -> list[FileRequest]:
         """Count the files that are up to date, from sizes and times alone, and return the rest."""
         files = []
         for path, stamp in listing.files.items():
             item = self._store.item(path)
             digest = None
             if not item or item.is_gone:
-                if self._exclusion.passes_over(path, stamp):
+                if self._removed.keep_out_unread(path, stamp):
                     continue
             elif item.is_as_indexed(stamp):
                 if item.failure and item.failed_with == self._attempt:
@@ -130,6 +139,7 @@ class IndexRun:
         return files
 
     def _is_encoded(self, item: StoredItem) -> bool:
+        """Say whether an item's vectors are all that this run asks for."""
         is_sampled = item.frames == self._sampling.frames or not self._resample
         is_checked = item.revision == CURRENT_REVISION
         return item.recipe in self._good_recipes and is_sampled and is_checked
@@ -137,12 +147,13 @@ class IndexRun:
     def _look_past_shard(self, other_shards_files: set[str], files: list[FileRequest]) -> None:
         """Notice files that have moved from this shard to another, without reading any."""
         with self._store.transaction():
-            self._missing.hide_moved_out((file.path for file in files), other_shards_files)
-            self._exclusion.let_in_unread(other_shards_files)
+            changed_paths = (file.path for file in files)
+            self._missing.hide_moved_to_other_shards(changed_paths, other_shards_files)
+            self._removed.let_in_unread(other_shards_files)
 
     def _attach(self, metadata: Metadata, shard: Shard | None, files: list[FileRequest]) -> None:
         unread = {file.path for file in files if file.digest is None}
-        unread.update(self._exclusion.kept_out)
+        unread.update(self._removed.kept_out)
         with self._store.transaction():
             self._report.failed += self._attacher.attach(metadata, shard, unread)
 
@@ -156,13 +167,13 @@ class IndexRun:
             cache = FrameCache(self._pipeline, stores, self._progress, saves_frames=True)
             while files:
                 self._next_pass = []
-                for group in self._exclusion.suspects_first(files):
+                for group in self._removed.suspects_first(files):
                     with closing(cache.ensure(self._with_frames(group))) as updates:
                         for update in updates:
                             advance(self._commit(update))
                             if is_far_behind(self._store):
                                 update_index(self._store, self._encoder, self._progress)
-                files = self._next_pass + self._exclusion.take_back()
+                files = self._next_pass + self._removed.pop_mistaken()
 
     def _with_frames(self, files: list[FileRequest]) -> list[FileRequest]:
         """Say which frames each file needs. One that needs none is only hashed or checked."""
@@ -181,15 +192,16 @@ class IndexRun:
         return requests
 
     def _needs_frames(self, file: FileRequest) -> bool:
+        """Say whether to decode a file in this pass. One that may be removed is first hashed."""
         if file.digest is None:
-            return not self._exclusion.may_bar(file.path)
+            return not self._removed.removal_of(file.path, None)
         if self._store.revision(file.digest) < CURRENT_REVISION:
             return False  # not known until the cache has checked its stored ones
-        is_barred = self._exclusion.barring(file.path, file.digest)
-        return not is_barred and not self._find_sampling(file.digest)
+        is_removed = self._removed.removal_of(file.path, file.digest)
+        return not is_removed and not self._find_sampling(file.digest)
 
     def _frame_count(self, digest: bytes | None) -> int:
-        """A file that is encoded again for its picture keeps its count, unless one is asked for."""
+        """Return the run's frame count. A file with outdated vectors keeps its own, if it may."""
         if digest and not self._resample:
             return outdated_frame_count(self._store, digest) or self._sampling.frames
         return self._sampling.frames
@@ -218,18 +230,19 @@ class IndexRun:
     def _record(self, file: FileResult) -> _Outcome:
         """Write one finished file's item."""
         if file.digest:
-            unseal(self._store, file.digest)
+            self._store.departures.unseal_content(file.digest)
         before = self._store.item(file.path)
-        sighting = self._sighting(file.path, before)
+        facts = self._arrival_facts(file.path, before)
         has_same_content = before is not None and before.digest == file.digest
         if file.digest and not (before and before.sampling and has_same_content):
-            self._report.removed += self._missing.hide_moved(file.path, file.digest, sighting.birth)
-        if removal := self._exclusion.barring(file.path, file.digest):
-            self._exclusion.keep_out(file, removal)
+            hidden = self._missing.hide_old_paths(file.path, file.digest, facts.birth)
+            self._report.removed += hidden
+        if removal := self._removed.removal_of(file.path, file.digest):
+            self._removed.keep_out(file, removal)
             self._report.removed += self._store.hide(file.path)
             return _Outcome.KEPT_OUT
         if file.error:
-            self._record_failure(file, before, sighting)
+            self._record_failure(file, before, facts)
             return _Outcome.FAILED
 
         sampling = self._sampling_of(file)
@@ -238,24 +251,24 @@ class IndexRun:
             return _Outcome.POSTPONED
         if before and has_same_content and self._is_encoded(before):
             sampling = before.sampling
-        self._exclusion.let_in(file)
-        self._store.put_item(file.path, file.stamp, file.digest, sampling, sighting=sighting)
+        self._removed.let_in(file)
+        self._store.put_item(file.path, file.stamp, file.digest, sampling, facts=facts)
         self._attacher.release(file.path)
         is_unchanged = before and has_same_content and before.sampling == sampling
         return _Outcome.UNCHANGED if is_unchanged else _Outcome.ADDED
 
     def _record_failure(
-        self, file: FileResult, before: StoredItem | None, sighting: Sighting
+        self, file: FileResult, before: StoredItem | None, facts: ArrivalFacts
     ) -> None:
-        """Keep in the results the vectors of the file as it still is, and not those of its past."""
+        """Record a file that could not be read. It keeps its vectors only if it is unchanged."""
         assert file.error
         is_same = before and before.stamp == file.stamp and file.digest in (None, before.digest)
         if not (before and before.sampling and is_same):
             # With no failure on record, the file would pass for deleted and lose its metadata.
             failed_with = self._attempt if file.error.lasting else ""
-            failure = (file.error.reason, failed_with)
-            self._exclusion.let_in(file)
-            self._store.put_item(file.path, file.stamp, file.digest, None, failure, sighting)
+            failure = ItemFailure(file.error.reason, failed_with)
+            self._removed.let_in(file)
+            self._store.put_item(file.path, file.stamp, file.digest, None, failure, facts)
         self._attacher.release(file.path)
 
     def _sampling_of(self, file: FileResult) -> int | None:
@@ -268,22 +281,42 @@ class IndexRun:
             return None
         return self._find_sampling(file.digest)
 
-    def _sighting(self, path: str, before: StoredItem | None) -> Sighting:
+    def _arrival_facts(self, path: str, before: StoredItem | None) -> ArrivalFacts:
         checked_ns = self._last_run.started_ns if before and before.sampling else 0
         try:
-            return Sighting(birth_of(path), os.stat(path).st_ctime_ns, checked_ns=checked_ns)
+            return ArrivalFacts(birth_of(path), os.stat(path).st_ctime_ns, checked_ns=checked_ns)
         except OSError:  # as for a URL
-            return Sighting()
+            return ArrivalFacts()
 
     def _conclude(self) -> None:
-        settle(self._store)
+        """Let metadata follow the files that have moved, and complete the report and the index."""
+        settle_metadata(self._store)
         with self._store.transaction():
-            self._last_run.renew()
-            self._exclusion.confirm()
-        if self._exclusion.kept_out:
-            self._report.passed_over[REMOVED_FILES] = len(self._exclusion.kept_out)
+            self._last_run.record_this_run()
+            self._removed.confirm_kept_out()
+        if self._removed.kept_out:
+            self._report.passed_over[_REMOVED_FILES] = len(self._removed.kept_out)
         self._report.failed.sort()
         update_index(self._store, self._encoder, self._progress)
+
+
+class _LastRun:
+    """When `index` last went over the same paths, which an unchanged file's own row does not say.
+
+    A file that was created before that time is no later save of one that the run found unchanged.
+    `started_ns` is 0 if the latest finished run was over other paths, or another shard.
+    """
+
+    def __init__(self, store: StoreWriter, paths: Iterable[str], shard: Shard | None) -> None:
+        self._store = store
+        share = [shard.number, shard.count] if shard else None
+        self._scope = xxh3_128_hexdigest(json.dumps([sorted(paths), share]).encode())
+        setting = store.setting(_LAST_RUN_SETTING) or ""
+        last_scope, _, started_ns = setting.partition(" ")
+        self.started_ns = int(started_ns) if last_scope == self._scope else 0
+
+    def record_this_run(self) -> None:
+        self._store.put_setting(_LAST_RUN_SETTING, f"{self._scope} {self._store.started_ns}")
 
 
 def _describe_attempt(frames: int, preset: str) -> str:

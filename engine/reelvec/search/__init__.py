@@ -1,1 +1,1 @@
-"""Vector indexes over a store's windows, and the queries that use them."""
+"""Search over a store's windows: `searcher` asks an `exact` and an `approximate` index."""

@@ -1,13 +1,18 @@
-"""A query vector to hits: indexes propose windows, and the store has the last word."""
+"""Turns a query vector into hits: indexes propose windows, and the store has the last word.
+
+An index knows nothing of items. It may propose a deleted file's window, or one that a filter
+rejects, and an approximate index's scores are rough. So each candidate is looked up in the store
+and scored exactly, and the indexes are asked for more until no further window could be a hit.
+"""
 
 import logging
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,34 +22,52 @@ from reelvec.media.sampling import MICROSECONDS
 from reelvec.results import Hit
 from reelvec.runtimes.encoder import Encoder
 from reelvec.runtimes.selection import cpu_plan
-from reelvec.search.exact import Tail, file_state, open_index
-from reelvec.search.upkeep import RESCORED
-from reelvec.store.filters import ALL, Filter, check_prefix, fit_filter
-from reelvec.store.index_record import IndexRecord
-from reelvec.store.integrity import COMPACTED_SETTING
+from reelvec.search.approximate import CANDIDATES_PER_HIT, ApproximateIndex, IvfIndex
+from reelvec.search.exact import Candidates, ExactIndex, FindGpu, file_state
+from reelvec.store.filters import (
+    NO_FILTER,
+    Filter,
+    check_prefix,
+    fit_filter,
+    passing_window_ids,
+    passing_windows,
+)
 from reelvec.store.reader import StoreReader, snapshot
-from reelvec.store.records import StoredWindow
+from reelvec.store.records import COMPACTIONS_SETTING, IndexRecord, StoredWindow
 from reelvec_kernels import unit_length
 
-if TYPE_CHECKING:
-    from reelvec.search._ivf import IvfIndex
-
-_FEW = 1000  # windows that pass a filter and are simply all scored
-_MANY = 5000  # from this many on, the index is first asked with no regard to the filter
-_BLIND_ROUNDS = 3
+_FEW_WINDOWS = 1000  # if fewer pass a filter, all are simply scored
+_MANY_WINDOWS = 5000  # if this many pass, the indexes are first asked with no regard to the filter
+_UNFILTERED_ROUNDS = 3  # how often they are asked so
 _FIRST_DEPTH = 10
+_GROWTH = 4  # of a search's depth, and of the count of candidates, from one round to the next
 _MEMORY_SHARE = 0.125  # of the machine's; a larger approximate index stays mapped
-_Ranked = tuple[float, StoredWindow]
 
 
 @dataclass(frozen=True)
 class Query:
+    """One search, with its arguments checked.
+
+    Attributes:
+        vector: What to look for, at unit length.
+        k: How many hits to return.
+        moments: Whether every window may be a hit. Otherwise an item appears once, at its best.
+        only: The filter that an item must pass.
+        min_score: The lowest cosine that counts as a hit.
+        offset: How many of the best hits to skip.
+    """
+
     vector: NDArray[np.float32]
     k: int
     moments: bool = False
-    only: Filter = ALL
+    only: Filter = NO_FILTER
     min_score: float = -math.inf
     offset: int = 0
+
+
+class _ScoredWindow(NamedTuple):
+    score: float
+    window: StoredWindow
 
 
 def unit_query(given: ArrayLike | None, width: int) -> NDArray[np.float32]:
@@ -59,7 +82,7 @@ def unit_query(given: ArrayLike | None, width: int) -> NDArray[np.float32]:
 
 
 class StoreSearch:
-    """An engine's exact and approximate searchers, each made when first needed."""
+    """An engine's two searchers, the exact one and the default one, each made when first needed."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -70,7 +93,10 @@ class StoreSearch:
             self._searchers.clear()
 
     def search(self, store: StoreReader, encoder: Encoder, query: Query, exact: bool) -> list[Hit]:
-        """Return a query's hits. Take `lock` before the snapshot, so that none is ever older."""
+        """Return a query's hits.
+
+        Take `lock` before the snapshot, so that no snapshot is older than the indexes in memory.
+        """
         if exact not in self._searchers:
             backend = cpu_plan(encoder.request, "").search.name
             self._searchers[exact] = Searcher(backend, encoder.search_gpu, exact)
@@ -81,137 +107,167 @@ class StoreSearch:
 
 
 class Searcher:
-    """Keeps its indexes between queries, and adds what was written since. One caller at a time.
+    """Searches one store, for one caller at a time.
 
-    The store's approximate index, if it has one, covers the older windows; the rest are in memory.
+    It keeps its indexes between queries, and adds what was written since. The store's approximate
+    index, if it has one and `exact` is off, covers the older windows. The rest are in memory.
     """
 
-    def __init__(
-        self, backend: str, find_gpu: Callable[[], int | None] = lambda: None, exact: bool = False
-    ) -> None:
-        self._backend, self._find_gpu = backend, find_gpu
-        self._exact = exact or backend != "faiss"
-        self._version: object = None
-        self._base: tuple[IvfIndex, IndexRecord] | None = None
-        self._tail: Tail
-        self._is_checked = False
-        self._searches = 0
+    def __init__(self, backend: str, find_gpu: FindGpu = lambda: None, exact: bool = False) -> None:
+        self._backend = backend
+        self._find_gpu = find_gpu
+        self._is_exact = exact or backend != "faiss"
+        self._approximate: ApproximateIndex | None = None
+        self._in_memory: ExactIndex  # made by the first `_catch_up`
+        self._store_version: object = None  # what the two indexes were made from
+        self._search_count = 0
 
     def search(self, store: StoreReader, query: Query) -> list[Hit]:
-        """Return `k` of the best files or, with `moments`, windows. Ties go by path, then time.
+        """Return `k` of the best items or, with `moments`, windows. Ties go by path, then time."""
+        if self._search_count == 0 and not store.index_record():  # a large store would take seconds
+            store.check_items()
+        self._search_count += 1
+        query = replace(query, only=fit_filter(store, query.only))
+        wanted = query.offset + query.k
+        page = self._find_in_stable_order(store, query, wanted)[query.offset : wanted]
+        return [_make_hit(store, scored, query) for scored in sorted(page, key=_best_first)]
+
+    def _find_in_stable_order(
+        self, store: StoreReader, query: Query, wanted: int
+    ) -> list[_ScoredWindow]:
+        """Return at least `wanted` hits, if there are as many, in an order that all pages share.
 
         A deeper approximate search may find hits that an earlier page missed. So depths are fixed,
         and each adds its new hits after those of the one before: pages never overlap.
         """
-        if not self._is_checked and not store.index_record():  # a large store would take seconds
-            store.check_items()
-        self._is_checked = True
-        self._searches += 1
-        query = replace(query, only=fit_filter(store, query.only))
-        wanted = query.offset + query.k
-        found: dict[tuple[int, int], _Ranked] = {}
-        depth = _FIRST_DEPTH if store.index_record() and not self._exact else wanted
+        is_approximate = store.index_record() and not self._is_exact
+        depth = _FIRST_DEPTH if is_approximate else wanted
+        found: dict[tuple[int, int], _ScoredWindow] = {}
         while True:
-            ranked = self._rank(store, replace(query, k=depth))
-            for pair in ranked:
-                found.setdefault((pair[1].item, pair[1].id if query.moments else 0), pair)
-            if len(found) >= wanted or len(ranked) < depth:
+            best = self._best_windows(store, query, depth)
+            for scored in best:
+                moment = scored.window.id if query.moments else 0
+                found.setdefault((scored.window.item, moment), scored)
+            if len(found) >= wanted or len(best) < depth:
+                return list(found.values())
+            depth *= _GROWTH
+
+    def _best_windows(self, store: StoreReader, query: Query, depth: int) -> list[_ScoredWindow]:
+        """Return the `depth` best hits in order, scoring candidates until none could be better."""
+        ranked: list[_ScoredWindow] = []
+        for ids, score_bound in self._candidate_rounds(store, query, depth):
+            ranked = _rank(store, query, ids)
+            is_complete = len(ranked) >= depth and ranked[depth - 1].score >= score_bound
+            if is_complete or score_bound < query.min_score:
                 break
-            depth *= 4
-        return [
-            Hit(
-                w.path,
-                score,
-                _best_moment(store, w, query.vector),
-                w.item,
-                store.parsed(w.metadata),
-            )
-            for score, w in sorted(list(found.values())[query.offset : wanted], key=_order)
-        ]
+        return [scored for scored in ranked[:depth] if scored.score >= query.min_score]
 
-    def _rank(self, store: StoreReader, query: Query) -> list[_Ranked]:
-        ranked: list[_Ranked] = []
-        for ids, bound in self._proposals(store, query):
-            windows = store.active_windows(ids, query.only)
-            ranked = sorted(((float(w.vector @ query.vector), w) for w in windows), key=_order)
-            if not query.moments:
-                ranked = sorted({p[1].item: p for p in reversed(ranked)}.values(), key=_order)
-            is_full = len(ranked) >= query.k and ranked[query.k - 1][0] >= bound
-            if is_full or bound < query.min_score:
-                break
-        return [pair for pair in ranked[: query.k] if pair[0] >= query.min_score]
+    def _candidate_rounds(
+        self, store: StoreReader, query: Query, depth: int
+    ) -> Iterator[tuple[list[int], float]]:
+        """Yield ever more window ids, each time with about the best score that any other may have.
 
-    def _proposals(self, store: StoreReader, query: Query) -> Iterator[tuple[list[int], float]]:
-        """Yield ever more windows, and about the best score that any other could have.
-
-        Windows of deleted files, further windows of one file, and a filter use proposals up.
+        Windows of deleted files, further windows of one file, and a filter use candidates up.
         """
-        passing = None if query.only == ALL else store.matching_windows(query.only, _MANY)
-        among = list(set(passing)) if passing is not None and len(passing) < _MANY else None
-        if among is not None and len(among) < _FEW:
+        among = None  # the only windows that the indexes may propose
+        do_many_pass = False
+        if query.only != NO_FILTER:
+            passing = passing_window_ids(store, query.only, _MANY_WINDOWS)
+            do_many_pass = len(passing) >= _MANY_WINDOWS
+            if not do_many_pass:
+                among = list(set(passing))
+        if among is not None and len(among) < _FEW_WINDOWS:
             yield among, -math.inf
             return
-        self._catch_up(store)
-        count, rounds = RESCORED * query.k, 0
-        while True:
-            if passing and not among and rounds == _BLIND_ROUNDS:
-                among, count = store.matching_windows(query.only), RESCORED * query.k
-            ids, lasts = self._nearest(query, count, among)
-            yield ids, max((_score(store, last, query) for last in lasts), default=-math.inf)
-            if not lasts:
-                return
-            count, rounds = 4 * count, rounds + 1
 
-    def _nearest(
-        self, query: Query, count: int, among: list[int] | None
-    ) -> tuple[list[int], list[int | None]]:
-        """Return proposals, and the last from each index that has more; None if that is unknown."""
-        ids: list[int] = []
-        lasts: list[int | None] = []
-        if self._tail:
-            found = self._tail.nearest(query.vector, len(self._tail) if among else count)
-            ids += (found[np.isin(found, among)] if among else found)[:count].tolist()
-            lasts += ids[-1:] if len(ids) == count else []
-        if self._base:
-            index, record = self._base
-            vector, wanted = query.vector[None], min(count, index.rows)
-            for kind in ("example", "text"):
-                # More hits lie in more lists. Those that pass a filter may lie in any.
-                probes = round(record.probes[kind] * max(1, count / RESCORED / 10) ** 0.75)
-                probes = index.lists if among or count >= index.rows else probes
-                [scores], [own] = index.nearest(vector, wanted, probes, among)
-                if probes >= index.lists or scores[min(9, wanted - 1)] >= record.near_score:
-                    break
-            ids += own[own >= 0].tolist()
-            if own[-1] >= 0 and count < index.rows:
-                lasts.append(int(own[-1]))
-            elif probes < index.lists:
-                lasts.append(None)
-        return ids, lasts
+        self._catch_up(store)
+        count = CANDIDATES_PER_HIT * depth
+        rounds = 0
+        while True:
+            if do_many_pass and rounds == _UNFILTERED_ROUNDS:  # what passes lies far from the query
+                among = passing_window_ids(store, query.only)
+                count = CANDIDATES_PER_HIT * depth
+            answers = self._ask_indexes(query, count, among)
+            ids = [window for answer in answers for window in answer.ids]
+            bounds = [_score_bound(store, query, answer) for answer in answers if answer.has_more]
+            yield ids, max(bounds, default=-math.inf)
+            if not bounds:
+                return
+            count *= _GROWTH
+            rounds += 1
+
+    def _ask_indexes(self, query: Query, count: int, among: list[int] | None) -> list[Candidates]:
+        answers = []
+        if len(self._in_memory) > 0:
+            answers.append(self._in_memory.candidates(query.vector, count, among))
+        if self._approximate:
+            answers.append(self._approximate.candidates(query.vector, count, among))
+        return answers
 
     def _catch_up(self, store: StoreReader) -> None:
-        settings = store.settings()
-        assert settings
-        record = None if self._exact else store.index_record()
+        """Add the store's new windows to the indexes, or make them anew if more has changed."""
+        settings = store.known_settings()
+        record = None if self._is_exact else store.index_record()
         # A restore may write the index's file anew, or bring it only after the database.
         index_file = file_state(record.path(store.folder)) if record else None
-        version = settings.store_id, store.setting(COMPACTED_SETTING), record, index_file
+        version = settings.store_id, store.setting(COMPACTIONS_SETTING), record, index_file
         # Mapping makes a lone search quick, but a copy over a mapped file kills those who read it.
-        in_memory = record is not None and self._searches > 1 and _fits_in_memory(record)
-        must_unmap = in_memory and self._base is not None and self._base[0].is_mapped
-        is_current = self._version == version and not must_unmap and self._tail.agrees_with(store)
-        self._version = None  # an interrupted update is not used again
+        reads_file_whole = record is not None and self._search_count > 1 and _fits_in_memory(record)
+        is_mapped = self._approximate is not None and self._approximate.ivf.is_mapped
+        is_current = (
+            self._store_version == version
+            and not (reads_file_whole and is_mapped)
+            and self._in_memory.agrees_with(store)
+        )
+        self._store_version = None  # so that an interrupted update is not used again
         if not is_current:
-            self._base = None  # or two would be in memory at once
-            self._base = _open_base(store, record, in_memory) if record else None
-            index = open_index(self._backend, settings.card.dimension, self._find_gpu)
-            self._tail = Tail(index, after=self._base[1].covers if self._base else 0)
-        self._tail.add_new_windows(store)
-        self._version = version
+            self._approximate = None  # or two would be in memory at once
+            if record:
+                self._approximate = _open_approximate(store, record, reads_file_whole)
+            covered = self._approximate.record.covers if self._approximate else 0
+            dimension = settings.card.dimension
+            self._in_memory = ExactIndex(self._backend, dimension, self._find_gpu, after=covered)
+        self._in_memory.add_new_windows(store)
+        self._store_version = version
 
 
-def _order(pair: _Ranked) -> tuple[float, str, int]:
-    return -pair[0], pair[1].path, pair[1].start_us
+def _rank(store: StoreReader, query: Query, ids: list[int]) -> list[_ScoredWindow]:
+    """Score the candidates that pass the filter, best first. Unless `moments`, one per item."""
+    windows = passing_windows(store, query.only, ids)
+    ranked = [_ScoredWindow(float(window.vector @ query.vector), window) for window in windows]
+    ranked.sort(key=_best_first)
+    if query.moments:
+        return ranked
+    best_by_item: dict[int, _ScoredWindow] = {}
+    for scored in ranked:
+        best_by_item.setdefault(scored.window.item, scored)
+    return list(best_by_item.values())
+
+
+def _best_first(scored: _ScoredWindow) -> tuple[float, str, int]:
+    return -scored.score, scored.window.path, scored.window.start_us
+
+
+def _score_bound(store: StoreReader, query: Query, answer: Candidates) -> float:
+    """Return about the best score of the windows that an index has not proposed yet."""
+    vector = None if answer.last_id is None else store.window_vector(answer.last_id)
+    return math.inf if vector is None else float(vector @ query.vector)
+
+
+def _make_hit(store: StoreReader, scored: _ScoredWindow, query: Query) -> Hit:
+    window = scored.window
+    seconds = _best_frame_time_us(store, window, query) / MICROSECONDS
+    return Hit(window.path, scored.score, seconds, window.item, store.parse_json(window.metadata))
+
+
+def _best_frame_time_us(store: StoreReader, window: StoredWindow, query: Query) -> int:
+    """Return the time of the window's frame that fits the query best. With no frames, its start."""
+    if window.is_imported:
+        return window.start_us
+    times_us, frames = store.window_frames(window.id)
+    if frames is None:
+        return window.start_us
+    return times_us[int(np.argmax(unit_length(frames) @ query.vector))]
 
 
 def _fits_in_memory(record: IndexRecord) -> bool:
@@ -219,34 +275,15 @@ def _fits_in_memory(record: IndexRecord) -> bool:
     return record.size < memory_bytes * _MEMORY_SHARE
 
 
-def _open_base(
+def _open_approximate(
     store: StoreReader, record: IndexRecord, in_memory: bool
-) -> "tuple[IvfIndex, IndexRecord] | None":
-    """Without it a search is exact: slower, and still right."""
-    from reelvec.search._ivf import IvfIndex
-
+) -> ApproximateIndex | None:
+    """Open the store's index, or warn that it is damaged. Without it, a search is only slower."""
     with suppress(OSError, RuntimeError, MemoryError):
         if record.is_whole(store.folder):
-            return IvfIndex.open(record.path(store.folder), in_memory), record
-    if record == _latest_record(store):
-        logging.getLogger(__name__).warning(record.complaint(store.folder))
+            return ApproximateIndex(IvfIndex.open(record.path(store.folder), in_memory), record)
+    # A writer deletes the index that it replaces, though an older snapshot names it. That is fine.
+    with snapshot(store.folder) as latest:
+        if latest.index_record() == record:
+            logging.getLogger(__name__).warning(record.damage_message(store.folder))
     return None
-
-
-def _latest_record(store: StoreReader) -> IndexRecord | None:
-    """A writer deletes the index that it replaces, though an older snapshot names it."""
-    with snapshot(store.folder) as now:
-        return now.index_record()
-
-
-def _score(store: StoreReader, window: int | None, query: Query) -> float:
-    query_text = "SELECT vector, checksum FROM windows WHERE id = ?"
-    row = store.connection.execute(query_text, (window,)).fetchone()
-    return float(np.frombuffer(store.checked(*row), "<f4") @ query.vector) if row else math.inf
-
-
-def _best_moment(store: StoreReader, window: StoredWindow, query: NDArray[np.float32]) -> float:
-    times_us, frames = ([], None) if window.is_imported else store.window_frames(window.id)
-    if frames is None:
-        return window.start_us / MICROSECONDS
-    return times_us[int(np.argmax(unit_length(frames) @ query))] / MICROSECONDS

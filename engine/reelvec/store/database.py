@@ -1,12 +1,13 @@
-"""Connections to a store's database, its version, and SQLite's errors in users' words."""
+"""Opens a store's database, upgrades its format, and words SQLite's errors for users."""
 
 import os
 import shutil
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from reelvec.errors import StoreError
 
@@ -14,6 +15,7 @@ FILE_NAME = "reelvec.sqlite"
 FORMAT_VERSION = 4
 _APPLICATION_ID = int.from_bytes(b"rvec")
 _BUSY_SECONDS = 30
+_MAX_PATH_BYTES = 4096
 _NO_ROOM_FOR_LOG = (
     sqlite3.SQLITE_CANTOPEN,
     sqlite3.SQLITE_FULL,
@@ -21,31 +23,42 @@ _NO_ROOM_FOR_LOG = (
     sqlite3.SQLITE_IOERR_SHMSIZE,
 )
 _DEPARTURE_SCRIPTS = ["earlier-departures.sql", "schema-4-departures.sql"]
-_STEPS = (  # each leads to the next format
-    ["schema.sql"],
-    ["schema-2.sql"],
-    ["schema-3.sql"],
-    ["schema-4.sql", *_DEPARTURE_SCRIPTS],
-)
-# A reader may not write, so it is shown what each later step would add.
-_STAND_INS = (
-    """CREATE TEMP TABLE tags (key, value, item);
+# The scripts that lead to each format from the one before.
+_UPGRADE_SCRIPTS = {
+    1: ["schema.sql"],
+    2: ["schema-2.sql"],
+    3: ["schema-3.sql"],
+    4: ["schema-4.sql", *_DEPARTURE_SCRIPTS],
+}
+# A reader may not upgrade a store, so temporary tables and views show it what each format adds.
+_TEMPORARY_UPGRADES = {
+    2: """CREATE TEMP TABLE tags (key, value, item);
     CREATE TEMP TABLE changes (item, state_ns, metadata_ns);""",
-    """CREATE TEMP VIEW frames AS SELECT *, NULL AS checksum FROM main.frames;
+    3: """CREATE TEMP VIEW frames AS SELECT *, NULL AS checksum FROM main.frames;
     CREATE TEMP VIEW windows AS SELECT *, NULL AS checksum FROM main.windows;""",
-    """CREATE TEMP VIEW contents AS SELECT *, 1 AS revision FROM main.contents;
+    4: """CREATE TEMP VIEW contents AS SELECT *, 1 AS revision FROM main.contents;
     CREATE TEMP TABLE arrivals (item INTEGER PRIMARY KEY, birth, arrived_ns, edited_ns, is_settled);
     CREATE TEMP TABLE removals (path, sha256, size, mtime_ns, birth, removed_ns, seen_ns, state);
     CREATE TEMP VIEW departures AS SELECT * FROM earlier_departures;""",
-)
+}
 
 
 class DamagedStore(StoreError):
+    """The error for a store whose database is damaged. Its `args` are the folder and the cause."""
+
     def __init__(self, folder: Path, cause: object) -> None:
         super().__init__(folder, cause)
 
     def __str__(self) -> str:
-        return "the store {} is damaged: {}; run `reelvec store repair`".format(*self.args)
+        folder, cause = self.args
+        return f"the store {folder} is damaged: {cause}; run `reelvec store repair`"
+
+
+class SqlFragment(NamedTuple):
+    """A part of a statement, with the values for its question marks."""
+
+    text: str
+    values: Sequence[object]
 
 
 @contextmanager
@@ -54,7 +67,7 @@ def store_errors(folder: Path) -> Iterator[None]:
     try:
         yield
     except sqlite3.Error as error:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # the rest is a subcode
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             raise DamagedStore(folder, error) from error
         if code == sqlite3.SQLITE_FULL and (temporary := _fuller_temporary_folder(folder)):
@@ -70,109 +83,153 @@ def store_errors(folder: Path) -> Iterator[None]:
         raise StoreError(f"cannot use the store {folder}: {error}") from error
 
 
-def _fuller_temporary_folder(folder: Path) -> str | None:
-    """Return SQLite's temporary folder, if it is on a disk with less room than the store's."""
-    temporary = os.environ.get("SQLITE_TMPDIR") or os.environ.get("TMPDIR") or "/var/tmp"
-    try:
-        is_apart = os.stat(temporary).st_dev != folder.stat().st_dev
-        is_fuller = shutil.disk_usage(temporary).free < shutil.disk_usage(folder).free
-    except OSError:
-        return None
-    return temporary if is_apart and is_fuller else None
-
-
-def connect(
-    folder: Path, *, create: bool = False, lenient: bool = False
-) -> sqlite3.Connection | None:
-    """Return a connection in autocommit mode, or None if there is no store and none is to be made.
+def connect(folder: Path, *, lenient: bool = False) -> sqlite3.Connection | None:
+    """Open a store as it is, in autocommit mode. Return None if the folder has no store.
 
     A database that was killed before its first commit counts as no store. `lenient` opens one
     that was cut short.
     """
     file = folder / FILE_NAME
-    if not create and not os.path.isfile(file):
+    if not os.path.isfile(file):
         return None
-    if create:
-        return _open(file, "mode=rwc", create=True)
+    log = f"{file}-wal"
     # Reading in WAL mode makes files beside the database, which a read-only disk does not allow.
-    if not os.access(folder, os.W_OK) and not os.path.exists(f"{file}-wal"):
-        return _open(file, "immutable=1", lenient=lenient)
+    if not os.access(folder, os.W_OK) and not os.path.exists(log):
+        return _open_as_it_is(file, "immutable=1", lenient)
     try:
-        return _open(file, "mode=rw", lenient=lenient)
+        return _open_as_it_is(file, "mode=rw", lenient)
     except sqlite3.OperationalError as error:
         if error.sqlite_errorcode not in _NO_ROOM_FOR_LOG:
             raise
         # Nor does a full disk. SQLite can keep the log's index in memory, and still take its locks.
         if os.path.exists(f"{file}-shm"):
-            return _open(file, "mode=ro&readonly_shm=1", lenient=lenient)
-        if os.path.exists(f"{file}-wal") and os.path.getsize(f"{file}-wal"):
+            return _open_as_it_is(file, "mode=ro&readonly_shm=1", lenient)
+        if os.path.exists(log) and os.path.getsize(log):
             raise  # the database alone would lack the latest work
-        return _open(file, "immutable=1", lenient=lenient)
+        return _open_as_it_is(file, "immutable=1", lenient)
 
 
-def _open(
-    file: Path, mode: str, *, create: bool = False, lenient: bool = False
-) -> sqlite3.Connection | None:
-    connection = sqlite3.connect(
-        f"{file.as_uri()}?{mode}",
-        uri=True,
-        timeout=_BUSY_SECONDS,
-        isolation_level=None,
-        check_same_thread=False,
-    )
-    try:
-        if lenient:
-            connection.execute("PRAGMA writable_schema = ON")
-        version = _version(connection, file.parent)
-        if create and not version:
+def connect_upgraded(folder: Path) -> sqlite3.Connection:
+    """Open a store in autocommit mode, making it or bringing it to the newest format if need be."""
+    connection = _open(folder / FILE_NAME, "mode=rwc")
+    with ExitStack() as on_error:
+        on_error.callback(connection.close)
+        version = _checked_version(connection, folder)
+        if version == 0:
             connection.execute("PRAGMA page_size = 16384")  # several vectors to a page
             connection.execute("PRAGMA journal_mode = WAL")
-        if create and version < FORMAT_VERSION:
-            steps = [_script(name) for names in _STEPS[version:] for name in names]
+        if version < FORMAT_VERSION:
+            names = [name for later in _formats_after(version) for name in _UPGRADE_SCRIPTS[later]]
             connection.executescript(
-                f"BEGIN IMMEDIATE; {''.join(steps)} PRAGMA application_id = {_APPLICATION_ID};"
+                f"BEGIN IMMEDIATE; {_read_scripts(*names)}"
+                f"PRAGMA application_id = {_APPLICATION_ID};"
                 f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
             )
-        elif 0 < version < FORMAT_VERSION:
-            stand_ins = "".join(_STAND_INS[version - 1 :])
-            connection.executescript(stand_ins + _script("earlier-departures.sql"))
-        if create or version:
-            return connection
-    except BaseException:
-        connection.close()
-        raise
-    connection.close()
-    return None
+        on_error.pop_all()
+    return connection
+
+
+def format_of(connection: sqlite3.Connection) -> int:
+    """Return the number of the format that a store has on the disk."""
+    return _read_number(connection, "PRAGMA user_version")
 
 
 def derive_departures(connection: sqlite3.Connection) -> None:
-    """Do to rows that were copied from an earlier format what an upgrade does."""
-    for statement in "".join(map(_script, _DEPARTURE_SCRIPTS)).split(";"):
+    """Fill the table of departures from rows of an earlier format, as an upgrade does."""
+    execute_each(connection, _read_scripts(*_DEPARTURE_SCRIPTS))
+
+
+def execute_each(connection: sqlite3.Connection, script: str) -> None:
+    """Run a script inside the open transaction, which `executescript` would commit first."""
+    for statement in script.split(";"):
         connection.execute(statement)
 
 
 def is_table_sound(connection: sqlite3.Connection, table: str) -> bool:
-    """Check it against its indexes. A query passes over a blank sector in either, with no error."""
+    """Check a table against its indexes. A query passes over a blank sector, with no error."""
     try:
         return bool(connection.execute(f"PRAGMA integrity_check({table})").fetchone() == ("ok",))
     except sqlite3.DatabaseError:
         return False
 
 
-@cache
-def _script(name: str) -> str:
-    return Path(__file__).with_name(name).read_text("utf-8")
+def path_range(prefix: str) -> tuple[bytes, bytes]:
+    """Return the values for `path >= ? AND path < ?` that select the paths with this prefix."""
+    first = os.fsencode(prefix)
+    stem = first.rstrip(b"\xff")
+    if not stem:
+        return first, first + b"\xff" * _MAX_PATH_BYTES
+    return first, stem[:-1] + bytes([stem[-1] + 1])
 
 
-def _version(connection: sqlite3.Connection, folder: Path) -> int:
-    # In this order, since a writer may make the store in between.
-    queries = "SELECT count(*) FROM sqlite_master", "PRAGMA application_id", "PRAGMA user_version"
-    tables, owner, version = (connection.execute(query).fetchone()[0] for query in queries)
-    if tables and owner != _APPLICATION_ID:
+def folder_range(folder: str | None) -> tuple[bytes, bytes]:
+    """Return the `path_range` of all that lies below a folder or, with none, of every path."""
+    return path_range(os.path.join(folder or "", ""))
+
+
+def _open(file: Path, options: str) -> sqlite3.Connection:
+    return sqlite3.connect(
+        f"{file.as_uri()}?{options}",
+        uri=True,
+        timeout=_BUSY_SECONDS,
+        isolation_level=None,
+        check_same_thread=False,
+    )
+
+
+def _open_as_it_is(file: Path, options: str, lenient: bool) -> sqlite3.Connection | None:
+    """Open a database so that it looks like one of the newest format, without writing to it."""
+    connection = _open(file, options)
+    with ExitStack() as unless_returned:
+        unless_returned.callback(connection.close)
+        if lenient:
+            connection.execute("PRAGMA writable_schema = ON")
+        version = _checked_version(connection, file.parent)
+        if version == 0:
+            return None
+        if version < FORMAT_VERSION:
+            upgrades = "".join(_TEMPORARY_UPGRADES[later] for later in _formats_after(version))
+            connection.executescript(upgrades + _read_scripts("earlier-departures.sql"))
+        unless_returned.pop_all()
+    return connection
+
+
+def _checked_version(connection: sqlite3.Connection, folder: Path) -> int:
+    """Return a store's format, or 0 for an empty database. Refuse a foreign or a newer one."""
+    # The tables are counted first, since a writer may make the store between these queries.
+    table_count = _read_number(connection, "SELECT count(*) FROM sqlite_master")
+    application_id = _read_number(connection, "PRAGMA application_id")
+    version = format_of(connection)
+    if table_count and application_id != _APPLICATION_ID:
         raise StoreError(f"{folder / FILE_NAME} is not a reelvec store")
     if version > FORMAT_VERSION:
         raise StoreError(
             f"the store {folder} has format {version}, and this reelvec reads up to "
             f"{FORMAT_VERSION}: upgrade reelvec"
         )
-    return int(version) if tables else 0
+    return max(version, 0) if table_count else 0
+
+
+def _formats_after(version: int) -> range:
+    return range(version + 1, FORMAT_VERSION + 1)
+
+
+def _read_number(connection: sqlite3.Connection, query: str) -> int:
+    [number] = connection.execute(query).fetchone()
+    return int(number)
+
+
+@cache
+def _read_scripts(*names: str) -> str:
+    return "".join(Path(__file__).with_name(name).read_text("utf-8") for name in names)
+
+
+def _fuller_temporary_folder(folder: Path) -> str | None:
+    """Return SQLite's temporary folder, if it is on a disk with less room than the store's."""
+    temporary = os.environ.get("SQLITE_TMPDIR") or os.environ.get("TMPDIR") or "/var/tmp"
+    try:
+        is_other_disk = os.stat(temporary).st_dev != folder.stat().st_dev
+        is_fuller = shutil.disk_usage(temporary).free < shutil.disk_usage(folder).free
+    except OSError:
+        return None
+    return temporary if is_other_disk and is_fuller else None

@@ -1,5 +1,12 @@
-"""A store's frame vectors, as the frame cache and its decoders' threads use them."""
+"""A store's frame vectors, as the frame cache and its decoders' threads use them.
 
+A new revision of the media readers may show a file otherwise, as by following its colour profile.
+So each content records the latest revision for which its frames are known to hold. If a check
+finds that its pictures have changed, its vectors are *outdated*: they move to a recipe that no run
+asks for, where searches still find them until the file is encoded again.
+"""
+
+import json
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -9,9 +16,10 @@ from numpy.typing import NDArray
 
 from reelvec.media import CURRENT_REVISION
 from reelvec.store.database import connect, store_errors
-from reelvec.store.outdated import revise
 from reelvec.store.reader import Backends, StoreReader
 from reelvec.store.writer import StoreWriter
+
+_OUTDATED_KEY = "outdated_readers"  # in a recipe
 
 
 class NewFrames(NamedTuple):
@@ -45,7 +53,7 @@ class StoredFrames:
         if self._writer:
             self._reader.connection.close()
 
-    def has_met(self, digest: bytes) -> bool:
+    def knows_content(self, digest: bytes) -> bool:
         """Say whether the store knows this content, under any recipe or as a removed file's."""
         with self._lock, store_errors(self._folder):
             return self._reader.knows_content(digest)
@@ -81,7 +89,9 @@ class StoredFrames:
             for digest, revision in revisions.items():
                 stored_revision = self._writer.revision(digest)
                 if stored_revision < CURRENT_REVISION:
-                    revise(self._writer, digest, has_changed=revision > stored_revision)
+                    if revision > stored_revision:
+                        mark_outdated(self._writer, digest)
+                    self._writer.put_revision(digest, CURRENT_REVISION)
 
 
 class FrameLookup:
@@ -103,7 +113,7 @@ class FrameLookup:
 
     def claim(self, path: str, digest: bytes, is_new_hash: bool) -> dict[str, set[int]] | None:
         """Return the times of a file's stored frames by request, or None to leave it undecoded."""
-        if is_new_hash and any(store.has_met(digest) for store in self._stores.values()):
+        if is_new_hash and any(store.knows_content(digest) for store in self._stores.values()):
             return None
         if self.saves_frames and self._gives_way_to_copy(path, digest):
             return None
@@ -112,9 +122,45 @@ class FrameLookup:
         return {name: store.times(digest) for name, store in self._stores.items()}
 
     def _gives_way_to_copy(self, path: str, digest: bytes) -> bool:
-        """A file gives way only once, or each copy of a bad file would take a run of its own."""
+        """Say whether a file is to wait, because a copy of it is being decoded in this run.
+
+        A file gives way only once, or each copy of a bad file would take a run of its own.
+        """
         with self._lock:
             if self._claims.setdefault(digest, path) == path or path in self._postponed:
                 return False
             self._postponed.add(path)
             return True
+
+
+def mark_outdated(store: StoreWriter, digest: bytes) -> None:
+    """Move a stored content's frames and samplings to the outdated forms of their recipes."""
+    execute = store.connection.execute
+    query = "SELECT id, revision FROM contents WHERE sha256 = ?"
+    [(content, revision)] = execute(query, (digest,))
+    query = """SELECT id, description FROM recipes
+        WHERE id IN (SELECT recipe FROM frames WHERE content = ?)"""
+    for recipe_id, recipe in execute(query, (content,)).fetchall():
+        outdated_id = store.recipe_id(outdated_recipe(recipe, revision))
+        for table in ("frames", "samplings"):
+            update = f"UPDATE {table} SET recipe = ? WHERE content = ? AND recipe = ?"
+            execute(update, (outdated_id, content, recipe_id))
+
+
+def outdated_recipe(recipe: str, revision: int) -> str:
+    """Return the recipe under which the outdated vectors of a revision of the readers are kept."""
+    return json.dumps({_OUTDATED_KEY: revision} | json.loads(recipe), sort_keys=True)
+
+
+def is_outdated(recipe: str | None) -> bool:
+    return recipe is not None and _OUTDATED_KEY in json.loads(recipe)
+
+
+def outdated_frame_count(store: StoreReader, digest: bytes) -> int | None:
+    """Return the frame count of a content's latest outdated sampling, if it has one."""
+    samplings = store.connection.execute(
+        """SELECT frames, description FROM samplings JOIN recipes ON recipes.id = recipe
+        JOIN contents ON contents.id = content WHERE sha256 = ? ORDER BY samplings.id DESC""",
+        (digest,),
+    ).fetchall()
+    return next((frames for frames, recipe in samplings if is_outdated(recipe)), None)

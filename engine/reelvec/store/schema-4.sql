@@ -27,7 +27,7 @@ CREATE TABLE departures (
     metadata TEXT,  -- NULL once it has followed the content, or was dropped
     metadata_ns INTEGER NOT NULL,
     is_settled INTEGER NOT NULL,
-    sealed BLOB,  -- the name and metadata after compaction: see sealing.py
+    sealed BLOB,  -- the name and metadata after compaction: see history.py
     UNIQUE (path, sha256, arrived_ns)
 );
 CREATE INDEX departures_by_content ON departures (sha256, birth);
