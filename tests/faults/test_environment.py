@@ -1,25 +1,31 @@
-"""Read-only disks, no network, and two first runs."""
+"""Commands work with a read-only store, with no network, and beside another first run."""
 
 import json
 import os
 import shutil
 import socket
 import subprocess
+from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
+from support.clips import write_clip
 from support.commands import REELVEC, cli, cli_json
 from support.hub import offline_hub
 from support.programs import program
 
-NAME = "example/tiny-clip"
+pytestmark = pytest.mark.slow
+
+MODEL_NAME = "example/tiny-clip"
 
 
-def as_a_user(*words, **options):
-    """Root passes over permissions, unless it gives that up."""
-    humble = [program("setpriv"), "--bounding-set=-dac_override"] if not os.getuid() else []
-    command = [*humble, *REELVEC, *map(str, words)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+def as_a_user(*words):
+    """Run a command that must heed permissions. Root passes over them, unless it gives that up."""
+    command = [*REELVEC, *map(str, words)]
+    if os.getuid() == 0:
+        command = [program("setpriv"), "--bounding-set=-dac_override", *command]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300)
 
 
 def test_a_read_only_store_is_read_and_never_written(engine, videos, tmp_path):
@@ -30,48 +36,63 @@ def test_a_read_only_store_is_read_and_never_written(engine, videos, tmp_path):
     for path in (*before, engine.store):
         path.chmod(0o555)
     store = ("--store", engine.store, "--json")
-    assert [hit["path"] for hit in json.loads(as_a_user("search", "a dog", *store).stdout)] == hits
+    found = json.loads(as_a_user("search", "a dog", *store).stdout)
+    assert [hit["path"] for hit in found] == hits
     assert as_a_user("store", "verify", *store).returncode == 0
     assert as_a_user("store", "merge", engine.store, "--store", tmp_path / "copy").returncode == 0
     for words in (("index", videos), ("store", "compact"), ("store", "repair")):
         done = as_a_user(*words, *store)
         refusal = f"error: cannot write to the store {engine.store}: Permission denied\n"
-        assert (done.returncode, done.stderr) == (1, refusal)
+        assert done.returncode == 1
+        assert done.stderr == refusal
     assert {file: file.read_bytes() for file in engine.store.iterdir()} == before
     engine.store.chmod(0o755)
 
 
+class FirstRuns(NamedTuple):
+    stores: list[Path]
+    environment: dict[str, str]  # with their hub and their model cache
+    stderr: str  # of both
+
+
 @pytest.fixture(scope="module")
 def first_runs(tiny, tmp_path_factory):
-    """Two runs that start at once with an empty cache."""
-    from support.clips import write_clip
-
+    """Two runs of `index` that started at once, with an empty model cache."""
     folder = tmp_path_factory.mktemp("first")
-    hub = offline_hub(folder / "hub", {NAME: tiny}) | {"REELVEC_CACHE": str(folder / "cache")}
-    clip = write_clip(folder / "clip.mp4")
-    commands = [[*REELVEC, "index", clip, "--model", NAME, "--store", folder / own] for own in "ab"]
+    environment = os.environ | offline_hub(folder / "hub", {MODEL_NAME: tiny})
+    environment["REELVEC_CACHE"] = str(folder / "cache")
+    command = [*REELVEC, "index", write_clip(folder / "clip.mp4"), "--model", MODEL_NAME, "--store"]
+    stores = [folder / "a", folder / "b"]
     runs = [
-        subprocess.Popen(own, env=os.environ | hub, stderr=subprocess.PIPE, text=True)
-        for own in commands
+        subprocess.Popen([*command, store], env=environment, stderr=subprocess.PIPE, text=True)
+        for store in stores
     ]
-    notes = [run.communicate(timeout=300)[1] for run in runs]
-    assert [run.returncode for run in runs] == [0, 0], notes
-    return folder, os.environ | hub, "".join(notes)
+    stderr = ""
+    for run in runs:
+        _, errors = run.communicate(timeout=300)
+        stderr += errors
+    for run in runs:
+        assert run.returncode == 0, stderr
+    return FirstRuns(stores, environment, stderr)
 
 
 def test_of_two_first_runs_one_exports(first_runs):
-    folder, environment, notes = first_runs
-    assert notes.count("Exporting to ONNX") == 1
-    one, other = (cli_json("search", "a", "--store", folder / own, env=environment) for own in "ab")
-    assert one == other != []
+    assert first_runs.stderr.count("Exporting to ONNX") == 1
+    one, other = (
+        cli_json("search", "a", "--store", store, env=first_runs.environment)
+        for store in first_runs.stores
+    )
+    assert one
+    assert one == other
 
 
 def test_a_cached_model_needs_no_network(first_runs, videos, tmp_path):
-    folder, environment, _ = first_runs
-    with socket.socket() as closed:
+    store = ("--store", shutil.copytree(first_runs.stores[0], tmp_path / "store"))
+    with socket.socket() as closed:  # bound and not listening, so it refuses every connection
         closed.bind(("127.0.0.1", 0))
-        dead = {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "HF_HUB_OFFLINE": "0"}
-        store = ("--store", shutil.copytree(folder / "a", tmp_path / "store"))
-        assert cli_json("index", videos, *store, env=environment | dead)["added"] == 3
-        assert len(cli_json("search", "a dog", *store, env=environment | dead)) == 4
-        cli("index", videos, *store, "--runtime", "torch", "--frames", 2, env=environment | dead)
+        _, port = closed.getsockname()
+        dead_hub = {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_HUB_OFFLINE": "0"}
+        environment = first_runs.environment | dead_hub
+        assert cli_json("index", videos, *store, env=environment)["added"] == 3
+        assert len(cli_json("search", "a dog", *store, env=environment)) == 4
+        cli("index", videos, *store, "--runtime", "torch", "--frames", 2, env=environment)

@@ -43,10 +43,12 @@ def test_a_search_needs_no_room_for_a_card_in_the_model_cache(
     assert Engine(store).search("a dog") == expected
 
 
-@pytest.mark.parametrize(("free", "blamed"), [(0, "set TMPDIR"), (2, "cannot write to the store")])
-def test_the_error_names_the_disk_that_is_full(tmp_path, monkeypatch, free, blamed):
+@pytest.mark.parametrize(
+    ("free_in_tmpdir", "blamed"), [(0, "set TMPDIR"), (2, "cannot write to the store")]
+)
+def test_the_error_names_the_disk_that_is_full(tmp_path, monkeypatch, free_in_tmpdir, blamed):
     def usage(path):
-        return SimpleNamespace(free=1 if path == tmp_path else free)
+        return SimpleNamespace(free=1 if path == tmp_path else free_in_tmpdir)
 
     monkeypatch.setenv("SQLITE_TMPDIR", "/dev")  # it is on no disk that holds a store
     monkeypatch.setattr(shutil, "disk_usage", usage)

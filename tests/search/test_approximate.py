@@ -6,45 +6,49 @@ import numpy as np
 import pytest
 
 from reelvec import Engine, InputError, maintenance
-from reelvec.search import searcher, upkeep
-from reelvec.store.integrity import find_problems
+from reelvec.search import approximate, searcher
 from reelvec.store.reader import snapshot
 from reelvec.store.writer import open_writer
 from reelvec_bench.benchmarks.search import Topics, write_parquet
+from support.stores import problems
 
 ROWS = 6000
 TOPICS = Topics(24, 30)
-VECTORS, QUERIES = TOPICS.draw(3 * ROWS, 0), TOPICS.draw(60, 1)
+VECTORS = TOPICS.draw(3 * ROWS, 0)  # row n is imported with the id "vn"
+QUERIES = TOPICS.draw(60, 1)
 
 
 @pytest.fixture
 def add(tiny, tmp_path, monkeypatch):
     """Imports a range of the vectors, and returns the store's record of its index."""
-    monkeypatch.setattr(upkeep, "APPROXIMATE_ROWS", 2000)
-    monkeypatch.setattr(upkeep, "TAIL_ROWS", 500)
-    monkeypatch.setattr(searcher, "_FEW", 40)
-    monkeypatch.setattr(searcher, "_MANY", 400)
+    monkeypatch.setattr(approximate, "MIN_WINDOWS", 2000)
+    monkeypatch.setattr(approximate, "WINDOWS_PER_UPDATE", 500)
+    monkeypatch.setattr(searcher, "_FEW_WINDOWS", 40)
+    monkeypatch.setattr(searcher, "_MANY_WINDOWS", 400)
 
     def add(start, stop):
         file = write_parquet(tmp_path / "v.parquet", iter([VECTORS[start:stop]]), start)
         assert not maintenance.import_vectors(tmp_path / "store", file, tiny).failed
-        return record(tmp_path / "store")
+        return index_record(tmp_path / "store")
 
     return add
 
 
-def record(store):
+def index_record(store):
     with snapshot(store) as reader:
         return reader.index_record()
 
 
 def recall(engine, among, queries=QUERIES, k=10, **options):
-    among, found = np.array(among), 0
+    """Return the share of the true best, `among` the rows that may be hits, that searches find."""
+    among = np.array(among)
+    found = 0
     for query in queries:
         hits = engine.search(vector=query, k=k, **options)
         truth = among[np.argsort(-VECTORS[among] @ query)[:k]]
-        numbers = [int(hit.path[1:]) for hit in hits]
-        assert len(numbers) == len(truth) and set(numbers) <= set(among)
+        numbers = [int(hit.path.removeprefix("v")) for hit in hits]
+        assert len(numbers) == len(truth)
+        assert np.isin(numbers, among).all()
         assert [hit.score for hit in hits] == pytest.approx(VECTORS[numbers] @ query, abs=1e-5)
         found += len(set(numbers) & set(truth)) / len(truth)
     return found / len(queries)
@@ -53,16 +57,21 @@ def recall(engine, among, queries=QUERIES, k=10, **options):
 def test_the_index_comes_with_size_grows_and_is_trained_again(add, engine):
     assert add(0, 1500) is None
     first = add(1500, ROWS)
-    assert first.probes["example"] < int(first.kind[3:].partition(",")[0]) / 3
+    lists = int(first.kind.removeprefix("IVF").removesuffix(",SQ8"))
+    assert first.probes["example"] < lists / 3
     assert min(first.recall.values()) >= 0.99
     assert recall(engine, range(ROWS)) >= 0.98
     assert recall(engine, range(ROWS), engine.embed_texts(list("abcdefgh"))) >= 0.95
     assert recall(engine, range(ROWS), exact=True) == 1
+
     assert add(ROWS, ROWS + 100) == first
     assert engine.search(vector=VECTORS[ROWS + 50], k=1)[0].path == f"v{ROWS + 50}"
+
     grown = add(ROWS + 100, ROWS + 600)
-    assert (grown.rows, grown.trained_on) == (ROWS + 600, ROWS)
+    assert grown.rows == ROWS + 600
+    assert grown.trained_on == ROWS
     assert recall(engine, range(ROWS + 600), k=100) >= 0.98
+
     assert add(ROWS + 600, 2 * ROWS).trained_on == 2 * ROWS
     assert len(list(engine.store.glob("*.faiss"))) == 1
 
@@ -80,7 +89,8 @@ def test_the_index_comes_with_size_grows_and_is_trained_again(add, engine):
     ],
 )
 def test_filters_return_a_full_k(add, engine, options, passes):
-    add(0, ROWS), add(ROWS, ROWS + 300)
+    add(0, ROWS)
+    add(ROWS, ROWS + 300)
     assert recall(engine, list(filter(passes, range(ROWS + 300))), **options) >= 0.97
 
 
@@ -99,10 +109,10 @@ def test_paging_and_the_score_floor(add, engine):
     assert engine.search(vector=QUERIES[0], k=500, min_score=hits[4].score) == hits[:5]
     assert len(engine.search(vector=QUERIES[0], k=10**9)) == ROWS
     for query in QUERIES:
-        pages = [
-            hit.path for at in range(0, 50, 10) for hit in engine.search(vector=query, offset=at)
-        ]
-        assert len(set(pages)) == 50
+        paths = set()
+        for offset in range(0, 50, 10):
+            paths.update(hit.path for hit in engine.search(vector=query, offset=offset))
+        assert len(paths) == 50
     with pytest.raises(InputError, match="24 finite numbers"):
         engine.search(vector=[1, 2])
 
@@ -115,27 +125,38 @@ def test_deleted_rows_never_show_before_or_after_compaction(add, engine):
             writer.hide(f"v{number}")
     assert recall(engine, kept) >= 0.98
     report = maintenance.compact(engine.store)
-    assert (report["windows_dropped"], record(engine.store).rows) == (2000, 4000)
+    assert report["windows_dropped"] == 2000
+    assert index_record(engine.store).rows == 4000
     assert report["bytes"] < 0.8 * report["bytes_before"]
     assert recall(engine, kept) >= 0.98
 
 
+def spoil(path, damage):
+    data = path.read_bytes()
+    mtime_ns = path.stat().st_mtime_ns
+    if damage == "gone":
+        path.unlink()
+    elif damage == "cut":
+        path.write_bytes(data[:-1])
+    elif damage == "zeroed":
+        path.write_bytes(bytes(len(data)))
+    elif damage == "lists":
+        path.write_bytes(data[:-90_000] + bytes(90_000))
+    else:
+        path.write_bytes(data[:500] + bytes(4000) + data[4500:])
+        os.utime(path, ns=(mtime_ns, mtime_ns))  # decay leaves the time as it was
+
+
 @pytest.mark.parametrize("damage", ["gone", "cut", "zeroed", "lists", "centroids"])
 def test_a_damaged_index_costs_only_speed_and_is_rebuilt(add, tmp_path, damage, caplog):
-    path = add(0, ROWS).path(store := tmp_path / "store")
-    data, time = path.read_bytes(), path.stat().st_mtime_ns
-    spoilt = {"cut": data[:-1], "zeroed": bytes(len(data)), "lists": data[:-90_000] + bytes(90_000)}
-    spoilt["centroids"] = data[:500] + bytes(4000) + data[4500:]
-    path.unlink() if damage == "gone" else path.write_bytes(spoilt[damage])
-    if damage == "centroids":  # decay leaves the time as it was
-        os.utime(path, ns=(time, time))
+    store = tmp_path / "store"
+    spoil(add(0, ROWS).path(store), damage)
     assert recall(Engine(store), range(ROWS)) == 1
     assert caplog.text.count("is missing or damaged") == 1
-    with snapshot(store) as reader:
-        assert "search index" in find_problems(reader)[0]
+    assert "search index" in problems(store)[0]
     maintenance.repair(store)
-    with snapshot(store) as reader:
-        assert reader.index_record() and find_problems(reader) == []
+    assert index_record(store)
+    assert problems(store) == []
 
 
 def test_an_index_that_a_killed_run_left_is_deleted(add, tmp_path):

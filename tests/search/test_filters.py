@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from reelvec import Engine, InputError
-from reelvec.store.filters import parse_where
+from reelvec import Engine, InputError, maintenance
+from reelvec.store.filters import check_prefix, parse_where
+from reelvec.store.reader import snapshot
+from reelvec_bench.benchmarks.search import write_parquet
+from support.stores import found_names
 
 METADATA = {
     "int.png": {"year": 2024, "views": 100},
@@ -19,14 +22,13 @@ METADATA = {
 
 @pytest.fixture(scope="module")
 def found(tiny, tmp_path_factory):
+    """Returns the names of the photos in `METADATA` that pass a filter."""
     folder = tmp_path_factory.mktemp("photos")
     for shade, name in enumerate(METADATA):
         Image.new("L", (32, 32), 40 * shade).save(folder / name)
     with Engine(folder / "store", model=tiny) as engine:
         engine.index(folder, metadata=METADATA)
-        yield lambda where: {
-            hit.path.rpartition("/")[2] for hit in engine.search(vector=np.ones(24), where=where)
-        }
+    return lambda where: set(found_names(engine.store, where=where))
 
 
 @pytest.mark.parametrize("year", [2024, 2024.0, "2024", "2024.0", "2024.000", np.int64(2024)])
@@ -77,3 +79,15 @@ def test_an_operator_in_a_text_is_named(found, operator, space):
 def test_no_part_of_a_filter_is_dropped(found, where, message):
     with pytest.raises(InputError, match=message):
         found(where)
+
+
+def test_the_start_of_an_imported_id_is_no_relative_path(engine, videos, tiny, tmp_path):
+    file = write_parquet(tmp_path / "v.parquet", iter([np.eye(24, dtype=np.float32)]), 0)
+    maintenance.import_vectors(engine.store, file, tiny)
+    with snapshot(engine.store) as reader:
+        check_prefix(reader, "videos/")  # with no file in the store, any prefix may be an id's
+    engine.index(videos)
+    with snapshot(engine.store) as reader:
+        check_prefix(reader, "v1")
+        with pytest.raises(InputError, match="is relative"):
+            check_prefix(reader, "videos/")

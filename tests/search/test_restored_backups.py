@@ -1,4 +1,4 @@
-"""A backup is restored under an engine that has searched the store."""
+"""An engine that has searched a store still finds everything after a backup is restored."""
 
 import shutil
 import sqlite3
@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 from reelvec import maintenance
-from reelvec.search import exact as tail
-from reelvec.search import upkeep
+from reelvec.search import approximate, exact
 from reelvec.store.database import FILE_NAME
 from reelvec_bench.benchmarks.search import write_parquet
 from reelvec_kernels import unit_length
@@ -46,7 +45,7 @@ WAYS = [swap_the_folder, copy_over, rename_over, restore_with_sqlite]
 @pytest.fixture
 def add(tiny, tmp_path, monkeypatch):
     """Imports these rows of the vectors. From 500 on, a store has an approximate index."""
-    monkeypatch.setattr(upkeep, "APPROXIMATE_ROWS", 500)
+    monkeypatch.setattr(approximate, "MIN_WINDOWS", 500)
 
     def add(store, rows):
         file = write_parquet(tmp_path / "v.parquet", iter([VECTORS[rows]]), rows[0])
@@ -56,7 +55,9 @@ def add(tiny, tmp_path, monkeypatch):
 
 
 def count_missed(engine, rows):
-    return sum(engine.search(vector=VECTORS[row], k=1)[0].score < 0.999 for row in rows)
+    """Count the rows whose own vector, as a query, does not find them."""
+    best_hits = [engine.search(vector=VECTORS[row], k=1)[0] for row in rows]
+    return sum(hit.score < 0.999 for hit in best_hits)
 
 
 @pytest.mark.parametrize("backed_up", [100, 600], ids=["exact", "approximate"])
@@ -93,22 +94,24 @@ def test_an_index_that_comes_after_its_database_is_taken_up(add, engine, tmp_pat
     late = index_file.rename(tmp_path / "late")
     engine.search(vector=VECTORS[0])
     late.rename(index_file)
-    monkeypatch.delattr(tail.Tail, "nearest")  # no window is left to be searched in memory
+    monkeypatch.delattr(
+        exact.ExactIndex, "candidates"
+    )  # no window is left to be searched in memory
     assert count_missed(engine, range(20)) == 0
 
 
 def test_an_engine_in_use_maps_no_file_that_a_restore_would_cut_short(add, engine):
     add(engine.store, range(600))
     [index_file] = engine.store.glob("*.faiss")
-    is_mapped = []
-    for _ in range(2):
-        engine.search(vector=VECTORS[0])
-        is_mapped.append(str(index_file) in Path("/proc/self/maps").read_text())
-    assert is_mapped == [True, False]
+    mappings = Path("/proc/self/maps")
+    engine.search(vector=VECTORS[0])
+    assert str(index_file) in mappings.read_text()
+    engine.search(vector=VECTORS[0])
+    assert str(index_file) not in mappings.read_text()
 
 
 def test_a_store_at_rest_is_not_read_again_for_each_search(add, engine, monkeypatch):
     add(engine.store, range(100))
     count_missed(engine, range(3))
-    monkeypatch.delattr(tail, "_hash_windows")
+    monkeypatch.delattr(exact, "_hash_windows")
     assert count_missed(engine, range(3, 20)) == 0

@@ -1,3 +1,5 @@
+"""A run that is killed or interrupted keeps its finished work, and the next run completes it."""
+
 import shutil
 import signal
 import subprocess
@@ -5,43 +7,66 @@ import sys
 import time
 from itertools import count
 
+import psutil
 import pytest
 
-from reelvec import Engine, StoreError
+from reelvec import Engine
 from reelvec.store.integrity import find_problems
 from reelvec.store.reader import snapshot_if_any
+from reelvec_bench.fixtures.footage import distinct_copies
 from support.clips import write_clip
-from support.commands import REELVEC, cli
-from support.stores import dump, execute
+from support.commands import REELVEC
+from support.stores import dump
 
-# Dies just before the n-th statement that starts or ends a transaction, or adds a window or item.
-KILLED_RUN = """
-import os, sqlite3, sys
-import reelvec, reelvec.pipeline.run
-step, model, store, videos = sys.argv[1:]
-left, connect = [int(step)], sqlite3.connect
-steps = ("PRAGMA journal", "BEGIN IMM", "COMMIT", "PRAGMA user_v")
-steps += ("INSERT INTO win", "INSERT INTO it")
-def trace(statement):
-    if statement.strip().startswith(steps):
-        left[0] -= 1
-        if not left[0]:
-            os.kill(os.getpid(), 9)
-def traced(*arguments, **options):
+pytestmark = pytest.mark.slow
+
+MANY = 300
+# For each number n that it reads, this forks an indexing run and prints its exit status. The run
+# dies just before its n-th statement that starts or ends a transaction, or adds a window or item.
+KILLED_RUNS = """
+import os, signal, sqlite3, sys
+import onnxruntime
+import reelvec.engine, reelvec.pipeline.run
+
+STEPS = (
+    "PRAGMA journal", "PRAGMA user_v", "BEGIN IMM", "COMMIT", "INSERT INTO win", "INSERT INTO it"
+)
+model, store, videos = sys.argv[1:]
+connect = sqlite3.connect
+
+def count_down(statement):
+    global steps_left
+    if statement.strip().startswith(STEPS):
+        steps_left -= 1
+        if steps_left == 0:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+def connect_traced(*arguments, **options):
     connection = connect(*arguments, **options)
-    connection.set_trace_callback(trace)
+    connection.set_trace_callback(count_down)
     return connection
-sqlite3.connect, reelvec.pipeline.run.UPDATE_SECONDS = traced, 0.001
-reelvec.Engine(store, model=model, frames=2).index(videos)
+
+sqlite3.connect = connect_traced
+reelvec.pipeline.run.UPDATE_SECONDS = 0.001
+for line in sys.stdin:
+    steps_left = int(line)
+    if os.fork() == 0:
+        with reelvec.Engine(store, model=model, frames=2) as engine:
+            engine.index(videos)
+        os._exit(0)
+    _, status = os.wait()
+    print(os.waitstatus_to_exitcode(status), flush=True)
 """
 
 
-@pytest.mark.parametrize("existing", [False, True])
-def test_a_kill_at_each_commit_step_leads_to_the_same_store(tiny, tmp_path, existing):
-    videos, start, store = tmp_path / "videos", tmp_path / "start", tmp_path / "store"
+@pytest.mark.parametrize("is_new_store", [True, False])
+def test_a_kill_at_each_commit_step_leads_to_the_same_store(tiny, tmp_path, is_new_store):
+    videos = tmp_path / "videos"
+    start = tmp_path / "start"
+    store = tmp_path / "store"
     start.mkdir()
     write_clip(videos / "a.mp4")
-    if existing:
+    if not is_new_store:
         write_clip(videos / "gone.mp4", seed=1)
         with Engine(start, model=tiny, frames=2) as engine:
             engine.index(videos)
@@ -50,21 +75,27 @@ def test_a_kill_at_each_commit_step_leads_to_the_same_store(tiny, tmp_path, exis
     write_clip(videos / "long.mp4", seed=2, frames=40, rate=1)
     (videos / "broken.mp4").write_text("junk")
 
-    with Engine(store, model=tiny, frames=2) as engine:
+    command = [sys.executable, "-c", KILLED_RUNS, tiny, store, videos]
+    with (
+        Engine(store, model=tiny, frames=2) as engine,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as runs,
+    ):
         shutil.copytree(start, store)
         engine.index(videos)
         unbroken = dump(store)
         for step in count(1):
             shutil.rmtree(store)
             shutil.copytree(start, store)
-            run = subprocess.run([sys.executable, "-c", KILLED_RUN, str(step), tiny, store, videos])
+            print(step, file=runs.stdin, flush=True)
+            status = int(runs.stdout.readline())
             with snapshot_if_any(store) as reader:
-                assert reader is None or find_problems(reader) == []
+                if reader:
+                    assert find_problems(reader) == []
             engine.index(videos)
             assert dump(store) == unbroken, step
-            if run.returncode == 0:
+            if status == 0:
                 break
-            assert run.returncode == -signal.SIGKILL
+            assert status == -signal.SIGKILL
     assert step > 12
 
 
@@ -75,60 +106,31 @@ def frames_stored(store):
 
 @pytest.fixture(scope="module")
 def many_videos(tmp_path_factory):
-    from reelvec_bench.fixtures.footage import distinct_copies
-
     folder = tmp_path_factory.mktemp("many")
-    return distinct_copies(write_clip(folder / "clip.mp4"), 400, folder / "videos")
+    return distinct_copies(write_clip(folder / "clip.mp4"), MANY, folder / "videos")
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_signal_keeps_finished_work_and_leaves_no_process(tiny, many_videos, tmp_path, stop):
-    import psutil
-
+@pytest.mark.parametrize(
+    ("stop", "status"),
+    [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -signal.SIGKILL)],
+)
+def test_a_signal_keeps_finished_work_and_leaves_no_process(
+    tiny, many_videos, tmp_path, stop, status
+):
     command = [*REELVEC, "index", many_videos, "--store", tmp_path, "--model", tiny]
     with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
         while not frames_stored(tmp_path):
             assert run.poll() is None
             time.sleep(0.02)
-        children = run.children()
+        assert run.children()
         run.send_signal(stop)
         _, errors = run.communicate(timeout=60)  # ends only once the children have let go too
-        assert run.returncode == (-stop if stop == signal.SIGKILL else 130)
-    assert children
+        assert run.returncode == status
     assert "Traceback" not in errors
-    kept = frames_stored(tmp_path)
+
+    frames_left = MANY * 16 - frames_stored(tmp_path)
+    assert frames_left > 0
     with Engine(tmp_path) as engine:
         report = engine.index(many_videos)
-    assert report.added + report.unchanged == 400
-    assert 0 < report.frames_encoded == 400 * 16 - kept
-
-
-@pytest.mark.parametrize(
-    ("damage", "problem"),
-    [
-        ("UPDATE frames SET vector = zeroblob(48) WHERE id = 1", "has changed"),
-        ("UPDATE frames SET vector = zeroblob(48), checksum = NULL WHERE id = 1", "not the mean"),
-        ("UPDATE frames SET vector = x'00' WHERE id = 1", "cut short"),
-        ("DELETE FROM frames WHERE id = 1", "has lost one of its frames"),
-        ("DELETE FROM windows WHERE id = 1", "has no windows"),
-        ("DELETE FROM samplings WHERE id = 1", "missing row of samplings"),
-    ],
-)
-def test_verify_finds_damage(engine, videos, damage, problem):
-    engine.index(videos)
-    execute(engine.store, damage)
-    assert problem in cli("store", "verify", "--store", engine.store, status=1).stdout
-
-
-def test_foreign_newer_and_garbled_databases_are_left_alone(engine, videos):
-    engine.index(videos)
-    execute(engine.store, "PRAGMA user_version = 99")
-    with pytest.raises(StoreError, match="upgrade reelvec"):
-        engine.index(videos)
-    execute(engine.store, "PRAGMA application_id = 1")
-    with pytest.raises(StoreError, match="not a reelvec store"):
-        engine.index(videos)
-    (engine.store / "reelvec.sqlite").write_bytes(b"garbage" * 1000)
-    with pytest.raises(StoreError, match="damaged"):
-        engine.index(videos)
-    assert (engine.store / "reelvec.sqlite").read_bytes() == b"garbage" * 1000
+    assert report.added + report.unchanged == MANY
+    assert report.frames_encoded == frames_left

@@ -7,43 +7,62 @@ import sys
 from dataclasses import replace
 
 from reelvec import Engine, maintenance
+from reelvec.store.database import FILE_NAME
 from reelvec.store.integrity import find_problems
-from reelvec.store.reader import snapshot_if_any
+from reelvec.store.reader import snapshot, snapshot_if_any
 from reelvec_bench.fixtures.footage import distinct_copies
 from support.clips import write_clip
 from support.products import gives_its_number, rows_of, values_of, write_products
 from support.stores import dump
 
-# It says when the imports are done, and keeps a search index from a small size on.
-_LAUNCH = """
+# The command line, but it prints a line when its imports are done, so that no kill is wasted on
+# them. It commits more often, and keeps an approximate search index from a small size on.
+_LAUNCHER = """
 import importlib, sys
-import reelvec.cli.app, reelvec.pipeline.run, reelvec.search.upkeep as upkeep
+import reelvec.cli.app, reelvec.engine, reelvec.pipeline.run, reelvec.search.approximate
 for name in sys.argv.pop(1).split():
     importlib.import_module(name)
-upkeep.APPROXIMATE_ROWS, upkeep.TAIL_ROWS, reelvec.pipeline.run.UPDATE_SECONDS = 80, 20, 0.02
+reelvec.search.approximate.MIN_WINDOWS = 80
+reelvec.search.approximate.WINDOWS_PER_UPDATE = 20
+reelvec.pipeline.run.UPDATE_SECONDS = 0.02
 print(flush=True)
 reelvec.cli.main()
 """
+_ALL_FRAMES = "SELECT sha256, time_us, vector FROM frames JOIN contents c ON c.id = content"
 
 
-class Job:
-    """`start` is copied to `work` for a round. `finished` only grows, and `result` is the aim."""
+class LongJob:
+    """A command with its inputs, which can be run again and again from the same state.
 
-    imports = "faiss onnxruntime"
+    The command writes only under `work`, which `reset` makes a copy of `start`. A subclass
+    prepares the inputs, and says what is `finished` at any moment and what the `result` is.
+    """
+
+    imports = "faiss onnxruntime"  # the modules that are slow to load
+    requests_in_flight = 0  # the most requests to the chat server that one kill may waste
 
     def __init__(self, folder, model, server):
-        self.folder, self.model, self.server = folder, model, server
-        self.start, self.work = folder / "start", folder / "work"
+        self.folder = folder
+        self.model = model
+        self.server = server
+        self.start = folder / "start"
+        self.work = folder / "work"
         self.store = self.work / "store"
         self.start.mkdir()
-        self.words = self.prepare()
+        self.arguments = self.prepare()
+
+    def prepare(self):
+        """Write the inputs, and return the command's arguments."""
+        raise NotImplementedError
 
     def reset(self):
         shutil.rmtree(self.work, ignore_errors=True)
         shutil.copytree(self.start, self.work)
+        self.server.requests.clear()
 
     def launch(self, **options):
-        command = [sys.executable, "-P", "-c", _LAUNCH, self.imports, *map(str, self.words)]
+        """Start the command, and return its process once that has done its imports."""
+        command = [sys.executable, "-P", "-c", _LAUNCHER, self.imports, *map(str, self.arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         process = subprocess.Popen(command, **pipes, **options)
         process.stdout.readline()
@@ -51,105 +70,122 @@ class Job:
 
     def run(self):
         with self.launch() as process:
-            errors = process.communicate(timeout=300)[1]
+            _, errors = process.communicate(timeout=300)
         assert process.returncode == 0, errors
 
     def stores(self):
         return [self.store]
 
+    def main_output(self):
+        """Return a file that the command cannot finish without writing in full."""
+        [store] = self.stores()
+        return store / FILE_NAME
+
     def finished(self):
-        found = set()
+        """Return the set of all work that is saved now. It may only grow."""
+        frames = set()
         for store in self.stores():
             with snapshot_if_any(store) as reader:
-                query = (
-                    "SELECT sha256, time_us, vector FROM frames JOIN contents c ON c.id = content"
-                )
-                found |= set(reader.connection.execute(query)) if reader else set()
-        return found
+                if reader:
+                    frames.update(reader.connection.execute(_ALL_FRAMES))
+        return frames
 
     def check(self):
+        """Assert that what has been written is sound, whether or not it is complete."""
         for store in self.stores():
             with snapshot_if_any(store) as reader:
-                assert reader is None or find_problems(reader) == []
+                if reader:
+                    assert find_problems(reader) == []
 
     def result(self):
+        """Return what a complete run has made, in a form that two runs can be compared in."""
         self.check()
         assert len(list(self.store.glob("*.faiss"))) == 1
         return dump(self.store)
 
-    def clips(self, count):
+    def write_clips(self, count):
         return distinct_copies(write_clip(self.folder / "clip.mp4"), count, self.folder / "clips")
 
-    def index(self, store, clips, **options):
-        with Engine(store, model=self.model, frames=4) as engine:
-            engine.index(clips, **options)
 
-
-class Index(Job):
+class IndexJob(LongJob):
     def prepare(self):
         options = ["--store", self.store, "--model", self.model, "--frames", 4]
-        return ["index", self.clips(150), *options]
+        return ["index", self.write_clips(150), *options]
 
 
-class Compact(Job):
+class CompactJob(LongJob):
     def prepare(self):
-        self.index(store := self.start / "store", clips := self.clips(300))
-        maintenance.remove(store, map(str, sorted(clips.iterdir())[::2]))
+        clips = self.write_clips(300)
+        with Engine(self.start / "store", model=self.model, frames=4) as engine:
+            engine.index(clips)
+        maintenance.remove(engine.store, sorted(clips.iterdir())[::2])
         return ["store", "compact", "--store", self.store]
 
     def finished(self):
-        with snapshot_if_any(self.store) as reader:
+        with snapshot(self.store) as reader:
             return {(window.path, window.vector.tobytes()) for window in reader.item_windows()}
 
 
-class Merge(Job):
+class MergeJob(LongJob):
     def prepare(self):
-        clips, shards = self.clips(300), [self.folder / f"shard{n}" for n in range(1, 5)]
-        for number, shard in enumerate(shards, 1):
-            self.index(shard, clips, shard=f"{number}/4")
+        clips = self.write_clips(300)
+        shards = [self.folder / f"shard{number}" for number in range(4)]
+        with Engine(self.folder / "next shard", model=self.model, frames=4) as engine:
+            for number, shard in enumerate(shards):
+                engine.index(clips, shard=f"{number}/4")
+                engine.store.rename(shard)
         return ["store", "merge", *shards, "--store", self.store]
 
 
-class Eval(Job):
+class EvalJob(LongJob):
     imports = "onnxruntime reelvec.evals.video.evaluation reelvec.models.loading"
+    clip_count = 60
 
     def prepare(self):
-        for number in range(60):
+        for number in range(self.clip_count):
             write_clip(self.folder / "clips" / f"kind {number % 3}" / f"{number}.mp4", number)
         options = ["--model", self.model, "--store", self.store, "-o", self.work / "report"]
         return ["eval", "video", "--dataset", self.folder / "clips", "--frames", 4, *options]
 
     def stores(self):
-        return [file.parent for file in self.work.rglob("reelvec.sqlite")]
+        return [file.parent for file in self.work.rglob(FILE_NAME)]
 
     def check(self):
         super().check()
-        if (self.work / "report/results.json").exists():
-            assert self.result()[0][0][0] == 60
+        if (self.work / "report/results.json").exists():  # then the report must be complete
+            assert self.result()["scored"][0] == self.clip_count
 
     def result(self):
         rows = json.loads((self.work / "report/results.json").read_bytes())["rows"]
         lines = (self.work / "report/predictions.jsonl").read_text().splitlines()
-        answers = [(own["prediction"], own["rank"]) for own in map(json.loads, lines)]
-        return [(row["scored"], row["metrics"]) for row in rows], answers
+        predictions = [json.loads(line) for line in lines]
+        return {
+            "scored": [row["scored"] for row in rows],
+            "metrics": [row["metrics"] for row in rows],
+            "answers": [(answer["prediction"], answer["rank"]) for answer in predictions],
+        }
 
 
-class Extract(Job):
-    imports, slots = "openai reelvec.extract.run", 4
+class ExtractJob(LongJob):
+    imports = "openai reelvec.extract.run"
+    concurrency = 4
+    requests_in_flight = 2 * concurrency  # being answered, or being saved
 
     def prepare(self):
         self.server.answer = lambda request: replace(gives_its_number(request), seconds=0.02)
-        options = ["--url", self.server.url, "--check", "off", "--concurrency", self.slots]
+        options = ["--url", self.server.url, "--check", "off", "--concurrency", self.concurrency]
         products = write_products(self.folder / "products", 40)
-        return ["extract", products, "-o", self.work / "values.jsonl", *options]
+        return ["extract", products, "-o", self.main_output(), *options]
+
+    def main_output(self):
+        return self.work / "values.jsonl"
 
     def finished(self):
-        out = self.work / "values.jsonl"
-        lines = out.read_bytes().split(b"\n")[:-1] if out.exists() else []
-        return {(row["item_id"], *values_of(row)) for row in map(json.loads, lines)}
+        if not self.main_output().exists():
+            return set()
+        *whole_lines, _ = self.main_output().read_bytes().split(b"\n")
+        rows = [json.loads(line) for line in whole_lines]
+        return {(row["item_id"], *values_of(row)) for row in rows}
 
     def result(self):
-        return {name: values_of(row) for name, row in rows_of(self.work / "values.jsonl").items()}
-
-
-JOBS = {job.__name__.lower(): job for job in (Index, Compact, Merge, Eval, Extract)}
+        return {name: values_of(row) for name, row in rows_of(self.main_output()).items()}
