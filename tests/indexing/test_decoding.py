@@ -68,6 +68,7 @@ worker.main()
 def test_a_fault_in_the_decoder_costs_that_file_alone(engine, videos, monkeypatch, fault, reason):
     for seed in (5, 6):
         write_clip(videos / f"a_fault{seed}.mp4", seed)
+    engine.close()  # so that its decoders start anew
     with monkeypatch.context() as patch:
         script = FAULTY_DECODER.replace("FAULT", fault)
         patch.setattr(decoder, "_COMMAND", [sys.executable, "-c", script])

@@ -11,6 +11,7 @@ from reelvec.store.writer import open_writer
 from support.stores import IndexCounts, counts, dump, found_names
 
 
+@pytest.mark.slow
 def test_another_model_is_refused_and_another_runtime_is_not(engine, videos, other_tiny):
     engine.index(videos / "a.mp4")
     before = dump(engine.store)

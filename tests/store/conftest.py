@@ -4,7 +4,7 @@ import pytest
 
 from reelvec import Engine
 from reelvec.media.files import birth_of
-from support.stores import PUBLIC, write_photo
+from support.stores import PUBLIC, module_engine, warm_engine, write_photo  # noqa: F401
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
 """Stores of earlier formats open whole, and databases that are no such store are left alone.
 
-released/ has a small store of each format. Add one for each new format, and never change the others.
+released/ has a small store of each format. Add one for a new format; never change the others.
 """
 
 import gzip

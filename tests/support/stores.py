@@ -1,6 +1,7 @@
 """Look into stores, and change small libraries of photos as users do."""
 
 import os
+import shutil
 import sqlite3
 import threading
 import time
@@ -40,6 +41,19 @@ class IndexCounts(NamedTuple):
     unchanged: int = 0
     removed: int = 0
     frames_encoded: int = 0
+
+
+@pytest.fixture(scope="module")
+def module_engine(tiny, tmp_path_factory):
+    with Engine(tmp_path_factory.mktemp("engine") / "store", model=tiny, frames=4) as engine:
+        yield engine
+
+
+@pytest.fixture(name="engine")
+def warm_engine(module_engine):
+    """An `engine` with no store yet, whose model and decoders start only once in a module."""
+    shutil.rmtree(module_engine.store, ignore_errors=True)
+    return module_engine
 
 
 def counts(report):

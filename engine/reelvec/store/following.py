@@ -86,8 +86,8 @@ def _follow_moved_and_edited(store: StoreWriter, path: str) -> None:
     may_have_moved = departure.cause in (DepartureCause.REPLACED, DepartureCause.GONE)
     if not may_have_moved or departure.left_ns > item.arrived_ns:
         return
-    places = [*store.items_with_content(item.digest), *store.departures.of_content(item.digest)]
-    if _first_arrival_ns(places) < item.arrived_ns:
+    copies = store.items_with_content(item.digest)
+    if _first_arrival_ns([*copies, *store.departures.of_content(item.digest)]) < item.arrived_ns:
         return  # these bytes are no edit: another indexed file was copied over it
     _take_metadata(store, item, departure)
     if departure.cause == DepartureCause.REPLACED:

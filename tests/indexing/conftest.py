@@ -1,0 +1,1 @@
+from support.stores import module_engine, warm_engine  # noqa: F401
