@@ -1,4 +1,5 @@
-import shutil
+"""The metrics and baselines of each kind of task."""
+
 from contextlib import closing
 
 import numpy as np
@@ -8,95 +9,108 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.meteor.meteor import Meteor
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
-from reelvec.evals.statistics import share_interval
 from reelvec.evals.video import caption_metrics
 from reelvec.evals.video.datasets.catalogue import DatasetCatalogue
-from reelvec.evals.video.metrics import Prediction, score
+from reelvec.evals.video.metrics import Prediction, score_ranks
 from reelvec.evals.video.tasks import TASKS, TaskItem
 from reelvec.io.cache import ResultCache
 from support.programs import program
 
-CAPTIONS = {
+REFERENCES = {  # by the model's caption
     "A man's riding a horse.": ("a man rides a horse", "someone is riding, fast", "a cowboy"),
     "Two dogs don't play": ("two dogs play in the snow", "the puppies are playing"),
     "a woman slices a well-done onion": ("a lady is cutting an onion", "a woman slices onions"),
     "": ("a cat sleeps",),
 }
-MADE = [
-    Prediction(TaskItem(str(n), choices=texts), c) for n, (c, texts) in enumerate(CAPTIONS.items())
+ITEMS = [
+    TaskItem(str(number), "", answer, ("a", "b", "b", "man"))
+    for number, answer in enumerate(["man", "man", "a", "b"])
 ]
+ALWAYS_A = [Prediction(item, "a", 1 if item.answer == "a" else None) for item in ITEMS]
 
 
-def judge(folder):
-    with closing(ResultCache(folder)) as memo, closing(caption_metrics.CaptionJudge(memo)) as judge:
-        return judge.score(MADE)[0]
-
-
-def test_caption_metrics_equal_pycocoevalcaps_with_java_and_without(monkeypatch, tmp_path):
-    program("java")
-    given, wanted = (
-        PTBTokenizer().tokenize(
-            {n: [{"caption": t} for t in texts] for n, texts in enumerate(side)}
-        )
-        for side in ([[caption or "."] for caption in CAPTIONS], CAPTIONS.values())
-    )
-    bleus = Bleu().compute_score(wanted, given)[0]
-    want = {f"bleu{n}": value for n, value in enumerate(bleus, 1)} | {"b4": np.mean(bleus)}
-    want["cider"] = Cider().compute_score(wanted, given)[0]
-    scores = judge(tmp_path)
-    assert scores.metrics == pytest.approx(
-        want | {"meteor": Meteor().compute_score(wanted, given)[0]}
-    )
-    tally = scores.headline
-    assert tally.metric(tally.counts.sum(axis=0, keepdims=True)) == pytest.approx([want["b4"]])
-    for name, value in scores.metrics.items():
-        assert scores.intervals[name][0] <= value <= scores.intervals[name][1]
-    monkeypatch.setattr(shutil, "which", lambda name: None)
-    without = judge(tmp_path)
-    assert without.metrics == pytest.approx(want)
-    assert "METEOR is missing" in without.notes[0]
-
-
-def test_the_simple_tokenizer_agrees_on_real_captions(real_data):
-    java = program("java")
-    catalogue = DatasetCatalogue(real_data, "1", "utf-8-sig")
-    splits = (catalogue.find(TASKS[name]).split for name in ("msrvtt-caption", "msvd-caption"))
-    texts = [" ".join(t.split()) for split in splits for item in split.items for t in item.choices]
-    want = caption_metrics._by_java(java, texts)
-    assert (
-        np.mean([caption_metrics.simple_tokens(t) == w for t, w in zip(texts, want, strict=True)])
-        > 0.999
-    )
-
-
-def test_the_interval_is_wilsons_for_independent_items():
-    hits = [True] * 74 + [False] * 29
-    assert share_interval(hits, list(map(str, range(103)))) == pytest.approx(
-        (0.625, 0.796), abs=1e-3
-    )
-    assert share_interval([True] * 50, ["one video"] * 50)[0] < 0.25
-
-
-def test_the_interval_covers_the_truth_when_a_videos_items_go_together():
-    random, videos, covered = np.random.default_rng(0), np.repeat(np.arange(40), 25), 0
-    for _ in range(400):
-        low, high = share_interval(random.random(1000) < random.beta(0.6, 1.4, 40)[videos], videos)
-        covered += low <= 0.3 <= high
-    assert 0.92 <= covered / 400 <= 0.98
-
-
-def test_baselines():
-    items = [
-        TaskItem(str(n), "", answer, ("a", "b", "b", "man"))
-        for n, answer in enumerate(["man", "man", "a", "b"])
+def score_captions(folder):
+    predictions = [
+        Prediction(TaskItem(str(number), choices=references), caption)
+        for number, (caption, references) in enumerate(REFERENCES.items())
     ]
-    made = [Prediction(item, "a", 1 if item.answer == "a" else None) for item in items]
-    choice, qa = score("choice", made, 0), score("qa", [*made, Prediction(TaskItem("9"), None)], 10)
-    assert (choice.chance, choice.majority) == ({"accuracy": 1 / 3}, {"accuracy": 0.5})
-    assert qa.metrics == {"accuracy": 0.2, "accuracy_in_vocabulary": 0.25}
-    assert qa.majority == {"accuracy": 0.4, "accuracy_in_vocabulary": 0.5}
-    retrieval = score(
-        "retrieval", [Prediction(i, "", r) for i, r in zip(items, (1, 2, 4, 4), strict=True)], 0
-    )
-    assert retrieval.metrics == {"r1": 0.25, "r5": 1, "r10": 1, "median_rank": 3}
-    assert retrieval.chance == {"r1": 0.25, "r5": 1, "r10": 1, "median_rank": 2.5}
+    with (
+        closing(ResultCache(folder)) as cache,
+        closing(caption_metrics.CaptionScorer(cache)) as scorer,
+    ):
+        scores, _ = scorer.score(predictions)
+    return scores
+
+
+@pytest.fixture(scope="module")
+def coco_texts():
+    """The references and the captions, as pycocoevalcap's own tokenizer gives them."""
+    program("java")
+
+    def tokenize(texts_by_video):
+        entries = {}
+        for number, texts in enumerate(texts_by_video):
+            entries[number] = [{"caption": text} for text in texts]
+        return PTBTokenizer().tokenize(entries)
+
+    return tokenize(REFERENCES.values()), tokenize([caption or "."] for caption in REFERENCES)
+
+
+@pytest.fixture(scope="module")
+def coco_bleu_and_cider(coco_texts):
+    bleus, _ = Bleu().compute_score(*coco_texts)
+    cider, _ = Cider().compute_score(*coco_texts)
+    metrics = {f"bleu{order}": value for order, value in enumerate(bleus, 1)}
+    return metrics | {"b4": np.mean(bleus), "cider": cider}
+
+
+@pytest.mark.slow
+def test_caption_metrics_equal_pycocoevalcaps(coco_texts, coco_bleu_and_cider, tmp_path):
+    meteor, _ = Meteor().compute_score(*coco_texts)
+    scores = score_captions(tmp_path)
+    assert scores.metrics == pytest.approx(coco_bleu_and_cider | {"meteor": meteor})
+
+    summed_counts = scores.headline.counts.sum(axis=0, keepdims=True)
+    assert scores.headline.metric(summed_counts) == pytest.approx([coco_bleu_and_cider["b4"]])
+    for name, value in scores.metrics.items():
+        low, high = scores.intervals[name]
+        assert low <= value <= high, name
+
+
+def test_without_java_only_meteor_is_missing(coco_bleu_and_cider, without_java, tmp_path):
+    scores = score_captions(tmp_path)
+    assert scores.metrics == pytest.approx(coco_bleu_and_cider)
+    assert "METEOR is missing" in scores.notes[0]
+
+
+@pytest.mark.slow
+def test_the_simple_tokenizer_agrees_with_javas_on_real_captions(real_data):
+    catalogue = DatasetCatalogue(real_data, "1", "utf-8-sig")
+    texts = []
+    for task in ("msrvtt-caption", "msvd-caption"):
+        for item in catalogue.find(TASKS[task]).split.items:
+            texts += [" ".join(text.split()) for text in item.choices]
+    by_java = caption_metrics._tokenize_with_java(program("java"), texts)
+    simply = map(caption_metrics._tokenize_simply, texts)
+    agreement = np.mean([one == other for one, other in zip(simply, by_java, strict=True)])
+    assert agreement > 0.999
+
+
+def test_multiple_choice_baselines_count_a_repeated_option_once():
+    scores = score_ranks("choice", ALWAYS_A, 0)
+    assert scores.chance == {"accuracy": 1 / 3}
+    assert scores.majority == {"accuracy": 0.5}
+
+
+def test_an_answer_outside_the_vocabulary_is_wrong_only_in_plain_accuracy():
+    scores = score_ranks("qa", [*ALWAYS_A, Prediction(TaskItem("9"), None)], 10)
+    assert scores.metrics == {"accuracy": 0.2, "accuracy_in_vocabulary": 0.25}
+    assert scores.majority == {"accuracy": 0.4, "accuracy_in_vocabulary": 0.5}
+
+
+def test_retrieval_scores_and_their_chance():
+    ranks = [1, 2, 4, 4]
+    predictions = [Prediction(item, "", rank) for item, rank in zip(ITEMS, ranks, strict=True)]
+    scores = score_ranks("retrieval", predictions, 0)
+    assert scores.metrics == {"r1": 0.25, "r5": 1, "r10": 1, "median_rank": 3}
+    assert scores.chance == {"r1": 0.25, "r5": 1, "r10": 1, "median_rank": 2.5}

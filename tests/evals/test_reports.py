@@ -1,3 +1,5 @@
+"""A report's files: what they show, what they hide, and how they replace earlier ones."""
+
 import csv
 import json
 import os
@@ -10,84 +12,154 @@ from xml.etree import ElementTree
 import pytest
 
 from reelvec import InputError, ReelvecError
-from reelvec.evals.video import Suite
+from reelvec.evals.video import Suite, report_files
+from reelvec.evals.video.report_files import (
+    REPORT_FILES,
+    PathHider,
+    check_report_folder,
+    publish_files,
+)
 from reelvec.evals.video.report_tables import remarks
-from reelvec.evals.video.reports import folder
-from reelvec.evals.video.reports.folder import NAMES, check_folder, publish
-from reelvec.evals.video.reports.names import Names
 
 
-def test_no_file_of_a_report_says_where_anything_lies(run, made, tiny, tmp_path):
-    home = tmp_path / "ann smith"
-    data = shutil.copytree(made.root, home / "our sets")
+def read_files(out):
+    return {name: (out / name).read_bytes() for name in REPORT_FILES if (out / name).exists()}
+
+
+def spoilt_copy(root, folder):
+    """Copy the datasets, with a fault of each kind whose message names a path."""
+    data = shutil.copytree(root, folder)
     shutil.copy(next(data.rglob("v_1.avi")), data / "UCF-101/v_2.avi")
     next(data.rglob("v_0.avi")).write_text("not a video")
     (data / "msvd/test_qa.json").write_text("[{")
     shutil.rmtree(data / "hmdb51")
-    broken = shutil.copytree(tiny, home / "runs/2/best")
-    (broken / "model.safetensors").write_text("cut short")
-    (home / "runs/1").mkdir()
-    (home / "runs/1/best").symlink_to(tiny)
-    rows = [f"{video},text {n}" for n, video in enumerate([*made.sample, home / "my clips/x.mp4"])]
-    rows += [f"file://{home}/y.mp4,a", "https://smith:key@host.invalid/my clips/z.mp4,b"]
-    (home / "own.csv").write_text("\n".join(["video,caption", *rows]))
+    return data
+
+
+def models_named_by_path(model, home):
+    """Return a sound model, a damaged one, a missing folder and a missing checkpoint."""
+    damaged = shutil.copytree(model, home / "runs/2/best")
+    (damaged / "model.safetensors").write_text("cut short")
+    sound = home / "runs/1/best"
+    sound.parent.mkdir()
+    sound.symlink_to(model)
+    return [str(sound), str(damaged), str(home / "gone"), f"slip:{home}/a b.pt"]
+
+
+def tables_of_paths(clips, home):
+    """Return a table of absolute paths and URLs, and one whose only video is missing."""
+    videos = [
+        *clips,
+        home / "my clips/x.mp4",
+        f"file://{home}/y.mp4",
+        "https://smith:key@host.invalid/my clips/z.mp4",
+    ]
+    rows = [f"{video},text {number}" for number, video in enumerate(videos)]
+    (home / "mine.csv").write_text("\n".join(["video,caption", *rows]))
     (home / "lost.csv").write_text("video,caption\nx.mp4,a")
-    models = [str(home / "runs/1/best"), str(broken), str(home / "gone"), f"slip:{home}/a b.pt"]
-    asked = {"data": data, "datasets": [home / "own.csv", home / "lost.csv"], "frames": [1]}
-    result = run("ucf101", "hmdb51", "msvd-qa", models=models, **asked)
-    assert result.failed[0]["path"].startswith(str(data))
-    for name in NAMES:
-        text = (result.out / name).read_text()
-        assert not [word for word in ("smith", "our sets", "my clips", "pytest") if word in text]
-    shared = json.loads((result.out / "results.json").read_text())
+    return [home / "mine.csv", home / "lost.csv"]
+
+
+@pytest.mark.slow
+def test_no_file_of_a_report_says_where_anything_lies(run, known, tiny, tmp_path):
+    home = tmp_path / "ann smith"
+    data = spoilt_copy(known.root, home / "our sets")
+    result = run(
+        "ucf101",
+        "hmdb51",
+        "msvd-qa",
+        data=data,
+        datasets=tables_of_paths(known.clips, home),
+        models=models_named_by_path(tiny, home),
+        frames=[1],
+        with_pictures=True,
+    )
+
+    assert result.report.failed[0].path.startswith(str(data))  # Python gets the full paths
+    for name in REPORT_FILES:
+        for word in ("smith", "our sets", "my clips", "pytest"):
+            assert word not in result.read(name), name
+    shared = json.loads(result.read("results.json"))
     assert [line["model"] for line in shared["rows"][:4]] == ["1/best", "2/best", "gone", "a b.pt"]
     assert shared["damaged"][0].startswith("cannot read DATA/msvd/test_qa.json")
-    page = (result.out / "report.html").read_text()
-    assert "/v_0: " in page and "image/jpeg" not in page and "text 1" not in page
-    assert "href=" not in page and page.count("src=") == page.count('src="data:') == 1
+
+    page = result.read("report.html")
+    assert "/v_0: " in page
+    assert "image/jpeg" not in page
+    assert "text 1" not in page
+    assert "href=" not in page
+    assert page.count("src=") == 1
+    assert page.count('src="data:') == 1
 
 
 def test_a_path_that_a_library_quotes_keeps_only_its_last_part():
     error = FileNotFoundError(2, "No such file", "/Volumes/Ann Smith/hub/config.json")
-    assert Names(Suite(data=Path("data")), []).text(str(error)).endswith(": 'config.json'")
+    hider = PathHider(Suite(data=Path("data")), results=[])
+    assert hider.hide_in_text(str(error)).endswith(": 'config.json'")
 
 
-def test_datasets_that_are_not_there_share_one_remark(run, made, tmp_path):
-    data = shutil.copytree(made.root / "UCF-101", tmp_path / "data/UCF-101").parent
+def test_datasets_that_are_not_there_share_one_remark(run, known, tmp_path):
+    data = tmp_path / "data"
+    shutil.copytree(known.root / "UCF-101", data / "UCF-101")
     (data / "didemo").mkdir()
     (data / "didemo/test_data.json").write_text("[{")
-    asked = "ucf101", "didemo-retrieval", "k700", "msvd-qa"
-    *_, damaged, absent = found = remarks(vars(run(*asked, data=data, frames=[1])))
-    assert len(found) == 3 and "not valid JSON" in damaged
+    tasks = "ucf101", "didemo-retrieval", "k700", "msvd-qa"
+
+    _, damaged, absent = remarks(run(*tasks, data=data, frames=[1]).report)
+    assert "not valid JSON" in damaged
     assert absent.startswith("k700, msvd-qa: not run")
-    assert "cvdfoundation" in "".join(remarks(vars(run(*asked, data=data, dry_run=True))))
+
+    dry_run = run(*tasks, data=data, frames=[1], dry_run=True)
+    assert "cvdfoundation" in "".join(remarks(dry_run.report))
 
 
-def test_names_stay_text_in_every_report(run, made, tmp_path):
+def test_several_frame_counts_give_a_curve(run):
+    result = run("ucf101", frames=[1, 2], with_pictures=True)
+    assert "Score by frame count" in result.read("report.html")
+
+
+def test_names_stay_text_in_every_file(run_user_datasets, known, tmp_path):
     root = tmp_path / os.fsdecode("=A1|<b>猫".encode() + b"\xff\x01")
-    for n, name in enumerate(["<script>x", "$x^$ *y*"] * 2):
-        (root / name).mkdir(parents=True, exist_ok=True)
-        shutil.copy(made.sample[0], root / name / os.fsdecode(b"-[%d] \xfe.mp4" % n))
-    result = run(data=None, datasets=[root], store=root / ".store")
-    assert result.rows[0]["scored"] == 4
-    page, misses = ((result.out / name).read_text() for name in ("report.html", "misses.html"))
-    assert "<script" not in misses and "&lt;script&gt;x" in misses and "image/jpeg" in misses
-    assert "<b>" not in page and "&lt;b&gt;猫" in page
-    chart = ElementTree.fromstring(b64decode(page.split("base64,")[1].split('"')[0]))
-    assert "=A1|<b>猫" in chart.itertext()
-    assert r"=A1\|\<b\>" in (result.out / "results.md").read_text()
+    for number, class_name in enumerate(["<script>x", "$x^$ *y*"] * 2):
+        (root / class_name).mkdir(parents=True, exist_ok=True)
+        shutil.copy(known.clips[0], root / class_name / os.fsdecode(b"-[%d] \xfe.mp4" % number))
+    result = run_user_datasets(root, store=root / ".store", frames=[1], with_pictures=True)
+    assert result.rows[0].scored == 4
+
+    misses = result.read("misses.html")
+    assert "<script" not in misses
+    assert "&lt;script&gt;x" in misses
+    assert "image/jpeg" in misses
+
+    page = result.read("report.html")
+    assert "<b>" not in page
+    assert "&lt;b&gt;猫" in page
+    _, _, from_the_chart_on = page.partition("base64,")
+    chart, _, _ = from_the_chart_on.partition('"')
+    assert "=A1|<b>猫" in ElementTree.fromstring(b64decode(chart)).itertext()
+
+    assert r"=A1\|\<b\>" in result.read("results.md")
     with (result.out / "results.csv").open(encoding="utf-8-sig") as file:
         assert {row["task"] for row in csv.DictReader(file)} == {"'=A1|<b>猫\\udcff\x01"}
 
 
-def test_missing_videos_are_named_and_an_earlier_report_is_kept(run):
-    first = run("k700")
-    assert first.missing["k700"][0] == "gone0_000000_000010"
-    assert "6 of its videos are missing, such as gone0" in (first.out / "results.csv").read_text()
-    before = contents(first.out)
-    assert not run("k700", dry_run=True).saved and contents(first.out) == before
-    second = run("k700", limit=1)
-    assert len(second.predictions) == 1 and contents(Path(second.earlier)) == before
+def test_missing_videos_are_named(run):
+    result = run("k700", frames=[1])
+    assert result.report.missing["k700"][0] == "gone0_000000_000010"
+    assert "6 of its videos are missing, such as gone0" in result.read("results.csv")
+
+
+def test_an_earlier_report_is_kept(run):
+    first = run("k700", frames=[1])
+    first_files = read_files(first.out)
+
+    dry_run = run("k700", frames=[1], dry_run=True)
+    assert not dry_run.returned["saved"]
+    assert read_files(first.out) == first_files
+
+    second = run("k700", frames=[1], limit=1)
+    assert len(second.predictions) == 1
+    assert read_files(Path(second.returned["earlier"])) == first_files
 
 
 def test_someone_elses_files_are_not_replaced(run, tmp_path):
@@ -97,41 +169,51 @@ def test_someone_elses_files_are_not_replaced(run, tmp_path):
         run("ucf101")
 
 
-def contents(out):
-    return {name: (out / name).read_bytes() for name in NAMES if (out / name).exists()}
+def publish_word(out, word):
+    """Publish a report whose every file holds just this word, and the mark of a report."""
+    publish_files(out, {name: [f'"reelvec": {word}'] for name in REPORT_FILES})
 
 
-def report(word):
-    return dict.fromkeys(NAMES, (f'"reelvec": {word}',))
+def publish_on_filling_disk(out, word, sound_steps):
+    """Publish on a disk that fails after some file operations. Return whether that was enough."""
+    steps = count()
 
-
-def test_a_stop_at_any_step_mixes_no_reports_and_loses_none(tmp_path, monkeypatch):
-    def stopping(call):
+    def failing_in_time(operation):
         def step(*arguments, **options):
-            if next(steps) == last:
+            if next(steps) == sound_steps:
                 raise OSError(28, "No space left on device")
-            return call(*arguments, **options)
+            return operation(*arguments, **options)
 
         return step
 
+    with pytest.MonkeyPatch.context() as patch:
+        for owner, name in ((Path, "rename"), (Path, "unlink"), (report_files, "replace_file")):
+            patch.setattr(owner, name, failing_in_time(getattr(owner, name)))
+        try:
+            publish_word(out, word)
+        except ReelvecError as error:
+            assert "No space left" in str(error)
+            return False
+    return True
+
+
+def test_a_stop_at_any_step_mixes_no_reports_and_loses_none(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    for last in count():
-        check_folder(out := tmp_path / str(last))
-        publish(out, report("old"))
-        old, steps = contents(out), count()
-        with monkeypatch.context() as patch:
-            for owner, name in ((Path, "rename"), (Path, "unlink"), (folder, "replace_file")):
-                patch.setattr(owner, name, stopping(getattr(owner, name)))
-            try:
-                publish(out, report("new"))
-                break
-            except ReelvecError as error:
-                assert "No space left" in str(error)
-        left = contents(out)
-        assert len(set(left.values())) <= 1
-        assert "results.json" not in left or len(left) == len(NAMES)
-        check_folder(out)
-        publish(out, report("next"))
-        assert list(contents(out).values()) == [b'"reelvec": next'] * len(NAMES)
-        assert old in map(contents, out.glob("earlier/*"))
-    assert last > 3 * len(NAMES)
+    for sound_steps in count():
+        out = tmp_path / str(sound_steps)
+        check_report_folder(out)
+        publish_word(out, "old")
+        old_files = read_files(out)
+        if publish_on_filling_disk(out, "new", sound_steps):
+            break
+
+        files_left = read_files(out)
+        assert len(set(files_left.values())) <= 1
+        if "results.json" in files_left:
+            assert len(files_left) == len(REPORT_FILES)
+
+        check_report_folder(out)
+        publish_word(out, "next")
+        assert read_files(out) == dict.fromkeys(REPORT_FILES, b'"reelvec": next')
+        assert old_files in map(read_files, out.glob("earlier/*"))
+    assert sound_steps > 3 * len(REPORT_FILES)

@@ -1,122 +1,149 @@
-"""One run of the suite, from what was asked for to its report."""
+"""`evaluate`, which takes one run of the suite from its settings to its report."""
 
-import math
+import logging
 import os
+import shutil
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from reelvec.errors import StoreError
-from reelvec.evals.video.bank import Bank
-from reelvec.evals.video.budget import run_within_budget
-from reelvec.evals.video.clock import Clock
-from reelvec.evals.video.comparison import compare
-from reelvec.evals.video.estimate import estimate
-from reelvec.evals.video.faults import mend_store
-from reelvec.evals.video.lineup import add_models, make_rows
-from reelvec.evals.video.reports.files import write_reports
-from reelvec.evals.video.reports.folder import check_folder
-from reelvec.evals.video.reports.names import Names
-from reelvec.evals.video.row import Row
-from reelvec.evals.video.runner import Runner
-from reelvec.evals.video.suite import Suite
-from reelvec.evals.video.summary import lines_of
+from reelvec.evals.video.models import ModelPool, SuiteModel
+from reelvec.evals.video.report import SuiteReport, WorkDone, build_report
+from reelvec.evals.video.report_files import check_report_folder, save_report
+from reelvec.evals.video.runner import PredictionScorer, RunResources, TaskResult, TaskRunner
+from reelvec.evals.video.scheduler import RunClock, SuiteScheduler
+from reelvec.evals.video.suite import Suite, TaskSpec, plan_tasks
+from reelvec.evals.video.video_cache import VideoCache
 from reelvec.io.cache import ResultCache
 from reelvec.pipeline.cluster import Cluster
 from reelvec.progress import Progress
-from reelvec.store.database import DamagedStore, store_errors
-from reelvec.system import cache_folder, describe_machine
+from reelvec.store.database import FILE_NAME, DamagedStore, store_errors
+from reelvec.store.integrity import rebuild
+from reelvec.store.writer import writer_lock
+from reelvec.system import cache_folder
 
 __all__ = ["Suite", "evaluate"]
 
 
 def evaluate(suite: Suite, out: Path | str | None = None, progress: bool = False) -> dict[str, Any]:
-    """Return the report as plain data, and write it in every form to the folder `out`.
+    """Score models on video tasks, and return the report.
 
-    Ctrl-C gives a report of the finished rows, with `interrupted` set.
+    Finished work is kept in the suite's store, so a later run encodes only what is new. Ctrl-C
+    does not raise: it gives a report of what was scored by then, with `interrupted` set.
+
+    Args:
+        suite: What to run.
+        out: A folder to write the report to, as HTML, Markdown, CSV and JSON. A report that is
+            there already moves to `earlier/N`. By default nothing is written.
+        progress: Whether to show progress bars on stderr.
+
+    Returns:
+        The report as plain data, as in `results.json` but with full paths. `rows` has the scores,
+        `comparisons` says which model is better, and `failed` lists the bad videos. With `out`,
+        `saved` says whether the files were written, and `earlier` where the last report went.
+
+    Raises:
+        InputError: If a dataset of your own is unreadable, if something that you named has no part
+            in the run, or if `out` holds files of the same names that are not a report.
+        StoreError: If the store is in use or cannot be written.
     """
-    clock = Clock(math.inf if suite.dry_run else suite.budget_seconds)
-    folder, rows = Path(os.path.abspath(suite.store or cache_folder() / "suite")), make_rows(suite)
-    out = Path(out) if out else None
+    bars = Progress(progress)
+    scheduler = SuiteScheduler(suite.budget_seconds, suite.dry_run, bars)
+    specs = plan_tasks(suite)
     if out:
-        check_folder(out)
+        check_report_folder(Path(out))
+    report, results = _run_mending_stores(suite, specs, scheduler, bars)
+    if not out:
+        return report.to_dict()
+    saving = save_report(Path(out), report, results, suite, scheduler.while_budget_lasts)
+    return report.to_dict() | saving._asdict()
+
+
+def _run_mending_stores(
+    suite: Suite, specs: Sequence[TaskSpec], scheduler: SuiteScheduler, progress: Progress
+) -> tuple[SuiteReport, list[TaskResult]]:
+    """Run the tasks. If a model's frame store proves damaged, mend it once and start again."""
+    folder = Path(os.path.abspath(suite.store or cache_folder() / "suite"))
     mended: set[Path] = set()
     while True:
         try:
-            report = _score(suite, rows, folder, clock, Progress(progress))
-            break
+            return _run(suite, specs, folder, scheduler, progress)
         except DamagedStore as error:
-            if (store := error.args[0]) in mended or store.parent != folder:
+            store, cause = error.args
+            if store in mended or store.parent != folder:
                 raise
-            mend_store(*error.args)
+            _mend_store(store, cause)
             mended.add(store)
-            rows = make_rows(suite)
-    return report | (write_reports(out, report, rows, Names(suite, rows), clock) if out else {})
 
 
-def _score(
-    suite: Suite, rows: list[Row], folder: Path, clock: Clock, progress: Progress
-) -> dict[str, Any]:
+def _run(
+    suite: Suite,
+    specs: Sequence[TaskSpec],
+    folder: Path,
+    scheduler: SuiteScheduler,
+    progress: Progress,
+) -> tuple[SuiteReport, list[TaskResult]]:
+    """Open the store and the models, run the tasks, and close everything again."""
     with store_errors(folder), ExitStack() as stack:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            memo = stack.enter_context(closing(ResultCache(folder)))
-        except OSError as error:
-            raise StoreError(f"cannot write to the store {folder}: {error.strerror}") from error
-        encoders = add_models(suite, rows, folder, memo, clock, progress, stack)
+        cache = stack.enter_context(closing(_open_cache(folder)))
+        pool = ModelPool(suite, folder, cache, progress, stack)
+        with scheduler.clock.loading():
+            task_models = [pool.open_for(spec) for spec in specs]
         stack.enter_context(store_errors(folder))  # or the last model's store would take the blame
-        cluster, interrupted = None, False
+
+        cluster = None
         if suite.ray and not suite.dry_run:
-            cards = {encoder.name: encoder.card for encoder in encoders}
+            cards = {model.name: model.card for model in pool.dual_encoders}
             cluster = stack.enter_context(closing(Cluster(suite.ray, cards, suite.request)))
-        bank = stack.enter_context(closing(Bank(encoders, memo, clock, progress, cluster)))
-        try:
-            _run(suite, Runner(bank, clock, memo, progress, stack), [r for r in rows if r.can_run])
-        except KeyboardInterrupt:
-            interrupted = True
-        return {
-            "rows": [asdict(line) for row in rows for line in lines_of(row)],
-            "comparisons": list(map(asdict, compare(rows))),
-            "failed": [{"path": path, "reason": why} for path, why in sorted(bank.failed.items())],
-            "missing": {row.task.name: row.found.missing for row in rows if row.found.paths},
-            "damaged": list(dict.fromkeys(r.found.problem for r in rows if r.found.damaged)),
-            "dry_run": suite.dry_run,
-            "interrupted": interrupted,
-            "work": {
-                "videos_decoded": bank.videos_decoded,
-                "frames_encoded": bank.frames_encoded,
-                "texts_encoded": sum(encoder.texts_encoded for encoder in encoders),
-                "captions_written": bank.captions_written,
-                "loading_seconds": round(clock.loading_seconds, 2),
-                "seconds": round(clock.elapsed, 2),
-            },
-            "models": _describe_models(rows),
-            "prompts": {row.task.name: row.task.prompt for row in rows if row.task.prompt},
-            "seed": suite.seed,
-            "budget_seconds": clock.budget_seconds if math.isfinite(clock.budget_seconds) else None,
-            **describe_machine(),
-        }
+        videos = VideoCache(pool.dual_encoders, cache, progress, cluster)
+        stack.callback(videos.close)
+        scorer = PredictionScorer(cache)
+        stack.callback(scorer.close)
+
+        resources = RunResources(videos, cache, scorer, scheduler.task_progress)
+        runners = [
+            TaskRunner(spec, models, resources)
+            for spec, models in zip(specs, task_models, strict=True)
+        ]
+        results, interrupted = scheduler.run(runners, cache)
+        work = _work_done(videos, pool.dual_encoders, scheduler.clock)
+        return build_report(suite, results, videos.failed_videos, work, interrupted), results
 
 
-def _run(suite: Suite, runner: Runner, rows: list[Row]) -> None:
-    if math.isfinite(runner.clock.budget_seconds):
-        return run_within_budget(runner, rows)
-    if suite.dry_run:
-        return estimate(runner, rows)
-    runner.look_ahead(rows)
-    for row in rows:
-        runner.advance(row, len(row.items))
-    return None
+def _open_cache(folder: Path) -> ResultCache:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        return ResultCache(folder)
+    except OSError as error:
+        raise StoreError(f"cannot write to the store {folder}: {error.strerror}") from error
 
 
-def _describe_models(rows: list[Row]) -> dict[str, dict[str, Any]]:
-    models: dict[str, dict[str, Any]] = {}
-    for row in sorted(rows, key=lambda row: bool(row.scores)):  # a plan may take a trial
-        for label, encoder in row.encoders.items():
-            card, backends = encoder.card, encoder.planned_backends if row.scores else []
-            models[label] = {"name": card.pinned_name, "recipe": card.recipe, "backends": backends}
-        for label, captioner in row.captioners.items():
-            described = {"name": captioner.name, "recipe": captioner.recipe}
-            models[label] = described | {"backends": [f"transformers/{captioner.device}"]}
-    return models
+def _work_done(videos: VideoCache, models: Sequence[SuiteModel], clock: RunClock) -> WorkDone:
+    return WorkDone(
+        videos_decoded=videos.videos_decoded,
+        frames_encoded=videos.frames_encoded,
+        texts_encoded=sum(model.texts_encoded for model in models),
+        captions_written=videos.captions_written,
+        loading_seconds=round(clock.loading_seconds, 2),
+        seconds=round(clock.elapsed, 2),
+    )
+
+
+def _mend_store(folder: Path, cause: object) -> None:
+    """Keep what is sound in a damaged frame store, or else empty it.
+
+    Unlike a library's store, this one holds nothing that cannot be made again.
+    """
+    message = "%s is damaged (%s); the work that it has lost is done again"
+    logging.getLogger(__name__).warning(message, folder, cause)
+    try:
+        damaged_copy, _ = rebuild(folder)
+        shutil.rmtree(damaged_copy)
+    except StoreError as error:
+        if error.__cause__:  # the disk's fault; with no cause, the store is past repair
+            raise
+        with writer_lock(folder):
+            for file in folder.glob(f"{FILE_NAME}*"):
+                file.unlink()

@@ -1,201 +1,405 @@
-"""The predictions of each kind of task, from stored frame vectors. Scores are never held whole."""
+"""One model's predictions for a task's items, made from what the `VideoCache` has kept.
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+There is a predictor for each kind of model, and a task's runner needs only what `Predictor` lists.
+A dual encoder predicts by comparing a video's pooled frame vectors with the vectors of texts.
+It works in batches, so a large task's scores are never held whole.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from reelvec.evals.video import options
-from reelvec.evals.video.bank import Bank
-from reelvec.evals.video.clock import Clock
 from reelvec.evals.video.metrics import Prediction
-from reelvec.evals.video.row import Row, Setting
+from reelvec.evals.video.models import WORKING, OpenModel, SuiteModel, Work
+from reelvec.evals.video.suite import TaskSpec
 from reelvec.evals.video.tasks import TaskItem
+from reelvec.evals.video.video_cache import VideoCache
+from reelvec.io.cache import ResultCache
 from reelvec.media.sampling import Sampling
 from reelvec.models.names import digest_of
 from reelvec.progress import Progress
+from reelvec.runtimes.captioner import Captioner
 from reelvec.runtimes.prompts import label_words
 from reelvec_kernels import open_scorer, pool_videos, unit_length
 
-Made = dict[Setting, list[Prediction]]
-Best = list[tuple[int, float]]  # rows and their scores, best first
-_TIE = 1e-7  # equal vectors' products can differ by this much in fp32
-_VIDEOS_PER_CALL, _SCORES_PER_CALL = 512, 1 << 22
+_VIDEOS_PER_BATCH = 512
+_SCORES_PER_BATCH = 1 << 22
+# A ranking holds one candidate more than is scored, which shows whether the last place is a tie.
+_TOP_5_RANKING = 6
+_TOP_1_RANKING = 2
+_TIE_TOLERANCE = 1e-7  # equal vectors' products can differ by this much in fp32
+_RETRIEVAL_TIE_TOLERANCE = 1e-9  # relative, in fp64
+
+_QUERY_POOL_TEMPERATURE = 0.1
+_DUAL_SOFTMAX_TEMPERATURE = 0.01
+_ENSEMBLE_PROMPTS = (
+    "{}",
+    "a video of {}",
+    "a photo of {}",
+    "someone is {}",
+    "people doing {}",
+    "a frame from a clip about {}",
+    "a home video showing {}",
+)
 
 
-class Predictor:
-    """One model on one row, at each of its frame counts and options."""
+class ModelVariant(NamedTuple):
+    """One model at one frame count, with one option or none. It is one line of a report."""
 
-    def __init__(self, row: Row, model: str, bank: Bank, clock: Clock, progress: Progress) -> None:
-        self.model, self.encoder = model, row.encoders[model]
-        self._row, self._bank, self._clock, self._progress = row, bank, clock, progress
-        self._settings = {
-            Setting(model, sampling.frames, option): sampling
-            for sampling in row.samplings
-            for option in row.options
-        }
-        self._answers_key = digest_of(list(row.found.split.answers))
+    model: str  # its label
+    frames: int
+    option: str | None = None
 
-    def predict(self, items: Sequence[TaskItem]) -> Made:
-        kind = self._row.task.kind
-        if kind == "qa":
-            return self._answer(items)
-        self.encoder.text_vectors(self.encoder.missing_texts(self.texts(items)), self._progress)
-        way = {"recognition": self._recognise, "retrieval": self._retrieve, "choice": self._choose}
-        return {
-            s: list(way[kind](items, sampling, s.option)) for s, sampling in self._settings.items()
-        }
 
-    def texts(self, items: Sequence[TaskItem]) -> list[str]:
-        """Return the texts whose vectors are needed and kept."""
-        task = self._row.task
-        if task.kind == "recognition":
-            return [t for o in self._row.options for texts in self._class_texts(o) for t in texts]
-        if task.kind == "retrieval":
-            return [item.text for item in items]
-        return [task.fill(item.text, choice) for item in items for choice in item.choices]
+Predictions = dict[ModelVariant, list[Prediction]]
+_Ranking = list[tuple[int, float]]  # the best candidates' indices and scores, the best first
+
+
+class Predictor(Protocol):
+    """Makes one model's predictions for one task, in each of the task's variants."""
+
+    @property
+    def model(self) -> OpenModel: ...
+
+    @property
+    def frame_gflops(self) -> float | None:
+        """The cost of one frame, if it is known. It is counted by the first `predict`."""
 
     def is_ready(self, item: TaskItem) -> bool:
-        if self._row.task.kind == "qa":
-            return not self.open_questions([item])
-        return not self.encoder.missing_texts(self.texts([item]))
+        """Say whether the model has no more to compute for an item, once its video is read."""
 
-    def open_questions(self, items: Sequence[TaskItem]) -> dict[str, list[TaskItem]]:
-        """Return the items that are not answered yet, by the text that leads up to their answer."""
-        groups: dict[str, list[TaskItem]] = {}
-        for item in filter(self._row.is_answerable, items):
-            if not all(self._recall(item, setting) for setting in self._settings):
-                groups.setdefault(self._row.task.fill(item.text, ""), []).append(item)
-        return groups
+    def predict(self, items: Sequence[TaskItem]) -> Work[Predictions]:
+        """Return a prediction for each item, whose video must have been read."""
 
-    def rank_answers(self, items: Sequence[TaskItem], texts: Any) -> dict[Setting, list[Best]]:
-        settings = self._settings.items()
-        return {s: self._rank(items, sampling, s.option, texts, 2) for s, sampling in settings}
 
-    def _recognise(
-        self, items: Sequence[TaskItem], sampling: Sampling, option: str | None
-    ) -> Iterator[Prediction]:
-        row, names = self._row, self._row.found.split.answers
-        classes = unit_length(
-            np.array([self._vectors(t).mean(0) for t in self._class_texts(option)])
-        )
-        for start in range(0, len(items), _VIDEOS_PER_CALL):
-            batch = items[start : start + _VIDEOS_PER_CALL]
-            for item, best in zip(
-                batch, self._rank(batch, sampling, option, classes, 6), strict=True
-            ):
-                yield _judged(item, names, row.answer_rows[item.answer], best)
+class CaptionPredictor:
+    """A captioner's predictions, which are the captions that were written as videos were read."""
 
-    def _choose(
-        self, items: Sequence[TaskItem], sampling: Sampling, option: str | None
-    ) -> Iterator[Prediction]:
-        for item in items:
-            choices = list(dict.fromkeys(item.choices))
-            texts = self._vectors([self._row.task.fill(item.text, choice) for choice in choices])
-            [best] = self._rank([item], sampling, option, texts, 6)
-            yield _judged(item, choices, choices.index(item.answer), best)
+    frame_gflops = None
 
-    def _answer(self, items: Sequence[TaskItem]) -> Made:
-        row, groups = self._row, self.open_questions(items)
-        answers, leads = row.found.split.answers, sorted(groups, key=len)
-        vectors = self.encoder.answer_vectors(leads, answers, self._progress)
-        for lead, texts in zip(leads, vectors, strict=True):
-            for setting, ranked in self.rank_answers(groups[lead], texts).items():
-                for item, best in zip(groups[lead], ranked, strict=True):
-                    self.encoder.memo.put(best, *self._key(item, setting))
-        return {
-            setting: [
-                _judged(item, answers, row.answer_rows[item.answer], self._recall(item, setting))
-                if row.is_answerable(item)
-                else Prediction(item, None)
+    def __init__(self, spec: TaskSpec, label: str, model: Captioner, videos: VideoCache) -> None:
+        self.model = model
+        self._spec = spec
+        self._label = label
+        self._videos = videos
+
+    def is_ready(self, item: TaskItem) -> bool:
+        return True
+
+    def predict(self, items: Sequence[TaskItem]) -> Work[Predictions]:
+        yield from ()  # nothing here is slow
+        predictions = {}
+        for sampling in self._spec.samplings:
+            predictions[ModelVariant(self._label, sampling.frames)] = [
+                Prediction(item, self._videos.caption(self.model, self._spec.path(item), sampling))
                 for item in items
             ]
-            for setting in self._settings
-        }
+        return predictions
 
-    def _retrieve(
-        self, items: Sequence[TaskItem], sampling: Sampling, option: str | None
-    ) -> Iterator[Prediction]:
-        """A video that scores as well as the right one ranks above it."""
-        gallery = {item.video: item for item in items}
-        names, columns = list(gallery), {video: at for at, video in enumerate(gallery)}
-        if option == "query-pool":
-            videos = [self._frames([item], sampling)[0] for item in gallery.values()]
+
+class DualEncoderPredictor:
+    """A dual encoder's predictions for recognition, multiple choice, open QA or retrieval.
+
+    Text vectors are kept, except in open QA, where each question has one for every answer. There,
+    each item's best answers are kept instead.
+    """
+
+    def __init__(
+        self,
+        spec: TaskSpec,
+        label: str,
+        model: SuiteModel,
+        videos: VideoCache,
+        cache: ResultCache,
+        progress: Progress,
+    ) -> None:
+        self.model = model
+        self.frame_gflops: float | None = None
+        self._spec = spec
+        self._videos = videos
+        self._cache = cache
+        self._progress = progress
+        self._vocabulary_key = digest_of(list(spec.answers))
+        self._samplings: dict[ModelVariant, Sampling] = {}
+        for sampling in spec.samplings:
+            for option in spec.options:
+                self._samplings[ModelVariant(label, sampling.frames, option)] = sampling
+
+    def is_ready(self, item: TaskItem) -> bool:
+        if self._spec.task.kind == "qa":
+            return not self.unanswered([item])
+        return not self.model.missing_texts(self.texts([item]))
+
+    def predict(self, items: Sequence[TaskItem]) -> Work[Predictions]:
+        # Counted now and not for the report, so that it falls within the budget.
+        self.frame_gflops = yield from self.model.count_frame_gflops()
+        yield WORKING
+        kind = self._spec.task.kind
+        if kind == "qa":
+            yield from self._rank_unanswered(items)
         else:
-            unit = option == "frame-norm"
-            videos = [
-                pool_videos(*self._frames([item], sampling), normalise_frames=unit)[0]
-                for item in gallery.values()
-            ]
-        step = max(1, _SCORES_PER_CALL // len(gallery))
-        batches = [items[start : start + step] for start in range(0, len(items), step)]
+            yield from self.encode_texts(self.texts(items))
+        self._cache.commit()
 
-        def scores_of(batch: Sequence[TaskItem]) -> NDArray[np.float64]:
-            self._clock.check()
-            texts = self._vectors([item.text for item in batch])
-            if option == "query-pool":
-                return np.array([options.query_pooled(v, texts) for v in videos], np.float64).T
-            return texts @ np.array(videos, np.float64).T
+        predictions = {}
+        for variant in self._samplings:
+            if kind == "recognition":
+                predictions[variant] = yield from self._recognise(items, variant)
+            elif kind == "choice":
+                predictions[variant] = yield from self._choose(items, variant)
+            elif kind == "retrieval":
+                predictions[variant] = yield from self._retrieve(items, variant)
+            else:
+                predictions[variant] = [self._kept_answer(item, variant) for item in items]
+        return predictions
 
-        if option == "dual-softmax":
-            totals = sum(options.softmax_weights(scores_of(b)).sum(axis=0) for b in batches)
-        for batch in batches:
-            scores = scores_of(batch)
-            if option == "dual-softmax":
-                scores *= options.softmax_weights(scores) / totals
-            own = scores[np.arange(len(batch)), [columns[item.video] for item in batch]]
-            ranks = (scores >= (own - 1e-9 * np.abs(own))[:, None]).sum(axis=1).tolist()
-            for item, first, rank in zip(batch, scores.argmax(axis=1), ranks, strict=True):
-                yield Prediction(item, names[first], rank, rank)
-
-    def _rank(
-        self, items: Sequence[TaskItem], sampling: Sampling, option: str | None, texts: Any, k: int
-    ) -> list[Best]:
-        frames, offsets = self._frames(items, sampling)
-        if option == "query-pool":
-            texts = texts if isinstance(texts, np.ndarray) else texts.cpu().numpy()
-            every = np.array([options.query_pooled(v, texts) for v in np.split(frames, len(items))])
-            rows = np.argsort(-every, axis=1, kind="stable")[:, :k]
-            scores = np.take_along_axis(every, rows, axis=1)
-        else:
-            gpu = self.encoder.encoder.plan.scoring_gpu
-            scores, rows = open_scorer(texts, k, gpu, option == "frame-norm")(frames, offsets)
-        return list(map(list, map(zip, rows.tolist(), scores.tolist())))
-
-    def _frames(
-        self, items: Sequence[TaskItem], sampling: Sampling
-    ) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-        self._clock.check()
-        videos = [self._bank.frames(self.encoder, self._row.path(item), sampling) for item in items]
-        return np.concatenate(videos, dtype=np.float32), np.arange(len(items) + 1) * sampling.frames
-
-    def _class_texts(self, option: str | None) -> list[list[str]]:
+    def texts(self, items: Sequence[TaskItem]) -> list[str]:
+        """Return the texts whose vectors are needed and kept for these items."""
+        task = self._spec.task
+        if task.kind == "retrieval":
+            return [item.text for item in items]
         texts = []
-        for name in self._row.found.split.answers:
-            words = label_words(name)
-            more = [form.format(words) for form in options.ENSEMBLE] if option == "ensemble" else []
-            more += self._row.descriptions[name] if option == "descriptions" else []
-            texts.append([self._row.task.fill("", words), *more])
+        if task.kind == "recognition":
+            for option in self._spec.options:
+                for name in self._spec.answers:
+                    texts += self._class_texts(name, option)
+        else:
+            for item in items:
+                texts += [task.fill(item.text, choice) for choice in item.choices]
         return texts
 
-    def _vectors(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        return self.encoder.text_vectors(texts, self._progress)
+    def encode_texts(self, texts: Sequence[str]) -> Work[None]:
+        return self.model.encode_texts(texts, self._progress)
 
-    def _recall(self, item: TaskItem, setting: Setting) -> Best:
-        seen = self._bank.has_seen(self._row.path(item))
-        return (seen and self.encoder.memo.get(*self._key(item, setting))) or []
+    # Recognition and multiple choice
 
-    def _key(self, item: TaskItem, setting: Setting) -> tuple[object, ...]:
-        question = self._row.task.fill(item.text, ""), self._answers_key
-        video = self._bank.digest(self._row.path(item)), self._settings[setting]
-        return "answer", self.encoder.key, *question, *video, setting.option
+    def _recognise(
+        self, items: Sequence[TaskItem], variant: ModelVariant
+    ) -> Work[list[Prediction]]:
+        classes = self._spec.answers
+        class_means = [
+            self.model.text_vectors(self._class_texts(name, variant.option)).mean(axis=0)
+            for name in classes
+        ]
+        class_vectors = unit_length(np.array(class_means))
+        predictions = []
+        for start in range(0, len(items), _VIDEOS_PER_BATCH):
+            yield WORKING
+            batch = items[start : start + _VIDEOS_PER_BATCH]
+            rankings = self._rank(batch, variant, class_vectors, _TOP_5_RANKING)
+            for item, ranking in zip(batch, rankings, strict=True):
+                right_index = self._spec.answer_indices[item.answer]
+                predictions.append(_to_prediction(item, classes, right_index, ranking))
+        return predictions
+
+    def _class_texts(self, name: str, option: str | None) -> list[str]:
+        """Return the texts whose mean vector stands for a class."""
+        words = label_words(name)
+        texts = [self._spec.task.fill("", words)]
+        if option == "ensemble":
+            texts += [prompt.format(words) for prompt in _ENSEMBLE_PROMPTS]
+        elif option == "descriptions":
+            texts += self._spec.descriptions[name]
+        return texts
+
+    def _choose(self, items: Sequence[TaskItem], variant: ModelVariant) -> Work[list[Prediction]]:
+        predictions = []
+        for item in items:
+            yield WORKING
+            choices = list(dict.fromkeys(item.choices))
+            texts = [self._spec.task.fill(item.text, choice) for choice in choices]
+            [ranking] = self._rank([item], variant, self.model.text_vectors(texts), _TOP_5_RANKING)
+            predictions.append(_to_prediction(item, choices, choices.index(item.answer), ranking))
+        return predictions
+
+    # Open QA
+
+    def unanswered(self, items: Sequence[TaskItem]) -> dict[str, list[TaskItem]]:
+        """Return the answerable items with no kept answer, by the prompt before their answer."""
+        by_prompt = defaultdict(list)
+        for item in filter(self._spec.is_answerable, items):
+            if not all(self._kept_ranking(item, variant) for variant in self._samplings):
+                by_prompt[self._question_prompt(item)].append(item)
+        return by_prompt
+
+    def rank_answers(
+        self, items: Sequence[TaskItem], answer_vectors: Any
+    ) -> dict[ModelVariant, list[_Ranking]]:
+        """Rank one question's answers for each of the items that ask it."""
+        return {
+            variant: self._rank(items, variant, answer_vectors, _TOP_1_RANKING)
+            for variant in self._samplings
+        }
+
+    def _rank_unanswered(self, items: Sequence[TaskItem]) -> Work[None]:
+        """Rank and keep the answers that are not kept yet. A repeated question is encoded once."""
+        by_prompt = self.unanswered(items)
+
+        def keep_rankings(prompt: str, answer_vectors: Any) -> None:
+            its_items = by_prompt[prompt]
+            for variant, rankings in self.rank_answers(its_items, answer_vectors).items():
+                for item, ranking in zip(its_items, rankings, strict=True):
+                    self._cache.put(ranking, *self._answer_key(item, variant))
+
+        prompts = sorted(by_prompt, key=len)
+        answers = self._spec.answers
+        yield from self.model.encode_answers(prompts, answers, keep_rankings, self._progress)
+
+    def _kept_answer(self, item: TaskItem, variant: ModelVariant) -> Prediction:
+        if not self._spec.is_answerable(item):
+            return Prediction(item, None)
+        right_index = self._spec.answer_indices[item.answer]
+        ranking = self._kept_ranking(item, variant)
+        return _to_prediction(item, self._spec.answers, right_index, ranking)
+
+    def _kept_ranking(self, item: TaskItem, variant: ModelVariant) -> _Ranking:
+        if self._videos.content_key(self._spec.path(item)) is None:
+            return []
+        return self._cache.get(*self._answer_key(item, variant)) or []
+
+    def _answer_key(self, item: TaskItem, variant: ModelVariant) -> tuple[object, ...]:
+        return (
+            "answer",
+            self.model.cache_key,
+            self._question_prompt(item),
+            self._vocabulary_key,
+            self._videos.content_key(self._spec.path(item)),
+            self._samplings[variant],
+            variant.option,
+        )
+
+    def _question_prompt(self, item: TaskItem) -> str:
+        return self._spec.task.fill(item.text, "")
+
+    # Retrieval
+
+    def _retrieve(self, items: Sequence[TaskItem], variant: ModelVariant) -> Work[list[Prediction]]:
+        """Rank the gallery, which is the videos of these items, for each item's query."""
+        item_of_video = {item.video: item for item in items}
+        columns = {video: column for column, video in enumerate(item_of_video)}
+        gallery = yield from self._gallery(list(item_of_video.values()), variant)
+        batch_size = max(1, _SCORES_PER_BATCH // len(gallery))
+        batches = [items[start : start + batch_size] for start in range(0, len(items), batch_size)]
+
+        # Dual softmax multiplies each score by its share of its video's weights over all queries.
+        weight_totals = np.zeros(len(gallery))
+        if variant.option == "dual-softmax":
+            for batch in batches:
+                yield WORKING
+                weight_totals += _softmax_weights(self._scores(batch, gallery)).sum(axis=0)
+
+        predictions = []
+        for batch in batches:
+            yield WORKING
+            scores = self._scores(batch, gallery)
+            if variant.option == "dual-softmax":
+                scores *= _softmax_weights(scores) / weight_totals
+            predictions += _retrieval_predictions(batch, scores, columns)
+        return predictions
+
+    def _gallery(
+        self, items: Sequence[TaskItem], variant: ModelVariant
+    ) -> Work[NDArray[np.floating[Any]]]:
+        """Return the videos' vectors [videos, D], or for `query-pool` [videos, frames, D]."""
+        videos = []
+        for item in items:
+            yield WORKING
+            frames, offsets = self._frames([item], variant)
+            if variant.option == "query-pool":
+                videos.append(frames)
+            else:
+                normalise_frames = variant.option == "frame-norm"
+                videos.extend(pool_videos(frames, offsets, normalise_frames=normalise_frames))
+        return np.array(videos, np.float32 if variant.option == "query-pool" else np.float64)
+
+    def _scores(self, items: Sequence[TaskItem], gallery: NDArray[Any]) -> NDArray[np.float64]:
+        """Return the cosines [queries, videos]."""
+        queries = self.model.text_vectors([item.text for item in items])
+        is_pooled = gallery.ndim == 2
+        if is_pooled:
+            return np.asarray(queries @ gallery.T)
+        return np.array([_query_pooled(frames, queries) for frames in gallery], np.float64).T
+
+    # What the kinds of task share
+
+    def _rank(
+        self, items: Sequence[TaskItem], variant: ModelVariant, text_vectors: Any, count: int
+    ) -> list[_Ranking]:
+        """Return the `count` best texts for each item's video. `text_vectors` may be on a GPU."""
+        frames, offsets = self._frames(items, variant)
+        if variant.option == "query-pool":
+            if not isinstance(text_vectors, np.ndarray):
+                text_vectors = text_vectors.cpu().numpy()
+            videos = np.split(frames, len(items))
+            all_scores = np.array([_query_pooled(video, text_vectors) for video in videos])
+            indices = np.argsort(-all_scores, axis=1, kind="stable")[:, :count]
+            scores = np.take_along_axis(all_scores, indices, axis=1)
+        else:
+            gpu = self.model.encoder.plan.scoring_gpu
+            scorer = open_scorer(text_vectors, count, gpu, variant.option == "frame-norm")
+            scores, indices = scorer(frames, offsets)
+        return [
+            list(zip(its_indices, its_scores, strict=True))
+            for its_indices, its_scores in zip(indices.tolist(), scores.tolist(), strict=True)
+        ]
+
+    def _frames(
+        self, items: Sequence[TaskItem], variant: ModelVariant
+    ) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+        """Return the raw frame vectors of the items' videos, and the offsets between videos."""
+        sampling = self._samplings[variant]
+        paths = [self._spec.path(item) for item in items]
+        videos = [self._videos.frame_vectors(self.model, path, sampling) for path in paths]
+        offsets = np.arange(len(items) + 1) * sampling.frames
+        return np.concatenate(videos, dtype=np.float32), offsets
 
 
-def _judged(item: TaskItem, names: Sequence[str], right: int, best: Best) -> Prediction:
-    """The last of a list that was cut short only tells whether it ties with the one before."""
-    scores, (first, top) = dict(best), best[0]
-    own = scores.get(right, best[-1][1])
-    rank = sum(score >= own - _TIE for score in scores.values())
-    is_known = right in scores and (rank < len(best) or len(best) == len(names))
-    return Prediction(item, names[first], rank if is_known else None, top - own)
+def _to_prediction(
+    item: TaskItem, candidates: Sequence[str], right_index: int, ranking: _Ranking
+) -> Prediction:
+    """Turn a ranking into a prediction. A candidate that ties with the right one ranks above it."""
+    best_index, best_score = ranking[0]
+    scores = dict(ranking)
+    right_score = scores.get(right_index, min(scores.values()))
+    rank = sum(score >= right_score - _TIE_TOLERANCE for score in scores.values())
+    # In the last place of a ranking that was cut short, more candidates may tie with it.
+    is_whole_ranking = len(ranking) == len(candidates)
+    is_rank_known = right_index in scores and (is_whole_ranking or rank < len(ranking))
+    return Prediction(
+        item,
+        value=candidates[best_index],
+        rank=rank if is_rank_known else None,
+        loss=best_score - right_score,
+    )
+
+
+def _retrieval_predictions(
+    items: Sequence[TaskItem], scores: NDArray[np.float64], columns: dict[str, int]
+) -> list[Prediction]:
+    """Turn scores [queries, videos] into predictions. A tie ranks above the right video."""
+    videos = list(columns)
+    right_columns = [columns[item.video] for item in items]
+    right_scores = scores[np.arange(len(items)), right_columns]
+    tie_scores = right_scores - _RETRIEVAL_TIE_TOLERANCE * np.abs(right_scores)
+    ranks = (scores >= tie_scores[:, None]).sum(axis=1).tolist()
+    return [
+        Prediction(item, videos[best_column], rank, loss=rank)
+        for item, best_column, rank in zip(items, scores.argmax(axis=1), ranks, strict=True)
+    ]
+
+
+def _query_pooled(frames: NDArray[np.float32], texts: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Return one video's cosine to each text, with its frames weighted by their likeness to it."""
+    frames = unit_length(frames)
+    likeness = texts @ frames.T  # [texts, frames]
+    weights = np.exp(likeness / _QUERY_POOL_TEMPERATURE)
+    # The length of each weighted sum of frames, without making the [texts, D] sums themselves.
+    lengths = np.sqrt((weights @ (frames @ frames.T) * weights).sum(axis=1))
+    return np.asarray((weights * likeness).sum(axis=1) / lengths)
+
+
+def _softmax_weights(scores: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.exp(scores / _DUAL_SOFTMAX_TEMPERATURE)

@@ -1,34 +1,18 @@
-"""The suite's rows under `--data`: where each dataset is, how it is read, and where to get it."""
+"""`DatasetCatalogue`, which finds each standard task's annotations and videos under `--data`."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from reelvec.errors import InputError
-from reelvec.evals.video.datasets import actions, didemo, msrvtt, msvd, tgif
-from reelvec.evals.video.datasets.annotations import Folder, MissingFile, one_spelling
-from reelvec.evals.video.tasks import Split, SplitName, TaskDefinition
+from reelvec.evals.video.datasets.annotations import DatasetFiles, MissingAnnotations, unify_case
+from reelvec.evals.video.datasets.readers import read_split, video_namer
+from reelvec.evals.video.tasks import Split, SplitName, TaskData, TaskDefinition, TaskItem
 from reelvec.io.tables import plain_name
 
-_READERS: dict[str, Callable[[Folder, SplitName], Split]] = {
-    "k700": actions.k700,
-    "ucf101": actions.ucf101,
-    "hmdb51": actions.hmdb51,
-    "msrvtt-retrieval": msrvtt.retrieval,
-    "msvd-retrieval": msvd.retrieval,
-    "didemo-retrieval": didemo.retrieval,
-    "msrvtt-qa": msrvtt.qa,
-    "msvd-qa": msvd.qa,
-    "tgif-transition": tgif.transition,
-    "tgif-action": tgif.action,
-    "tgif-frame": tgif.frame,
-    "msrvtt-mc": msrvtt.multiple_choice,
-    "msrvtt-caption": msrvtt.captions,
-    "msvd-caption": msvd.captions,
-}
-_SOURCES = {
+_DATASET_SOURCES = {
     "kinetics700": "github.com/cvdfoundation/kinetics-dataset",
     "ucf101": "crcv.ucf.edu (UCF101.rar and its train and test splits)",
     "hmdb51": "serre-lab.clps.brown.edu (hmdb51_org.rar and test_train_splits.rar)",
@@ -39,7 +23,12 @@ _SOURCES = {
     "didemo": "github.com/LisaAnne/LocalizingMoments",
     "tgif": "github.com/YunseokJANG/tgif-qa",
 }
-_USUAL_ITEMS: dict[str, Sequence[int]] = {
+_ANNOTATION_SOURCES = {  # by task, where they do not come with the videos
+    "msrvtt-qa": "github.com/xudejing/video-question-answering",
+    "msvd-qa": "github.com/xudejing/video-question-answering",
+    "msrvtt-mc": "github.com/jayleicn/ClipBERT",
+}
+_USUAL_ITEM_COUNTS: dict[str, Sequence[int]] = {  # a second count is another well-known copy's
     "k700": (34_198, 33_909),
     "ucf101": (3_783,),
     "hmdb51": (1_530,),
@@ -55,107 +44,120 @@ _USUAL_ITEMS: dict[str, Sequence[int]] = {
     "msrvtt-caption": (2_990,),
     "msvd-caption": (670,),
 }
-_CLIP_NAMES = {  # the group names the recording that a clip was cut from
+_CLIP_NAME_PATTERNS = {  # by dataset; the group is the recording that the clip was cut from
     "ucf101": r"(.+_g\d+)_c\d+",
     "hmdb51": r"(.+)_[a-z]+_[a-z]+_np\d+_[a-z]+_[a-z]+_\d+",
     "msvd": r"(.+)_\d+_\d+",
 }
-_QA_SOURCE = "github.com/xudejing/video-question-answering"
-_ANNOTATION_SOURCES = {
-    "msrvtt-qa": _QA_SOURCE,
-    "msvd-qa": _QA_SOURCE,
-    "msrvtt-mc": "github.com/jayleicn/ClipBERT",
-}
-
-
-@dataclass
-class TaskData:
-    """A task's items, and the file of each video that is there. With a `problem` it cannot run."""
-
-    task: TaskDefinition
-    split: Split
-    paths: dict[str, str] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    problem: str | None = None
-    damaged: bool = False  # the problem is in a file that is there
-
-    @property
-    def missing(self) -> list[str]:
-        return list(dict.fromkeys(i.video for i in self.split.items if i.video not in self.paths))
 
 
 class DatasetCatalogue:
+    """The standard datasets in one folder. Each is listed once, however many tasks use it."""
+
     def __init__(self, data: Path, split: SplitName, encoding: str) -> None:
         if not data.is_dir():
             raise InputError(f"there is no folder {data}")
-        self._data, self._split, self._encoding = data, split, encoding
-        self._folders: dict[str, Folder] = {}
+        self._data = data
+        self._split = split
+        self._encoding = encoding
+        self._datasets: dict[str, DatasetFiles] = {}
 
     def find(self, task: TaskDefinition) -> TaskData:
-        folder, source = self._folder(task.dataset), _SOURCES[task.dataset]
-        place = self._data / task.dataset
-        unpack = f"; unpack {folder.packed[0]}" if folder.packed else ""
+        """Return what is there for a task. A missing or bad file is its `problem`, not an error."""
+        files = self._files_of(task.dataset)
+        folder = self._data / task.dataset
         try:
-            found = TaskData(task, _READERS[task.name](folder, self._split))
-            if not found.split.items:
-                raise InputError(f"the test list of {task.name} in {place} is empty")
-            if task.kind == "qa":
-                split = found.split
-                split.items, split.answers = one_spelling(split.items, split.answers)
-                if not split.answers:
-                    raise InputError(f"the vocabulary of {task.name} in {place} is empty")
-            self._find_videos(found, folder)
-        except MissingFile as error:
-            source = _ANNOTATION_SOURCES.get(task.name, source)
-            return TaskData(task, Split([]), problem=f"{error} from {place}: see {source}{unpack}")
+            split = self._read_split(task, files)
+            paths, notes = _find_videos(task.dataset, split.items, files)
+        except MissingAnnotations as error:
+            source = _ANNOTATION_SOURCES.get(task.name, _DATASET_SOURCES[task.dataset])
+            problem = f"{error} from {folder}: {_how_to_get(source, files)}"
+            return TaskData(task, Split([]), problem=problem)
         except InputError as error:
-            return TaskData(task, Split([]), problem=str(error), damaged=True)
-        if form := _CLIP_NAMES.get(task.dataset):
-            clips = ((item, re.fullmatch(form, item.video)) for item in found.split.items)
-            found.split.items = [replace(i, source=clip[1]) if clip else i for i, clip in clips]
-        count, usual = len(found.split.items), _USUAL_ITEMS[task.name]
-        if count not in usual and not (task.kind == "recognition" and found.split.changes):
-            found.split.changes.append(
-                f"its list has {count:,} items, and the usual one {usual[0]:,}"
-            )
-        if not found.paths:
-            found.problem = f"none of its videos is in {place}: see {source}{unpack}"
-        return found
+            return TaskData(task, Split([]), problem=str(error), is_damaged=True)
 
-    def _folder(self, dataset: str) -> Folder:
-        """Take each folder whose name starts like the dataset's: MSR-VTT and msrvtt_data, say."""
-        if dataset not in self._folders:
-            starts = (dataset, "k700") if dataset == "kinetics700" else (dataset,)
-            inside = sorted(path for path in self._data.iterdir() if path.is_dir())
-            roots = [path for path in inside if plain_name(path.name).startswith(starts)]
-            if not roots and plain_name(self._data.resolve().name).startswith(starts):
-                roots = [self._data]
-            self._folders[dataset] = Folder(roots, self._encoding)
-        return self._folders[dataset]
+        split = replace(
+            split,
+            items=_with_recordings(task.dataset, split.items),
+            deviations=(*split.deviations, *_size_deviations(task, split)),
+        )
+        if not paths:
+            advice = _how_to_get(_DATASET_SOURCES[task.dataset], files)
+            return TaskData(task, split, problem=f"none of its videos is in {folder}: {advice}")
+        return TaskData(task, split, paths, notes)
 
-    def _find_videos(self, found: TaskData, folder: Folder) -> None:
-        names = _namer(found.task.dataset, folder)
-        variants = {item.video: names(item.video) for item in found.split.items}
-        # A short name that two videos share, as two clips of one YouTube video do, tells nothing.
-        uses = Counter(name.casefold() for listed in variants.values() for name in set(listed))
-        doubled = []
-        for video, listed in variants.items():
-            if files := folder.videos.find(
-                n for n in listed if n == video or uses[n.casefold()] == 1
-            ):
-                found.paths[video] = files[0]
-                doubled += files[1:2]
-        if doubled:
-            found.notes.append(f"{len(doubled)} videos are there twice; {doubled[0]} is not used")
+    def _files_of(self, dataset: str) -> DatasetFiles:
+        if dataset not in self._datasets:
+            self._datasets[dataset] = DatasetFiles(self._folders_of(dataset), self._encoding)
+        return self._datasets[dataset]
+
+    def _folders_of(self, dataset: str) -> list[Path]:
+        """Return each folder whose name starts like the dataset's: MSR-VTT and msrvtt_data, say."""
+        prefixes = (dataset, "k700") if dataset == "kinetics700" else (dataset,)
+        subfolders = sorted(path for path in self._data.iterdir() if path.is_dir())
+        folders = [path for path in subfolders if plain_name(path.name).startswith(prefixes)]
+        if not folders and plain_name(self._data.resolve().name).startswith(prefixes):
+            return [self._data]  # the user named the dataset's own folder
+        return folders
+
+    def _read_split(self, task: TaskDefinition, files: DatasetFiles) -> Split:
+        folder = self._data / task.dataset
+        split = read_split(task.name, files, self._split)
+        if not split.items:
+            raise InputError(f"the test list of {task.name} in {folder} is empty")
+        if task.kind != "qa":
+            return split
+        items, answers = unify_case(split.items, split.answers)
+        if not answers:
+            raise InputError(f"the vocabulary of {task.name} in {folder} is empty")
+        return replace(split, items=items, answers=answers)
 
 
-def _namer(dataset: str, folder: Folder) -> Callable[[str], list[str]]:
-    if dataset == "msvd" and folder.has("youtube_mapping.txt"):
-        numbers = {name: number for number, name in msvd.youtube_names(folder).items()}
-        return lambda video: [video, numbers.get(video, video)]
-    return {
-        "kinetics700": actions.kinetics_names,
-        "ucf101": actions.class_folder_names,
-        "hmdb51": actions.class_folder_names,
-        "didemo": didemo.flickr_names,
-    }.get(dataset, lambda video: [video])
+def _how_to_get(source: str, files: DatasetFiles) -> str:
+    if files.archives_to_unpack:
+        return f"see {source}; unpack {files.archives_to_unpack[0]}"
+    return f"see {source}"
+
+
+def _find_videos(
+    dataset: str, items: Sequence[TaskItem], files: DatasetFiles
+) -> tuple[dict[str, str], tuple[str, ...]]:
+    """Return the file of each video that is there, and a note if any is there twice."""
+    list_names = video_namer(dataset, files)
+    file_names = {video: list_names(video) for video in dict.fromkeys(i.video for i in items)}
+    # A short name that two videos share, as two clips of one YouTube video do, tells nothing.
+    uses = Counter(name.casefold() for names in file_names.values() for name in set(names))
+
+    paths = {}
+    unused_copies = []
+    for video, names in file_names.items():
+        telling_names = (name for name in names if name == video or uses[name.casefold()] == 1)
+        copies = files.videos.find(telling_names)
+        if copies:
+            paths[video] = copies[0]
+        if len(copies) > 1:
+            unused_copies.append(copies[1])
+    if not unused_copies:
+        return paths, ()
+    return paths, (f"{len(unused_copies)} videos are there twice; {unused_copies[0]} is not used",)
+
+
+def _with_recordings(dataset: str, items: Sequence[TaskItem]) -> Sequence[TaskItem]:
+    """Set the `source` of each item whose video's name tells what it was cut from."""
+    if dataset not in _CLIP_NAME_PATTERNS:
+        return items
+    traced = []
+    for item in items:
+        match = re.fullmatch(_CLIP_NAME_PATTERNS[dataset], item.video)
+        traced.append(replace(item, source=match[1]) if match else item)
+    return traced
+
+
+def _size_deviations(task: TaskDefinition, split: Split) -> list[str]:
+    """Say so if a test list has not the usual number of items."""
+    count = len(split.items)
+    usual_counts = _USUAL_ITEM_COUNTS[task.name]
+    is_another_split = task.kind == "recognition" and split.deviations
+    if count in usual_counts or is_another_split:
+        return []
+    return [f"its list has {count:,} items, and the usual one {usual_counts[0]:,}"]

@@ -1,1 +1,0 @@
-"""A run's report as text, tables and a page."""
