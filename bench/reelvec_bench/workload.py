@@ -20,7 +20,7 @@ from reelvec.errors import ReelvecError
 from reelvec.media import check_frame_count
 from reelvec.media.reader import open_media
 from reelvec.media.sampling import Sampling
-from reelvec.models.model import Model
+from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend, Runtime
 from reelvec.runtimes.encoder import open_runtime
@@ -91,8 +91,8 @@ class Workload:
     scratch: Path
 
     @cached_property
-    def model(self) -> Model:
-        return Model(self.model_name, Progress())
+    def model(self) -> EmbeddingModel:
+        return EmbeddingModel(self.model_name, Progress())
 
     def engine(self, preset: Preset = "exact", store: Path | None = None) -> Engine:
         return Engine(
@@ -187,7 +187,7 @@ def encode_batches(
         return np.concatenate(list(pool.map(encode, split_batches(rows, size))))
 
 
-def open_reference(model: Model) -> Runtime:
+def open_reference(model: EmbeddingModel) -> Runtime:
     return open_runtime(Backend("torch"), model, usable_cores(), Progress())
 
 

@@ -258,6 +258,14 @@ def test_a_torn_line_is_named(mixed_run):
         evaluate(Scoring(**mixed_run))
 
 
+@pytest.mark.parametrize("copy", ["a text", [7]])
+def test_a_malformed_copy_of_the_gold_is_named(mixed_run, copy):
+    row = {"item_id": "a", "prediction_cpv_results": [], "benchmark_cpv_results": copy}
+    mixed_run["predictions"].write_text(json.dumps(row))
+    with pytest.raises(InputError, match=r"run\.jsonl: line 1"):
+        evaluate(Scoring(**mixed_run))
+
+
 def test_the_released_scorers_own_files_are_not_replaced(mixed_run, tmp_path):
     (tmp_path / "eval_results.jsonl").write_text("the scorer's own")
     with pytest.raises(InputError, match="not our report"):

@@ -18,15 +18,17 @@ def listens_beyond_loopback(pid):
     found = []
     for process in (psutil.Process(pid), *psutil.Process(pid).children(recursive=True)):
         with suppress(psutil.Error):
-            ports = (own.laddr for own in process.net_connections() if own.status == "LISTEN")
-            found += [(process.name(), own) for own in ports if "127.0.0.1" not in own.ip]
+            for connection in process.net_connections():
+                if connection.status == "LISTEN" and "127.0.0.1" not in connection.laddr.ip:
+                    found.append((process.name(), connection.laddr))
     return found
 
 
 @pytest.fixture(scope="module")
 def s3(tmp_path_factory):
     """Its address and keys are in the environment, for Ray's workers to inherit."""
-    weed, folder = program("weed"), tmp_path_factory.mktemp("s3")
+    weed = program("weed")
+    folder = tmp_path_factory.mktemp("s3")
     keys = {"accessKey": "test", "secretKey": "test"}
     user = {"name": "test", "credentials": [keys], "actions": ["Admin", "Read", "List", "Write"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
@@ -37,7 +39,7 @@ def s3(tmp_path_factory):
     ]
     with ExitStack() as stack:
         free = (stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in names)
-        ports = {name: own.getsockname()[1] for name, own in zip(names, free, strict=True)}
+        ports = {name: port.getsockname()[1] for name, port in zip(names, free, strict=True)}
     command = [weed, "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3"]
     command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=16", "-s3.port.iceberg=0"]
     command += [f"-s3.config={folder}/s3.json", *(f"-{name}={n}" for name, n in ports.items())]

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from reelvec.models import probes
-from reelvec.models.model import Model
+from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
 from reelvec.runtimes.gpus import find_gpus
 from reelvec.system import installed_version
@@ -82,7 +82,7 @@ def need(gpu, monkeypatch):
 
 @pytest.fixture(scope="session")
 def model(tiny):
-    return Model(tiny, Progress())
+    return EmbeddingModel(tiny, Progress())
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from reelvec import Engine
 from reelvec.evals.video import Suite, evaluate
 from reelvec.models import probes
-from reelvec.models.model import Model
+from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
 from reelvec.runtimes.encoder import Encoder
 from reelvec.runtimes.selection import Request
@@ -36,7 +36,7 @@ def test_a_shared_prefix_is_packed_once():
 
 
 def assert_packed_equals_padded(name, request, lowest_cosine):
-    model = Model(name, Progress())
+    model = EmbeddingModel(name, Progress())
     packed = Encoder(model, request, Progress()).text_encoder(packed=True)
     padded = Encoder(model, Request("cpu", "torch"), Progress()).text_encoder()
     assert isinstance(packed, PackedTextEncoder)
@@ -68,7 +68,7 @@ def test_open_clip_on_the_cpu(tmp_path):
 
 def test_a_tower_that_is_built_otherwise_keeps_its_padding(tmp_path):
     with_layer_scale = save_open_clip_tower(tmp_path, layers=1, ls_init_value=0.1)
-    encoder = Encoder(Model(with_layer_scale, Progress()), Request("cpu"), Progress())
+    encoder = Encoder(EmbeddingModel(with_layer_scale, Progress()), Request("cpu"), Progress())
     assert not isinstance(encoder.text_encoder(packed=True), PackedTextEncoder)
 
 

@@ -15,7 +15,7 @@ from support.clips import write_clip
 from support.commands import cli_json
 from support.stores import IndexCounts, counts, found_names, next_tick
 
-MODEL_WORK = ("reelvec.runtimes.encoder.open_runtime", "reelvec.models.model.Model.load")
+MODEL_WORK = ("reelvec.runtimes.encoder.open_runtime", "reelvec.models.model.EmbeddingModel.load")
 
 
 def forbid(monkeypatch, *targets):

@@ -13,7 +13,7 @@ import transformers
 from safetensors.torch import save_file
 
 from reelvec import Engine, read_frames
-from reelvec.models.model import Model
+from reelvec.models.model import EmbeddingModel
 from reelvec.models.probes import picture
 from reelvec.progress import Progress
 from reelvec_bench.fixtures.models import TOWER, save_tiny_clip
@@ -136,7 +136,7 @@ def test_vectors_match_the_librarys_own(family, runtime, tmp_path):
 @pytest.mark.filterwarnings("ignore:This sequence already has")
 def test_token_ids_match_the_librarys_own(family):
     name, reference = family
-    model = Model(name, Progress())
+    model = EmbeddingModel(name, Progress())
     assert model.card.text.kind != "own"
     assert tokenized_otherwise(model.tokenize, reference, awkward_texts()) == []
 
@@ -158,6 +158,6 @@ def test_a_tags_activation_overrides_its_architectures(tmp_path, monkeypatch):
 def test_a_tokenizer_with_no_faithful_copy_is_used_itself(tmp_path):
     text = CLIP_CONFIG["text_cfg"] | {"tokenizer_kwargs": {"clean": "whitespace_underscore"}}
     reference = save_open_clip(tmp_path, CLIP_CONFIG | {"text_cfg": text}, {})
-    model = Model(str(tmp_path), Progress())
+    model = EmbeddingModel(str(tmp_path), Progress())
     assert model.card.text.kind == "own"
     assert np.array_equal(model.tokenize(["snake_case"]), reference.ids(["snake_case"]))

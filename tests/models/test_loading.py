@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from reelvec import Engine, ModelError
-from reelvec.models.model import Model
+from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
 
 
@@ -21,7 +21,7 @@ def folder(tiny, tmp_path):
 
 
 def card(name):
-    return Model(str(name), Progress()).card
+    return EmbeddingModel(str(name), Progress()).card
 
 
 def edit_json(file, change):

@@ -8,7 +8,7 @@ import pytest
 
 from reelvec import Engine, read_frames
 from reelvec.io.lists import read_labels
-from reelvec.models.model import Model
+from reelvec.models.model import EmbeddingModel
 from reelvec.models.names import DEFAULT_MODEL
 from reelvec.progress import Progress
 from reelvec.runtimes.prompts import label_words
@@ -32,7 +32,7 @@ def test_the_demo_finds_each_of_its_clips(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:This sequence already has")
 def test_token_ids_are_those_of_transformers(reference):
-    model = Model(DEFAULT_MODEL, Progress())
+    model = EmbeddingModel(DEFAULT_MODEL, Progress())
     assert model.card.text.kind == "siglip"
     assert tokenized_otherwise(model.tokenize, reference, awkward_texts(3000)) == []
 

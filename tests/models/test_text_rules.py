@@ -11,7 +11,7 @@ import torch
 import transformers
 
 from reelvec import Engine
-from reelvec.models.model import Model, cached_folder
+from reelvec.models.model import EmbeddingModel, cached_folder
 from reelvec.models.names import find_source, fingerprint
 from reelvec.progress import Progress
 from reelvec_bench.fixtures.models import TOWER
@@ -56,28 +56,28 @@ def test_capitals_do_not_change_a_vector(siglip2):
 
 
 def test_the_original_tokenizer_follows_the_rule_too(siglip2):
-    assert spelt(Model(siglip2, Progress()).load().library_tokenize, "Cake") == "cake"
+    assert spelt(EmbeddingModel(siglip2, Progress()).load().library_tokenize, "Cake") == "cake"
 
 
 @pytest.mark.parametrize(("settings", "want"), [({}, "cake"), ({"do_lower_case": False}, "Cake")])
 def test_a_fine_tuned_copy_is_lowered_unless_it_says_otherwise(tmp_path, settings, want):
-    model = Model(save_siglip2(tmp_path, **settings), Progress())
+    model = EmbeddingModel(save_siglip2(tmp_path, **settings), Progress())
     assert spelt(model.tokenize, "Cake") == want
 
 
 def test_a_card_that_a_store_kept_does_not_hold_the_rule_back(siglip2):
-    kept = without_rule(Model(siglip2, Progress()).card)
-    assert spelt(Model(siglip2, Progress(), kept).tokenize, "Cake") == "cake"
+    kept = without_rule(EmbeddingModel(siglip2, Progress()).card)
+    assert spelt(EmbeddingModel(siglip2, Progress(), kept).tokenize, "Cake") == "cake"
 
 
 def test_the_rule_is_no_part_of_the_vector_space(siglip2):
-    card = Model(siglip2, Progress()).card
+    card = EmbeddingModel(siglip2, Progress()).card
     assert card.recipe == without_rule(card).recipe
 
 
 def test_an_earlier_cached_card_gives_its_revision_and_not_its_rules(siglip2, monkeypatch):
     name = "some/siglip2"
-    earlier = without_rule(Model(siglip2, Progress()).card)
+    earlier = without_rule(EmbeddingModel(siglip2, Progress()).card)
     earlier = replace(earlier, name=name, pinned_name=f"{name}@first")
 
     def write_earlier_card(folder):
@@ -86,5 +86,5 @@ def test_an_earlier_cached_card_gives_its_revision_and_not_its_rules(siglip2, mo
     cached_folder("cards", fingerprint(name), write_earlier_card)
     find = Mock(return_value=find_source(siglip2))
     monkeypatch.setattr("reelvec.models.model.find_source", find)
-    assert spelt(Model(name, Progress()).tokenize, "Cake") == "cake"
+    assert spelt(EmbeddingModel(name, Progress()).tokenize, "Cake") == "cake"
     find.assert_called_once_with(f"{name}@first")

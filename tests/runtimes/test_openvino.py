@@ -11,7 +11,7 @@ import pytest
 
 from reelvec import Engine, ModelError
 from reelvec.models import probes
-from reelvec.models.model import CacheError, Model
+from reelvec.models.model import CacheError, EmbeddingModel
 from reelvec.progress import Progress
 from reelvec.runtimes import verdicts
 from reelvec.runtimes.base import Backend
@@ -25,7 +25,7 @@ pytestmark = pytest.mark.skipif(bool(missing_module("openvino")), reason="OpenVI
 
 @pytest.fixture(scope="module")
 def model(tiny):
-    return Model(tiny, Progress())
+    return EmbeddingModel(tiny, Progress())
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "int8"])

@@ -6,7 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from reelvec.models.model import Model
+from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
 from reelvec.runtimes import verdicts
 from reelvec.runtimes.base import Backend, Verdict
@@ -18,8 +18,10 @@ H100 = Gpu(0, "H100", "9.0", 13000)
 
 @pytest.fixture(scope="module")
 def model(tiny):
-    card = Model(tiny, Progress()).card  # read now, before the cache is swapped for an empty one
-    return Model(tiny, Progress(), known=card)
+    card = EmbeddingModel(
+        tiny, Progress()
+    ).card  # read now, before the cache is swapped for an empty one
+    return EmbeddingModel(tiny, Progress(), known=card)
 
 
 @pytest.fixture

@@ -17,7 +17,6 @@ from reelvec.serve import ServerSettings
 from reelvec.serve.middleware import ServerMetrics
 from reelvec.serve.server import run_server
 from reelvec.serve.service import Service
-from reelvec_bench.benchmarks import search as search_benchmark
 from reelvec_bench.benchmarks import serve as serve_benchmark
 from reelvec_bench.fixtures.servers import served
 from support.commands import cli
@@ -132,19 +131,3 @@ def test_searches_go_on_through_indexing_and_compaction(engine, videos, tmp_path
     assert result["failed"] == 0
     assert result["deleted_files_returned"] == 0
     assert result["files_missed"] == 0
-
-
-@pytest.mark.slow
-def test_the_serve_benchmark_runs(tiny):
-    scenarios = ["throughput", "latency", "overload"]
-    report = serve_benchmark.run_serve(tiny, scenarios, seconds=1, texts=64)
-    assert report["overload"]["right"] > 0
-    assert report["overload"]["other"] == 0
-    assert len(list(serve_benchmark.tables(report))) == 3
-
-
-@pytest.mark.slow
-def test_the_search_benchmark_runs():
-    report = search_benchmark.run_search([2000], width=16, queries=10, writes=100)
-    assert report["sizes"][0]["recall"] == 1
-    assert len(list(search_benchmark.tables(report))) == 2

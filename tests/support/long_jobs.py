@@ -19,7 +19,8 @@ from support.stores import dump
 # them. It commits more often, and keeps an approximate search index from a small size on.
 _LAUNCHER = """
 import importlib, sys
-import reelvec.cli.app, reelvec.engine, reelvec.pipeline.run, reelvec.search.approximate
+import reelvec.cli.app, reelvec.cli.evals, reelvec.cli.extract, reelvec.cli.index
+import reelvec.engine, reelvec.maintenance, reelvec.pipeline.run, reelvec.search.approximate
 for name in sys.argv.pop(1).split():
     importlib.import_module(name)
 reelvec.search.approximate.MIN_WINDOWS = 80

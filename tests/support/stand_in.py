@@ -158,11 +158,11 @@ def stand_in(patch):
 
 def try_in_process(patch):
     """Spare each trial the start of a process, which would not see the patches either."""
-    from reelvec.models.model import Model
+    from reelvec.models.model import EmbeddingModel
     from reelvec.progress import Progress
     from reelvec.runtimes.trials import try_backend
 
     def run_trial(subject, backend, name):
-        return try_backend(subject, backend, Model(name, Progress()))
+        return try_backend(subject, backend, EmbeddingModel(name, Progress()))
 
     patch.setattr("reelvec.runtimes.verdicts.run_trial", run_trial)

@@ -13,7 +13,7 @@ from typing import Any
 
 from reelvec.errors import ReelvecError
 from reelvec.io.writing import write_vectors
-from reelvec.models.model import Model
+from reelvec.models.model import EmbeddingModel
 from reelvec.models.names import find_source
 from reelvec.progress import Progress
 from reelvec.runtimes.encoder import Encoder
@@ -49,7 +49,7 @@ def run_embed(options: WorkloadOptions, names: Sequence[str], out: Path | None =
         request = Request("cpu", options.runtime)
         work = options.prepare(harness.scratch)
         progress = Progress(visible=True)  # for the model's download and export
-        model = Model(options.model, progress)
+        model = EmbeddingModel(options.model, progress)
         if find_source(model.card.pinned_name).layout != "transformers":
             raise ReelvecError(f"the plain script needs a transformers model, and not {model.name}")
         check_torchcodec()

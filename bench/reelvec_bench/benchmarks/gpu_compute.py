@@ -16,7 +16,7 @@ from torch.nn.functional import normalize
 
 from reelvec.errors import ReelvecError, first_line
 from reelvec.models import probes
-from reelvec.models.model import Model
+from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend
 from reelvec.runtimes.encoder import open_runtime
@@ -104,7 +104,7 @@ def measure_image_tower(setup: GpuSetup, runtime_name: str) -> Figures:
     Its ceiling is the rate of one large matrix product, in the same race.
     """
     sizes = setup.sizes
-    model = Model(setup.model, Progress())
+    model = EmbeddingModel(setup.model, Progress())
     backend = Backend(runtime_name, "fp16", setup.gpu)
     runtime = open_runtime(backend, model, usable_cores(), Progress())
     reference = open_reference(model)

@@ -24,7 +24,7 @@ import psutil
 from numpy.typing import NDArray
 
 from reelvec import Engine, maintenance
-from reelvec.models.model import Model
+from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
 from reelvec.runtimes.encoder import Encoder
 from reelvec.runtimes.selection import Request
@@ -105,7 +105,7 @@ class _ServeSetup:
     @cached_property
     def bare_encoder(self) -> Callable[[Sequence[str]], object]:
         """A function that runs the tokenizer and the text tower, and nothing else."""
-        model = Model(self.model, Progress())
+        model = EmbeddingModel(self.model, Progress())
         encoder = Encoder(model, Request(), Progress())
         runtime = encoder.runtime(encoder.device_plan.backends[0])
         return lambda texts: runtime.encode_tokens(model.tokenize(texts))

@@ -18,7 +18,7 @@ from reelvec.errors import InputError
 from reelvec.evals.video import Suite, evaluate
 from reelvec.evals.video.datasets.catalogue import DatasetCatalogue
 from reelvec.evals.video.tasks import TASKS
-from reelvec.models.model import Model
+from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
 from reelvec.runtimes.encoder import Encoder
 from reelvec.runtimes.selection import Request
@@ -160,7 +160,9 @@ def _questions(setup: _SuiteSetup) -> Figures:
     all_questions, answers = setup.open_qa
     third = len(all_questions) // 3
     questions = all_questions[third // 2 :: third][:3]  # the middle of each third
-    model = Model(save_text_tower(setup.scratch / "tower", setup.sizes.text_tower), Progress())
+    model = EmbeddingModel(
+        save_text_tower(setup.scratch / "tower", setup.sizes.text_tower), Progress()
+    )
     rivals = _question_rivals(model)
     for embed in rivals.values():
         embed("to warm up", answers[:_SCRIPT_BATCH])
@@ -191,7 +193,7 @@ def _questions(setup: _SuiteSetup) -> Figures:
     }
 
 
-def _question_rivals(model: Model) -> dict[str, Callable[[str, Sequence[str]], _Vectors]]:
+def _question_rivals(model: EmbeddingModel) -> dict[str, Callable[[str, Sequence[str]], _Vectors]]:
     """Return the ways to get unit vectors [answers, D] from a question and its answers."""
     encoder = Encoder(model, Request("cpu"), Progress()).text_encoder(packed=True)
     script = _OpenClipScript(model.name)

@@ -24,7 +24,7 @@ from reelvec import __version__
 from reelvec.cli import options, output
 from reelvec.errors import ReelvecError
 from reelvec.media.discovery import list_media
-from reelvec.models.model import Model
+from reelvec.models.model import EmbeddingModel
 from reelvec.models.names import DEFAULT_MODEL, canonical_name, digest_of
 from reelvec.progress import Progress
 from reelvec.results import Hit, IndexReport
@@ -148,7 +148,7 @@ def doctor(
     Example: reelvec doctor --preset fast
     """
     progress = Progress(visible=True)
-    judge = VerdictCache(Model(model or DEFAULT_MODEL, progress), progress, retry)
+    judge = VerdictCache(EmbeddingModel(model or DEFAULT_MODEL, progress), progress, retry)
     request = Request(device, runtime, decoder, preset=preset or "exact")
     plan = make_plan(request, judge)
     # The CPU's trial downloads a model, which a plain check of the installation must not do.
@@ -250,7 +250,7 @@ def export(
     if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise ReelvecError(f"cannot export into {out}: it must be a new or empty folder")
     progress = Progress(visible=True)
-    checkpoint = Model(model or DEFAULT_MODEL, progress)
+    checkpoint = EmbeddingModel(model or DEFAULT_MODEL, progress)
     if force:
         checkpoint.refresh()
     if to == "onnx":
@@ -266,7 +266,7 @@ def export(
     output.print_fields({"model": checkpoint.card.pinned_name} | paths, as_json)
 
 
-def _export_onnx(model: Model, progress: Progress, force: bool) -> Path:
+def _export_onnx(model: EmbeddingModel, progress: Progress, force: bool) -> Path:
     """Export both towers into the cache, and return their folder.
 
     The CPU's trial is run too, so that a first run has nothing to write to the cache.
@@ -277,7 +277,9 @@ def _export_onnx(model: Model, progress: Progress, force: bool) -> Path:
     return folder
 
 
-def _export_tensorrt(request: Request, model: Model, progress: Progress, force: bool) -> Path:
+def _export_tensorrt(
+    request: Request, model: EmbeddingModel, progress: Progress, force: bool
+) -> Path:
     """Build the image tower's TensorRT engine in the cache, and return its folder."""
     # The plan's trial builds the engine, and checks it against torch.
     plan = make_plan(request, VerdictCache(model, progress, retry=force))
@@ -288,7 +290,7 @@ def _export_tensorrt(request: Request, model: Model, progress: Progress, force: 
     from reelvec.runtimes._gpu import BATCH_SIZE
     from reelvec.runtimes._tensorrt import engine_file
 
-    with torch.cuda.device(-1 if backend.gpu.index is None else backend.gpu.index):
+    with torch.cuda.device(backend.gpu.index):
         return engine_file(backend, model, BATCH_SIZE, progress, force).parent
 
 

@@ -1,4 +1,4 @@
-"""`Model`, a named embedding model, and the cache on disk that lets it start without its weights.
+"""A named embedding model, and the cache on disk that lets it start without its weights.
 
 Loading weights takes seconds, so what is derived from them is kept in the model cache: the card
 and tokenizer here, and the ONNX exports, TensorRT engines and trial verdicts of `runtimes`. Each
@@ -40,7 +40,7 @@ class CacheError(ModelError):
     """The model cache cannot be written."""
 
 
-class Model:
+class EmbeddingModel:
     """A named embedding model, whose weights are loaded only when something needs them.
 
     Its card and tokenizer come from the model cache. A hub id stays at the revision that was first

@@ -23,7 +23,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from reelvec.errors import MediaError, ModelError, ReelvecError, first_line
 from reelvec.media.files import is_url
 from reelvec.models.card import ModelCard
-from reelvec.models.model import Model
+from reelvec.models.model import EmbeddingModel
 from reelvec.pipeline.messages import FileRequest, FileResult, Lookup, Update
 from reelvec.pipeline.run import LocalPipeline
 from reelvec.progress import Progress
@@ -223,7 +223,7 @@ class _RayWorker:
     def _load_encoders(self) -> dict[str, Encoder]:
         encoders = {}
         for name, card in self._cards.items():
-            model = Model(card.pinned_name, Progress())
+            model = EmbeddingModel(card.pinned_name, Progress())
             if model.card.recipe != card.recipe:
                 raise ModelError(f"a worker has other weights under the name {card.name}")
             encoders[name] = Encoder(model, self._request, Progress())

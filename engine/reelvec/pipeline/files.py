@@ -31,11 +31,11 @@ from reelvec.results import (
     LabelScore,
 )
 from reelvec.runtimes.captioner import Captioner
-from reelvec.runtimes.encoder import Encoder
+from reelvec.runtimes.encoder import Encoder, open_scorer
 from reelvec.runtimes.prompts import QA_PROMPT, check_text, label_prompts
 from reelvec.store.frames import StoredFrames
 from reelvec.store.reader import StoreReader, snapshot_if_any
-from reelvec_kernels import open_scorer, pool_videos, unit_length
+from reelvec_kernels import pool_videos, unit_length
 
 T = TypeVar("T")
 ResultT = TypeVar("ResultT", Embeddings, Classifications, Captions)

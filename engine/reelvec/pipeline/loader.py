@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import cast
 
 from reelvec.media.sampling import DEFAULT_FRAMES, Sampling
-from reelvec.models.model import Model
+from reelvec.models.model import EmbeddingModel
 from reelvec.models.names import DEFAULT_MODEL
 from reelvec.progress import Progress
 from reelvec.runtimes.encoder import Encoder
@@ -65,7 +65,7 @@ class EncoderLoader:
     def _preset(self, settings: StoreSettings | None) -> Preset:
         return self.preset or cast(Preset, settings.preset if settings else "exact")
 
-    def _find_model(self, settings: StoreSettings | None) -> Model:
+    def _find_model(self, settings: StoreSettings | None) -> EmbeddingModel:
         stored_card = settings.card if settings else None
         name = self.model or (stored_card.name if stored_card else DEFAULT_MODEL)
-        return Model(name, self.progress, stored_card)
+        return EmbeddingModel(name, self.progress, stored_card)

@@ -17,7 +17,7 @@ from torch.utils.dlpack import from_dlpack
 
 from reelvec.errors import ModelError, first_line
 from reelvec.media.preprocess import Preprocess
-from reelvec.models.model import Model
+from reelvec.models.model import EmbeddingModel
 from reelvec.models.towers import TextTower
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend
@@ -41,7 +41,7 @@ class GpuRuntime:
 
     concurrency = 2
 
-    def __init__(self, backend: Backend, model: Model, progress: Progress) -> None:
+    def __init__(self, backend: Backend, model: EmbeddingModel, progress: Progress) -> None:
         assert backend.gpu
         self.batch_size = BATCH_SIZE
         self._backend = backend

@@ -15,13 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.errors import ModelError
-from reelvec.models.model import Model
+from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend, Precision
 from reelvec.runtimes.onnx_runtime import OnnxRuntime, export_image_tower, unloadable_export
 
 if TYPE_CHECKING:
-    from openvino import Model as Graph
+    from openvino import EmbeddingModel as Graph
     from openvino import Node, Output
 
 # Importing OpenVINO reports to Intel, unless it finds its telemetry package missing.
@@ -68,7 +68,9 @@ class OpenVinoRuntime:
 
     concurrency = 1
 
-    def __init__(self, backend: Backend, model: Model, cores: int, progress: Progress) -> None:
+    def __init__(
+        self, backend: Backend, model: EmbeddingModel, cores: int, progress: Progress
+    ) -> None:
         self.batch_size = cores  # until the tower is loaded
         self._cores = cores
         self._precision = backend.precision

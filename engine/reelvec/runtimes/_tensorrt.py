@@ -7,7 +7,7 @@ from typing import Any
 import tensorrt as trt
 import torch
 
-from reelvec.models.model import CACHE_VERSION, Model, cached_folder
+from reelvec.models.model import CACHE_VERSION, EmbeddingModel, cached_folder
 from reelvec.models.names import digest_of
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend
@@ -29,7 +29,9 @@ class TensorRtTower:
     Make it and call it on one stream that is not the default one, one caller at a time.
     """
 
-    def __init__(self, backend: Backend, model: Model, batch_size: int, progress: Progress) -> None:
+    def __init__(
+        self, backend: Backend, model: EmbeddingModel, batch_size: int, progress: Progress
+    ) -> None:
         assert backend.gpu
         self._runtime = trt.Runtime(LOGGER)  # it must outlive the engine, and that the context
         self._engine = self._load_engine(backend, model, batch_size, progress)
@@ -55,7 +57,7 @@ class TensorRtTower:
         return vectors.float()
 
     def _load_engine(
-        self, backend: Backend, model: Model, batch_size: int, progress: Progress
+        self, backend: Backend, model: EmbeddingModel, batch_size: int, progress: Progress
     ) -> Any:
         """Load the cached engine. If TensorRT refuses it, build it again and try once more."""
         for rebuild in (False, True):
@@ -76,7 +78,11 @@ class TensorRtTower:
 
 
 def engine_file(
-    backend: Backend, model: Model, batch_size: int, progress: Progress, force: bool = False
+    backend: Backend,
+    model: EmbeddingModel,
+    batch_size: int,
+    progress: Progress,
+    force: bool = False,
 ) -> Path:
     """Return the cached engine, after building it on the current GPU if there is none."""
     assert backend.gpu
@@ -97,7 +103,7 @@ def engine_file(
     return cached_folder("tensorrt", key, build, force) / "image.engine"
 
 
-def _batch_shape(model: Model, batch_size: int) -> tuple[int, int, int, int]:
+def _batch_shape(model: EmbeddingModel, batch_size: int) -> tuple[int, int, int, int]:
     return batch_size, model.card.preprocess.height, model.card.preprocess.width, 3
 
 

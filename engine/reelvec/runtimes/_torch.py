@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch.nn.functional import scaled_dot_product_attention
 
 from reelvec.models import probes
-from reelvec.models.model import Model
+from reelvec.models.model import EmbeddingModel
 from reelvec.models.towers import CausalParts
 from reelvec.runtimes.base import Backend
 from reelvec.runtimes.text import Packing, Tokens, pack
@@ -31,7 +31,7 @@ class TorchRuntime:
     batch_size = 8
     concurrency = 1
 
-    def __init__(self, model: Model, cores: int) -> None:
+    def __init__(self, model: EmbeddingModel, cores: int) -> None:
         self._model = model
         if torch.get_num_threads() > cores:  # torch does not see a cgroup's quota
             torch.set_num_threads(cores)
@@ -150,7 +150,7 @@ def _attend(prefix_qkv: torch.Tensor, blocks_qkv: torch.Tensor, bias: torch.Tens
     return torch.cat([of_prefix.transpose(1, 2).flatten(2), of_slots], dim=1)
 
 
-def open_causal(backend: Backend, model: Model) -> CausalTower | None:
+def open_causal(backend: Backend, model: EmbeddingModel) -> CausalTower | None:
     """Return the model's `CausalTower`, or None unless that gives the model's own vectors."""
     loaded = model.load()
     if loaded.causal_parts is None:

@@ -1,16 +1,17 @@
 """`Encoder`, the one owner of a loaded model and of the backends that run it."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.errors import InputError, ModelError
 from reelvec.models.card import ModelCard
-from reelvec.models.model import Model
+from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend, Runtime
 from reelvec.runtimes.gpus import free_bytes
@@ -26,6 +27,10 @@ from reelvec.runtimes.selection import (
 from reelvec.runtimes.text import PADDED_BATCH, PackedTextEncoder, TextEncoder
 from reelvec.runtimes.verdicts import VerdictCache
 from reelvec.system import usable_cores
+from reelvec_kernels.reference import (
+    check_offsets,
+    score_videos,
+)
 
 _AMPLE_BYTES = 16 << 30  # the largest CLIP takes 10 GB in fp32
 
@@ -36,7 +41,7 @@ class Encoder:
     The backends are chosen, and each tower is loaded, when first needed. Threads may share it.
     """
 
-    def __init__(self, model: Model, request: Request, progress: Progress) -> None:
+    def __init__(self, model: EmbeddingModel, request: Request, progress: Progress) -> None:
         self.model = model
         self.request = request
         self._progress = progress
@@ -169,7 +174,9 @@ class Encoder:
         return None
 
 
-def open_runtime(backend: Backend, model: Model, cores: int, progress: Progress) -> Runtime:
+def open_runtime(
+    backend: Backend, model: EmbeddingModel, cores: int, progress: Progress
+) -> Runtime:
     """Return a new runtime for a model on a backend, and import that backend's library."""
     if backend.gpu:
         from reelvec.runtimes._gpu import GpuRuntime
@@ -186,3 +193,39 @@ def open_runtime(backend: Backend, model: Model, cores: int, progress: Progress)
     from reelvec.runtimes.onnx_runtime import OnnxRuntime
 
     return OnnxRuntime(model, cores, progress, backend.quick_start)
+
+
+_Ranking = tuple[NDArray[np.float32], NDArray[np.int64]]  # the best scores, and their texts' rows
+
+
+Scorer = Callable[[NDArray[np.floating[Any]], NDArray[np.int64]], _Ranking]  # frames, offsets
+
+
+def open_scorer(
+    texts: Any, k: int, gpu: str | None = None, normalise_frames: bool = False
+) -> Scorer:
+    """Return `score_videos` for fixed texts, as a function of NumPy frames and offsets.
+
+    `texts` is an array or a tensor. If `gpu` names a torch device, the fused kernel runs there.
+    """
+    if gpu is None:
+        on_host = texts if isinstance(texts, np.ndarray) else texts.cpu().numpy()
+        return partial(score_videos, texts=on_host, k=k, normalise_frames=normalise_frames)
+    import torch
+
+    from reelvec_kernels import fused
+
+    texts_on_gpu = torch.tensor(texts, device=gpu) if isinstance(texts, np.ndarray) else texts
+
+    def score(frames: NDArray[np.floating[Any]], offsets: NDArray[np.int64]) -> _Ranking:
+        check_offsets(offsets, len(frames))
+        scores, rows = fused.score_videos(
+            torch.tensor(frames, device=gpu),
+            torch.tensor(offsets, device=gpu),
+            texts_on_gpu,
+            k,
+            normalise_frames=normalise_frames,
+        )
+        return scores.cpu().numpy(), rows.cpu().numpy()
+
+    return score

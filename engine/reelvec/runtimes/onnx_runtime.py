@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.errors import ModelError, first_line
-from reelvec.models.model import Model, cached_folder
+from reelvec.models.model import EmbeddingModel, cached_folder
 from reelvec.models.names import digest_of
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend, Precision
@@ -29,7 +29,9 @@ if TYPE_CHECKING:
 _LOG_ONLY_FATAL = 4  # errors are raised as well
 
 
-def export_towers(model: Model, progress: Progress, force: bool = False, only: str = "") -> Path:
+def export_towers(
+    model: EmbeddingModel, progress: Progress, force: bool = False, only: str = ""
+) -> Path:
     """Return the folder of image.onnx and text.onnx in fp32, after exporting them if need be.
 
     `only` is "image" or "text" if just that tower will be read, which spares checking the other.
@@ -52,7 +54,7 @@ def export_towers(model: Model, progress: Progress, force: bool = False, only: s
     return folder
 
 
-def export_image_tower(model: Model, precision: Precision, progress: Progress) -> Path:
+def export_image_tower(model: EmbeddingModel, precision: Precision, progress: Progress) -> Path:
     """Return an image.onnx with weights at a precision. It takes uint8 and gives float32."""
     if precision == "fp32":
         return export_towers(model, progress, only="image") / "image.onnx"
@@ -74,14 +76,14 @@ def unloadable_export(path: Path, error: Exception) -> ModelError:
     return ModelError(f"cannot load {path}: {first_line(error)}; run `reelvec export --force`")
 
 
-def _probe_pixels(model: Model) -> NDArray[np.uint8]:
+def _probe_pixels(model: EmbeddingModel) -> NDArray[np.uint8]:
     from reelvec.models import probes
 
     return np.stack([model.card.preprocess.apply(probes.picture(seed)) for seed in range(5)])
 
 
 def _export_tower(
-    model: Model,
+    model: EmbeddingModel,
     tower: "Module",
     inputs: NDArray[Any],
     path: Path,
@@ -132,7 +134,9 @@ class OnnxRuntime:
 
     batch_size = 2
 
-    def __init__(self, model: Model, cores: int, progress: Progress, quick_start: bool) -> None:
+    def __init__(
+        self, model: EmbeddingModel, cores: int, progress: Progress, quick_start: bool
+    ) -> None:
         self.concurrency = cores
         self._model = model
         self._progress = progress
@@ -166,7 +170,7 @@ class OnnxTower:
     Make it and call it on one stream.
     """
 
-    def __init__(self, backend: Backend, model: Model, progress: Progress) -> None:
+    def __init__(self, backend: Backend, model: EmbeddingModel, progress: Progress) -> None:
         assert backend.gpu
         onnxruntime = _import_onnxruntime()
         path = export_image_tower(model, backend.precision, progress)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.errors import ModelError
-from reelvec.models.model import Model
+from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Advance
 from reelvec_kernels import unit_length
 
@@ -67,7 +67,7 @@ class _CausalEncoder(_TokenEncoder, Protocol):
 class TextEncoder:
     """A text tower that takes each text whole, padded to the model's length."""
 
-    def __init__(self, model: Model, tower: _TokenEncoder, batch_size: int) -> None:
+    def __init__(self, model: EmbeddingModel, tower: _TokenEncoder, batch_size: int) -> None:
         self.batch_size = max(PADDED_BATCH, batch_size)
         self._model = model
         self._tower = tower
@@ -103,7 +103,7 @@ class TextEncoder:
 class PackedTextEncoder(TextEncoder):
     """A causal text tower that computes no padding, and a question only once for all answers."""
 
-    def __init__(self, model: Model, tower: _CausalEncoder) -> None:
+    def __init__(self, model: EmbeddingModel, tower: _CausalEncoder) -> None:
         self._causal = tower
         self._tokens_per_call = _TOKENS_PER_CALL[tower.device.type]
         self._packed_answers = lru_cache(maxsize=2)(self._pack_answers)

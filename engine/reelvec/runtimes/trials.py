@@ -28,10 +28,10 @@ from reelvec.media.files import stamp_file
 from reelvec.media.requests import FrameRequest
 from reelvec.media.sampling import Sampling
 from reelvec.models import probes
-from reelvec.models.model import Model
+from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend, Runtime, Subject, Verdict
-from reelvec.runtimes.encoder import open_runtime
+from reelvec.runtimes.encoder import open_runtime, open_scorer
 from reelvec.runtimes.gpus import GpuIndexCopy, is_out_of_memory
 from reelvec.runtimes.verdicts import DAY_SECONDS
 from reelvec.system import usable_cores
@@ -43,7 +43,7 @@ from reelvec_export.parity import (
     ParityError,
     check_parity,
 )
-from reelvec_kernels import open_scorer, top_k, unit_length
+from reelvec_kernels import top_k, unit_length
 
 _TIMED_RUNS = 5
 _CLIP_CODEC = "libx264"
@@ -59,7 +59,7 @@ class _TrialResult(NamedTuple):
     items: str  # what they are, in the plural
 
 
-def try_backend(subject: Subject, backend: Backend, model: Model) -> Verdict:
+def try_backend(subject: Subject, backend: Backend, model: EmbeddingModel) -> Verdict:
     """Run one trial in this process.
 
     Wrong results rule a backend out for good, a GPU that is full or busy until the next run, and
@@ -83,7 +83,7 @@ def try_backend(subject: Subject, backend: Backend, model: Model) -> Verdict:
     return Verdict(True, f"{speed}, and {result.error:.2g} from the reference", result.seconds)
 
 
-def _try_cpu_encoder(backend: Backend, model: Model) -> _TrialResult:
+def _try_cpu_encoder(backend: Backend, model: EmbeddingModel) -> _TrialResult:
     """Compare with the ONNX export, which was checked against torch. The time is for one core."""
     pixels = _resize([probes.picture(0), *probes.footage(1)], model)
     want = open_runtime(Backend("onnxruntime"), model, 1, Progress()).encode_images(pixels)
@@ -97,7 +97,7 @@ def _try_cpu_encoder(backend: Backend, model: Model) -> _TrialResult:
     return _TrialResult(error, seconds / len(batch), "frames")
 
 
-def _try_gpu_encoder(backend: Backend, model: Model) -> _TrialResult:
+def _try_gpu_encoder(backend: Backend, model: EmbeddingModel) -> _TrialResult:
     """Compare both towers with torch's in fp32 on the CPU."""
     pictures = [probes.picture(seed) for seed in range(4)]
     pixels = _resize(pictures, model)
@@ -118,7 +118,7 @@ def _try_gpu_encoder(backend: Backend, model: Model) -> _TrialResult:
     return _TrialResult(error, seconds / len(full_batch), "frames")
 
 
-def _try_dali(backend: Backend, model: Model) -> _TrialResult:
+def _try_dali(backend: Backend, model: EmbeddingModel) -> _TrialResult:
     """See that DALI decodes a clip itself, and measure how far that moves the clip's vector.
 
     The decoder leaves to PyAV any frames whose pixels are wrong, so the distance is only reported.
@@ -153,7 +153,7 @@ def _write_soft_clip(folder: Path) -> str:
     return str(path)
 
 
-def _read_clip(decoder: Decoder, path: str, model: Model) -> NDArray[np.uint8]:
+def _read_clip(decoder: Decoder, path: str, model: EmbeddingModel) -> NDArray[np.uint8]:
     """Return a few frames of a clip on the host, wherever the decoder puts them."""
     import torch
     from torch.utils.dlpack import from_dlpack
@@ -163,7 +163,7 @@ def _read_clip(decoder: Decoder, path: str, model: Model) -> NDArray[np.uint8]:
     return torch.cat([from_dlpack(chunk.pixels) for chunk in chunks]).cpu().numpy()
 
 
-def _try_kernel(backend: Backend, model: Model) -> _TrialResult:
+def _try_kernel(backend: Backend, model: EmbeddingModel) -> _TrialResult:
     """Compare the fused kernel's ranking of random vectors with NumPy's."""
     assert backend.gpu
     random = np.random.default_rng(0)
@@ -182,7 +182,7 @@ def _try_kernel(backend: Backend, model: Model) -> _TrialResult:
     return _TrialResult(error, seconds / _SCORED_VIDEOS, "videos")
 
 
-def _try_faiss(backend: Backend, model: Model) -> _TrialResult:
+def _try_faiss(backend: Backend, model: EmbeddingModel) -> _TrialResult:
     """Compare the scores of the neighbours that FAISS finds on the GPU with NumPy's."""
     assert backend.gpu
     shape = (4096, model.card.dimension)
@@ -195,11 +195,11 @@ def _try_faiss(backend: Backend, model: Model) -> _TrialResult:
     return _TrialResult(error, _best_seconds(lambda: copy.nearest(query, 10)), "queries")
 
 
-def _resize(pictures: list[Image], model: Model) -> NDArray[np.uint8]:
+def _resize(pictures: list[Image], model: EmbeddingModel) -> NDArray[np.uint8]:
     return np.stack([model.card.preprocess.apply(picture) for picture in pictures])
 
 
-def _open_on_all_cores(backend: Backend, model: Model) -> Runtime:
+def _open_on_all_cores(backend: Backend, model: EmbeddingModel) -> Runtime:
     return open_runtime(backend, model, usable_cores(), Progress())
 
 
@@ -217,7 +217,7 @@ def main() -> None:
     with os.fdopen(os.dup(1), "w") as reply:
         os.dup2(2, 1)  # a library that prints must not write into the reply
         subject, backend, model_name = pickle.load(sys.stdin.buffer)
-        verdict = try_backend(subject, backend, Model(model_name, Progress()))
+        verdict = try_backend(subject, backend, EmbeddingModel(model_name, Progress()))
         json.dump(asdict(verdict), reply)
     os._exit(0)  # the verdict stands, whatever order the GPU's libraries would shut down in
 

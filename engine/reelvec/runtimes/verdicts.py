@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from reelvec import __version__
-from reelvec.models.model import CacheError, Model, cached_folder
+from reelvec.models.model import CacheError, EmbeddingModel, cached_folder
 from reelvec.models.names import digest_of
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend, Subject, Verdict
@@ -51,7 +51,7 @@ class VerdictCache:
     GPUs of one kind share a verdict. With `retry`, each trial is run again, once.
     """
 
-    def __init__(self, model: Model, progress: Progress, retry: bool = False) -> None:
+    def __init__(self, model: EmbeddingModel, progress: Progress, retry: bool = False) -> None:
         self._model = model
         self._progress = progress
         self._retry = retry

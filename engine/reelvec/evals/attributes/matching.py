@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 
 from rapidfuzz.distance import LCSseq
 
-from reelvec.extract.gold import Gold, record_id
+from reelvec.extract.gold import Gold, clean_values, record_id
 from reelvec.extract.matching import meaning_of, same_figures
 from reelvec.extract.notation import (
     CHINESE_UNIT,
@@ -138,6 +138,8 @@ def _parse_row(record: dict[str, Any]) -> PredictionRow:
 
     schema = record.get("cpv_schema") or ()
     gold = record.get("benchmark_cpv_results")
+    if not isinstance(gold, dict | None):
+        clean_values(gold, keep_dropped=True)  # to raise here, where the line is known
     if is_from_extract and not gold:
         gold = None  # `extract` had none to copy
     return PredictionRow(

@@ -21,7 +21,7 @@ from reelvec.evals.video.suite import Suite, TaskSpec
 from reelvec.io.cache import ResultCache
 from reelvec.media.sampling import DEFAULT_FRAMES
 from reelvec.models import names
-from reelvec.models.model import Model
+from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Advance, Progress
 from reelvec.runtimes.captioner import Captioner
 from reelvec.runtimes.encoder import Encoder
@@ -261,7 +261,7 @@ class ModelPool:
             return str(error)
 
     def _open_dual_encoder(self, name: str) -> SuiteModel:
-        encoder = Encoder(Model(name, self._progress), self._suite.request, self._progress)
+        encoder = Encoder(EmbeddingModel(name, self._progress), self._suite.request, self._progress)
         for model in self.dual_encoders:
             if model.card.recipe == encoder.card.recipe:
                 return model  # one model under two names

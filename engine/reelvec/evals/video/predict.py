@@ -22,8 +22,9 @@ from reelvec.media.sampling import Sampling
 from reelvec.models.names import digest_of
 from reelvec.progress import Progress
 from reelvec.runtimes.captioner import Captioner
+from reelvec.runtimes.encoder import open_scorer
 from reelvec.runtimes.prompts import label_words
-from reelvec_kernels import open_scorer, pool_videos, unit_length
+from reelvec_kernels import pool_videos, unit_length
 
 _VIDEOS_PER_BATCH = 512
 _SCORES_PER_BATCH = 1 << 22
