@@ -19,7 +19,7 @@ class BuildError(Exception):
 
 
 class _ErrorCollector(trt.ILogger):  # type: ignore[misc]
-    """A logger that keeps errors: TensorRT's calls return False or None, and tell only it why."""
+    """A logger that keeps errors. A TensorRT call that fails gives its cause only to the logger."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -249,7 +249,7 @@ def _mark_conflicts(values: list[MergedValue]) -> None:
 
 
 def _source_of(claim: Claim) -> _ClaimSource:
-    """Two labels on one page are two sources only for figures."""
+    """Return a claim's page and reader, and for a figure also the label that it is under."""
     label = claim.place.label if claim.place and has_digit(claim.value) else None
     return _ClaimSource(claim.page.name, claim.reader, label)
 

@@ -164,7 +164,10 @@ def _read_earlier_gold(out: Path) -> dict[str, dict[str, Any]]:
 
 
 def _as_texts(corrections: dict[str, Any]) -> Values:
-    """Unlike `clean_values`, this keeps the key "", which is that of a line that had no value."""
+    """Return corrections as lists of text, by the value that was extracted.
+
+    Unlike `clean_values`, this keeps the key "", which is that of a line that had no value.
+    """
     return {extracted: list(map(str, typed)) for extracted, typed in corrections.items()}
 
 

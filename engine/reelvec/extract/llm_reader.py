@@ -163,7 +163,11 @@ class LlmReader:
         return claims
 
     def _follow_up_queries(self, query: _ValueQuery, new_claims: list[Claim]) -> list[_ValueQuery]:
-        """Ask for half of the properties at a time; past that, go on while new values come."""
+        """Return what to ask after a cut-off answer, or [] to give up.
+
+        The properties are halved first. Once they cannot be, the model is asked to go on from
+        where it stopped, for as long as that gives new values. `follow_ups` limits each way.
+        """
         properties = query.only or query.product.schema
         so_far = [*query.earlier, *new_claims]
         if len(properties) > 1 and query.halvings < self._settings.follow_ups:
@@ -212,7 +216,8 @@ class LlmReader:
 class Annotator:
     """A chat model in the optional steps around reading: identify, filter and audit.
 
-    A step that fails is a problem of the product. It then drops no image, and passes no value.
+    A step that fails is recorded as a problem of the product. A failed filter keeps its tile, and a
+    failed audit holds the claims that it was to check.
     """
 
     def __init__(self, chat: Chat, client: ChatClient) -> None:

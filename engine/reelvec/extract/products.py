@@ -187,7 +187,11 @@ def _first_of_each_id(
 
 
 def _with_schema_and_problem(product: Product, schemas: Schemas) -> Product:
-    """Give a product its category's schema. Properties that it lists itself take their details."""
+    """Return a product with its final schema, and with the reason if it cannot be read.
+
+    A product that lists its own properties keeps them, each with the unit, aliases and limits that
+    its category's schema gives. Any other product gets that whole schema.
+    """
     category_schema = schemas.of(product.category, product.top_category)
     details = {item.name: item for item in category_schema}
     schema = tuple(details.get(item.name, item) for item in product.schema) or category_schema

@@ -118,7 +118,7 @@ class _ReviewedValue(NamedTuple):
 
 
 def write_review(out: Path, rows: Callable[[], Iterable[Row]]) -> dict[str, str]:
-    """Write the three files beside `out`, and return their paths. `rows` is called for each."""
+    """Write the three files beside `out`, and return their paths. `rows` gives the rows afresh."""
     return {
         "table": _save_beside(out, "table.xlsx", _write_table, rows()),
         "sheet": _save_beside(out, "review.xlsx", _write_sheet, rows()),
@@ -193,7 +193,10 @@ def image_link(row: Row, image: str) -> str:
 
 
 def _write_table(file: BinaryIO, rows: Iterable[Row]) -> None:
-    """Properties that do not fit in one sheet go on to further ones, beside the ids again."""
+    """Write the workbook that has a row for each product and a column for each property.
+
+    Properties that do not fit in one sheet go on to further ones, beside the ids again.
+    """
     properties_per_sheet = _MAX_COLUMNS - len(_TABLE_COLUMNS)
     property_indices: dict[str, int] = {}
     lines_by_sheet: dict[int, list[_SheetLine]] = defaultdict(list)
@@ -242,7 +245,7 @@ def _property_cells(row: Row) -> dict[str, _SheetCell]:
 
 
 def _write_sheet(file: BinaryIO, rows: Iterable[Row]) -> None:
-    """The first sheet lists the values by state. The second lists the products, done ones last."""
+    """Write the review workbook: a sheet of values by state, and one of products, done last."""
     lines_by_state: dict[str, list[_SheetLine]] = {state: [] for state in _STATES}
     troubled_products = []
     done_products = []
@@ -308,7 +311,7 @@ def _line(columns: Sequence[_SheetColumn], **cells_by_heading: str | _SheetCell)
 
 
 def _write_page(file: BinaryIO, rows: Iterable[Row]) -> None:
-    """Images are linked, and load as they scroll into view, so the page stays small."""
+    """Write the HTML page. It stays small, since images are linked and load as they come up."""
     products = (_page_section(index, row) for index, row in enumerate(rows))
     parts = load_template("extract/review.html").generate(products=products)
     file.writelines(part.encode(errors="replace") for part in parts)

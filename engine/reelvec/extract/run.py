@@ -192,7 +192,7 @@ async def _read_and_check(
 async def _run_reading_workers(
     read: Callable[[Product], Awaitable[None]], products: Sequence[Product], settings: Settings
 ) -> None:
-    """Call `read` on each product, with enough open to keep the models busy on one image each."""
+    """Call `read` on each product, so many at once that even one-image products fill every slot."""
     remaining = iter(products)
 
     async def worker() -> None:

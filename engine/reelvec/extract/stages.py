@@ -1,7 +1,8 @@
 """The stages that one product goes through, from its image files to its row.
 
-`Stages.read` does all that needs a model, and `Stages.finish` all that does not. They are apart so
-that a run can keep the model busy with further products while OCR checks the earlier ones.
+`Stages.read` loads the images and gathers the readers' claims, and makes every request to a chat
+model. `Stages.finish` checks the claims with OCR and merges them. They are apart so that a run can
+keep the model busy with further products while OCR checks the earlier ones.
 """
 
 import asyncio
@@ -30,14 +31,18 @@ from reelvec.extract.settings import OCR, Model, Settings, chat_models, is_chat
 
 @dataclass(frozen=True, kw_only=True)
 class Stages:
-    """The stages of a product, with the readers and caches that all products share."""
+    """The stages of a product, with the readers and caches that all products share.
+
+    Before the readers, `annotator` may name the product and drop useless tiles. After them,
+    `auditor` may hold claims that it rejects. `known` values overrule what was read.
+    """
 
     settings: Settings
     page_loader: PageLoader
     ocr: OcrEngine
     client: ChatClient
     readers: Sequence[AttributeReader]
-    annotator: Annotator | None  # the first chat model, which identifies and filters
+    annotator: Annotator | None  # the first chat model
     auditor: Annotator | None
     known: dict[str, Gold] | None  # by product id
 

@@ -86,7 +86,7 @@ def load_network(auto_class: Any, location: str, revision: str | None, dtype: to
 def tokenizer_json(tokenizer: Any) -> bytes:
     """Serialise a tokenizer as it was built, which may differ from the file that it came with.
 
-    Return nothing for one that does not run on the `tokenizers` library.
+    Return b"" for one that does not run on the `tokenizers` library.
     """
     backend = getattr(tokenizer, "backend_tokenizer", None)
     return backend.to_str().encode() if backend else b""

@@ -137,7 +137,7 @@ def _make_card(name: str, checkpoint: Checkpoint, text_tower: TextTower) -> Mode
 
 
 def _check_preprocess(checkpoint: Checkpoint, tower: ImageTower) -> None:
-    """Raise unless reelvec's resize and crop give the library's pixels, lying and upright."""
+    """Raise unless reelvec's resize and crop give the library's pixels, wide or tall."""
     for picture in (probes.picture(0), probes.picture(1, 240, 427)):
         pixels = torch.tensor(checkpoint.preprocess.apply(picture))
         [ours] = tower.normalise(pixels[None])

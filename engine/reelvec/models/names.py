@@ -132,7 +132,10 @@ def split_revision(name: str) -> tuple[str, str | None]:
 
 
 def fingerprint(name: str) -> str:
-    """Return a key that changes when a canonical name comes to mean other files."""
+    """Return a cache key for a canonical name, which changes when its local files do.
+
+    A hub id or an open_clip tag is keyed by its name alone, whatever the hub now holds.
+    """
     if checkpoint := checkpoint_file(name):
         return digest_of([name, *_size_and_time(checkpoint.path)])
     if not os.path.isabs(name):
@@ -148,7 +151,7 @@ def digest_of(value: object) -> str:
 
 
 def find_source(name: str) -> ModelSource:
-    """Look up an embedding model's canonical name. For a hub id this downloads one small file."""
+    """Find the files of an embedding model's canonical name. Only configurations are downloaded."""
     if checkpoint := checkpoint_file(name):
         return ModelSource("authors", checkpoint.family, checkpoint.path)
     if is_open_clip_tag(name):

@@ -102,7 +102,7 @@ class GpuRuntime:
             return torch.cat([self._text_tower(batch) for batch in batches]).cpu().numpy()
 
     def _run_image_tower(self, pixels: torch.Tensor) -> torch.Tensor:
-        """Call it under the lock.
+        """Return the vectors of uploaded frames, a batch at a time. Call it under the lock.
 
         No reference to a tower may outlive the lock: old CUDA graphs that were freed later would
         harm the new ones.

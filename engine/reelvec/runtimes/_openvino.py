@@ -21,7 +21,7 @@ from reelvec.runtimes.base import Backend, Precision
 from reelvec.runtimes.onnx_runtime import OnnxRuntime, export_image_tower, unloadable_export
 
 if TYPE_CHECKING:
-    from openvino import EmbeddingModel as Graph
+    from openvino import Model as Graph
     from openvino import Node, Output
 
 # Importing OpenVINO reports to Intel, unless it finds its telemetry package missing.

@@ -140,7 +140,11 @@ class Encoder:
         return counts
 
     def _query_backend(self) -> Backend:
-        """Prefer the CPU, which encodes one query in less time than a GPU takes to start."""
+        """Return the backend that encodes one query.
+
+        It is the CPU, which is done before a GPU has started, unless the user named a device or a
+        runtime, a plan is made already, or ONNX Runtime is missing.
+        """
         may_choose = self.request.device == "auto" and self.request.runtime == "auto"
         if may_choose and self._device_plan is None and not missing_module("onnxruntime"):
             return Backend("onnxruntime")

@@ -1,4 +1,4 @@
-"""This machine's NVIDIA GPUs, as far as they are used without torch.
+"""Finding this machine's NVIDIA GPUs, and searching on one, without torch.
 
 Which GPUs there are, and how much memory each has free, is asked of the driver itself, since
 importing torch would take seconds. Search needs no torch either, so FAISS's use of a GPU is here.

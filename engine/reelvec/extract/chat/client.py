@@ -204,7 +204,7 @@ class ChatClient:
         return reply
 
     def _with_thoughts_marked(self, reply: Reply) -> Reply:
-        """A model that was cut off may still have been thinking, unless it was told not to."""
+        """Mark a cut-off reply that starts with prose as thoughts, unless thinking is off."""
         if not reply.cut_off or self._settings.thinking is False:
             return reply
         return reply._replace(text=mark_unfinished_thoughts(reply.text))
