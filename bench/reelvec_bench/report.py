@@ -158,6 +158,8 @@ def describe_changes(changes: Figures) -> Iterator[str]:
 
 
 class _FigureChange(NamedTuple):
+    """A figure's move beyond its margin. `text` gives the old value and the new one."""
+
     is_worse: bool
     text: str
 
@@ -179,6 +181,7 @@ def _cost_change(old: _Measured, new: _Measured) -> _FigureChange | None:
 
 
 def _condition(report: Figures, key: str) -> object:
+    """Return one of a run's `_CONDITIONS`, without the settings in which fair runs may differ."""
     value = report.get(key)
     if key == "settings" and isinstance(value, dict):
         return {name: setting for name, setting in value.items() if name not in _FREE_SETTINGS}

@@ -74,6 +74,8 @@ class WorkloadOptions:
 
 
 class _SampledClip(NamedTuple):
+    """One clip's sampled frames. A short clip's samples can repeat a frame, which is held once."""
+
     pixels: Pixels  # [N, H, W, 3]: the distinct sampled frames, at the model's size
     picks: NDArray[np.intp]  # for each sample, its frame's row in `pixels`
 
@@ -188,6 +190,7 @@ def encode_batches(
 
 
 def open_reference(model: EmbeddingModel) -> Runtime:
+    """Return the runtime that others' vectors are held against: torch, in fp32 on the CPU."""
     return open_runtime(Backend("torch"), model, usable_cores(), Progress())
 
 
@@ -208,7 +211,7 @@ class Ceiling(NamedTuple):
 
 
 def find_ceiling(backend: Backend, scratch: Path) -> Ceiling:
-    """Return the ceiling on the fastest library that has the backend's device and precision."""
+    """Return the ceiling for a backend's device and precision, on the fastest library for it."""
     return _gpu_ceiling(backend) if backend.gpu else _cpu_ceiling(backend, scratch)
 
 

@@ -63,7 +63,10 @@ class PlainEmbedder:
 
 @torch.inference_mode()
 def search(name: str, vectors_file: str, text: str) -> None:
-    """Print the ten best paths. Weights are mapped, so the unused image tower costs nothing."""
+    """Print the ten paths in an npz file whose vectors best match a text, by the model `name`.
+
+    Weights are mapped, so the unused image tower costs nothing.
+    """
     model = transformers.AutoModel.from_pretrained(name, local_files_only=True)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, local_files_only=True)
     length = model.config.text_config.max_position_embeddings

@@ -30,7 +30,7 @@ _OPEN_CLIP_NAMES = {  # by transformers' model type and patch size
 
 
 class Rival:
-    """What all rivals have. A decoder adds `read`, and an embedder `layouts` and `embed`."""
+    """A library to race. A decoder adds `read`, and an embedder `layouts` and `embed`."""
 
     package: str
 

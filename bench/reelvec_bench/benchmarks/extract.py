@@ -66,6 +66,8 @@ print(time.perf_counter() - start)
 
 @dataclass(frozen=True)
 class _ExtractSetup:
+    """The scenarios' inputs: a scratch folder, and the catalogue's size, seed and language."""
+
     scratch: Path
     products: int
     seed: int
@@ -82,6 +84,7 @@ class _ExtractSetup:
         return self.scratch / "cache"
 
     def extract_and_score(self, name: str, settings: Settings) -> Figures:
+        """Extract the catalogue with these settings, and return its counts and strict score."""
         out = self.scratch / f"{name}.jsonl"
         settings = replace(settings, cache=self.cache)
         report = asdict(extract(read_products(self.listing), out, settings, review=False))

@@ -95,6 +95,7 @@ class GpuSetup:
 
 
 def against_target(value: float, least: float) -> Figures:
+    """Return a figure for the report, with its target, which it meets from `least` up."""
     return {"value": round(value, 6), "target": least, "met": bool(value >= least)}
 
 

@@ -112,14 +112,16 @@ def race_files(peers: PeerGroup, work: Workload) -> Figures:
                 first_runs |= race({name: run}, repeats=1, warm_up=False)
             except PeerError as error:
                 tuned.failed[name] = str(error)
-        cutoff = max(_FAR_BEHIND * first_runs["reelvec"].median, _best_fp32_peer(first_runs) or 0)
-        close = {name: rivals[name] for name in first_runs if first_runs[name].median <= cutoff}
-        timings = first_runs | race({"ceiling": ceiling.run, **close}, work.repeats, warm_up=False)
+        best_peer_seconds = _best_fp32_seconds(first_runs) or 0
+        cutoff = max(_FAR_BEHIND * first_runs["reelvec"].median, best_peer_seconds)
+        finalists = {name: rivals[name] for name in first_runs if first_runs[name].median <= cutoff}
+        final_runs = race({"ceiling": ceiling.run, **finalists}, work.repeats, warm_up=False)
+        timings = first_runs | final_runs
 
     ceiling_rate = ceiling.operations / timings.pop("ceiling").median
     our_seconds = timings["reelvec"].median
     our_rate = work.frame_count * work.frame_operations(backend) / our_seconds
-    peer_seconds = _best_fp32_peer(timings)
+    peer_seconds = _best_fp32_seconds(timings)
     frames = sum(frame_counts)
     return {
         "frames": frames,
@@ -135,7 +137,7 @@ def race_files(peers: PeerGroup, work: Workload) -> Figures:
     }
 
 
-def _best_fp32_peer(timings: Mapping[str, Timing[Any]]) -> float | None:
+def _best_fp32_seconds(timings: Mapping[str, Timing[Any]]) -> float | None:
     """Return the seconds of the fastest peer that is as exact as reelvec, if any ran."""
     names = timings.keys() - {"reelvec", LOSSY_PEER}
     return min((timings[name].median for name in names), default=None)

@@ -43,7 +43,7 @@ _QUERIES = 100
 
 
 class PeerChoice(NamedTuple):
-    """The Python that runs the peers, and the libraries to race. None named means all."""
+    """The Python that runs the peers, and the libraries to race. With none, all race."""
 
     python: str
     libraries: Sequence[str]
@@ -98,6 +98,8 @@ def _class_of(path: str) -> str:
 
 @dataclass(frozen=True)
 class _PeersSetup:
+    """The scenarios' inputs. `labelled` is there only if the user gave `--labels`."""
+
     work: Workload
     peers: PeerChoice
     labelled: _LabelledVideos | None
@@ -364,6 +366,7 @@ def _talk_table(talk: Figures) -> ReportTable:
 
 
 def _left_out(figures: Figures) -> list[str]:
+    """Return a note for each rival that was absent or failed, with the cause."""
     reasons = figures.get("absent", {}) | figures.get("failed", {})
     return [f"{name} did not run: {why}" for name, why in reasons.items()]
 

@@ -114,6 +114,8 @@ def write_parquet(path: Path, blocks: Iterator[_Vectors], first: int = 0) -> Pat
 
 @dataclass(frozen=True)
 class _SearchSetup:
+    """The scenarios' inputs. `width` is the vectors', and `store_sizes` are in rows, ascending."""
+
     scratch: Path
     model: Path
     store_sizes: Sequence[int]
@@ -183,7 +185,7 @@ def _measure_queries(engine: Engine, topics: Topics, rows: int, setup: _SearchSe
 
 
 def _race_exact_search(engine: Engine, matrix: _Vectors, queries: _Vectors) -> Figures:
-    """Race the faster of a BLAS product on all cores and FAISS's flat scan."""
+    """Time the engine against the faster of a BLAS product on all cores and FAISS's flat scan."""
     import faiss
 
     rivals: dict[str, Callable[[Any], object]] = {

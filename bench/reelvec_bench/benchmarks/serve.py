@@ -47,6 +47,8 @@ _CLIPS_PER_ROUND = 10
 
 
 class _HttpReply(NamedTuple):
+    """The server's reply, with its headers' names in lower case and its JSON body parsed."""
+
     status: int
     headers: dict[str, str]
     body: Any
@@ -96,6 +98,8 @@ class _BareClient:
 
 @dataclass(frozen=True)
 class _ServeSetup:
+    """The scenarios' inputs: the model to serve, the texts to send it, and the runs' sizes."""
+
     scratch: Path
     model: str
     texts: list[str]
@@ -169,7 +173,7 @@ def _latency(setup: _ServeSetup) -> Figures:
 
 
 def _embed_by_clients(url: str, texts: Sequence[str], clients: int) -> list[float]:
-    """Return each text's latency, from clients that each send one when the last is answered."""
+    """Embed the texts, and return the latencies. Each client has one request open at a time."""
     unsent = iter(texts)
     latencies = []
 

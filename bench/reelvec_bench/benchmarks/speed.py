@@ -56,6 +56,8 @@ _LATENCY_HEADER = ("p50 ms", "p95 ms", "p99 ms", "calls", "lowest cosine to fp32
 
 
 class _SpeedSetup(NamedTuple):
+    """The scenarios' inputs: the workload, and the batch sizes at which each tower is timed."""
+
     work: Workload
     batch_sizes: Sequence[int]
 

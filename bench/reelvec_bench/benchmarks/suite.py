@@ -121,7 +121,10 @@ class _SuiteSetup:
 def run_suite(
     data: Path | None, model: str, names: Sequence[str], sizes: SuiteSizes, out: Path | None = None
 ) -> Figures:
-    """Only the scenario `timing` uses `model`. The others make models with random weights."""
+    """Run the scenarios `names`, or all, and return the report.
+
+    Only `timing` uses `model`. The others make models with random weights.
+    """
     with Harness(SCENARIOS, names, out) as harness:
         check_torchcodec()
         quieten_transformers()

@@ -78,6 +78,7 @@ class MatchCounter:
     def _count_product(
         self, number: int, item_id: str, listed_gold: Values, row: PredictionRow | None
     ) -> None:
+        """Add one product's rows to `counts`: the properties that the run lacks, then its own."""
         predicted: Values = {}
         respelt_names: set[str] = set()
         if row is None:
@@ -94,16 +95,16 @@ class MatchCounter:
             for name, values in listed_gold.items()
         }
 
-        missed_with_property = 0
+        missed_in_absent_properties = 0
         for name, gold in distinct_gold.items():
             if gold and name not in predicted:
-                missed_with_property += len(gold)
+                missed_in_absent_properties += len(gold)
                 self.property_names.append(name)
                 self.counts += (number, len(gold), 0, 0, 0)
         reason = "missing_property" if state == "predicted" else f"product_{state}"
-        self.missed_values[reason] += missed_with_property
+        self.missed_values[reason] += missed_in_absent_properties
 
-        missed_alone = 0
+        missed_in_predicted_properties = 0
         for name, values in predicted.items():
             gold = distinct_gold.get(name, [])
             if len(gold) < len(listed_gold.get(name, ())):
@@ -113,12 +114,12 @@ class MatchCounter:
             else:
                 strict = self._count_strict_matches(item_id, name, values, gold)
                 paper = paper_matches(name, values, gold, self._judge)
-                missed_alone += len(gold) - strict
+                missed_in_predicted_properties += len(gold) - strict
             if name in respelt_names:
                 paper = 0
             self.property_names.append(name)
             self.counts += (number, len(gold), len(values), strict, paper)
-        self.missed_values["missing_value"] += missed_alone
+        self.missed_values["missing_value"] += missed_in_predicted_properties
 
     def _count_strict_matches(
         self, item_id: str, name: str, predicted: list[str], gold: list[str]
@@ -144,7 +145,7 @@ def _values_under_gold_names(row: PredictionRow, gold: Values) -> tuple[Values, 
         if name not in gold:
             gold_names = gold_names or _names_by_key(gold)
             name = gold_names.get(name_key(given_name), given_name)
-            if name != given_name and _without_width(name) != _without_width(given_name):
+            if name != given_name and _fold_width(name) != _fold_width(given_name):
                 respelt_names.add(name)
         gold_values = gold.get(name, ())
         values = [value] if value in gold_values else split_prediction(name, value, gold_values)
@@ -163,12 +164,13 @@ def _names_by_key(gold: Values) -> dict[str, str]:
     return names
 
 
-def _without_width(name: str) -> str:
+def _fold_width(name: str) -> str:
+    """Turn full-width letters and marks, as Chinese text has them, into the usual ones."""
     return unicodedata.normalize("NFKC", name)
 
 
 def _without_second_spellings(name: str, predicted: list[str], gold: list[str]) -> list[str]:
-    """Drop a value's repeats, up to as many as the gold has further spellings of it."""
+    """Drop the repeats that the gold has too. If it spells a value twice, so may a prediction."""
     spellings = Counter(meaning_of(name, value) for value in set(gold))
     seen = Counter[object]()
     kept = []
@@ -343,7 +345,8 @@ def _label_order(label: str) -> tuple[int, str]:
     """Sort bands such as "4-6" and "16+" by their first number, ahead of all other labels."""
     start, _, _ = label.rstrip("+").partition("-")
     is_band = start.isdecimal() and len(start) < 4
-    return int(start) if is_band else 1000, label
+    position = int(start) if is_band else 1000
+    return position, label
 
 
 def _band(count: float | None, bands: dict[int, str]) -> str:

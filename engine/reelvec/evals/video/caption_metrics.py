@@ -38,6 +38,8 @@ _TOKEN = re.compile(r"'(?:s|m|d|re|ve|ll)\b|\w+(?:(?:[-/'&]|(?<=\d)[.,:](?=\d))\
 
 
 class _CorpusScores(NamedTuple):
+    """The metrics of a set of captions, and each caption's part in them, for the intervals."""
+
     metrics: dict[str, float]  # of all the captions together
     bleu_counts: NDArray[np.float64]  # [captions, 10], as `_bleu_from_counts` takes them
     by_caption: dict[str, NDArray[np.float64]]  # each caption's METEOR and CIDEr

@@ -252,6 +252,7 @@ class ModelPool:
         return models
 
     def _open(self, label: str, writes_captions: bool) -> OpenModel | str:
+        """Return the model, or why it did not open."""
         name = _with_checkpoint(label, self._suite.data)
         try:
             if writes_captions:

@@ -88,7 +88,7 @@ class WorkDone:
 
 @dataclass(frozen=True)
 class SuiteReport:
-    """All that a run has to tell."""
+    """The outcome of a run: its scores and comparisons, what failed, and what it ran with."""
 
     rows: list[ReportLine]
     comparisons: list[Comparison]  # a pair's are neighbours, with the mean of its tasks first

@@ -52,6 +52,8 @@ _FOLDERS_OF_PATH = re.compile(r"""(?<=['"])/[^'"\n]*/|(?<![^\s'"(\[=:])/(?:[^\s'
 
 
 class SavedReport(NamedTuple):
+    """What `save_report` did: whether it wrote the files, and what became of the last report."""
+
     saved: bool
     earlier: str | None  # the folder to which the report that was there has moved
 

@@ -163,6 +163,8 @@ def _printable(name: str) -> str:
 
 
 class _Miss(NamedTuple):
+    """A wrong prediction, and the file of its video."""
+
     prediction: Prediction
     path: str
 

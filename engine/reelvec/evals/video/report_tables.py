@@ -1,7 +1,7 @@
 """A report in words: its tables, its verdicts and its remarks.
 
-The terminal, the Markdown file and the HTML page all show these. The three functions that make
-them also take a report as the plain data that `evaluate` returns.
+The terminal, the Markdown file and the HTML page all show these. `sections`, `verdicts` and
+`remarks` make them, from a `SuiteReport` or from the plain data that `evaluate` returns.
 """
 
 import re
@@ -31,7 +31,7 @@ _METRIC_TITLES = {
 
 
 def sections(report: _AnyReport) -> dict[str, TextTable]:
-    """Return the tables by title. Scores under an option stay apart from the paper's method's."""
+    """Return the tables by title. Scores under an option have a table of their own."""
     report = _typed(report)
     if report.dry_run:
         return {"Found": _dry_run_table(report.rows)}

@@ -38,6 +38,8 @@ if TYPE_CHECKING:
 
 
 class ScoredPredictions(NamedTuple):
+    """One variant's predictions on a task, and their scores."""
+
     predictions: list[Prediction]
     scores: Scores
 
@@ -221,6 +223,7 @@ class TaskRunner:
         )
 
     def _advance(self, end: int) -> Work[None]:
+        """Read, predict and score the items up to `end`. The scores change only at the finish."""
         spec = self.spec
         pending = self.pending_videos(spec.items[self.items_taken : end])
         if pending:

@@ -47,6 +47,8 @@ _REHEARSAL_REPEATS = 9
 
 
 class RunResults(NamedTuple):
+    """Every task's result, and whether the run was cut short."""
+
     tasks: list[TaskResult]
     interrupted: bool  # by Ctrl-C, after which the results hold the finished steps
 
@@ -61,7 +63,7 @@ class SuiteScheduler:
 
     @property
     def task_progress(self) -> Progress:
-        """Where tasks show their bars. Under a budget nowhere: its steps would fill a terminal."""
+        """The tasks' progress bars. A budget hides them, since its steps would fill a terminal."""
         return Progress() if self.clock.has_budget else self._progress
 
     def run(self, runners: Sequence[TaskRunner], cache: ResultCache) -> RunResults:
@@ -186,6 +188,7 @@ class _WorkExecutor:
     def _charge(
         self, seconds: float, activity: Activity, task: str | None, timing: _WorkTiming
     ) -> None:
+        """Add a batch's time to the run's loading, or else to `timing` and the tasks that pay."""
         if activity.kind == "loading":
             self._clock.loading_seconds += seconds
             return
@@ -260,7 +263,7 @@ class _BudgetedTask:
             self._last_new_items = new_items
 
     def _learn_from_overrun(self, timing: _WorkTiming, new_items: int) -> None:
-        """Go on in smaller steps, or in a longer one. Part of the stopped step is stored now."""
+        """Raise an item's expected cost after a stopped step: the next has fewer, and more time."""
         runner = self._runner
         # Recognition's start goes on its classes' texts, which say nothing of an item's cost.
         is_encoding_classes = runner.spec.task.kind == "recognition" and not runner.items_taken
@@ -288,6 +291,8 @@ class _BudgetedTask:
 
 
 class _MeasuredRate(NamedTuple):
+    """The cost of one unit of work, such as a video or a text, and of all that are left."""
+
     seconds_per_unit: float
     seconds_left: float  # for the units that the measuring did not do
 

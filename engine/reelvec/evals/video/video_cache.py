@@ -4,8 +4,9 @@ Frame vectors go through the pipeline's `FrameCache` into each model's store. Th
 the `ResultCache`: each file's hash, the times that a sampling picks, and the captions.
 
 A video has two identities. Its digest, the SHA-256 of its bytes, names it in the stores. Its
-content key names it in the result cache, and also stands for the revision of the readers that
-shows those bytes so. Kept times, captions and answers therefore last until its pictures change.
+content key names it in the result cache, and is made from the digest and the revision of reelvec's
+decoding. The key changes only if a new revision gives this video other pictures, so its kept times,
+captions and answers last until then.
 """
 
 import hashlib
@@ -61,11 +62,15 @@ PendingVideos = Mapping[str, Sequence[VideoNeeds]]  # by path, with the needs of
 
 
 class _CaptionRequest(NamedTuple):
+    """A caption that a video needs: by which model, and from which of its frames."""
+
     captioner: Captioner
     sampling: Sampling
 
 
 class _VideoIdentity(NamedTuple):
+    """A video's name in the frame stores, and its name in the result cache."""
+
     digest: bytes
     content_key: bytes
 
@@ -84,7 +89,7 @@ class VideoCache:
         progress: Progress,
         cluster: Pipeline | None = None,
     ) -> None:
-        """A `cluster` encodes the frames. Captioners take whole pictures, and so run here."""
+        """Encode frames here, or on `cluster` if there is one. Captioners always run here."""
         self.failed_videos: dict[str, str] = {}  # the reason, by path
         self.failed_models: dict[OpenModel, str] = {}
         self.videos_decoded = 0
@@ -124,7 +129,7 @@ class VideoCache:
         return caption
 
     def expect(self, paths: Iterable[str], needs: VideoNeeds) -> None:
-        """Announce a task's videos, so that an earlier task's decode of one serves it too."""
+        """Announce a task's videos, so that whichever task decodes one meets these `needs` too."""
         for path in paths:
             self._expected[path].append(needs)
 
@@ -226,6 +231,7 @@ class VideoCache:
         captioners: set[Captioner],
         advance: Advance,
     ) -> Work[None]:
+        """Load the models here, decode and encode the videos, and then write their captions."""
         for model in dual_encoders.difference(self.failed_models):
             with self._recording_failure_of(model):
                 yield from model.load_image_tower()
@@ -372,7 +378,7 @@ class _FileIdentities:
     """The stamp of each file of a run, and the identity of each that has been hashed."""
 
     def __init__(self, cache: ResultCache) -> None:
-        # A file is held to its first stamp, or a newer one's frames would be kept as the old one's.
+        # A file is stamped once. If it then changes, its new frames must not get the old digest.
         self.stamps: dict[str, Stamp] = {}
         self.known: dict[str, _VideoIdentity] = {}
         self._cache = cache
@@ -393,7 +399,7 @@ class _FileIdentities:
             return
         digest = bytes.fromhex(entry["sha256"])
         content_key = self._kept_content_key(digest)
-        if not content_key:  # earlier readers read it, and may have shown other pictures
+        if not content_key:  # an earlier revision read it, and may have shown other pictures
             content_key = self._make_content_key(digest, self._decoder.revision(path, stamp))
         self.known[path] = _VideoIdentity(digest, content_key)
 
@@ -411,6 +417,7 @@ class _FileIdentities:
         return content_key
 
     def _make_content_key(self, digest: bytes, revision: int) -> bytes:
+        """Make and keep the key of a video whose pictures last changed in this `revision`."""
         content_key = digest
         if revision != FIRST_REVISION:
             content_key = hashlib.sha256(b"%b revision %d" % (digest, revision)).digest()

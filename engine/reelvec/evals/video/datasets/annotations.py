@@ -290,7 +290,10 @@ def group_by_video(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
 
 
 def most_frequent_answers(items: Iterable[TaskItem], count: int | None = None) -> list[str]:
-    """Make a vocabulary. The earlier answer wins a tie, which gives the paper's MSVD-QA."""
+    """Return the `count` most frequent answers, or all, as a vocabulary.
+
+    The earlier answer wins a tie, which gives the paper's vocabulary for MSVD-QA.
+    """
     uses = Counter(item.answer for item in items)
     return [answer for answer, _ in uses.most_common(count)]
 
@@ -298,7 +301,7 @@ def most_frequent_answers(items: Iterable[TaskItem], count: int | None = None) -
 def unify_case(
     items: Sequence[TaskItem], answers: Iterable[str]
 ) -> tuple[list[TaskItem], list[str]]:
-    """Make answers that differ only in case one, spelt as it first is in `answers`.
+    """Merge answers that differ only in case, under the first spelling in `answers`.
 
     Return the items with that spelling, and the distinct answers.
     """

@@ -124,7 +124,8 @@ def _find_videos(
 ) -> tuple[dict[str, str], tuple[str, ...]]:
     """Return the file of each video that is there, and a note if any is there twice."""
     list_names = video_namer(dataset, files)
-    file_names = {video: list_names(video) for video in dict.fromkeys(i.video for i in items)}
+    videos = dict.fromkeys(item.video for item in items)
+    file_names = {video: list_names(video) for video in videos}
     # A short name that two videos share, as two clips of one YouTube video do, tells nothing.
     uses = Counter(name.casefold() for names in file_names.values() for name in set(names))
 
@@ -154,7 +155,7 @@ def _with_recordings(dataset: str, items: Sequence[TaskItem]) -> Sequence[TaskIt
 
 
 def _size_deviations(task: TaskDefinition, split: Split) -> list[str]:
-    """Say so if a test list has not the usual number of items."""
+    """Return a deviation if the test list has an unusual number of items, and otherwise none."""
     count = len(split.items)
     usual_counts = _USUAL_ITEM_COUNTS[task.name]
     is_another_split = task.kind == "recognition" and split.deviations

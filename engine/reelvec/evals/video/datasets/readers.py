@@ -121,6 +121,7 @@ def _kinetics700(files: DatasetFiles) -> Split:
 
 
 def _padded_seconds(cell: str) -> str:
+    """Return 000012 for 12 or 12.0, as Kinetics writes a time in a clip's name."""
     number = re.fullmatch(r"(\d+)([.,]\d*)?", cell)
     if not number:
         raise ValueError(f"the time {cell!r} is not a number of seconds")
@@ -179,6 +180,7 @@ def _class_folder_file_names(video: str) -> list[str]:
 def _recognition_split(
     items: list[TaskItem], listed_classes: Sequence[str] = (), split: SplitName = "1"
 ) -> Split:
+    """Return a split whose classes are the listed ones and any others that its items have."""
     items, classes = unify_case(items, [*listed_classes, *(item.answer for item in items)])
     deviations = () if split == "1" else (f"split {split}",)
     return Split(items, sorted(classes), deviations)
@@ -266,6 +268,7 @@ def _msrvtt_name(video: object) -> str:
 
 
 def _msvd_captions(files: DatasetFiles) -> Split:
+    """Read MSVD's captions: a test list with a JSON file or a pickle, or a file of sentences."""
     has_usual_files = files.has(_MSVD_JSON) and files.has(_MSVD_TEST_LIST)
     if files.has(_MSVD_SENTENCES) and not has_usual_files:
         parse_sentences = partial(_parse_msvd_sentences, _msvd_clip_names(files))
@@ -316,7 +319,7 @@ def _unpickle_plain_data(data: bytes) -> Any:
 
 
 def _msvd_retrieval(files: DatasetFiles) -> Split:
-    """Make a query of every caption."""
+    """Read MSVD as retrieval, in which every caption is a query for its video."""
     queries = []
     for item in _msvd_captions(files).items:
         queries += [TaskItem(item.video, caption) for caption in item.choices]

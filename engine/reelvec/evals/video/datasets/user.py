@@ -192,6 +192,8 @@ def _require_several(answers: list[str]) -> None:
 
 
 class _TableVideos(NamedTuple):
+    """The videos that a table's cells refer to: what each is called, and where its file is."""
+
     names: dict[str, str]  # the video's name in the report, by the cell that refers to it
     paths: dict[str, str]  # by name, for the videos that are there
 
@@ -214,9 +216,10 @@ def _find_videos(cells: list[str], root: Path) -> _TableVideos:
     videos = list(first_spellings.values())
     short_names = shortest_distinct_names(videos)
     names = {video: short_names[video] if _OUTSIDE_PATH.match(video) else video for video in videos}
+    found_videos = [video for video in videos if video in file_of_spelling]
     return _TableVideos(
         names={cell: names[video_of_spelling[each]] for cell, each in spelling_of_cell.items()},
-        paths={names[v]: file_of_spelling[v] for v in videos if v in file_of_spelling},
+        paths={names[video]: file_of_spelling[video] for video in found_videos},
     )
 
 
