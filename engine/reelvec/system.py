@@ -1,6 +1,6 @@
 """The machine and the installation that this process runs on: cores, packages and a cache folder.
 
-Every decoder process imports this module, so it imports nothing that is slow to load.
+Every command imports this module, so it imports nothing that is slow to load.
 """
 
 import math

@@ -176,6 +176,7 @@ def doctor(
 
 
 def _pass_without_trial(*_: object) -> Verdict:
+    """Stand in for a `VerdictCache`, and accept any backend without loading the model."""
     return Verdict(True, "if it passes its trial on the model, which --model runs")
 
 
@@ -273,7 +274,8 @@ def _export_onnx(model: EmbeddingModel, progress: Progress, force: bool) -> Path
     """
     folder = export_towers(model, progress, force)
     on_cpu = Request("cpu")
-    with_cpu_encoder(cpu_plan(on_cpu, ""), on_cpu, VerdictCache(model, progress, retry=force))
+    judge = VerdictCache(model, progress, retry=force)
+    with_cpu_encoder(cpu_plan(on_cpu, ""), on_cpu, judge)
     return folder
 
 

@@ -112,7 +112,7 @@ def classify(
 
 
 def _check_store_exists(store: Path | None) -> None:
-    """Raise if `--store` names no store, or a typo would give the default model's vectors."""
+    """Raise if `--store` names no store. A typo would otherwise select the default model."""
     if store is not None:
         with snapshot(absolute_path(store)):
             pass

@@ -68,8 +68,8 @@ def index(
     else:
         output.print_index_report(report)
     output.note_passed_over(report.passed_over)
-    met_files = report.added or report.unchanged or report.removed or report.failed
-    if inputs and not interrupted and not met_files:
+    found_files = report.added or report.unchanged or report.removed or report.failed
+    if inputs and not interrupted and not found_files:
         output.note(output.NOTHING_FOUND)
     output.finish(report.failed, interrupted=interrupted)
 

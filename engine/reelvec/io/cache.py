@@ -5,7 +5,7 @@ It holds paid replies, OCR, text vectors and the like, each under a key made of 
 Damage costs only the entries that it touches. Each entry has a checksum, so one that has changed
 reads as missing, and is made again.
 
-For the same reason a cache is a chain of SQLite files: memo-2.0.sqlite, memo-2.1.sqlite and so on.
+To outlast damage, a cache is a chain of SQLite files: memo-2.0.sqlite, memo-2.1.sqlite and so on.
 Usually there is only the first. Writes go to the newest file, and when that is too damaged to take
 them, a new one is started. Reads try every file, newest first. A damaged file is never replaced:
 another run may have it open, and a look-up by key still reaches the entries beyond a bad page,

@@ -60,14 +60,14 @@ def list_lines(text: str) -> list[str]:
 def _title_indexes(lines: list[str]) -> set[int]:
     """Return which lines are titles: those that head a group, or a list that is all bullets."""
     written = _filled_indexes(lines)
-    titles = {index for index, below in pairwise(written) if _heads(lines[index], lines[below])}
+    titles = {index for index, below in pairwise(written) if _is_title(lines[index], lines[below])}
     bulleted = [index for index in written if _has_bullet(lines[index])]
     if len(bulleted) > 2 and bulleted == written[1:]:
         titles.add(written[0])
     return titles
 
 
-def _heads(line: str, below: str) -> bool:
+def _is_title(line: str, below: str) -> bool:
     """Say whether a line ends in a colon, and the line below it starts bullets or is indented."""
     if not line.endswith(COLONS):
         return False
@@ -227,7 +227,7 @@ def _looks_like_table(lines: list[str]) -> bool:
 
 
 def _has_label_heading(rows: Rows) -> bool:
-    """Say whether a sheet heads a column as labels, be it the only column or one of several."""
+    """Say whether any column of a sheet has a heading for labels."""
     first_cells = [filled(row)[0] if row else "" for row in rows]
     if heading_index(first_cells, _TABLE_HEADINGS) is not None:
         return True
@@ -316,7 +316,10 @@ def _ends_in_totals(rows: Rows) -> bool:
 
 
 def _best_column(rows: Rows, candidates: list[int]) -> int:
-    """Return the first candidate that holds text, since in "label,name" a label may be a number."""
+    """Return the first candidate that holds text, or else the first of all.
+
+    Under the header "label,name", the first column may hold only the classes' numbers.
+    """
     text_columns = _text_columns(rows)
     for column in candidates:
         if column in text_columns:

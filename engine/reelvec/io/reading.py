@@ -216,6 +216,6 @@ def _decode(data: bytes, encoding: str, errors: str) -> _DecodedText:
 
 
 def _refuse_unmarked_utf16(text: str) -> None:
-    """Raise for null characters, as UTF-16 with no byte order mark also decodes as UTF-8."""
+    """Raise at a null character, which shows that UTF-16 with no mark was decoded as UTF-8."""
     if "\0" in text:
         raise UnicodeError

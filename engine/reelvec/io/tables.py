@@ -196,7 +196,7 @@ def only_sheet(sheets: list[Rows], has_heading: Callable[[Rows], bool]) -> Rows:
 
 
 def find_table(sheets: list[Rows], columns: Mapping[str, str]) -> Table | None:
-    """Return the table with `columns`, if a sheet has it. Sheets with one header are joined."""
+    """Return the table with `columns`, if a sheet has it. Those with equal headers are joined."""
     tables = [table for rows in sheets if (table := table_under_header(rows, columns))]
     if not tables:
         return None
@@ -329,10 +329,10 @@ class _WorkbookReader:
     def _rows(self, sheet: Any) -> Iterator[list[str]]:
         for row in sheet.iter_rows():
             if len(row) > _WIDE_ROW_CELLS and not self._has_counted:
-                self._count_cells()
+                self._check_total_cells()
             yield [_cell_text(cell) for cell in row]
 
-    def _count_cells(self) -> None:
+    def _check_total_cells(self) -> None:
         count = 0
         for sheet in self._sheets:
             for row in sheet.iter_rows(values_only=True):

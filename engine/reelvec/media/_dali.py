@@ -30,7 +30,7 @@ from reelvec.media.requests import (
 
 MAX_FILE_BYTES = 256 << 20  # each call copies and indexes the whole file
 MAX_MEAN_LEVELS = 2.5  # between the two decoders' first frames; rounding alone gives up to 1.5
-_FAILURES_TO_GIVE_UP = 3  # on a format that has never worked, as AV1 does not on an H100
+_FAILURES_TO_GIVE_UP = 3  # on a format that has never worked, such as AV1 on an H100
 _FILTERS = {"bicubic": types.INTERP_CUBIC, "bilinear": types.INTERP_LINEAR}
 _ON_GPU = DaliAbilities(
     formats=frozenset(product(("mov", "matroska"), ("h264", "hevc", "vp8", "vp9", "av1"))),

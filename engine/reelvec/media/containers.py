@@ -37,7 +37,7 @@ _VISUAL_ENTRY_BYTES = 78
 _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 # A whole file of these kinds never ends in a long run of zeros. The number is the shortest run
 # that counts, since a small, flat picture may end in some.
-_MIN_TELLING_ZEROS = {"avi": 0, "matroska": 0, "mpegts": 0, "heif": 4096, "webp": 4096}
+_MIN_ZEROS_OF_A_CUT = {"avi": 0, "matroska": 0, "mpegts": 0, "heif": 4096, "webp": 4096}
 
 
 class ByteRange(NamedTuple):
@@ -95,7 +95,7 @@ def mp4_boxes(file: BinaryIO, parent: ByteRange) -> Iterator[tuple[bytes, ByteRa
 
 
 def find_box(file: BinaryIO, parent: ByteRange, *kinds: bytes) -> ByteRange:
-    """Follow a path of nested boxes. Return the last one's content, which is empty if it lacks."""
+    """Follow a path of nested boxes. Return the last one's content, empty if one is missing."""
     for wanted in kinds:
         matches = (content for kind, content in mp4_boxes(file, parent) if kind == wanted)
         parent = next(matches, _NOWHERE)
@@ -160,7 +160,7 @@ def clap_crop(clap: bytes, size: tuple[int, int]) -> CropBox | None:
     frame_width, frame_height = size
     left = int((frame_width - width) / 2 + across)
     top = int((frame_height - height) / 2 + down)
-    return _real_crop(CropBox(left, top, left + round(width), top + round(height)), size)
+    return _crop_if_valid(CropBox(left, top, left + round(width), top + round(height)), size)
 
 
 def matroska_crop(file: BinaryIO, video_number: int, size: tuple[int, int]) -> CropBox | None:
@@ -176,10 +176,10 @@ def matroska_crop(file: BinaryIO, video_number: int, size: tuple[int, int]) -> C
     margins = [read_span(file, _matroska_child(file, video, side), 8) for side in _PIXEL_CROPS]
     left, top, right, bottom = map(int.from_bytes, margins)
     width, height = size
-    return _real_crop(CropBox(left, top, width - right, height - bottom), size)
+    return _crop_if_valid(CropBox(left, top, width - right, height - bottom), size)
 
 
-def _real_crop(box: CropBox, size: tuple[int, int]) -> CropBox | None:
+def _crop_if_valid(box: CropBox, size: tuple[int, int]) -> CropBox | None:
     """Return the box if it lies within the frame and cuts something away."""
     width, height = size
     fits = 0 <= box.left < box.right <= width and 0 <= box.top < box.bottom <= height
@@ -215,8 +215,8 @@ def _missing_bytes(file: BinaryIO, container: str) -> int:
     stated_end = _STATED_ENDS[container](file, size)
     # A download that was given its full size at the start, and never finished, ends in zeros.
     tail_bytes = min(size // 4, 1 << 16)
-    would_zeros_tell = tail_bytes >= _MIN_TELLING_ZEROS.get(container, math.inf)
-    if stated_end == size and would_zeros_tell:
+    zeros_mean_a_cut = tail_bytes >= _MIN_ZEROS_OF_A_CUT.get(container, math.inf)
+    if stated_end == size and zeros_mean_a_cut:
         tail = _read(file, size - tail_bytes, tail_bytes)
         if not any(tail):
             return tail_bytes
@@ -231,6 +231,7 @@ def _mp4_end(file: BinaryIO, size: int) -> int:
 
 
 def _riff_end(file: BinaryIO, size: int) -> int:
+    """Return the end of the last RIFF chunk. A large AVI has several in a row."""
     offset = 0
     while offset < size:
         header = _read(file, offset, 8)
@@ -325,6 +326,7 @@ def _jpeg_end(file: BinaryIO, size: int) -> int:
 
 
 def _asf_end(file: BinaryIO, size: int) -> int:
+    """Return the size in the header's File Properties object."""
     _, _, properties = _read(file, 0, 1 << 16).partition(_ASF_FILE_PROPERTIES)
     is_broadcast = int.from_bytes(properties[72:73]) & 1  # and so of no known size
     return size if is_broadcast else int.from_bytes(properties[24:32], "little")
@@ -341,8 +343,8 @@ def _ogg_end(file: BinaryIO, size: int) -> int:
         offset += 27 + segment_count + sum(page[27 : 27 + segment_count])
 
 
-# Each takes a file and its size, and returns where it says that it ends. Video goes by the name of
-# FFmpeg's demuxer.
+# Each takes a file and its size, and returns the offset at which the file says that it ends. A
+# video container is listed under the name of FFmpeg's demuxer.
 _STATED_ENDS: dict[str, Callable[[BinaryIO, int], int]] = {
     "asf": _asf_end,
     "ogg": _ogg_end,
@@ -351,7 +353,7 @@ _STATED_ENDS: dict[str, Callable[[BinaryIO, int], int]] = {
     "avi": _riff_end,
     "webp": _riff_end,
     "matroska": _matroska_end,
-    "mpegts": lambda file, size: size,  # only its zeros tell
+    "mpegts": lambda file, size: size,  # it states no size, so only zeros at its end count
     "flv": _flv_end,
     "gif": _gif_end,
     "jpeg": _jpeg_end,

@@ -58,7 +58,7 @@ class Decoder:
         self._has_stalled = False
 
     def decode(self, path: str, stamp: Stamp, requests: Mapping[str, FrameRequest]) -> Decoded:
-        """Return each request's windows, and the frames of them that it lacks."""
+        """Return each request's windows, and those of their frames that are not in `known_us`."""
         replies = self._ask("decode", path, stamp, requests, self._bulk, self.threads)
         windows = next(replies)
         return Decoded(windows, self._receive_chunks(replies, windows))
@@ -69,7 +69,7 @@ class Decoder:
         return bytes(digest)
 
     def revision(self, path: str, stamp: Stamp) -> int:
-        """Return the first revision of the readers that showed the file as today's does."""
+        """Return the oldest revision of the readers that gives the file the same frames as now."""
         [revision] = self._ask("revision", path, stamp)
         return int(revision)
 
@@ -101,7 +101,7 @@ class Decoder:
     def _receive_chunks(
         self, replies: Iterator[Any], windows: dict[str, Windows]
     ) -> Iterator[Chunk]:
-        """Yield a decode's chunks. A fast request ends with its final windows, for `windows`."""
+        """Yield a decode's chunks. A fast request's last reply updates `windows` in place."""
         for reply in replies:
             if not isinstance(reply, Chunk):
                 windows.update(reply)
@@ -151,7 +151,7 @@ class Decoder:
         return self._process
 
     def _start(self) -> subprocess.Popen[bytes]:
-        from reelvec.system import child_environment  # the child imports this module, and not that
+        from reelvec.system import child_environment  # here, since the child has no use for it
 
         with ExitStack() as stack:
             descriptors = []

@@ -177,7 +177,7 @@ def _add_url(url: str, listing: Listing) -> None:
 
 
 def _takes_remote_file(root: str, url: str, listing: Listing) -> bool:
-    """Judge a file below `root` by its name alone, and count it as passed over if it is."""
+    """Say by its URL alone whether a file below `root` is media. If not, note it in `listing`."""
     *folders, name = url.removeprefix(root).split("/")  # the first is "", for the root
     path = root
     for parent, folder in pairwise(folders):
@@ -284,7 +284,7 @@ def _is_media(entry: os.DirEntry[str]) -> bool:
 
 
 def _is_text(entry: os.DirEntry[str]) -> bool:
-    """Tell text from a transport stream, which is whole packets or at least holds a zero byte."""
+    """Say whether a file is text. A video stream has a size of whole packets, or a zero byte."""
     size = entry.stat().st_size
     if size > 16384 and (size % 188 == 0 or size % 192 == 0):
         return False

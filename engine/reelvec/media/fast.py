@@ -20,13 +20,13 @@ from reelvec.media.sampling import distinct_times
 _ReadPictures = Callable[[list[int], int], Iterator[Image]]  # as `Media.pictures`
 _Reopen = Callable[[], AbstractContextManager[Media]]
 
-# Frames are compared on a grid, in levels of 255. The bound on a single cell keeps a changed word,
-# or a small figure in a wide scene. A cell is large enough that noise and a codec's pulse average
-# out.
+# Frames are compared on a grid of RGB cells, in levels of 255. The bound on a single cell keeps a
+# frame in which only a word, or a small figure in a wide scene, has changed. A cell is large enough
+# that noise and compression artefacts average out.
 _GRID = (64, 64)
 _MAX_CELL_CHANGE = 12
 _MAX_MEAN_CHANGE = 1.5
-_FULL_CONTRAST = 128  # in a darker or flatter picture, a smaller change is an event
+_FULL_CONTRAST = 128  # in a picture with less, a change counts for up to four times as much
 
 _MIN_FRAMES_PER_THREAD = 16  # fewer do not pay for another scan of the file
 _READ_AHEAD = 16  # pictures that a thread may have ready
@@ -35,8 +35,8 @@ _READ_AHEAD = 16  # pictures that a thread may have ready
 class RepeatFilter:
     """An iterable of the times and pictures of a request's frames, less those that are repeats.
 
-    The request has one sampling. Frames that its consumer has already are looked at too, so that a
-    resumed run keeps the same ones.
+    The request must have one sampling, and `read` decodes its frames. Those in its `known_us` are
+    decoded and yielded like any other, so that a resumed run keeps the same frames.
     """
 
     def __init__(self, request: FrameRequest, windows: Windows, read: _ReadPictures) -> None:
@@ -66,6 +66,7 @@ class RepeatFilter:
 
 
 def _look_alike(cells: NDArray[np.int16], other_cells: NDArray[np.int16]) -> bool:
+    """Say whether two grids differ little, both in their most changed cell and on average."""
     contrast = max(np.ptp(cells), np.ptp(other_cells))
     change = np.abs(cells - other_cells) / np.clip(contrast / _FULL_CONTRAST, 0.25, 1)
     return bool(change.max() <= _MAX_CELL_CHANGE and change.mean() <= _MAX_MEAN_CHANGE)

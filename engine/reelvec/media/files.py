@@ -155,10 +155,11 @@ def is_same_birth(one: str | None, other: str | None) -> bool:
 
 
 def existed_beside(birth: str | None, other: str | None, time_ns: int) -> bool:
-    """Say whether the file of `birth` was there already when that of `other` was seen at `time_ns`.
+    """Say whether two files, given by their births, existed at the same time.
 
-    If so it is a different file, and not a later save of the other. Only births from Linux can
-    tell: other systems, and their disks, hand a file's time of creation on to its next save.
+    `other` was seen at `time_ns`. If `birth` is earlier than that, its file is a different one, and
+    not a later save of the other. Only births from Linux can tell: other systems, and their disks,
+    hand a file's time of creation on to its next save.
     """
     created_ns = _linux_creation_ns(birth)
     other_created_ns = _linux_creation_ns(other)

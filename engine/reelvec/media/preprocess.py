@@ -86,7 +86,7 @@ class Preprocess:
     def _resized_identity(
         self, length: int, kept: int, start: float, end: float
     ) -> NDArray[np.float32]:
-        """Return the matrix [length, kept] by which Pillow resizes the part of a row."""
+        """Return the matrix [length, kept] by which Pillow resizes a row from `start` to `end`."""
         from PIL import Image
 
         identity = Image.fromarray(np.eye(length, dtype=np.float32))

@@ -46,9 +46,9 @@ class Media(Protocol):
         """Yield the same pictures as [H, W, 3], each valid until the next is taken."""
 
     def revision(self) -> int:
-        """Return the first revision of the readers that gave this file today's pictures and times.
+        """Return the oldest revision of the readers that gives this file the same frames as now.
 
-        Vectors that an earlier revision made of it are out of date.
+        Both pictures and times count. Vectors that an older revision made of it are out of date.
         """
 
     def close(self) -> None: ...
@@ -68,7 +68,7 @@ def open_media(path: str, beat: Heartbeat = lambda: None) -> Iterator[Media]:
 
 
 def _open_by_content(path: str, file: BinaryIO, beat: Heartbeat) -> Media:
-    # Only its name surely tells raw Motion JPEG from a photo with further images behind it.
+    # By content alone, raw Motion JPEG can look like a photo with further images appended.
     suffix = suffix_of(path)
     if suffix in (".mjpeg", ".mjpg"):
         return Video(path, file, beat)

@@ -84,7 +84,8 @@ def local_copy(path: str, stamp: Stamp) -> Iterator[tuple[str, Stamp] | None]:
 def _stamp(details: _Details) -> Stamp:
     """Return a remote file's stamp, in which a hash of its ETag takes the place of the time.
 
-    The same bytes, uploaded again, get a new time. So that serves only where there is no tag.
+    The time is hashed only where there is no tag, since the same bytes get a new time when they are
+    uploaded again.
     """
     versions = (details[key] for key in (*_TAG_KEYS, *_TIME_KEYS) if details.get(key))
     version = str(next(versions, "")).strip('"')

@@ -18,7 +18,7 @@ MICROSECONDS = 1_000_000  # in a second
 WINDOW_US = 32 * MICROSECONDS  # the longest window of an index
 
 # For the preset fast.
-EVENT_US = 3 * MICROSECONDS  # a move to a keyframe never opens a longer gap than this
+EVENT_US = 3 * MICROSECONDS  # moving samples to keyframes never opens a longer gap between them
 _FAST_SPAN_US = 2 * MICROSECONDS
 _FAST_MIN_FRAMES = 4
 _STILL_SAMPLES = 3  # this many samples of one frame in a row are a still stretch

@@ -52,7 +52,7 @@ _SMALL_FRAME_SIDE = 1024
 _FRAMES_PER_DALI_CALL = 64
 _PIXELS_PER_DALI_CALL = 1 << 26  # DALI holds all the frames of a call at their full size
 _BT709_MATRIX = 1
-_DALI_MATRICES = (_BT709_MATRIX, 2, 5, 6)  # then unspecified, and BT.601's two names
+_DALI_MATRICES = (_BT709_MATRIX, 2, 5, 6)  # 2 is unspecified, and 5 and 6 are both BT.601
 
 
 def main() -> None:
@@ -79,7 +79,10 @@ def _read_calls(calls: SimpleQueue[_Call]) -> None:
 
 
 class _DecodeServer:
-    """Does the work behind the methods of `Decoder` that have the same names, and replies."""
+    """Answers the parent's requests. Each names one of the public methods, which sends replies.
+
+    `probe` serves `DaliDecoder`. The others serve the methods of `Decoder` with the same names.
+    """
 
     def __init__(self, replies: BinaryIO, slots: FrameSlots | None) -> None:
         self._replies = replies
@@ -217,7 +220,7 @@ class _Chunker:
         self._buffers = {name: _ChunkBuffer(name, capacity, allocate) for name in requests}
 
     def chunks(self, frames: Iterable[tuple[int, _ImageOrArray]]) -> Iterator[Chunk]:
-        """Take times and their frames. Each is resized once for all requests that resize alike."""
+        """Yield the chunks of these timed frames. Requests that resize alike share one resize."""
         for time_us, frame in frames:
             resized: dict[Preprocess | None, _Pixels] = {}
             for name, request in self._requests.items():

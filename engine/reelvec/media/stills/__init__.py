@@ -37,7 +37,7 @@ from reelvec.media.stills.heif import Avif, Heic, open_transparent_avif
 
 _Opener = Callable[[BinaryIO], StillFile]
 
-# Browsers show a frame for the default time if it asks for no more than the ignored one.
+# Browsers ignore a frame's delay if it is this short, and show the frame for the default time.
 _MAX_IGNORED_DELAY_MS = 10
 _DEFAULT_DELAY_MS = 100
 
@@ -57,7 +57,7 @@ class Picture:
         self.has_pages = isinstance(still, Tiff) and frame_count > 1
 
         stated_ms = still.delays_ms(beat) if frame_count > 1 else []
-        self._is_slowed = any(0 < delay <= _MAX_IGNORED_DELAY_MS for delay in stated_ms)
+        self._has_ignored_delays = any(0 < delay <= _MAX_IGNORED_DELAY_MS for delay in stated_ms)
         shown_ms = [
             delay if delay > _MAX_IGNORED_DELAY_MS else _DEFAULT_DELAY_MS for delay in stated_ms
         ]
@@ -79,7 +79,7 @@ class Picture:
 
     def revision(self) -> int:
         with _without_pillow_warnings():
-            is_revised = self._is_slowed or self._still.is_revised()
+            is_revised = self._has_ignored_delays or self._still.is_revised()
         return AS_VIEWERS_SHOW if is_revised else FIRST_REVISION
 
     def close(self) -> None:
@@ -87,7 +87,7 @@ class Picture:
 
 
 def open_picture(file: BinaryIO, beat: Heartbeat, may_be_video: bool = True) -> Picture | None:
-    """Open an image. Return None if the content is none or, with `may_be_video`, is Motion JPEG."""
+    """Open an image. Return None for any other content and, with `may_be_video`, Motion JPEG."""
     head = file.read(32)
     for image_format in _FORMATS:
         if re.match(image_format.signature, head, re.DOTALL):

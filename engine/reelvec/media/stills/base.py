@@ -145,7 +145,7 @@ def exif_directory(image: Image.Image, directory: ExifTags.IFD) -> dict[int, Any
 
 
 def _exif_orientation(image: Image.Image) -> int:
-    """Read the tag alone: `ImageOps.exif_transpose` rewrites all tags, and fails on an odd one."""
+    """Return EXIF's orientation, or 1. `ImageOps.exif_transpose` would fail on any odd tag."""
     with suppress(*PARSE_ERRORS):
         return image.getexif().get(ExifTags.Base.Orientation) or 1
     return 1
@@ -199,7 +199,8 @@ def open_with_ffmpeg(codec: str, file: BinaryIO) -> StillFile:
         raise Unreadable(DAMAGED)
     decoder = cast(av.VideoCodecContext, av.CodecContext.create(codec, "r"))
     decoder.options = {"max_pixels": str(MAX_VIDEO_PIXELS)}
-    if codec == "mjpeg":  # it would hide a cut. The TIFF decoder would stop at any unknown tag.
+    # Unless it is strict, the JPEG decoder hides a cut. A strict TIFF one stops at any unknown tag.
+    if codec == "mjpeg":
         decoder.options["err_detect"] = "explode"
     try:
         [frame] = decoder.decode(av.Packet(file.read())) + decoder.decode(None)

@@ -156,6 +156,7 @@ def _needed_jpeg_parts(data: bytes) -> Iterator[bytes]:
 
 
 def _says_how_to_show(payload: bytes) -> bool:
+    """Say whether a metadata segment may hold the orientation or the colours."""
     min_bytes = 14 if payload.startswith(_ICC_SEGMENT) else 12  # Pillow fails on a shorter one
     return payload.startswith(_DISPLAY_SEGMENTS) and len(payload) >= min_bytes
 
@@ -258,7 +259,10 @@ class Png(StillFile):
         return None if abs(gamma - 2.2) < 0.05 else gamma
 
     def _colour_key(self) -> int | tuple[int, ...] | None:
-        """Return the transparent colour, where Pillow scales the pixels to 8 bits but not that."""
+        """Return the transparent colour on the scale of the decoded pixels.
+
+        It is None if there is no such colour, or if Pillow's own value for it will do.
+        """
         key = self.image.info.get("transparency")
         depth, colour_type = self._chunks[b"IHDR"][8:10]
         if key is None:
@@ -382,7 +386,10 @@ class Tiff(StillFile):
 
 
 def open_rare_tiff(file: BinaryIO) -> StillFile:
-    """Open a TIFF whose samples only FFmpeg knows. That garbles tiles, and sees one page alone."""
+    """Open, with FFmpeg, a TIFF whose kind of samples Pillow cannot read.
+
+    One with tiles or several pages is refused: FFmpeg garbles tiles, and reads only one page.
+    """
     tags = _tiff_tag_reader(file)
     file.seek(tags.next)
     tags.load(file)

@@ -138,6 +138,7 @@ class Video:
         return map(self.painter.array, self.frames_at(times_us))
 
     def revision(self) -> int:
+        """Decode a few frames, and look for anything that the first revision showed otherwise."""
         if self.table.retimed:
             return AS_VIEWERS_SHOW
         for frame in self.frames(self._packets_to_inspect()):
@@ -187,6 +188,7 @@ class Video:
             yield from self._decode_fully(wanted[done:])
 
     def _decode_planned(self, wanted: list[int]) -> Iterator[VideoFrame]:
+        """Decode only the planned runs. Raise `_NeedsNeighbours` at an interlaced frame."""
         for run in plan_runs(self.table.stamps, self.table.keyframes, wanted):
             expected_stamps = deque(self.table.stamps[run.wanted].tolist())
             for stamp, frame in self._checked_frames(run):
@@ -381,9 +383,10 @@ def _with_neighbours(
 class _HeapTrimmer:
     """Gives the memory of freed frames back to the system, once in every few videos.
 
-    glibc keeps it, and the small blocks that come to lie between frames bar its reuse. Each video
-    then adds about half a byte for each pixel of one frame. A trim makes the next video fault its
-    pages in again, so it is done once in four 4K videos, and as much more rarely for smaller ones.
+    glibc keeps that memory, and cannot reuse it once small blocks have fragmented it. With each
+    video the process then grows by about half a byte for each pixel of one frame. A trim slows the
+    next video, which must fault its pages in again. So it comes only when the videos' frame sizes
+    add up to `_PIXELS_BETWEEN_TRIMS`.
     """
 
     def __init__(self) -> None:

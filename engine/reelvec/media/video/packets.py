@@ -95,7 +95,7 @@ class PacketReader:
         return self._table
 
     def narrow(self, start_seconds: float, end_seconds: float) -> None:
-        """Take only the packets around this stretch for the video's, where the file allows."""
+        """Limit the table and all reading to the packets around this stretch, if possible."""
         if self._file_bytes < _MIN_BYTES_FOR_EXCERPT or not allows_excerpts(self.track):
             return
         with suppress(FFmpegError, Unreadable):  # the whole scan names any real fault
@@ -136,7 +136,7 @@ class PacketReader:
             yield number, packet
 
     def read_all(self, needs_new_decoder: bool) -> Iterator[VideoPacket]:
-        """Return every packet, from the first on."""
+        """Return every packet, from the first on. With `needs_new_decoder`, reopen the file."""
         packet_count = len(self.table.stamps)
         if self._held and not needs_new_decoder:
             self.go_to(0)

@@ -69,7 +69,8 @@ class Painter:
         crop: The part of each frame that the container says to show.
         converts_colours: Whether to follow the profile and colour tags of SDR frames. HDR is always
             tone-mapped.
-        may_pad_alpha: Whether a frame that is clear all over is opaque, its fourth byte padding.
+        may_pad_alpha: Whether a BGRA frame's fourth byte may be mere padding, as in AVI. A frame
+            that is fully transparent is then taken as opaque.
     """
 
     def __init__(

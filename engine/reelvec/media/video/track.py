@@ -117,7 +117,7 @@ def _open_container(path: str) -> InputContainer:
             metadata_errors="ignore",
         )
     except av.FFmpegError as error:
-        # Demuxers answer damage with EPERM and EIO too. Other faults of the system may pass.
+        # Demuxers answer damage with EPERM and EIO too. Other system errors are passed on.
         if isinstance(error, OSError | MemoryError) and error.errno not in (errno.EPERM, errno.EIO):
             raise
         with open(path, "rb") as file:
@@ -215,7 +215,7 @@ class StreamClock:
 
 
 def _counters_run_on(file: BinaryIO, start: int, end: int) -> bool:
-    """Say whether no transport packet after byte `start`, up to that at `end`, begins anew.
+    """Say whether a transport stream has no break from byte `start` to the packet at `end`.
 
     The packets of each PID are numbered, modulo 16, and a flag may mark a discontinuity outright.
     """
