@@ -210,7 +210,7 @@ def import_vectors(
 
 
 def _existing_store(store: PathLike) -> Path:
-    """Return a store's folder, or raise if it has no store, which a writer would make."""
+    """Return a store's folder. Raise if it has no store, since `open_writer` would make one."""
     folder = absolute_path(store)
     with snapshot(folder):
         return folder

@@ -101,7 +101,7 @@ class IndexRun:
                 self._encode(files)
             self._conclude()
         except KeyboardInterrupt:
-            with suppress(KeyboardInterrupt):  # the next run does it otherwise
+            with suppress(KeyboardInterrupt):  # after a second Ctrl-C, the next run settles it
                 settle_metadata(self._store)
             raise Interrupted(self._report) from None
         return self._report
@@ -119,7 +119,10 @@ class IndexRun:
         self._last_run = _LastRun(self._store, named, shard)
 
     def _files_to_read(self, listing: Listing) -> list[FileRequest]:
-        """Count the files that are up to date, from sizes and times alone, and return the rest."""
+        """Count the files that are up to date, from sizes and times alone, and return the rest.
+
+        Their requests ask for no frames yet: `_with_frames` adds those in each pass.
+        """
         files = []
         for path, stamp in listing.files.items():
             item = self._store.item(path)
@@ -158,7 +161,7 @@ class IndexRun:
             self._report.failed += self._attacher.attach(metadata, shard, unread)
 
     def _encode(self, files: list[FileRequest]) -> None:
-        """Take the files through the frame cache, and those that it leaves undecoded again."""
+        """Take the files through the frame cache. Those left undecoded go in a further pass."""
         with (
             closing(StoredFrames(self._store, self._recipe)) as stored,
             self._progress.stage("Indexing", len(files), "files") as advance,
@@ -176,7 +179,7 @@ class IndexRun:
                 files = self._next_pass + self._removed.pop_mistaken()
 
     def _with_frames(self, files: list[FileRequest]) -> list[FileRequest]:
-        """Say which frames each file needs. One that needs none is only hashed or checked."""
+        """Return the requests with their frames. A file with none is only hashed or checked."""
         by_count: dict[int, dict[str, FrameRequest]] = {}  # shared, as a run may have millions
         requests = []
         for file in files:
@@ -192,16 +195,16 @@ class IndexRun:
         return requests
 
     def _needs_frames(self, file: FileRequest) -> bool:
-        """Say whether to decode a file in this pass. One that may be removed is first hashed."""
+        """Say whether to decode a file in this pass. What may be a removed file is hashed first."""
         if file.digest is None:
             return not self._removed.removal_of(file.path, None)
         if self._store.revision(file.digest) < CURRENT_REVISION:
-            return False  # not known until the cache has checked its stored ones
+            return False  # not known until the cache has checked its stored frames
         is_removed = self._removed.removal_of(file.path, file.digest)
         return not is_removed and not self._find_sampling(file.digest)
 
     def _frame_count(self, digest: bytes | None) -> int:
-        """Return the run's frame count. A file with outdated vectors keeps its own, if it may."""
+        """Return the run's frame count. Unless resampling, an outdated file keeps its own."""
         if digest and not self._resample:
             return outdated_frame_count(self._store, digest) or self._sampling.frames
         return self._sampling.frames
@@ -228,7 +231,7 @@ class IndexRun:
         return update.files_done - outcomes.count(_Outcome.POSTPONED)
 
     def _record(self, file: FileResult) -> _Outcome:
-        """Write one finished file's item."""
+        """Write a finished file's item, or else keep the file out or put it in the next pass."""
         if file.digest:
             self._store.departures.unseal_content(file.digest)
         before = self._store.item(file.path)

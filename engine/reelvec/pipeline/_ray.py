@@ -1,5 +1,6 @@
-"""Ray Data hands tasks of several files to a pool of actors, and retries those of one that dies.
+"""The part of `cluster` that imports Ray: a pipeline whose files are read by a pool of actors.
 
+Ray Data hands each actor tasks of several files, and retries the task of an actor that dies.
 Each actor has a `LocalPipeline`. Its lookups go through one more actor, the exchange, to a thread
 of the driver, which alone can read the stores.
 """
@@ -70,7 +71,7 @@ class _ActorPool(NamedTuple):
 
 
 class RayPipeline:
-    """The driver's side. It is connected to Ray until it is closed."""
+    """A `Pipeline` in the driver, which hands out the tasks. It stays connected until closed."""
 
     def __init__(self, address: str, cards: Mapping[str, ModelCard], request: Request) -> None:
         self._cards = cards
@@ -258,7 +259,7 @@ class _RemoteLookup(NamedTuple):
 
 
 class _Exchange:
-    """The actor that carries workers' calls to the driver, which is no actor and takes none."""
+    """The actor that holds workers' lookups until the driver, which cannot be called, asks."""
 
     def __init__(self) -> None:
         self._calls: asyncio.Queue[_LookupCall] = asyncio.Queue()

@@ -28,7 +28,7 @@ class OpenFile:
     """A file between its decoder and its last batch."""
 
     result: FileResult
-    queues_left: int  # that have yet to pass its end
+    queues_left: int  # how many queues have yet to deliver its end
     frames_due: int = 0
     frames_done: int = 0
 
@@ -129,7 +129,7 @@ class Batcher:
         return self._batch_frames > 0 and self._batch_frames >= self._runtime.batch_size
 
     def _may_start(self, is_full: bool) -> bool:
-        """A short batch is better than an idle thread, and worse than waiting for a busy one."""
+        """Say whether to start the batch. One that is not full starts only on an idle thread."""
         if len(self._running) >= 2 * self._runtime.concurrency:
             return False
         busy = sum(not batch.vectors.done() for batch in self._running)
@@ -147,6 +147,7 @@ class Batcher:
     def _deliver(
         self, messages: list[Message], vectors: NDArray[np.float32], update: Update
     ) -> None:
+        """Add a finished batch's frames, and the files that end in it, to `update`."""
         assert self._backend
         backend = self._backend.name
         are_storable = np.abs(vectors).max(axis=1) <= _FP16_MAX  # false for NaN too
@@ -167,6 +168,7 @@ class Batcher:
 
 
 def _end_file(file: OpenFile, update: Update) -> None:
+    """Count one queue's end of a file. After the last queue's, the file is finished."""
     file.queues_left -= 1
     if not file.queues_left:
         update.finished.append(file.result)

@@ -79,7 +79,7 @@ class _Answers(Generic[T]):
 
 
 class FileRunner:
-    """A pipeline for a loader's encoder, and the runs over files that only read the store.
+    """Embeds, classifies and captions files, writing to no store. `index` borrows its pipeline.
 
     Runs take turns, by `lock`. Two runners may share a loader, and then do not wait for each other.
     With `ray`, a cluster's address, frames are decoded and encoded there.

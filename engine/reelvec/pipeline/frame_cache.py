@@ -19,7 +19,7 @@ from reelvec.progress import Progress
 from reelvec.store.frames import FrameLookup, NewFrames, StoredFrames
 from reelvec.system import usable_cores
 
-_FILES_PER_COMMIT = 64  # of those that need no pipeline
+_FILES_PER_COMMIT = 64  # where no frame is encoded, so that the pipeline sets no pace
 
 
 class FrameCache:
@@ -41,11 +41,11 @@ class FrameCache:
         self._stores = stores
         self._progress = progress
         self._saves_frames = saves_frames
-        self._postponed: set[str] = set()
+        self._postponed: set[str] = set()  # the paths that have once waited for a copy
         self._unsaved: dict[FileResult, list[EncodedFrame]] = defaultdict(list)
 
     def ensure(self, requests: Sequence[FileRequest]) -> Generator[Update, None, None]:
-        """Encode the requested frames that are missing, and yield each file once it has them all.
+        """Encode the missing frames, and yield updates. A file is finished once it has them all.
 
         A cache that saves frames leaves two kinds of file undecoded, since they may need no work:
         one whose new hash is of a content that a store has met, and a copy of a file in this call.
@@ -53,16 +53,16 @@ class FrameCache:
         """
         unreadable = self._check_revisions(requests) if self._saves_frames else {}
         to_read = []
-        settled = []
+        finished_unread = []
         for request in requests:
             if request.digest in unreadable:
-                settled.append(FileResult.of(request, unreadable[request.digest]))
+                finished_unread.append(FileResult.of(request, unreadable[request.digest]))
             elif request.digest and not request.frames:
-                settled.append(FileResult.of(request))
+                finished_unread.append(FileResult.of(request))
             else:
                 to_read.append(request)
-        for start in range(0, len(settled), _FILES_PER_COMMIT):
-            files = settled[start : start + _FILES_PER_COMMIT]
+        for start in range(0, len(finished_unread), _FILES_PER_COMMIT):
+            files = finished_unread[start : start + _FILES_PER_COMMIT]
             yield Update(finished=files, files_done=len(files))
 
         lookup = FrameLookup(self._stores, self._saves_frames, self._postponed)

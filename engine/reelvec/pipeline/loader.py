@@ -43,7 +43,7 @@ class EncoderLoader:
             return self.for_settings(reader.settings() if reader else None)
 
     def latest(self) -> Encoder:
-        """Return the encoder that was last used, without opening the store if there is one."""
+        """Return the encoder that was last used. The store is opened only if none has been."""
         return self._encoder or self.current()
 
     def for_settings(self, settings: StoreSettings | None) -> Encoder:

@@ -71,7 +71,10 @@ class Update:
 
 
 class Lookup(Protocol):
-    """A `FrameLookup`, or a cluster worker's line to the driver's."""
+    """How a pipeline asks which of a file's frames are stored already.
+
+    `store.frames.FrameLookup` is the one that answers. A cluster's workers ask it from afar.
+    """
 
     @property
     def saves_frames(self) -> bool: ...

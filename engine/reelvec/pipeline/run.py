@@ -84,7 +84,7 @@ class LocalPipeline:
             yield from _updates(batchers, len(requests), work.wake)
 
     def _load_image_towers(self, devices: list[_Device]) -> None:
-        """Load them first, as DALI's threads must not use a GPU while graphs are captured on it."""
+        """Load the towers before DALI starts, as it must not use a GPU during a graph's capture."""
         for device in devices:
             for name, backend in device.backends.items():
                 self._encoders[name].runtime(backend).load_image_tower()
@@ -108,7 +108,7 @@ class LocalPipeline:
 
     @property
     def _decoder_name(self) -> str:
-        """DALI resizes for one model, so several share PyAV."""
+        """The planned decoder. DALI resizes for one model only, so several models share PyAV."""
         if len(self._encoders) != 1:
             return "pyav"
         [encoder] = self._encoders.values()
@@ -116,6 +116,7 @@ class LocalPipeline:
 
     @cached_property
     def _devices(self) -> list[_Device]:
+        """The planned devices, among which the cores are divided. A CPU counts as one."""
         planned = {name: encoder.plan.backends for name, encoder in self._encoders.items()}
         device_count = max(map(len, planned.values()), default=1)
         cores = min(max(1, usable_cores() // device_count), MAX_DECODERS)
@@ -182,6 +183,7 @@ class _DecoderThreads:
                 thread.join(0.1)
 
     def _drive(self, decoder: Decoder) -> None:
+        """Read waiting files until none is left, and mark each one's end in every queue."""
         with suppress(_Stopped, IndexError):  # the latter when no file is waiting
             while True:
                 request = self._work.waiting.popleft()
@@ -207,6 +209,7 @@ class _DecoderThreads:
     def _missing_frames(
         self, request: FileRequest, digest: bytes | None
     ) -> Mapping[str, FrameRequest]:
+        """Return the frame requests less what is stored, or none to leave the file undecoded."""
         if digest is None or not request.frames:
             return request.frames
         known = self._work.lookup.claim(request.path, digest, is_new_hash=request.digest is None)
@@ -245,7 +248,7 @@ class _DecoderThreads:
 
 
 def _make_decoders(name: str, gpu: Gpu | None, cores: int) -> list[Decoder]:
-    """`name` is pyav, dali or dali+pyav. DALI's decoders give PyAV what they cannot read."""
+    """Return a device's decoders: pyav, dali or dali+pyav. DALI gives PyAV what it cannot read."""
     decoders: list[Decoder] = []
     if name != "pyav":
         from reelvec.media._dali import DaliDecoder

@@ -155,7 +155,7 @@ class ApproximateIndex(NamedTuple):
         return Candidates(found, has_more=probes < ivf.lists, last_id=None)
 
     def _probes(self, kind: str, count: int, is_filtered: bool) -> int:
-        """Return how many lists to visit. More hits lie in more lists, and a filter's in any."""
+        """Return how many lists to visit: more for a larger `count`, and all for a filter."""
         if is_filtered or count >= self.ivf.rows:
             return self.ivf.lists
         depth = max(1, count / CANDIDATES_PER_HIT / _RECALL_AT)
@@ -336,7 +336,10 @@ class _RecallTest:
 
 
 def _near_score(recall_tests: dict[str, _RecallTest]) -> float:
-    """Return a tenth score that is a little below every example's, but above every text's."""
+    """Return the tenth hit's score below which a query counts as a text, and not as an example.
+
+    It is a little below every test example's, unless it must be higher to pass every test text's.
+    """
     near_score = 0.9 * recall_tests["example"].tenth_scores().min()
     if "text" in recall_tests:
         near_score = max(near_score, recall_tests["text"].tenth_scores().max() + 0.01)

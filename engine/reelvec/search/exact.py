@@ -57,7 +57,7 @@ class ExactIndex:
     def candidates(
         self, query: NDArray[np.float32], count: int, among: list[int] | None
     ) -> Candidates:
-        """Return the `count` best windows, of all or `among` some. It must hold at least one."""
+        """Return the `count` best windows, of all or `among` some. The index must not be empty."""
         row_count = min(count, len(self)) if among is None else len(self)
         rows = self._matrix.nearest(query, row_count)
         found = np.frombuffer(self._ids, np.int64)[rows]

@@ -39,7 +39,7 @@ from reelvec_kernels import unit_length
 _FEW_WINDOWS = 1000  # if fewer pass a filter, all are simply scored
 _MANY_WINDOWS = 5000  # if this many pass, the indexes are first asked with no regard to the filter
 _UNFILTERED_ROUNDS = 3  # how often they are asked so
-_FIRST_DEPTH = 10
+_FIRST_DEPTH = 10  # a search's depth is how many hits it looks for
 _GROWTH = 4  # of a search's depth, and of the count of candidates, from one round to the next
 _MEMORY_SHARE = 0.125  # of the machine's; a larger approximate index stays mapped
 
@@ -170,11 +170,11 @@ class Searcher:
         Windows of deleted files, further windows of one file, and a filter use candidates up.
         """
         among = None  # the only windows that the indexes may propose
-        do_many_pass = False
+        is_broad_filter = False
         if query.only != NO_FILTER:
             passing = passing_window_ids(store, query.only, _MANY_WINDOWS)
-            do_many_pass = len(passing) >= _MANY_WINDOWS
-            if not do_many_pass:
+            is_broad_filter = len(passing) >= _MANY_WINDOWS
+            if not is_broad_filter:
                 among = list(set(passing))
         if among is not None and len(among) < _FEW_WINDOWS:
             yield among, -math.inf
@@ -184,7 +184,8 @@ class Searcher:
         count = CANDIDATES_PER_HIT * depth
         rounds = 0
         while True:
-            if do_many_pass and rounds == _UNFILTERED_ROUNDS:  # what passes lies far from the query
+            if is_broad_filter and rounds == _UNFILTERED_ROUNDS:
+                # What passes the filter lies far from the query.
                 among = passing_window_ids(store, query.only)
                 count = CANDIDATES_PER_HIT * depth
             answers = self._ask_indexes(query, count, among)

@@ -160,10 +160,10 @@ class RequestGuard:
         if not api_key:
             return
         scheme, _, token = headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and _is_secret(token.strip(), api_key):
+        if scheme.lower() == "bearer" and _matches_secret(token.strip(), api_key):
             return
         cookie = HTTPConnection(scope).cookies.get(SESSION_COOKIE, "")
-        if _is_secret(cookie, session_token(api_key)):
+        if _matches_secret(cookie, session_token(api_key)):
             return
         challenge = {"WWW-Authenticate": "Bearer"}
         raise ApiError(401, "send the API key as `Authorization: Bearer KEY`", challenge)
@@ -272,6 +272,6 @@ def _host_name(host: str) -> str:
     return match["name"].lower() if match else ""
 
 
-def _is_secret(given: str, secret: str) -> bool:
+def _matches_secret(given: str, secret: str) -> bool:
     """Compare in constant time."""
     return hmac.compare_digest(given.encode(errors="replace"), secret.encode())

@@ -198,7 +198,7 @@ class WatchedConnection(H11Protocol):
 
     @property
     def awaits_request(self) -> bool:
-        """Whether the next thing due is the head of a request. uvicorn's `cycle` is the last."""
+        """Whether a request's head is due next. `cycle` is uvicorn's for the latest request."""
         return self.cycle is None or self.cycle.response_complete
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]

@@ -2,7 +2,7 @@
 
 An item's metadata is kept a second time as *tags*: pairs of a key and a value, both as plain text
 and indexed. A user's filter is first turned into tags (`Filter.make`), and then checked against
-the tags that one store has (`fit_filter`), so that a mistyped key is an error and no empty result.
+the tags that one store has (`fit_filter`), so that a mistyped key is an error, not an empty result.
 """
 
 import json
@@ -139,7 +139,7 @@ def fit_filter(store: StoreReader, only: Filter) -> Filter:
     """Return the filter with its values as the store spells them.
 
     Raises `InputError` for a key that no item has, and for an operator. Only the store can tell
-    one: `age=>65` is a plain filter where some item's age is the text ">65".
+    an operator from a value: `age=>65` is a plain filter where some item's age is the text ">65".
     """
     where = []
     for key, values in only.where:

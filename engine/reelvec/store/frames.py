@@ -95,7 +95,7 @@ class StoredFrames:
 
 
 class FrameLookup:
-    """What one run's decoders ask of the stores, once they know a file's content.
+    """Tells the decoders of one pipeline run which frames the stores have of a content.
 
     `stores` are by the name of the request whose frames they hold. With `saves_frames`, files are
     hashed, and no content is decoded twice at once.
@@ -104,7 +104,7 @@ class FrameLookup:
     def __init__(
         self, stores: Mapping[str, StoredFrames], saves_frames: bool, postponed: set[str]
     ) -> None:
-        """`postponed` has the paths that gave way to a copy in an earlier run, and is added to."""
+        """`postponed` has the paths that gave way to a copy in earlier passes, and is added to."""
         self.saves_frames = saves_frames
         self._stores = stores
         self._postponed = postponed
@@ -112,7 +112,11 @@ class FrameLookup:
         self._lock = threading.Lock()
 
     def claim(self, path: str, digest: bytes, is_new_hash: bool) -> dict[str, set[int]] | None:
-        """Return the times of a file's stored frames by request, or None to leave it undecoded."""
+        """Return the times of a file's stored frames by request, or None to leave it undecoded.
+
+        `is_new_hash` says that the file has only just been hashed, so that its caller does not yet
+        know its content. A new content has no stored frames, and gives an empty mapping.
+        """
         if is_new_hash and any(store.knows_content(digest) for store in self._stores.values()):
             return None
         if self.saves_frames and self._gives_way_to_copy(path, digest):
@@ -122,9 +126,9 @@ class FrameLookup:
         return {name: store.times(digest) for name, store in self._stores.items()}
 
     def _gives_way_to_copy(self, path: str, digest: bytes) -> bool:
-        """Say whether a file is to wait, because a copy of it is being decoded in this run.
+        """Say whether a file is to wait, because a copy of it is being decoded in this pass.
 
-        A file gives way only once, or each copy of a bad file would take a run of its own.
+        A file gives way only once, or each copy of a bad file would take a pass of its own.
         """
         with self._lock:
             if self._claims.setdefault(digest, path) == path or path in self._postponed:

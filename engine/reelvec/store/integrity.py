@@ -301,6 +301,7 @@ def _rebuild_tags(draft: StoreWriter) -> Iterator[Failure]:
 
 
 def _lost_tables(damaged: sqlite3.Connection, folder: Path) -> list[Failure]:
+    """Return a warning for each table that has lost rows which the user will miss."""
     has_history = format_of(damaged) >= _FIRST_FORMAT_WITH_HISTORY
     tables = list(_TABLE_LOSSES) if has_history else ["items"]
     unsound = [table for table in tables if not is_table_sound(damaged, table)]

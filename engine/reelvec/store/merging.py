@@ -64,6 +64,7 @@ def merge_removals(source: StoreReader, store: StoreWriter) -> int:
 
 
 def _merge_removal(store: StoreWriter, theirs: Removal) -> int:
+    """Copy one removal, unless ours takes precedence. Return how many items it takes out."""
     removals = RemovalTable(store)
     ours = removals.get(theirs.path, theirs.digest)
     if ours and _precedence(ours) >= _precedence(theirs):

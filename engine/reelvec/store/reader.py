@@ -60,7 +60,7 @@ _parse_card = lru_cache(8)(ModelCard.from_json)
 class StoreReader:
     """The queries on a store. Get one from `snapshot`.
 
-    Each vector is compared with its checksum as it is read, and a mismatch raises `DamagedStore`.
+    A vector that is returned as an array has passed its checksum, or `DamagedStore` is raised.
     Only this package's modules use `connection`, or pass SQL to a method.
     """
 
@@ -316,7 +316,7 @@ class StoreReader:
         return times_us, self.frame_vectors(digest, recipe, times_us)
 
     def sampling_windows(self, sampling: int) -> list[WindowRow]:
-        """Return the rows of a sampling's windows, to be compared or copied. None is checked."""
+        """Return the rows of a sampling's windows, to compare or copy. No checksum is tested."""
         query = """SELECT start_us, end_us, vector, times_us FROM windows
             WHERE sampling = ? ORDER BY id"""
         return [WindowRow(*row) for row in self.connection.execute(query, (sampling,))]

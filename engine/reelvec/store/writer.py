@@ -59,7 +59,7 @@ class StoreWriter(StoreReader):
 
     Attributes:
         departures: The store's table of departures.
-        started_ns: The time of all arrivals and departures in this run, whose order means nothing.
+        started_ns: When this run began. All its arrivals and departures are dated to it.
     """
 
     def __init__(self, connection: sqlite3.Connection, folder: Path) -> None:
@@ -257,7 +257,7 @@ class StoreWriter(StoreReader):
     ) -> None:
         """Give an item metadata, as JSON, that the user gave at `given_ns` and perhaps elsewhere.
 
-        With `edited_ns` the item is a presumed edit, which may yet lose it. Without, it is none.
+        `edited_ns` makes the item a presumed edit, which may yet lose it. None clears that mark.
         """
         query = """INSERT INTO items (path, metadata) VALUES (?1, ?2)
             ON CONFLICT (path) DO UPDATE SET metadata = ?2 RETURNING id"""
@@ -346,6 +346,7 @@ class StoreWriter(StoreReader):
             self.clear_metadata(item.path)
 
     def _content_id(self, digest: bytes) -> int:
+        """Return a content's id, adding the content if it is new."""
         known = self.first_value("SELECT id FROM contents WHERE sha256 = ?", digest)
         return known or self._insert("contents", digest, CURRENT_REVISION)
 
