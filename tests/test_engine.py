@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from reelvec import Engine, InputError
+from reelvec import Engine, InputError, ModelError
 from reelvec.runtimes.prompts import label_words
 from support.clips import write_clip
 from support.reference import SAME, cosines
@@ -118,3 +118,26 @@ def test_a_script_with_no_main_guard_runs_without_torch_or_telemetry(tiny, video
     clean = {name: value for name, value in os.environ.items() if "TELEMETRY" not in name}
     output = subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True, env=clean)
     assert output == "3 3\nset() 1\n"
+
+
+def test_a_shard_lists_its_empty_files_as_bad_content(engine, tmp_path):
+    (tmp_path / "empty.mp4").touch()
+    result = engine.embed(tmp_path / "empty.mp4", shard="1/1")
+    assert result.bad_content == {str(tmp_path / "empty.mp4")}
+
+
+def test_a_deleted_working_folder_does_not_fail_an_absolute_path(
+    engine, videos, tmp_path, monkeypatch
+):
+    engine.embed(videos / "a.mp4")
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir(tmp_path / "gone")
+    (tmp_path / "gone").rmdir()
+    assert engine.embed(videos / "a.mp4").failed == []
+
+
+def test_a_missing_ray_leaves_no_store(tiny, videos, tmp_path, monkeypatch):
+    monkeypatch.setattr("reelvec.pipeline.cluster.find_spec", lambda _: None)
+    with pytest.raises(ModelError, match="Ray is not installed"):
+        Engine(tmp_path / "store", model=tiny, ray="local").index(videos)
+    assert not (tmp_path / "store").exists()

@@ -137,7 +137,7 @@ class Engine:
         if isinstance(metadata, Mapping):
             metadata = Metadata.of(metadata)
         with self._files.lock:
-            self._check_model_of_new_store(folder)
+            self._check_before_new_store(folder)
             with open_writer(folder) as writer:
                 settings = writer.settings()
                 encoder = self.loader.for_settings(settings)
@@ -270,11 +270,13 @@ class Engine:
             raise InputError(f"`{verb}` needs a store: use Engine(store=FOLDER)")
         return self.store
 
-    def _check_model_of_new_store(self, folder: Path) -> None:
-        """Raise for an unknown model before an empty store is made for it."""
+    def _check_before_new_store(self, folder: Path) -> None:
+        """Raise for an unknown model, or for a missing Ray, before an empty store is made."""
         with snapshot_if_any(folder) as reader:
             if reader is None:
-                _ = self.loader.for_settings(None).card
+                encoder = self.loader.for_settings(None)
+                _ = encoder.card  # finding it is what raises
+                self._files.pipeline(encoder)
 
 
 def _parse_shard(shard: str | None) -> Shard | None:

@@ -96,6 +96,20 @@ def test_the_simple_tokenizer_agrees_with_javas_on_real_captions(real_data):
     assert agreement > 0.999
 
 
+def test_a_tie_for_the_majority_caption_goes_to_the_first_videos_first_by_alphabet(
+    without_java, tmp_path
+):
+    references = [[f"{letter} " * length for length, letter in enumerate("abcdefghij", 1)]]
+    references += [["a b c"], ["x y"], ["z"]]
+    items = [TaskItem(str(number), choices=tuple(texts)) for number, texts in enumerate(references)]
+    with (
+        closing(ResultCache(tmp_path)) as cache,
+        closing(caption_metrics.CaptionScorer(cache)) as scorer,
+    ):
+        scores, _ = scorer.score([Prediction(item, "a") for item in items])
+    assert scores.majority == scores.metrics
+
+
 def test_multiple_choice_baselines_count_a_repeated_option_once():
     scores = score_ranks("choice", ALWAYS_A, 0)
     assert scores.chance == {"accuracy": 1 / 3}

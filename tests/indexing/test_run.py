@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from reelvec import Engine
+from reelvec.media.remote import local_copy
 from reelvec.store.reader import snapshot
 from support.clips import write_clip
 from support.commands import cli_json
@@ -149,3 +150,18 @@ def test_a_list_file_and_a_prefix(videos, tiny, tmp_path):
     assert cli_json("index", "--list", list_file, "--model", tiny, *store)["added"] == 2
     [hit] = cli_json("search", "a", "--prefix", videos, *store)
     assert hit["path"] == str(videos / "a.mp4")
+
+
+def test_a_known_content_that_lacks_frames_is_fetched_once(engine, videos, monkeypatch):
+    engine.index(videos)
+    (videos / "a.mp4").rename(videos / "moved.mp4")
+    fetched = []
+
+    def note_fetch(path, stamp):
+        fetched.append(os.path.basename(path))
+        return local_copy(path, stamp)
+
+    monkeypatch.setattr("reelvec.pipeline.run.local_copy", note_fetch)
+    with Engine(engine.store, frames=5) as resampling:
+        resampling.index(videos)
+    assert sorted(fetched) == ["b.mp4", "c.mp4", "moved.mp4"]

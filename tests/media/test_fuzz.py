@@ -116,7 +116,7 @@ def test_any_file_gives_metadata_that_can_be_stored_or_a_cause(folder, name, hea
         return
     for named_path, values in metadata.rows.items():
         assert json.dumps(values, allow_nan=False, ensure_ascii=False).encode()
-        for candidates in metadata.places(named_path, ["/a"]):
+        for candidates in metadata.possible_paths(named_path, ["/a"]):
             assert all(os.fsencode(candidate) for candidate in candidates)
 
 

@@ -99,3 +99,29 @@ def test_the_items_of_a_cancelled_request_are_dropped():
     requests = {"gone": ["gone"] * 5, "kept": ["kept"]}
     worker, _ = run_behind_a_busy_worker(requests, cancelled=["gone"], capacity=20)
     assert worker.items() == ["first", "kept"]
+
+
+def test_urgent_items_do_not_use_up_a_later_requests_turn():
+    may_go_on = threading.Semaphore(0)
+    order = []
+
+    def process(items):
+        may_go_on.acquire(timeout=30)
+        order.extend(items)
+        return items
+
+    async def submit_all(queue):
+        large = asyncio.create_task(queue.run(["large"] * 320))
+        for _ in range(10):
+            urgent = asyncio.create_task(queue.run(["urgent"], urgent=True))
+            while not urgent.done():
+                may_go_on.release()
+                await asyncio.wait([urgent], timeout=0.02)
+        small = asyncio.create_task(queue.run(["small"]))
+        await asyncio.sleep(0)
+        may_go_on.release(400)
+        await asyncio.gather(large, small)
+
+    with closing(BatchingQueue("texts", process, capacity=1000, batch_size=1)) as queue:
+        asyncio.run(submit_all(queue))
+    assert order.index("small") < 160

@@ -226,6 +226,8 @@ class Unit(NamedTuple):
 
 
 class NameAndUnit(NamedTuple):
+    """A property's name, split from the unit that was written in it, as in "Weight (kg)"."""
+
     name: str
     unit: str
 

@@ -352,11 +352,15 @@ def _locations_by_id(folder: Path, product_ids: Iterable[str]) -> dict[str, list
 
 
 class _FolderContents(NamedTuple):
+    """The images and the subfolders that lie directly in one folder."""
+
     images: list[str]
     folders: list[str]
 
 
 class _ProductFiles(NamedTuple):
+    """A product's files: the images that are read, and those of other kinds."""
+
     images: tuple[str, ...]
     others: tuple[str, ...]
 

@@ -58,6 +58,8 @@ _STYLES: dict[str, dict[str, Any]] = {
 
 
 class _SheetColumn(NamedTuple):
+    """A worksheet column's heading and layout."""
+
     heading: str
     width: int = 9
     choices: str = ""  # for a drop-down list, joined by commas
@@ -65,6 +67,8 @@ class _SheetColumn(NamedTuple):
 
 
 class _SheetCell(NamedTuple):
+    """A worksheet cell. It is always written as text."""
+
     text: str
     link: str = ""
     is_highlighted: bool = False

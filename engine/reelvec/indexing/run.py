@@ -1,8 +1,8 @@
 """One run of `index`: list the files, ask the frame cache for the new ones, and record them.
 
 A file is judged as cheaply as possible: by its size and time, then by its hash, and only then is
-it decoded. So the run works in passes. A new file whose hash proves to be of a known content comes
-back from the cache undecoded, and goes into the next pass only if it still lacks frames.
+it decoded. So the run works in passes. A file whose hash shows that it may need no frames comes
+back from the cache undecoded, and goes into the next pass only if it does need some.
 """
 
 import json
@@ -29,7 +29,7 @@ from reelvec.results import Failure, IndexReport, Interrupted
 from reelvec.runtimes.encoder import Encoder
 from reelvec.search.approximate import is_far_behind, update_index
 from reelvec.store.following import settle_metadata
-from reelvec.store.frames import StoredFrames, outdated_frame_count
+from reelvec.store.frames import SamplingReuse, StoredFrames
 from reelvec.store.records import ItemFailure, StoredItem
 from reelvec.store.writer import ArrivalFacts, StoreWriter
 from reelvec.system import installed_version
@@ -71,12 +71,10 @@ class IndexRun:
         self._pipeline = pipeline
         self._sampling = replace(sampling, window_us=WINDOW_US)
         self._progress = progress
-        self._resample = resample
         self._recipe = encoder.recipe
         # Exact vectors are good enough for a fast run, and never the other way round.
-        self._good_recipes = [self._recipe]
-        if sampling.fast:
-            self._good_recipes.insert(0, encoder.card.recipe)
+        recipes = [encoder.card.recipe, self._recipe] if sampling.fast else [self._recipe]
+        self._reuse = SamplingReuse(recipes, sampling.frames, is_count_fixed=resample)
         self._attempt = _describe_attempt(sampling.frames, encoder.request.preset)
         self._report = IndexReport()
         self._next_pass: list[FileRequest] = []
@@ -143,9 +141,9 @@ class IndexRun:
 
     def _is_encoded(self, item: StoredItem) -> bool:
         """Say whether an item's vectors are all that this run asks for."""
-        is_sampled = item.frames == self._sampling.frames or not self._resample
+        is_sampled = item.frames == self._sampling.frames or not self._reuse.is_count_fixed
         is_checked = item.revision == CURRENT_REVISION
-        return item.recipe in self._good_recipes and is_sampled and is_checked
+        return item.recipe in self._reuse.recipes and is_sampled and is_checked
 
     def _look_past_shard(self, other_shards_files: set[str], files: list[FileRequest]) -> None:
         """Notice files that have moved from this shard to another, without reading any."""
@@ -163,7 +161,7 @@ class IndexRun:
     def _encode(self, files: list[FileRequest]) -> None:
         """Take the files through the frame cache. Those left undecoded go in a further pass."""
         with (
-            closing(StoredFrames(self._store, self._recipe)) as stored,
+            closing(StoredFrames(self._store, self._recipe, reuse=self._reuse)) as stored,
             self._progress.stage("Indexing", len(files), "files") as advance,
         ):
             stores = {self._encoder.name: stored}
@@ -185,7 +183,7 @@ class IndexRun:
         for file in files:
             frames = _NO_FRAMES
             if self._needs_frames(file):
-                count = self._frame_count(file.digest)
+                count = self._reuse.frame_count(self._store, file.digest)
                 if count not in by_count:
                     sampling = replace(self._sampling, frames=count)
                     request = FrameRequest((sampling,), self._encoder.card.preprocess)
@@ -201,22 +199,7 @@ class IndexRun:
         if self._store.revision(file.digest) < CURRENT_REVISION:
             return False  # not known until the cache has checked its stored frames
         is_removed = self._removed.removal_of(file.path, file.digest)
-        return not is_removed and not self._find_sampling(file.digest)
-
-    def _frame_count(self, digest: bytes | None) -> int:
-        """Return the run's frame count. Unless resampling, an outdated file keeps its own."""
-        if digest and not self._resample:
-            return outdated_frame_count(self._store, digest) or self._sampling.frames
-        return self._sampling.frames
-
-    def _find_sampling(self, digest: bytes) -> int | None:
-        """Return a stored sampling that will do. Unless resampling, any frame count does."""
-        counts = [self._sampling.frames] if self._resample else [self._sampling.frames, None]
-        for recipe in self._good_recipes:
-            for count in counts:
-                if sampling := self._store.find_sampling(digest, recipe, count):
-                    return sampling
-        return None
+        return not is_removed and not self._reuse.find(self._store, file.digest)
 
     def _commit(self, update: Update) -> float:
         """Commit an update's finished files, then count them. Return the progress, in files."""
@@ -282,7 +265,7 @@ class IndexRun:
             return self._store.add_sampling(file.digest, self._recipe, sampling.frames, windows)
         if self._store.revision(file.digest) < CURRENT_REVISION:
             return None
-        return self._find_sampling(file.digest)
+        return self._reuse.find(self._store, file.digest)
 
     def _arrival_facts(self, path: str, before: StoredItem | None) -> ArrivalFacts:
         checked_ns = self._last_run.started_ns if before and before.sampling else 0

@@ -118,7 +118,7 @@ class Decoder:
         self._has_stalled = False
         try:
             # The child's working folder is the one that this process had when it was started.
-            full_path = os.path.join(os.getcwd(), path)
+            full_path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
             pickle.dump((method, (full_path, *arguments)), process.stdin)
             process.stdin.flush()
             while True:

@@ -110,6 +110,7 @@ class Shard:
             files={path: stamp for path, stamp in listing.files.items() if path in self},
             order=[path for path in listing.order if path in self],
             failed=[failure for failure in listing.failed if failure.path in self],
+            empty=[path for path in listing.empty if path in self],
             passed_over={path: kind for path, kind in listing.passed_over.items() if path in self},
         )
 

@@ -48,7 +48,7 @@ class FrameCache:
         """Encode the missing frames, and yield updates. A file is finished once it has them all.
 
         A cache that saves frames leaves two kinds of file undecoded, since they may need no work:
-        one whose new hash is of a content that a store has met, and a copy of a file in this call.
+        one whose new hash finds earlier work in a store, and a copy of another file in this call.
         Such a file comes back with its digest. If it still lacks frames, ask again with that.
         """
         unreadable = self._check_revisions(requests) if self._saves_frames else {}

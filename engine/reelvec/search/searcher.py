@@ -66,6 +66,8 @@ class Query:
 
 
 class _ScoredWindow(NamedTuple):
+    """A stored window, and its exact cosine to the query."""
+
     score: float
     window: StoredWindow
 

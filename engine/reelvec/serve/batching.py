@@ -108,7 +108,7 @@ class BatchingQueue(Generic[ItemT, ResultT]):
         self._changed = threading.Condition()  # guards the fields below
         self._heap: list[_QueuedItem] = []
         self._room_taken = {_URGENT: 0, _NORMAL: 0}
-        self._current_turn = 0
+        self._current_turn = {_URGENT: 0, _NORMAL: 0}
         self._arrivals = itertools.count()
         self._is_closed = False
         for _ in range(threads):
@@ -154,7 +154,7 @@ class BatchingQueue(Generic[ItemT, ResultT]):
         # It is the last items that take room, so that the room is held until the request's end.
         first_to_take_room = len(items) - max(1, self._capacity // 2)
         for position, item in enumerate(items):
-            turn = self._current_turn + 1 + position // _ITEMS_PER_TURN
+            turn = self._current_turn[priority] + 1 + position // _ITEMS_PER_TURN
             takes_room = position >= first_to_take_room
             arrival = next(self._arrivals)
             queued = _QueuedItem(priority, turn, arrival, item, submission, position, takes_room)
@@ -207,7 +207,7 @@ class BatchingQueue(Generic[ItemT, ResultT]):
             ):
                 queued = heapq.heappop(self._heap)
                 self._free_room(queued)
-                self._current_turn = max(self._current_turn, queued.turn)
+                self._current_turn[priority] = max(self._current_turn[priority], queued.turn)
                 batch.append(queued)
             return batch
 

@@ -31,13 +31,44 @@ class NewFrames(NamedTuple):
     vectors: list[NDArray[np.float32]]
 
 
+class SamplingReuse(NamedTuple):
+    """Which of a content's stored samplings will do for a run of `index`."""
+
+    recipes: list[str]  # those that are good enough, the best first
+    frames: int  # the run's frame count
+    is_count_fixed: bool  # otherwise a content keeps the count that it has
+
+    def find(self, store: StoreReader, digest: bytes) -> int | None:
+        """Return the id of a sampling that will do, if the content has one."""
+        counts = [self.frames] if self.is_count_fixed else [self.frames, None]
+        for recipe in self.recipes:
+            for count in counts:
+                if sampling := store.find_sampling(digest, recipe, count):
+                    return sampling
+        return None
+
+    def frame_count(self, store: StoreReader, digest: bytes | None) -> int:
+        """Return the count at which to sample a content that has no sampling that will do."""
+        if digest and not self.is_count_fixed:
+            return _outdated_frame_count(store, digest) or self.frames
+        return self.frames
+
+
 class StoredFrames:
     """The frame vectors that a store holds under one recipe. Any thread may read them.
 
     They can be added to if `store` is a `StoreWriter`. With `backends`, only theirs are seen.
+    `reuse` is given by a caller that pools frames into the store's samplings.
     """
 
-    def __init__(self, store: StoreReader, recipe: str, backends: Backends = None) -> None:
+    def __init__(
+        self,
+        store: StoreReader,
+        recipe: str,
+        backends: Backends = None,
+        reuse: SamplingReuse | None = None,
+    ) -> None:
+        self._reuse = reuse
         self._recipe = recipe
         self._backends = backends
         self._folder = store.folder
@@ -53,10 +84,16 @@ class StoredFrames:
         if self._writer:
             self._reader.connection.close()
 
-    def knows_content(self, digest: bytes) -> bool:
-        """Say whether the store knows this content, under any recipe or as a removed file's."""
+    def may_change_request(self, digest: bytes) -> bool:
+        """Say whether a caller that knew this content might ask for other frames, or for none."""
         with self._lock, store_errors(self._folder):
-            return self._reader.knows_content(digest)
+            reader = self._reader
+            if reader.was_removed(digest) or reader.revision(digest) < CURRENT_REVISION:
+                return True
+            if self._reuse is None:
+                return reader.has_frames(digest)
+            has_own_count = self._reuse.frame_count(reader, digest) != self._reuse.frames
+            return has_own_count or self._reuse.find(reader, digest) is not None
 
     def needs_revision_check(self, digest: bytes) -> bool:
         """Say whether its frames are from earlier readers, which may have shown other pictures."""
@@ -115,14 +152,13 @@ class FrameLookup:
         """Return the times of a file's stored frames by request, or None to leave it undecoded.
 
         `is_new_hash` says that the file has only just been hashed, so that its caller does not yet
-        know its content. A new content has no stored frames, and gives an empty mapping.
+        know its content.
         """
-        if is_new_hash and any(store.knows_content(digest) for store in self._stores.values()):
+        stores = self._stores.values()
+        if is_new_hash and any(store.may_change_request(digest) for store in stores):
             return None
         if self.saves_frames and self._gives_way_to_copy(path, digest):
             return None
-        if is_new_hash:
-            return {}
         return {name: store.times(digest) for name, store in self._stores.items()}
 
     def _gives_way_to_copy(self, path: str, digest: bytes) -> bool:
@@ -160,7 +196,7 @@ def is_outdated(recipe: str | None) -> bool:
     return recipe is not None and _OUTDATED_KEY in json.loads(recipe)
 
 
-def outdated_frame_count(store: StoreReader, digest: bytes) -> int | None:
+def _outdated_frame_count(store: StoreReader, digest: bytes) -> int | None:
     """Return the frame count of a content's latest outdated sampling, if it has one."""
     samplings = store.connection.execute(
         """SELECT frames, description FROM samplings JOIN recipes ON recipes.id = recipe

@@ -286,8 +286,7 @@ class _ItemMerger:
         """
         assert theirs.digest and theirs.recipe and theirs.revision
         store = self._store
-        has_frames = "SELECT 1 FROM frames JOIN contents ON contents.id = content WHERE sha256 = ?"
-        if not store.has_row(f"{has_frames} LIMIT 1", theirs.digest):
+        if not store.has_frames(theirs.digest):
             store.put_revision(theirs.digest, theirs.revision)
             return theirs.recipe
         our_revision = store.revision(theirs.digest)

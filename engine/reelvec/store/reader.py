@@ -199,11 +199,15 @@ class StoreReader:
         revision = self.first_value("SELECT revision FROM contents WHERE sha256 = ?", digest)
         return CURRENT_REVISION if revision is None else int(revision)
 
-    def knows_content(self, digest: bytes) -> bool:
-        """Say whether a file with these bytes was ever read or removed, as far as is remembered."""
-        query = """SELECT 1 FROM contents WHERE sha256 = ?1
-            UNION ALL SELECT 1 FROM removals WHERE sha256 = ?1 LIMIT 1"""
+    def has_frames(self, digest: bytes) -> bool:
+        """Say whether a content has any frame vector, under any recipe."""
+        query = """SELECT 1 FROM frames JOIN contents ON contents.id = content
+            WHERE sha256 = ? LIMIT 1"""
         return self.has_row(query, digest)
+
+    def was_removed(self, digest: bytes) -> bool:
+        """Say whether a file with these bytes was ever removed, as far as is remembered."""
+        return self.has_row("SELECT 1 FROM removals WHERE sha256 = ? LIMIT 1", digest)
 
     def find_sampling(self, digest: bytes, recipe: str, frames: int | None = None) -> int | None:
         """Return the id of a content's sampling at this frame count or, with none, its latest."""

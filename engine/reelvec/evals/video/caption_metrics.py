@@ -95,7 +95,7 @@ class CaptionScorer:
             return {}
         video_counts: Counter[str] = Counter()
         for texts in references:
-            video_counts.update(set(texts))
+            video_counts.update(sorted(set(texts)))  # sorted, so that ties break alike in every run
         [(most_frequent, _)] = video_counts.most_common(1)
         return self._score_corpus([most_frequent] * len(references), references).metrics
 

@@ -61,6 +61,8 @@ class Line(NamedTuple):
 
 
 class _TextSpan(NamedTuple):
+    """A stretch of a line's text, as character offsets. `end` is exclusive."""
+
     start: int
     end: int
 

@@ -51,6 +51,8 @@ _SLASH_BETWEEN_OPTIONS = re.compile(r" ?/ ?(?=[-+]?\d|[A-Z]+\d)")
 
 
 class CheckResult(NamedTuple):
+    """What a page says of one claim, and where on the page it says so."""
+
     check: Check
     places: list[Place]  # several, if rows of a size table share the value
 

@@ -55,6 +55,8 @@ class LabelledValue(NamedTuple):
 
 
 class _ValueCell(NamedTuple):
+    """A cell that holds a label's value, with the unit and variant that its table gives it."""
+
     cell: Cell
     unit: str = ""
     variant: str = ""
