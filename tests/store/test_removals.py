@@ -70,6 +70,15 @@ def test_a_new_photo_under_a_removed_ones_earlier_name_comes_in(library, archive
     assert found_paths(library.store) == ["lib/1.png", "lib/2.png"]
 
 
+def test_a_copy_of_a_new_photo_under_a_removed_ones_earlier_name_comes_in(library):
+    maintenance.remove(library.store, "lib/1.png")
+    os.rename("lib/1.png", "lib/9.png")
+    write_photo("lib/1.png", 3)
+    shutil.copy("lib/1.png", "lib/0.png")
+    library.index("lib")
+    assert found_paths(library.store) == ["lib/0.png", "lib/1.png", "lib/2.png"]
+
+
 @on_any_disk
 def test_removing_a_duplicate_leaves_the_other_in_when_both_move(library):
     shutil.copy("lib/1.png", "lib/duplicate.png")

@@ -200,18 +200,23 @@ class RemovedFiles:
         return True
 
     def suspects_first(self, files: list[FileRequest]) -> list[list[FileRequest]]:
-        """Return the files in groups to read in turn: first those at a removed file's path.
+        """Return the files in groups to read in turn, so that each is judged on all that is known.
 
-        Such a file may be an edit of the removed one, and then its copies must be known as such.
+        First come removed files that have moved, known by their birth: what has taken their old
+        path is a newcomer. Next come the files at a removed file's path, which may be edits of it.
+        Their copies, among the rest, are then known as such.
         """
-        suspects = []
+        moved = []
+        at_removed_path = []
         others = []
         for file in files:
             if self._has_removals and self._removals.at(file.path):
-                suspects.append(file)
+                at_removed_path.append(file)
+            elif self.removal_of(file.path, None):
+                moved.append(file)
             else:
                 others.append(file)
-        return [group for group in (suspects, others) if group]
+        return [group for group in (moved, at_removed_path, others) if group]
 
     def removal_of(self, path: str, digest: bytes | None) -> Removal | None:
         """Return the removal that keeps a file out. With no digest, one that may prove to."""
