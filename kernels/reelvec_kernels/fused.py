@@ -78,7 +78,10 @@ def score_videos(
 def top_k(
     queries: torch.Tensor, candidates: torch.Tensor, k: int
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Rank by chunked matrix products and a running top-k, never holding all the scores."""
+    """Return each query's best inner products and their rows, [Q, min(k, C)], best first.
+
+    It works by chunked matrix products and a running top-k, and never holds all the scores.
+    """
     k = min(k, len(candidates))
     texts_per_chunk = max(1, min(len(candidates), _TEXTS_PER_CHUNK))
     ranked = []

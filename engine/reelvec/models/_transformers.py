@@ -73,7 +73,7 @@ def load_pretrained(
 
 
 def load_network(auto_class: Any, location: str, revision: str | None, dtype: torch.dtype) -> Any:
-    """Load a network in eval mode. Refuse missing weights, which transformers would make up."""
+    """Load a network in eval mode. Refuse missing tower weights, which would be made up."""
     network, report = load_pretrained(
         auto_class, location, revision, dtype=dtype, weights_only=True, output_loading_info=True
     )

@@ -61,6 +61,7 @@ class StoreReader:
     """The queries on a store. Get one from `snapshot`.
 
     A vector that is returned as an array has passed its checksum, or `DamagedStore` is raised.
+    Those that were stored before format 3 have none.
     Only this package's modules use `connection`, or pass SQL to a method.
     """
 
@@ -295,7 +296,7 @@ class StoreReader:
         return np.frombuffer(self._checked(*row), WINDOW_DTYPE) if row else None
 
     def window_vectors(self, ids: list[int]) -> NDArray[np.float32]:
-        """Return unit vectors [N, D], in the order of the ids."""
+        """Return unit vectors [N, D], in the order of the ids, which must be stored ones."""
         rows = self.connection.execute(
             """SELECT vector, checksum FROM json_each(?) AS wanted
             JOIN windows ON windows.id = value ORDER BY wanted.key""",
@@ -356,7 +357,10 @@ class StoreReader:
 
 @contextmanager
 def snapshot(folder: Path) -> Iterator[StoreReader]:
-    """Yield a reader that sees the store as it is now, whatever is written meanwhile."""
+    """Yield a reader that sees the store as it is now, whatever is written meanwhile.
+
+    Raises `StoreError` if there is no store.
+    """
     with snapshot_if_any(folder) as reader:
         if reader is None:
             raise StoreError(f"there is no store in {folder}: make one with `reelvec index`")

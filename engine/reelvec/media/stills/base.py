@@ -69,7 +69,10 @@ class StillFile:
             self.frames = list(range(first, getattr(image, "n_frames", 1)))
 
     def picture(self, frame: int, side: int | None) -> Image.Image:
-        """Return a frame as a viewer shows it: a new RGB image, with no metadata."""
+        """Return a frame as a viewer shows it: a new RGB image, with no metadata.
+
+        Transparency becomes white, and an image of more than `FULL_SIZE_PIXELS` is halved.
+        """
         if len(self.frames) > 1 or frame > 0:
             self.image.seek(frame)
         steps = self.display_steps()
@@ -98,7 +101,11 @@ class StillFile:
         return image
 
     def decode(self, side: int | None) -> Image.Image:
-        """Return the current frame as it is stored. With `side`, a large one may come smaller."""
+        """Return the current frame as it is stored.
+
+        A JPEG may come smaller: with `side`, down to twice that on both edges, and otherwise only
+        if it has more than `FULL_SIZE_PIXELS`.
+        """
         width, height = self.image.size
         if side:  # a JPEG is then decoded at a half, a quarter or an eighth of its size
             self.image.draft(None, (2 * side, 2 * side))
