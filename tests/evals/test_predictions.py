@@ -101,6 +101,33 @@ def test_descriptions_and_ensembles_change_the_classes(run, known, tmp_path):
     assert result.work.texts_encoded == len(CLASSES) * (1 + 7 + 1)
 
 
+@pytest.mark.parametrize(
+    ("header", "question", "prompt"),
+    [
+        ("video,label", "", "a video of {}"),
+        ("video,question,answer", "what?,", "Question: what? Answer: {}"),
+    ],
+)
+def test_centring_takes_the_labels_mean_from_each(
+    run_user_datasets, known, tmp_path, header, question, prompt
+):
+    paths = [write_three_colours(tmp_path / f"{seed}.mp4", seed) for seed in range(len(CLASSES))]
+    rows = [f"{path.name},{question}{label}" for path, label in zip(paths, CLASSES, strict=True)]
+    table = tmp_path / "mine.csv"
+    table.write_text("\n".join([header, *rows]))
+    result = run_user_datasets(table, options=["centred"], frames=[3])
+
+    labels = unit(known.plain.reference.texts([prompt.format(label) for label in CLASSES]))
+    videos = np.array([known.plain.video_vector(str(path), 3) for path in paths])
+    best = (videos @ unit(labels - labels.mean(axis=0)).T).argmax(axis=1)
+    expected = {path.name: CLASSES[index] for path, index in zip(paths, best, strict=True)}
+    predictions = result.column("mine", "prediction", "centred")
+    assert (
+        dict(zip(result.column("mine", "video", "centred"), predictions, strict=True)) == expected
+    )
+    assert predictions != result.column("mine", "prediction")
+
+
 def test_descriptions_that_lack_a_class_are_refused(run, tmp_path):
     file = tmp_path / "descriptions.json"
     file.write_text(json.dumps(dict.fromkeys(CLASSES[1:], "a text")))

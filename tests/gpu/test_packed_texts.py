@@ -82,10 +82,10 @@ def test_the_suite_answers_questions_on_a_gpu(gpu, tiny, videos, tmp_path):
         models=[tiny],
         store=tmp_path / "store",
         runtime="torch",
-        options=["frame-norm", "query-pool"],
+        options=["centred", "frame-norm", "query-pool"],
     )
     report = evaluate(suite)
-    assert [row["metrics"]["accuracy"] for row in report["rows"]] == [0.5, 0.5, 0.5]
+    assert [row["metrics"]["accuracy"] for row in report["rows"]] == [0.5] * 4
     assert report["models"][tiny]["backends"] == ["torch/cuda/fp16"]
 
 

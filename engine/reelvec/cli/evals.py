@@ -72,7 +72,8 @@ def video(
     option: Annotated[
         list[str] | None,
         in_panel(
-            _METHODS, "Also try: ensemble, descriptions, frame-norm, query-pool, dual-softmax."
+            _METHODS,
+            "Also try: ensemble, descriptions, centred, frame-norm, query-pool, dual-softmax.",
         ),
     ] = None,
     descriptions: Annotated[

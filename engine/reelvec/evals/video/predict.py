@@ -36,6 +36,7 @@ _RETRIEVAL_TIE_TOLERANCE = 1e-9  # relative, in fp64
 
 _QUERY_POOL_TEMPERATURE = 0.1
 _DUAL_SOFTMAX_TEMPERATURE = 0.01
+_LEAST_LENGTH = 1e-12  # a lone label is its own mean, and has no direction left
 _ENSEMBLE_PROMPTS = (
     "{}",
     "a video of {}",
@@ -331,6 +332,8 @@ class DualEncoderPredictor:
     ) -> list[_Ranking]:
         """Return the `count` best texts for each item's video. `text_vectors` may be on a GPU."""
         frames, offsets = self._frames(items, variant)
+        if variant.option == "centred":
+            text_vectors = _centred(text_vectors)
         if variant.option == "query-pool":
             if not isinstance(text_vectors, np.ndarray):
                 text_vectors = text_vectors.cpu().numpy()
@@ -390,6 +393,13 @@ def _retrieval_predictions(
         Prediction(item, videos[best_column], rank, loss=rank)
         for item, best_column, rank in zip(items, scores.argmax(axis=1), ranks, strict=True)
     ]
+
+
+def _centred(texts: Any) -> Any:
+    """Return vectors [N, D] less their mean, at unit length. They are an array or a tensor."""
+    offsets = texts - texts.mean(0)
+    lengths = (offsets * offsets).sum(1) ** 0.5
+    return offsets / lengths.clip(min=_LEAST_LENGTH)[:, None]
 
 
 def _query_pooled(frames: NDArray[np.float32], texts: NDArray[np.float32]) -> NDArray[np.float32]:

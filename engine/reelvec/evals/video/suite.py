@@ -49,7 +49,7 @@ class Suite:
         frames: The numbers of frames to sample from each video; each is scored apart. By default
             16, and 32 for DiDeMo.
         options: Other ways to score, each reported beside the paper's way: `ensemble`,
-            `descriptions`, `frame-norm`, `query-pool` and `dual-softmax`.
+            `descriptions`, `centred`, `frame-norm`, `query-pool` and `dual-softmax`.
         descriptions: A JSON file of classes and their descriptions. It turns on the option
             `descriptions`.
         split: The split of UCF101 and HMDB51: `1`, `2`, `3`, or `all` for every video.

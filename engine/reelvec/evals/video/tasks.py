@@ -34,6 +34,7 @@ _DUAL_ENCODER_KINDS: tuple[TaskKind, ...] = ("recognition", "retrieval", "qa", "
 OPTIONS: dict[str, tuple[TaskKind, ...]] = {
     "ensemble": ("recognition",),
     "descriptions": ("recognition",),
+    "centred": ("recognition", "qa"),
     "frame-norm": _DUAL_ENCODER_KINDS,
     "query-pool": _DUAL_ENCODER_KINDS,
     "dual-softmax": ("retrieval",),
