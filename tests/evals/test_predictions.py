@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -111,8 +112,8 @@ def test_descriptions_and_ensembles_change_the_classes(run, known, tmp_path):
 def test_centring_takes_the_labels_mean_from_each(
     run_user_datasets, known, tmp_path, header, question, prompt
 ):
-    paths = [write_three_colours(tmp_path / f"{seed}.mp4", seed) for seed in range(len(CLASSES))]
-    rows = [f"{path.name},{question}{label}" for path, label in zip(paths, CLASSES, strict=True)]
+    paths = [write_three_colours(tmp_path / f"{seed}.mp4", seed) for seed in range(24)]
+    rows = [f"{path.name},{question}{label}" for path, label in zip(paths, cycle(CLASSES))]
     table = tmp_path / "mine.csv"
     table.write_text("\n".join([header, *rows]))
     result = run_user_datasets(table, options=["centred"], frames=[3])
