@@ -47,10 +47,12 @@ class Hit:
 
     Attributes:
         path: The file's absolute path or URL, or an imported item's id.
-        score: The cosine between the query and the matching window.
-        seconds: The time of that window's best frame.
+        score: The cosine between the query and the matching scene.
+        seconds: The time of that scene's best frame.
         id: The item's number in this store.
         metadata: The keys and values that the file was given.
+        start_seconds: When the scene starts.
+        end_seconds: When it ends. Both are 0 for a photo.
     """
 
     path: str
@@ -58,6 +60,8 @@ class Hit:
     seconds: float
     id: int = field(default=0, compare=False)
     metadata: dict[str, Any] = field(default_factory=dict, compare=False)
+    start_seconds: float = field(default=0.0, compare=False)
+    end_seconds: float = field(default=0.0, compare=False)
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ def test_search_gives_each_files_path_score_and_time(store):
     hits = cli_json("search", "word " * 5000, "--store", store, "-k", 50)
     assert len(hits) == 3
     for hit in hits:
-        assert list(hit) == ["path", "score", "seconds"]
+        assert list(hit) == ["path", "score", "seconds", "start_seconds", "end_seconds"]
 
 
 def test_search_by_example_finds_the_example(library, store):

@@ -259,8 +259,15 @@ def _score_bound(store: StoreReader, query: Query, answer: Candidates) -> float:
 
 def _make_hit(store: StoreReader, scored: _ScoredWindow, query: Query) -> Hit:
     window = scored.window
-    seconds = _best_frame_time_us(store, window, query) / MICROSECONDS
-    return Hit(window.path, scored.score, seconds, window.item, store.parse_json(window.metadata))
+    return Hit(
+        path=window.path,
+        score=scored.score,
+        seconds=_best_frame_time_us(store, window, query) / MICROSECONDS,
+        id=window.item,
+        metadata=store.parse_json(window.metadata),
+        start_seconds=window.start_us / MICROSECONDS,
+        end_seconds=window.end_us / MICROSECONDS,
+    )
 
 
 def _best_frame_time_us(store: StoreReader, window: StoredWindow, query: Query) -> int:
