@@ -15,12 +15,13 @@ from starlette.testclient import TestClient
 from reelvec import Engine
 from reelvec.media.writing import write_video
 from reelvec.serve import ServerSettings
-from reelvec.serve.middleware import ServerMetrics
+from reelvec.serve.middleware import SESSION_COOKIE, ServerMetrics, session_token
 from reelvec.serve.server import make_app
 from reelvec.serve.service import Service
 from reelvec_bench.fixtures.servers import served
 from support.browser import open_page
 from support.clips import write_clip
+from support.make_media import ffmpeg
 
 NAME_WITH_MARKUP = '<img src=x onerror="document.title=1">&amp; 视频.mp4'
 
@@ -105,6 +106,63 @@ def odd_files(site):
     site.engine.index(site.videos)
 
 
+@dataclass
+class Library:
+    """A server with a key, on more than a page of files. A test must undo what it changes.
+
+    Its files are photos of two albums, a clip, and a film whose parts last 32 s and are red, blue,
+    green, red and blue. The `late` videos are blue but for seconds 8 to 12, which are green.
+    """
+
+    folder: Path
+    engine: Engine
+    url: str
+    key = "k1"
+    file_count = 35
+
+    @property
+    def media(self):
+        return self.folder / "media"
+
+    @property
+    def red_image(self):
+        """An image that is not in the store, and looks like the film's red parts."""
+        return self.folder / "red.png"
+
+    def id_of(self, name):
+        [hit] = self.engine.search("a", prefix=str(self.media / name))
+        return hit.id
+
+
+@pytest.fixture(scope="session")
+def library(tiny, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("library")
+    media = folder / "media"
+    write_clip(media / "clip.mp4", 0)
+    metadata = {"clip.mp4": {"album": "clips"}}
+    for number in range(30):
+        colour = 8 * number, 255 - 8 * number, 90 * (number % 3)
+        Image.new("RGB", (64, 48), colour).save(media / f"{number}.png")
+        metadata[f"{number}.png"] = {"album": "first" if number < 3 else "rest"}
+
+    red, green, blue = (Image.new("RGB", (64, 48), colour) for colour in ("red", "green", "blue"))
+    red.save(folder / "red.png")
+    film = [part for part in (red, blue, green, red, blue) for _ in range(32)]
+    write_video(media / "film.mp4", film, 1)
+    on_time = folder / "on-time.mp4"
+    write_video(on_time, [blue] * 8 + [green] * 4 + [blue] * 4, 1)
+    for name in ("late.mkv", "late.mp4"):
+        ffmpeg("-i", on_time, "-c copy -output_ts_offset 100", media / name)
+    after_sound = "-f lavfi -i anullsrc=d=23 -itsoffset 7 -i"
+    ffmpeg(after_sound, on_time, "-c:v copy", media / "late-picture.mp4")
+
+    with Engine(folder / "store", model=tiny, frames=4) as engine:
+        engine.index(media, metadata=metadata)
+        with_key = os.environ | {"REELVEC_API_KEY": Library.key}
+        with served("--store", folder / "store", env=with_key) as server:
+            yield Library(folder, engine, server.url)
+
+
 @pytest.fixture
 def app_client():
     """A function that serves an engine in this process, where a test can patch it."""
@@ -131,6 +189,7 @@ def blank_page(browser_context):
     """A new tab, which must raise no error and call no other machine."""
     errors = []
     urls = []
+    browser_context.clear_cookies()
     page = browser_context.new_page()
     page.on("pageerror", lambda error: errors.append(error))
     page.on("request", lambda request: urls.append(request.url))
@@ -138,3 +197,11 @@ def blank_page(browser_context):
     page.close()
     assert errors == []
     assert [url for url in urls if not url.startswith("http://127.0.0.1:")] == []
+
+
+@pytest.fixture
+def library_page(blank_page, library):
+    """A new tab that is signed in to the library."""
+    cookie = {"name": SESSION_COOKIE, "value": session_token(library.key), "url": library.url}
+    blank_page.context.add_cookies([cookie])
+    return blank_page

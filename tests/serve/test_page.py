@@ -34,7 +34,7 @@ def test_names_and_queries_stay_text_and_thumbnails_load(page, site):
     expect(page.get_by_text(site.name_with_markup)).to_be_visible()
     for image in page.locator("#hits img").all():
         expect(image).not_to_have_js_property("naturalWidth", 0)
-    assert page.title() == "reelvec"  # the name's script would have changed it
+    assert page.title() == "“<b>a dog</b>” – reelvec"  # the name's script would have changed it
     assert page.locator("#hits img").count() == STORED_FILES
     assert page.locator("b").count() == 0
 

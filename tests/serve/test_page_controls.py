@@ -1,25 +1,17 @@
 """Every control of the search page is clicked in headless Chromium, and does its job."""
 
-import os
-from types import SimpleNamespace
-
 import pytest
-from PIL import Image
 from playwright.sync_api import expect
 
-from reelvec import Engine
-from reelvec_bench.fixtures.servers import served
-from support.clips import write_clip
+from support.browser import card_of, click_button
 
 pytestmark = pytest.mark.slow
 
-KEY = "k1"
-PHOTOS = 30  # more than a page
 # Runs before the page's own script. It reports each control that ever appears, in a template too,
 # and each that is clicked. A control is an element of an interactive kind, or one with a handler.
 WATCHER = """
 const KINDS = `a[href], button, input:not([hidden]), select, textarea, summary, [controls],
-    [tabindex], [contenteditable], [role=button], [role=link]`;
+    [tabindex]:not([tabindex="-1"]), [contenteditable], [role=button], [role=link]`;
 const EVENTS = ["click", "dblclick", "mousedown", "mouseup", "pointerdown", "pointerup"];
 const listening = new WeakSet();
 const listen = EventTarget.prototype.addEventListener;
@@ -29,9 +21,11 @@ EventTarget.prototype.addEventListener = function (type, ...rest) {
 };
 const isControl = (element) =>
     element.matches(KINDS) || listening.has(element) || EVENTS.some((type) => element[`on${type}`]);
-// The name is the element's place. All hits count as their template, and all filters as one.
+// The name is the element's place. All hits count as their template, and all filters as one,
+// as do all scenes.
 const nameOf = (element) => {
     if (element.id) return `#${element.id}`;
+    if (element.matches(".scene")) return "scene";
     const parent = element.parentElement;
     if (!parent || parent.id === "hits") return element.localName;
     const place = parent.id === "filters" ? "" : `[${[...parent.children].indexOf(element)}]`;
@@ -53,22 +47,6 @@ listen.call(window, "pointerdown", (event) => {
 """
 
 
-@pytest.fixture(scope="module")
-def library(tiny, tmp_path_factory):
-    """A server with a key, on photos of two albums and a clip."""
-    folder = tmp_path_factory.mktemp("library")
-    write_clip(folder / "media/clip.mp4", 0)
-    metadata = {"clip.mp4": {"album": "clips"}}
-    for number in range(PHOTOS):
-        colour = 8 * number, 255 - 8 * number, 90 * (number % 3)
-        Image.new("RGB", (64, 48), colour).save(folder / f"media/{number}.png")
-        metadata[f"{number}.png"] = {"album": "first" if number < 3 else "rest"}
-    with Engine(folder / "store", model=tiny, frames=2) as engine:
-        engine.index(folder / "media", metadata=metadata)
-    with served("--store", folder / "store", env=os.environ | {"REELVEC_API_KEY": KEY}) as server:
-        yield SimpleNamespace(url=server.url, media=folder / "media")
-
-
 def watch_controls(page):
     """Return the sets of controls that are "seen" and "clicked", which the page then fills."""
     controls = {"seen": set(), "clicked": set()}
@@ -83,36 +61,31 @@ def type_into(page, selector, text):
     page.keyboard.type(text)
 
 
-def click_button(within, name):
-    within.get_by_role("button", name=name, exact=True).click()
-
-
-def card_of(page, name):
-    return page.locator("#hits li", has=page.get_by_text(name, exact=True))
-
-
-def search_and_sign_in(page):
+def search_and_sign_in(page, key):
     type_into(page, "#words", "a dog")
     click_button(page, "Search")
     type_into(page, "#key", "wrong")
     click_button(page, "Sign in")
     expect(page.locator("#refused")).to_be_visible()
-    type_into(page, "#key", KEY)
+    type_into(page, "#key", key)
     click_button(page, "Sign in")
     expect(page.locator("#login")).to_be_hidden()
     expect(page.locator("#status")).to_have_text("The best 24 for “a dog”")
     expect(page.locator("#hits img").first).not_to_have_js_property("naturalWidth", 0)
 
 
-def show_more(page):
+def show_more_at_the_second_try(page, file_count):
+    page.route("**/search?*", lambda route: route.abort(), times=1)
     click_button(page, "Show more")
-    expect(page.locator("#hits li")).to_have_count(PHOTOS + 1)
-    assert len(set(page.locator("#hits .file").all_text_contents())) == PHOTOS + 1
+    click_button(page, "Try again")
+    expect(page.locator("#hits li")).to_have_count(file_count)
     expect(page.locator("#more")).to_be_hidden()
 
 
 def play_and_close_a_video(page):
+    page.route("**/clock", lambda route: route.abort(), times=1)
     click_button(page, "Play clip.mp4")
+    click_button(page.locator("#player"), "Try again")
     video = page.locator("video")
     expect(video).to_have_js_property("videoWidth", 64)
     video.evaluate("(video) => { video.loop = true; return video.play(); }")
@@ -130,6 +103,13 @@ def open_a_photo_and_click_beside_it(page):
     expect(page.locator("#player")).to_be_visible()
     page.mouse.click(2, 2)
     expect(page.locator("#player")).to_be_hidden()
+
+
+def play_a_scene_and_find_its_like(page, library):
+    page.set_input_files("#example", library.red_image)
+    card_of(page, "film.mp4").locator(".scene").last.click()
+    click_button(page.locator("#player"), "Find similar")
+    expect(page.locator("#status")).to_contain_text("for film.mp4")
 
 
 def find_similar(page):
@@ -174,8 +154,8 @@ def test_every_control_is_clicked_and_does_its_job(blank_page, library):
     page = blank_page
     controls = watch_controls(page)
     page.goto(library.url)
-    search_and_sign_in(page)
-    show_more(page)
+    search_and_sign_in(page, library.key)
+    show_more_at_the_second_try(page, library.file_count)
     play_and_close_a_video(page)
     open_a_photo_and_click_beside_it(page)
     find_similar(page)
@@ -183,6 +163,7 @@ def test_every_control_is_clicked_and_does_its_job(blank_page, library):
     choose_an_image(page, library.media / "1.png")
     remove_a_filter(page)
     go_home(page)
+    play_a_scene_and_find_its_like(page, library)
     on_the_search_page = set(controls["seen"])
     open_the_api_page(page)
     assert on_the_search_page == controls["clicked"]

@@ -28,6 +28,13 @@ def paths_found(site, **fields):
     return [hit["path"] for hit in hits]
 
 
+def blue_hit(site, **fields):
+    """Return the first hit of a search by the blue start of long.mp4."""
+    fields |= {"like": id_of(site.http, "long.mp4"), "k": 1}
+    [hit] = site.http.get("/search", params=fields).json()
+    return hit
+
+
 def all_pages(site, url):
     """Follow the `Link` headers from a first page, and return all entries."""
     entries = []
@@ -45,6 +52,40 @@ def brightest_channel(jpeg):
 def test_the_pages_of_a_search_hold_the_engines_hits(site):
     found = [(hit["path"], hit["seconds"]) for hit in all_pages(site, "/search?q=a&k=3")]
     assert found == [(hit.path, hit.seconds) for hit in site.engine.search("a")]
+
+
+def test_a_hit_has_the_range_of_its_scene(site):
+    hits = site.http.get("/search?q=a").json()
+    ranges = [(hit["start_seconds"], hit["end_seconds"]) for hit in hits]
+    assert ranges == [(hit.start_seconds, hit.end_seconds) for hit in site.engine.search("a")]
+
+
+def test_other_scenes_are_listed_only_when_asked_for(site):
+    assert blue_hit(site)["other_scenes"] == []
+
+
+def test_other_scenes_are_those_that_match_less_the_hits_own(site):
+    hit = blue_hit(site, other_scenes=20)
+    assert sorted(scene["start_seconds"] for scene in [hit, *hit["other_scenes"]]) == [0, 32, 96]
+
+
+def test_other_scenes_are_the_best_moments_of_their_file(site):
+    [other] = blue_hit(site, other_scenes=1)["other_scenes"]
+    second_moment = blue_hit(site, moments=True, offset=1)
+    assert other == {field: pytest.approx(second_moment[field]) for field in other}
+
+
+def test_a_poor_hit_has_no_other_scenes_on_whichever_page(site):
+    fields = {"like": id_of(site.http, "still.png"), "other_scenes": 20}
+    hits = site.http.get("/search", params=fields).json()
+    rank = [hit["path"] for hit in hits].index(f"{site.videos}/long.mp4")
+    [alone] = site.http.get("/search", params=fields | {"offset": rank, "k": 1}).json()
+    assert hits[rank]["other_scenes"] == []
+    assert alone["other_scenes"] == []
+
+
+def test_other_scenes_limit_a_pages_size(site):
+    assert "100 at most" in site.refusal("GET", "/search?q=a&other_scenes=1&k=101")
 
 
 def test_a_search_leaves_out_hits_below_the_least_score(site):
@@ -180,6 +221,12 @@ def test_a_preview_starts_at_its_moment(site, tmp_path):
     assert frames[:, 5, 5].argmax(axis=1).tolist() == [RED, BLUE]
 
 
+@pytest.mark.parametrize(("name", "end_seconds"), [("long.mp4", 128), ("still.png", 0)])
+def test_a_file_that_starts_on_time_has_a_clock_from_zero(site, name, end_seconds):
+    clock = site.http.get(f"/files/{id_of(site.http, name)}/clock").json()
+    assert clock == {"start_seconds": 0, "end_seconds": end_seconds}
+
+
 def test_a_still_image_has_a_preview(site):
     assert site.http.get(f"/files/{id_of(site.http, 'still.png')}/preview").status_code == 200
 
@@ -212,9 +259,12 @@ def test_only_the_indexed_file_itself_is_sent_and_changes_show_at_once(
     vectors_file = tmp_path / "vectors.parquet"
     parquet.write_table(arrow.table({"id": [str(secret)], "vector": [[1.0] * 24]}), vectors_file)
     maintenance.import_vectors(engine.store, vectors_file)
-    for file_id in (clip_id, id_of(http, "secret.mp4"), 999):
-        for view in ("", "/thumbnail", "/preview"):
-            assert http.get(f"/files/{file_id}{view}").status_code == 404
+    error_codes = {clip_id: "file_gone", id_of(http, "secret.mp4"): None, 999: "file_gone"}
+    for file_id, code in error_codes.items():
+        for view in ("", "/thumbnail", "/preview", "/clock"):
+            reply = http.get(f"/files/{file_id}{view}")
+            assert reply.status_code == 404
+            assert reply.json()["error"]["code"] == code
 
     clip.unlink()
     engine.index(videos)

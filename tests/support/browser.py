@@ -1,4 +1,4 @@
-"""Headless Chromium that reaches the loopback address and nothing else."""
+"""Headless Chromium that reaches the loopback address and nothing else, and ways to use a page."""
 
 from contextlib import contextmanager
 
@@ -24,3 +24,12 @@ def open_page():
         browser = driver.chromium.launch(executable_path=path, args=_OFFLINE_FLAGS)
         yield browser.new_context(viewport={"width": 1200, "height": 660}).new_page()
         browser.close()
+
+
+def click_button(within, name):
+    within.get_by_role("button", name=name, exact=True).click()
+
+
+def card_of(page, name):
+    """Return the search page's card of the file with this name."""
+    return page.locator("#hits li", has=page.get_by_text(name, exact=True))

@@ -78,6 +78,11 @@ class Decoder:
         [data] = self._ask("render", path, stamp, view)
         return bytes(data)
 
+    def first_frame_seconds(self, path: str, stamp: Stamp) -> float:
+        """Return the time of the first frame on the file's own clock, which a player may go by."""
+        [seconds] = self._ask("first_frame_seconds", path, stamp)
+        return float(seconds)
+
     def abort(self) -> None:
         """End the request in progress, if any. Safe from any thread."""
         process = self._process

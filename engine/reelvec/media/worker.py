@@ -157,6 +157,16 @@ class _DecodeServer:
             data = render(media, view)
         self._send("item", data)
 
+    def first_frame_seconds(self, path: str, stamp: Stamp) -> None:
+        seconds = 0.0
+        with self._open(path, stamp) as media:
+            if isinstance(media, Video):
+                media.narrow(0, 0)
+                table = media.table
+                first_stamp = int(table.stamps[table.shown[0]])
+                seconds = float(first_stamp * table.tick)
+        self._send("item", seconds)
+
     def probe(
         self, path: str, stamp: Stamp, request: FrameRequest, abilities: DaliAbilities
     ) -> None:

@@ -166,7 +166,8 @@ class RequestGuard:
         if _matches_secret(cookie, session_token(api_key)):
             return
         challenge = {"WWW-Authenticate": "Bearer"}
-        raise ApiError(401, "send the API key as `Authorization: Bearer KEY`", challenge)
+        code = "session_lapsed" if cookie else None
+        raise ApiError(401, "send the API key as `Authorization: Bearer KEY`", challenge, code)
 
 
 @dataclass

@@ -42,12 +42,22 @@ _UNIONS_WITH_A_LIST = ("input", "where")  # fields that may be a list, among oth
 
 
 class ApiError(Exception):
-    """An error to answer with: an HTTP status, and a message that the client may see."""
+    """An error to answer with: an HTTP status, and a message that the client may see.
 
-    def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
+    A `code` lets a program tell this error from others of the same status.
+    """
+
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        headers: Mapping[str, str] | None = None,
+        code: str | None = None,
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.headers = headers
+        self.code = code
 
     def response(self) -> JSONResponse:
         if self.status == 429:
@@ -57,7 +67,7 @@ class ApiError(Exception):
         else:
             kind = "invalid_request_error"
         message = str(self).encode(errors="backslashreplace").decode()
-        error = {"message": message, "type": kind, "param": None, "code": None}
+        error = {"message": message, "type": kind, "param": None, "code": self.code}
         return JSONResponse({"error": error}, self.status, self.headers)
 
 

@@ -43,7 +43,7 @@ from reelvec.serve.store_routes import file_routes, listing_routes, search_route
 from reelvec.store.reader import snapshot
 
 _PAGE_FOLDER = files(__package__) / "page"
-_ASSET_TYPES = {"app.js": "text/javascript", "style.css": "text/css"}
+_Asset = Literal["address.js", "api.js", "app.js", "cards.js", "player.js", "style.css"]
 _CLIENT_ERRORS = (
     "An `error` with a `message`: 400 bad input, 401 no bearer key, 413 too large, 429 busy"
 )
@@ -169,8 +169,9 @@ def _add_page_routes(app: FastAPI, settings: ServerSettings) -> None:
         return Response(f"export const STILL_SUFFIXES = {suffixes};", media_type="text/javascript")
 
     @app.get("/page/{name}", include_in_schema=False)
-    async def asset(name: Literal["app.js", "style.css"]) -> Response:
-        return Response((_PAGE_FOLDER / name).read_bytes(), media_type=_ASSET_TYPES[name])
+    async def asset(name: _Asset) -> Response:
+        media_type = "text/css" if name.endswith(".css") else "text/javascript"
+        return Response((_PAGE_FOLDER / name).read_bytes(), media_type=media_type)
 
     @app.post("/session", include_in_schema=False, status_code=204)
     async def sign_in(request: Request, response: Response) -> None:

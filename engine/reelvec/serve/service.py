@@ -16,14 +16,18 @@ from numpy.typing import NDArray
 from reelvec.engine import Engine
 from reelvec.errors import MediaError
 from reelvec.media.decoder import Decoder
+from reelvec.media.sampling import MICROSECONDS
 from reelvec.pipeline.files import FileRunner
 from reelvec.results import Embeddings, Hit
 from reelvec.serve import ServerSettings
 from reelvec.serve.batching import BatchingQueue
 from reelvec.serve.middleware import ServerMetrics
 from reelvec.serve.protocol import ApiError, Upload
-from reelvec.store.reader import snapshot
+from reelvec.store.filters import NO_FILTER, passing_windows
+from reelvec.store.reader import StoreReader, snapshot
+from reelvec.store.records import StoredWindow
 from reelvec.system import usable_cores
+from reelvec_kernels import unit_length
 
 T = TypeVar("T")
 Vector = NDArray[np.float32]
@@ -31,6 +35,9 @@ _TEXT_BATCH_ON_CPU = 8  # small, since a query may have to wait for one batch
 _TEXT_BATCH_ON_GPU = 128
 _MAX_WAITING_CALLS = 256
 _MAX_BACKGROUND_THREADS = 8
+_SAMPLED_SCENES = 256  # from which a query's score for an unrelated scene is estimated
+_UNRELATED_QUANTILE = 0.25  # below the median, since half of a small store may match
+_MATCH_SHARE = 0.6  # of the way from that score to the best hit's
 
 
 class EmbeddedInput(NamedTuple):
@@ -38,6 +45,15 @@ class EmbeddedInput(NamedTuple):
 
     vector: Vector
     tokens: int = 0
+
+
+class ScoredScene(NamedTuple):
+    """A scene of a file, with its cosine to a query. `seconds` is the time of its best frame."""
+
+    score: float
+    seconds: float
+    start_seconds: float
+    end_seconds: float
 
 
 class Service:
@@ -127,6 +143,21 @@ class Service:
         """Return the hits of `Engine.search`."""
         return await self.on_search_thread(partial(self._engine.search, **options))
 
+    async def other_scenes(
+        self, hits: list[Hit], query: Vector, best_score: float, min_score: float, count: int
+    ) -> list[list[ScoredScene]]:
+        """Return, for each hit, the `count` best of its file's other scenes that match a query.
+
+        `query` has unit length, and `best_score` is the score of the search's very first hit.
+        """
+
+        def read_scenes() -> list[list[ScoredScene]]:
+            with snapshot(self.require_store()) as reader:
+                least_score = max(min_score, _least_matching_score(reader, query, best_score))
+                return [_other_scenes(reader, hit, query, least_score, count) for hit in hits]
+
+        return await self.on_search_thread(read_scenes)
+
     async def on_search_thread(self, function: Callable[[], T]) -> T:
         """Call a function on the thread that runs searches. It is for quick reads of the store."""
         [result] = await self._search_calls.run([function])
@@ -162,6 +193,44 @@ class Service:
     def _embed_texts(self, texts: list[str]) -> list[EmbeddedInput]:
         encoder = self._loader.current()
         return list(map(EmbeddedInput, encoder.embed_texts(texts), encoder.count_tokens(texts)))
+
+
+def _least_matching_score(reader: StoreReader, query: Vector, best_score: float) -> float:
+    """Return the score from which a scene counts as matching a query.
+
+    No fixed cosine would do: a match has about 0.1 for SigLIP's texts, 0.3 for CLIP's, and 0.8 for
+    an image. So the bound lies between what an unrelated scene scores and what the best one does.
+    """
+    spread_ids = np.linspace(1, reader.newest_window(), _SAMPLED_SCENES).astype(int)
+    sample = passing_windows(reader, NO_FILTER, np.unique(spread_ids).tolist())
+    scores = [window.vector @ query for window in sample] or [0.0]
+    unrelated_score = float(np.quantile(scores, _UNRELATED_QUANTILE))
+    return unrelated_score + _MATCH_SHARE * (best_score - unrelated_score)
+
+
+def _other_scenes(
+    reader: StoreReader, hit: Hit, query: Vector, least_score: float, count: int
+) -> list[ScoredScene]:
+    """Return the best scenes of a hit's file that reach a score, less the hit's own, best first."""
+    hit_start_us = round(hit.start_seconds * MICROSECONDS)
+    others = [window for window in reader.item_windows(hit.id) if window.start_us != hit_start_us]
+    matching = [window for window in others if window.vector @ query >= least_score]
+    matching.sort(key=lambda window: window.vector @ query, reverse=True)
+    return [_scored_scene(reader, window, query) for window in matching[:count]]
+
+
+def _scored_scene(reader: StoreReader, window: StoredWindow, query: Vector) -> ScoredScene:
+    best_us = window.start_us
+    times_us, frames = reader.window_frames(window.id)
+    if frames is not None:
+        best_frame = int(np.argmax(unit_length(frames) @ query))
+        best_us = max(window.start_us, times_us[best_frame])  # a frame may have come on earlier
+    return ScoredScene(
+        score=float(window.vector @ query),
+        seconds=best_us / MICROSECONDS,
+        start_seconds=window.start_us / MICROSECONDS,
+        end_seconds=window.end_us / MICROSECONDS,
+    )
 
 
 def _embed_uploads(

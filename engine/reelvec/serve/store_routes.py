@@ -21,9 +21,12 @@ from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
 from reelvec.errors import MediaError
+from reelvec.media.decoder import Decoder
 from reelvec.media.files import Stamp, check_unchanged
 from reelvec.media.requests import View
 from reelvec.media.sampling import MICROSECONDS
+from reelvec.results import Hit
+from reelvec.search.searcher import unit_query
 from reelvec.serve import MAX_K, MAX_TEXT_CHARACTERS
 from reelvec.serve.protocol import (
     ApiError,
@@ -33,7 +36,7 @@ from reelvec.serve.protocol import (
     read_body,
     refuse_repeated_fields,
 )
-from reelvec.serve.service import Service, Vector
+from reelvec.serve.service import ScoredScene, Service, Vector
 from reelvec.store.filters import MAX_VALUES, Filter, check_prefix, list_items, parse_where
 from reelvec.store.reader import snapshot
 
@@ -44,6 +47,8 @@ _Where = Annotated[list[str], Field(max_length=MAX_VALUES, description="Metadata
 _FileId = Annotated[int, Path(ge=0, lt=2**63)]
 _Seconds = Annotated[float, Query(ge=0, le=1e9)]
 _ESCAPED_BYTE = re.compile(rb"\\x(5c|[89a-f][0-9a-f])")  # a backslash, or a byte past ASCII
+_MAX_OTHER_SCENES = 20
+_MAX_K_WITH_SCENES = 100  # every scene of each hit's file is read, while other searches wait
 _PREVIEW_SIDE = 854
 _RENDER_CACHE_BYTES = 64 << 20
 _ALWAYS_REVALIDATE = {"cache-control": "private, no-cache"}
@@ -76,6 +81,9 @@ class _SearchFields(ApiModel, extra="forbid"):  # or a mistyped filter would ret
     min_score: float | None = Field(None, ge=-1, le=1, description="The least cosine")
     prefix: _Prefix = None
     moments: bool = Field(False, description="Allow several hits in one long video")
+    other_scenes: int = Field(
+        0, ge=0, le=_MAX_OTHER_SCENES, description="How many more matching scenes a hit may list"
+    )
 
 
 class SearchUrlFields(_SearchFields):
@@ -92,8 +100,17 @@ class SearchRequest(_SearchFields):
     vector: list[float] = Field([], fail_fast=True, description="Or a vector of this model")
 
 
+class SceneReply(ApiModel):
+    """One of a hit's other scenes. `seconds` is its best moment."""
+
+    score: float
+    seconds: float
+    start_seconds: float
+    end_seconds: float
+
+
 class HitReply(ApiModel, title="Found"):
-    """One hit in the reply of /search. `seconds` is its best moment."""
+    """One hit in the reply of /search: a file and its scene, whose best moment is `seconds`."""
 
     __qualname__ = "Found"
 
@@ -101,7 +118,10 @@ class HitReply(ApiModel, title="Found"):
     path: str
     score: float
     seconds: float
+    start_seconds: float
+    end_seconds: float
     metadata: dict[str, Any]
+    other_scenes: list[SceneReply]
 
 
 class StoreReply(ApiModel, title="Summary"):
@@ -137,6 +157,13 @@ class FileReply(ApiModel, title="Held"):
     metadata: dict[str, Any]
 
 
+class ClockReply(ApiModel):
+    """The reply of /files/ID/clock: when a video's frames start and end, by its own timestamps."""
+
+    start_seconds: float
+    end_seconds: float
+
+
 def search_routes(service: Service) -> APIRouter:
     """Return /search, which searches by a text, a stored file, a vector or an upload."""
     routes = APIRouter()
@@ -145,7 +172,7 @@ def search_routes(service: Service) -> APIRouter:
     async def search(
         fields: Annotated[SearchUrlFields, Query()], request: Request, response: Response
     ) -> list[HitReply]:
-        """The best files, each at its best moment. A full page has a `Link` header to the next."""
+        """The best files, each at its best scene. A full page has a `Link` header to the next."""
         refuse_repeated_fields(SearchUrlFields, request.query_params.multi_items())
         hits = await _find_hits(service, fields, parse_where(fields.where))
         next_offset = fields.offset + fields.k
@@ -180,6 +207,8 @@ async def _find_hits(
         raise ApiError(400, "give one of `q`, `like`, `vector` and an example")
     if fields.offset + fields.k > MAX_K:
         raise ApiError(400, f"`offset` and `k` may add up to {MAX_K} at most")
+    if fields.other_scenes and fields.k > _MAX_K_WITH_SCENES:
+        raise ApiError(400, f"with `other_scenes`, `k` may be {_MAX_K_WITH_SCENES} at most")
 
     vector: Sequence[float] | Vector = given_vector
     if fields.q is not None:
@@ -190,27 +219,50 @@ async def _find_hits(
     elif fields.like is not None:
         read_vector = partial(_stored_vector, store, fields.like, fields.seconds)
         vector = await service.on_search_thread(read_vector)
-    hits = await service.search(
+    search = partial(
+        service.search,
         vector=vector,
-        k=fields.k,
-        offset=fields.offset,
         min_score=fields.min_score,
         moments=fields.moments,
         prefix=_unescape_path(fields.prefix or ""),
         where=where,
     )
-    return [HitReply.model_validate(vars(hit) | {"path": _escape_path(hit.path)}) for hit in hits]
+    hits = await search(k=fields.k, offset=fields.offset)
+    if not hits or not fields.other_scenes:
+        return [_hit_reply(hit, []) for hit in hits]
+
+    leading_hits = await search(k=1) if fields.offset else []  # so that all pages judge alike
+    scenes = await service.other_scenes(
+        hits,
+        query=unit_query(vector, service.card.dimension),
+        best_score=max(hit.score for hit in leading_hits + hits),
+        min_score=-1 if fields.min_score is None else fields.min_score,
+        count=fields.other_scenes,
+    )
+    return list(map(_hit_reply, hits, scenes))
+
+
+def _hit_reply(hit: Hit, other_scenes: list[ScoredScene]) -> HitReply:
+    fields = vars(hit) | {
+        "path": _escape_path(hit.path),
+        "other_scenes": [scene._asdict() for scene in other_scenes],
+    }
+    return HitReply.model_validate(fields)
 
 
 def _stored_vector(store: pathlib.Path, file_id: int, seconds: float) -> Vector:
-    """Return the vector of a stored file's window that holds a moment."""
+    """Return the vector of a stored file's scene that holds a moment."""
     with snapshot(store) as reader:
         windows = sorted(reader.item_windows(file_id), key=lambda window: window.start_us)
     if not windows:
-        raise ApiError(404, f"there is no item {file_id}")
+        raise _no_such_item(file_id)
     starts_us = [window.start_us for window in windows]
     last_started = bisect_right(starts_us, round(seconds * MICROSECONDS)) - 1
     return windows[max(0, last_started)].vector
+
+
+def _no_such_item(file_id: int) -> ApiError:
+    return ApiError(404, f"there is no item {file_id}", code="file_gone")
 
 
 def listing_routes(service: Service) -> APIRouter:
@@ -253,7 +305,7 @@ def listing_routes(service: Service) -> APIRouter:
 
 
 def file_routes(service: Service) -> APIRouter:
-    """Return the routes that send a stored file, its thumbnail or its preview."""
+    """Return the routes that send a stored file, its thumbnail, its preview or its clock."""
     routes = APIRouter()
     renders = _RenderCache(service)
 
@@ -284,6 +336,19 @@ def file_routes(service: Service) -> APIRouter:
         mp4 = await renders.get(id, View(seconds, _PREVIEW_SIDE, moving=True))
         return Response(mp4, headers=_ALWAYS_REVALIDATE, media_type="video/mp4")
 
+    @routes.get("/files/{id}/clock")
+    async def clock(id: _FileId) -> ClockReply:
+        """When its frames start and end by the file's own timestamps. A hit's times start at 0."""
+        path, stamp, _ = await _locate_file(service, id)
+
+        def read_clock(decoder: Decoder) -> ClockReply:
+            with snapshot(service.require_store()) as reader:
+                length_us = max((window.end_us for window in reader.item_windows(id)), default=0)
+            start = decoder.first_frame_seconds(path, stamp)
+            return ClockReply(start_seconds=start, end_seconds=start + length_us / MICROSECONDS)
+
+        return await service.with_decoder(read_clock)
+
     return routes
 
 
@@ -300,6 +365,8 @@ async def _locate_file(service: Service, file_id: int) -> _ServedFile:
 
     def look_up() -> tuple[str, Stamp] | None:
         with snapshot(service.require_store()) as reader:
+            if next(reader.item_windows(file_id), None) is None:
+                raise _no_such_item(file_id)
             return reader.file_of(file_id)
 
     no_local_file = ApiError(404, f"item {file_id} has no file on this machine")
@@ -312,7 +379,8 @@ async def _locate_file(service: Service, file_id: int) -> _ServedFile:
     try:
         return await run_in_threadpool(_checked_file, path, stamp)  # its disk may be slow
     except (MediaError, FileNotFoundError, NotADirectoryError):
-        raise ApiError(404, f"the file of item {file_id} has changed or gone") from None
+        message = f"the file of item {file_id} has changed or gone"
+        raise ApiError(404, message, code="file_gone") from None
 
 
 def _checked_file(path: str, stamp: Stamp) -> _ServedFile:

@@ -1,0 +1,80 @@
+// What the player shows: a photo, a video from a scene's best moment, or else a preview of that.
+//
+// A hit's times count from the video's first frame, whose own timestamp may be late. Some browsers
+// go by those timestamps, some count from 0, and Chromium cannot seek to the end of a late MP4.
+// So a late video is played only if the browser's duration shows that it goes by the timestamps.
+import { fetchClock, problemWith, thumbnailUrl } from "/page/api.js";
+import { PICTURE_SIDE, clockTime } from "/page/cards.js";
+
+const LARGE_SIDE = 2048;
+const CLOCK_TOLERANCE_SECONDS = 1;
+const stage = document.getElementById("stage");
+const caption = document.getElementById("playing");
+
+let playback = new AbortController();
+
+// Show a card's scene. `onProblem` is called if that fails, at once or later.
+export function play(card, onProblem) {
+  stop();
+  playback = new AbortController();
+  const { signal } = playback;
+  const fail = (problem) => {
+    if (signal.aborted) return;
+    stop();
+    onProblem(problem);
+  };
+  caption.textContent = card.hit.path;
+  document.getElementById("playing-range").textContent = card.timeRange;
+  if (card.isStill) showPicture(card, fail);
+  else showVideo(card, fail, signal).catch(fail);
+}
+
+// A video that is only taken off the page goes on loading, and the server would go on rendering.
+export function stop() {
+  playback.abort();
+  for (const media of stage.children) {
+    media.onerror = null;
+    media.onloadedmetadata = null;
+    media.removeAttribute("src");
+    if (media instanceof HTMLVideoElement) media.load();
+  }
+  stage.replaceChildren();
+}
+
+function showPicture({ hit, scene }, fail) {
+  const image = document.createElement("img");
+  image.alt = hit.path;
+  image.onerror = () => problemWith(image.src).then(fail);
+  image.src = thumbnailUrl(hit, scene, LARGE_SIDE);
+  stage.append(image);
+}
+
+async function showVideo({ hit, scene }, fail, signal) {
+  const video = document.createElement("video");
+  video.controls = true;
+  video.autoplay = true;
+  video.playsInline = true;
+  video.poster = thumbnailUrl(hit, scene, PICTURE_SIDE);
+  stage.append(video);
+  video.focus(); // so that the space bar and the arrows work
+
+  const switchToPreview = () => {
+    video.onerror = () => problemWith(video.src).then(fail);
+    video.onloadedmetadata = null;
+    video.src = `/files/${hit.id}/preview?seconds=${scene.seconds}`;
+    caption.textContent = `${hit.path} (a silent preview from ${clockTime(scene.seconds)})`;
+  };
+  const clock = await fetchClock(hit, signal);
+  video.onerror = switchToPreview;
+  video.onloadedmetadata = () => {
+    const hasPicture = video.videoWidth > 0; // a browser that knows only the sound's codec plays that
+    if (!hasPicture || !keepsClock(video, clock)) switchToPreview();
+  };
+  video.src = `/files/${hit.id}#t=${Math.max(0, clock.start_seconds + scene.seconds)}`;
+}
+
+function keepsClock(video, clock) {
+  const startsOnTime = Math.abs(clock.start_seconds) <= CLOCK_TOLERANCE_SECONDS;
+  const reachesEnd = video.duration >= clock.end_seconds - CLOCK_TOLERANCE_SECONDS;
+  return startsOnTime || (clock.start_seconds > 0 && reachesEnd);
+}
