@@ -37,7 +37,7 @@ _MAX_WAITING_CALLS = 256
 _MAX_BACKGROUND_THREADS = 8
 _SAMPLED_SCENES = 256  # from which a query's score for an unrelated scene is estimated
 _UNRELATED_QUANTILE = 0.25  # below the median, since half of a small store may match
-_MATCH_SHARE = 0.6  # of the way from that score to the best hit's
+_MATCH_SHARE = 2 / 3  # of the way from that score to the best hit's
 
 
 class EmbeddedInput(NamedTuple):
@@ -198,8 +198,8 @@ class Service:
 def _least_matching_score(reader: StoreReader, query: Vector, best_score: float) -> float:
     """Return the score from which a scene counts as matching a query.
 
-    No fixed cosine would do: a match has about 0.1 for SigLIP's texts, 0.3 for CLIP's, and 0.8 for
-    an image. So the bound lies between what an unrelated scene scores and what the best one does.
+    No fixed cosine would do: under SigLIP2 a text's match scores about 0.13, and a scene that is
+    unrelated to an image 0.68. So the bound lies between an unrelated scene's score and the best.
     """
     spread_ids = np.linspace(1, reader.newest_window(), _SAMPLED_SCENES).astype(int)
     sample = passing_windows(reader, NO_FILTER, np.unique(spread_ids).tolist())
