@@ -279,6 +279,31 @@ def search(
 
 
 @bench.command(hidden=True)
+def moments(
+    footage: Annotated[
+        list[str], typer.Argument(metavar="PATH...", help="Clips of which the films are made.")
+    ],
+    captions: Annotated[
+        list[Path], typer.Option(metavar="TABLE", help="Other clips, as video and caption.")
+    ],
+    out: _Out = Path("bench-moments.json"),
+    only: Annotated[list[str] | None, _only("events", "clips")] = None,
+    model: Annotated[str, typer.Option(help="Any model that index takes.")] = DEFAULT_MODEL,
+    seed: Annotated[int, typer.Option(help="Of the films' order.")] = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Measure whether a search finds brief events in films, and clips by their captions.
+
+    Example: reelvec bench moments clips/ --captions captions.csv
+    """
+    from reelvec_bench.benchmarks.moments import MomentSizes, run_moments, tables
+
+    check_writable(out)
+    report = run_moments(captions, footage, model, only or [], MomentSizes(), seed, out)
+    _present(report, tables(report), out, as_json)
+
+
+@bench.command(hidden=True)
 def serve(
     out: _Out = Path("bench-serve.json"),
     only: Annotated[list[str] | None, _only("throughput", "latency", "overload", "changes")] = None,

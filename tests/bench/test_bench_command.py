@@ -14,7 +14,9 @@ def test_help_lists_only_the_commands_for_users():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["speed", "peers", "embed", "suite", "extract", "serve"])
+@pytest.mark.parametrize(
+    "name", ["speed", "peers", "embed", "suite", "extract", "moments", "serve"]
+)
 def test_help_names_the_scenarios_that_there_are(name):
     scenarios = import_module(f"reelvec_bench.benchmarks.{name}").SCENARIOS
     words = " ".join(re.findall(r"[a-z]+", cli("bench", name, "--help").stdout))
