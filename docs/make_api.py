@@ -20,7 +20,8 @@ SECTIONS = {
     "The engine": ("reelvec", "Engine read_frames"),
     "Results": (
         "reelvec",
-        "IndexReport Hit Embeddings Classifications results.Classification results.LabelScore "
+        "IndexReport Hit Scene Embeddings Classifications results.Classification "
+        "results.LabelScore "
         "Captions results.Caption Frames Failure",
     ),
     "Errors": ("reelvec", "ReelvecError InputError MediaError ModelError StoreError"),

@@ -9,7 +9,15 @@ from reelvec.errors import InputError, MediaError, ModelError, ReelvecError, Sto
 if TYPE_CHECKING:
     from reelvec.engine import Engine
     from reelvec.media.reader import Frames, read_frames
-    from reelvec.results import Captions, Classifications, Embeddings, Failure, Hit, IndexReport
+    from reelvec.results import (
+        Captions,
+        Classifications,
+        Embeddings,
+        Failure,
+        Hit,
+        IndexReport,
+        Scene,
+    )
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,6 +33,7 @@ __all__ = [
     "MediaError",
     "ModelError",
     "ReelvecError",
+    "Scene",
     "StoreError",
     "read_frames",
 ]

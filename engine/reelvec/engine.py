@@ -21,7 +21,15 @@ from reelvec.models.names import DEFAULT_CAPTIONER, canonical_name
 from reelvec.pipeline.files import FileRunner
 from reelvec.pipeline.loader import EncoderLoader
 from reelvec.progress import Progress
-from reelvec.results import Captions, Classifications, Embeddings, Hit, IndexReport, LabelScore
+from reelvec.results import (
+    Captions,
+    Classifications,
+    Embeddings,
+    Hit,
+    IndexReport,
+    LabelScore,
+    Scene,
+)
 from reelvec.runtimes.prompts import DEFAULT_TEMPLATE, check_text
 from reelvec.runtimes.selection import DecoderName, Plan, Preset, Request, RuntimeName
 from reelvec.search.searcher import Query, StoreSearch, unit_query
@@ -40,7 +48,7 @@ class Engine:
         store: The store's folder. Only `index` and `search` need one; the others reuse its frames.
         model: A Hugging Face id, a short name or a local checkpoint. By default the store's model,
             or else the default one.
-        frames: How many frames stand for a file or, in `index`, for each window of it. By default
+        frames: How many frames stand for a file or, in `index`, for each 32 s of it. By default
             the store's count, or else 16. Time grows in step with it.
         preset: "exact", or "fast", which skips frames and may lower the precision. By default the
             store's preset, or else "exact".
@@ -138,7 +146,7 @@ class Engine:
             metadata = Metadata.of(metadata)
         with self._files.lock:
             self._check_before_new_store(folder)
-            with open_writer(folder) as writer:
+            with open_writer(folder, self.loader.progress) as writer:
                 settings = writer.settings()
                 encoder = self.loader.for_settings(settings)
                 run = IndexRun(
@@ -172,7 +180,7 @@ class Engine:
             k: How many hits to return.
             like: A video or image to find more of.
             vector: A query vector of the model's width. It need not have unit length.
-            moments: Whether every window may be a hit. Otherwise a file appears once, at its best.
+            moments: Whether every scene may be a hit. Otherwise a file appears once, at its best.
             prefix: What a hit's absolute path must start with.
             where: For each metadata key, the value that a hit must have, or a list of values.
             min_score: The lowest cosine that counts as a hit.
@@ -210,6 +218,16 @@ class Engine:
             shard: One share of the files, such as "3/8".
         """
         return self._files.embed(path_list(paths), _parse_shard(shard))
+
+    def scenes(self, path: PathLike) -> list[Scene]:
+        """Return a file's scenes in order, as `index` would cut them. A photo has one.
+
+        Nothing is written to the store. A file that cannot be read raises `MediaError`.
+
+        Args:
+            path: A video or image.
+        """
+        return self._files.scenes(path_text(path))
 
     def embed_texts(self, texts: str | Iterable[str]) -> NDArray[np.float32]:
         """Return unit vectors, float32 [N, D].

@@ -65,7 +65,7 @@ def compact(store: PathLike, progress: bool = False, *, forget: bool = False) ->
         `bytes_before` and `bytes`.
     """
     folder = _existing_store(store)
-    with open_writer(folder) as writer:
+    with open_writer(folder, Progress(progress)) as writer:
         bytes_before = writer.info()["bytes"]
         settle_metadata(writer)
         dropped = drop_unused(writer, forget)
@@ -94,7 +94,7 @@ def repair(store: PathLike, progress: bool = False) -> Repair:
     """
     folder = absolute_path(store)
     result = Repair(*rebuild(folder)) if _is_damaged(folder) else Repair(None, [])
-    with open_writer(folder) as writer:
+    with open_writer(folder, Progress(progress)) as writer:
         _update_search_index(writer, progress, compacted=True)
     return result
 
@@ -111,12 +111,14 @@ def remove(store: PathLike, names: Paths) -> IndexReport:
     """
     folder = _existing_store(store)
     report = IndexReport()
-    with open_writer(folder) as writer, writer.transaction():
-        for name in dict.fromkeys(path_list(names)):
-            if remove_item(writer, name) or remove_item(writer, stored_path(name)):
-                report.removed += 1
-            else:
-                report.failed.append(Failure(name, "it is not in the store"))
+    with open_writer(folder) as writer:
+        with writer.transaction():
+            for name in dict.fromkeys(path_list(names)):
+                if remove_item(writer, name) or remove_item(writer, stored_path(name)):
+                    report.removed += 1
+                else:
+                    report.failed.append(Failure(name, "it is not in the store"))
+        _update_search_index(writer, progress=False)  # an upgrade may have dropped it
     return report
 
 
@@ -141,7 +143,7 @@ def merge(store: PathLike, sources: Paths, progress: bool = False) -> IndexRepor
     source_settings = _read_source_settings(source_folders, report)
     if not source_settings:
         return report
-    with open_writer(folder) as writer:
+    with open_writer(folder, Progress(progress)) as writer:
         _adopt_source_settings(writer, list(source_settings.values()))
         _merge_sources(writer, list(source_settings), report, Progress(progress))
         _update_search_index(writer, progress)
@@ -149,14 +151,14 @@ def merge(store: PathLike, sources: Paths, progress: bool = False) -> IndexRepor
 
 
 def export_vectors(store: PathLike, out: PathLike) -> int:
-    """Write every window in the results as Parquet. The file appears whole or not at all.
+    """Write every scene in the results as Parquet. The file appears whole or not at all.
 
     Args:
         store: The store's folder.
         out: The file to write. Its name must end in .parquet.
 
     Returns:
-        The number of rows, one for each window.
+        The number of rows, one for each scene.
     """
     from reelvec.store import parquet
 
@@ -196,7 +198,7 @@ def import_vectors(
         name = canonical_name(path_text(model)) if model else None
         card = EncoderLoader(folder, Progress(progress), model=name).current().card
     source.check_model(card)
-    with open_writer(folder) as writer:
+    with open_writer(folder, Progress(progress)) as writer:
         with writer.transaction():
             if existing:
                 writer.adopt(card, existing.frames, existing.preset)

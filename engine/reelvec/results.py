@@ -64,6 +64,21 @@ class Hit:
     end_seconds: float = field(default=0.0, compare=False)
 
 
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """A run of alike frames in a video. A file's scenes follow each other with no gap.
+
+    Attributes:
+        start_seconds: When it starts.
+        end_seconds: When it ends. Both are 0 for a photo.
+        vector: The mean of its frames, float32 [D], of unit length.
+    """
+
+    start_seconds: float
+    end_seconds: float
+    vector: NDArray[np.float32] = field(repr=False)
+
+
 @dataclass(frozen=True)
 class Embeddings:
     """A vector for each file that could be read.

@@ -15,14 +15,21 @@ from typing import NamedTuple
 import pytest
 
 from reelvec_bench.fixtures.servers import MockServer
-from support.long_jobs import CompactJob, EvalJob, ExtractJob, IndexJob, MergeJob
+from support.long_jobs import CompactJob, EvalJob, ExtractJob, IndexJob, MergeJob, UpgradeJob
 
 pytestmark = pytest.mark.slow
 
 SAMPLE_KILLS = 4
 KILLS = int(os.environ.get("REELVEC_KILLS", SAMPLE_KILLS))
 KILLS_IN_A_ROW = 4
-KILL_SHARES = {IndexJob: 0.3, CompactJob: 0.2, MergeJob: 0.2, EvalJob: 0.1, ExtractJob: 0.2}
+KILL_SHARES = {
+    IndexJob: 0.25,
+    CompactJob: 0.15,
+    UpgradeJob: 0.15,
+    MergeJob: 0.15,
+    EvalJob: 0.1,
+    ExtractJob: 0.2,
+}
 # How much of its main output a job has room for. Each is less than all, so the disk always fills.
 ROOM_SHARES = [0.03, 0.5, 0.9] if KILLS > SAMPLE_KILLS else [0.5]
 

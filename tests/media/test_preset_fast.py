@@ -71,13 +71,12 @@ def talk(tmp_path_factory):
     return path
 
 
-def test_a_still_is_encoded_once_and_a_brief_event_gets_its_own_window(tiny, talk, tmp_path):
-    with Engine(tmp_path, model=tiny, preset="fast") as engine:
-        assert engine.index(talk).frames_encoded == 4
-        _, event, _, second_slide = stored_windows(tmp_path)
-        [hit] = engine.search(vector=np.frombuffer(event.vector, np.float32), k=1)
-    assert 41.2 <= hit.seconds < 44.2
-    assert second_slide.start_us == pytest.approx(70e6, abs=2e6)
+def test_a_still_is_encoded_once_and_a_small_change_is_noticed(tiny, talk, tmp_path):
+    assert index(tmp_path, talk, model=tiny, preset="fast").frames_encoded == 4
+    times_us = {time_us for window in stored_windows(tmp_path) for time_us in window.times_us}
+    _, event_us, _, second_slide_us = sorted(times_us)
+    assert 41.2e6 <= event_us < 44.2e6
+    assert second_slide_us == pytest.approx(71e6, abs=2e6)
 
 
 def test_a_resumed_run_and_any_number_of_cores_give_the_same_windows(

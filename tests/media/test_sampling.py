@@ -15,6 +15,8 @@ from reelvec.media.sampling import (
     Sampling,
     Timeline,
     distinct_times,
+    sample_times,
+    without_repeats,
 )
 from reelvec.media.video import plan_runs
 
@@ -42,10 +44,6 @@ def timelines_with_keyframes(draw):
     return even_timeline(frames, draw(st.sets(st.integers(0, frames - 1), max_size=60)))
 
 
-def samples_of(windows):
-    return [time_us for window in windows for time_us in window.times_us]
-
-
 def assert_cover(windows, timeline):
     assert windows[0].start_us == 0
     assert windows[-1].end_us == timeline.duration_us
@@ -56,7 +54,7 @@ def assert_cover(windows, timeline):
 @given(UNEVEN_TIMELINES, st.integers(1, 40), st.sampled_from([None, WINDOW_US]))
 def test_each_sample_is_the_frame_on_screen_at_its_spans_middle(timeline, frames, window_us):
     windows = Sampling(frames, window_us).windows(timeline)
-    samples = samples_of(windows)
+    samples = sample_times(windows)
     leaves_screen = dict(pairwise([*timeline.times_us.tolist(), timeline.duration_us]))
     assert len(samples) == frames * len(windows)
     for span, time_us in enumerate(samples):
@@ -90,7 +88,7 @@ def test_a_still_is_one_window_of_one_frame():
 
 @given(timelines_with_keyframes(), st.integers(11, 16))
 def test_fast_samples_stay_in_their_spans_and_leave_no_gap_for_an_event(timeline, frames):
-    samples = samples_of(Sampling(frames, WINDOW_US, fast=True).windows(timeline))
+    samples = sample_times(Sampling(frames, WINDOW_US, fast=True).windows(timeline))
     span_us = timeline.duration_us / len(samples)
     for span, time_us in enumerate(samples):
         assert span * span_us - FRAME_US <= time_us < (span + 1) * span_us
@@ -119,9 +117,8 @@ def test_a_fast_sample_moves_to_a_keyframe_in_its_span(keyframes, fast, expected
 
 
 @given(timelines_with_keyframes(), st.randoms(use_true_random=False))
-def test_windows_cut_at_stills_cover_the_video_and_lose_no_frame(timeline, random):
-    sampling = Sampling(16, WINDOW_US, fast=True)
-    windows = sampling.windows(timeline)
+def test_windows_without_repeats_cover_the_video_and_lose_no_frame(timeline, random):
+    windows = Sampling(16, WINDOW_US, fast=True).windows(timeline)
     kept = []
     repeats = {}
     for time_us in distinct_times(windows):
@@ -129,9 +126,9 @@ def test_windows_cut_at_stills_cover_the_video_and_lose_no_frame(timeline, rando
             repeats[time_us] = kept[-1]
         else:
             kept.append(time_us)
-    cut = sampling.without_repeats(windows, repeats)
-    assert distinct_times(cut) == kept
-    assert_cover(cut, timeline)
+    replaced = without_repeats(windows, repeats)
+    assert distinct_times(replaced) == kept
+    assert_cover(replaced, timeline)
 
 
 @given(st.integers(1, 20), st.sets(st.integers(0, 99), min_size=1))

@@ -51,12 +51,12 @@ def old_engine(engine, photos):
 
 
 def shows_both_pages(store, name="pages.tif"):
-    """Say whether a file's window is pooled from two frames that differ."""
+    """Say whether a file's windows are pooled from two frames that differ."""
     assert problems(store) == []
     with snapshot(store) as reader:
-        [window] = [window for window in reader.item_windows() if window.path.endswith(name)]
-        times_us, frames = reader.window_frames(window.id)
-    return len(set(times_us)) == 2 and len(np.unique(frames, axis=0)) == 2
+        windows = [window for window in reader.item_windows() if window.path.endswith(name)]
+        frames = np.concatenate([reader.window_frames(window.id)[1] for window in windows])
+    return len(np.unique(frames, axis=0)) == 2
 
 
 def test_only_the_changed_file_is_encoded_again(old_engine, photos):

@@ -18,6 +18,16 @@ def write_clip(path, seed=0, frames=20, rate=10):
     return path
 
 
+def write_shots(path, shots, rate=2):
+    """Write a film of plain colours, given as pairs of a colour and its seconds."""
+    pictures = []
+    for colour, seconds in shots:
+        pictures += [Image.new("RGB", (64, 48), colour)] * (seconds * rate)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_video(path, pictures, rate)
+    return path
+
+
 def card(number, size=(128, 96)):
     """Return a picture that shows a number, which `numbers` reads."""
     return Image.fromarray(draw(number, size, GREEN))

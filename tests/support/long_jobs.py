@@ -1,4 +1,4 @@
-"""The five commands that write for long, each with what must survive a fault in it."""
+"""The commands that write for long, each with what must survive a fault in it."""
 
 import json
 import shutil
@@ -11,9 +11,9 @@ from reelvec.store.database import FILE_NAME
 from reelvec.store.integrity import find_problems
 from reelvec.store.reader import snapshot, snapshot_if_any
 from reelvec_bench.fixtures.footage import distinct_copies
-from support.clips import write_clip
+from support.clips import write_clip, write_shots
 from support.products import gives_its_number, rows_of, values_of, write_products
-from support.stores import dump
+from support.stores import dump, index_as_format_4
 
 # The command line, but it prints a line when its imports are done, so that no kill is wasted on
 # them. It commits more often, and keeps an approximate search index from a small size on.
@@ -25,6 +25,7 @@ for name in sys.argv.pop(1).split():
     importlib.import_module(name)
 reelvec.search.approximate.MIN_WINDOWS = 80
 reelvec.search.approximate.WINDOWS_PER_UPDATE = 20
+reelvec.store.writer._SAMPLINGS_PER_COMMIT = 10
 reelvec.pipeline.run.UPDATE_SECONDS = 0.02
 print(flush=True)
 reelvec.cli.main()
@@ -125,6 +126,20 @@ class CompactJob(LongJob):
     def finished(self):
         with snapshot(self.store) as reader:
             return {(window.path, window.vector.tobytes()) for window in reader.item_windows()}
+
+
+class UpgradeJob(LongJob):
+    def prepare(self):
+        film = write_shots(self.folder / "film.mp4", [("red", 2), ("blue", 2)])
+        films = distinct_copies(film, 300, self.folder / "films")
+        metadata = {path.name: {"name": path.stem} for path in films.iterdir()}
+        with Engine(self.start / "store", model=self.model, frames=4) as engine:
+            index_as_format_4(engine, films, metadata=metadata)
+        return ["index", films, "--store", self.store]
+
+    def finished(self):
+        with snapshot(self.store) as reader:
+            return {(window.path, window.metadata) for window in reader.item_windows()}
 
 
 class MergeJob(LongJob):

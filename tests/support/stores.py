@@ -72,6 +72,23 @@ def execute(store, statement, *values):
         return connection.execute(statement, values).fetchall()
 
 
+def downgrade_to_format_4(store):
+    """Undo what format 5 adds to the tables. The windows stay as they are."""
+    for table in ("facts", "quantities", "uploads", "thumbnails"):
+        execute(store, f"DROP TABLE {table}")
+    execute(store, "DROP INDEX uncut_samplings")
+    execute(store, "ALTER TABLE samplings DROP COLUMN has_scenes")
+    execute(store, "PRAGMA user_version = 4")
+
+
+def index_as_format_4(engine, paths, **options):
+    """Make a store as it was before scenes, with equal windows."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("reelvec.store.writer.cut_scenes", lambda windows, _: windows)
+        engine.index(paths, **options)
+    downgrade_to_format_4(engine.store)
+
+
 def problems(store):
     """Return what `store verify` would find."""
     with snapshot(store) as reader:

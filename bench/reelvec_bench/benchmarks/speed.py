@@ -190,7 +190,7 @@ def _time_storing(
             with writer.transaction():
                 times_us = distinct_times(windows)
                 writer.add_frames(digest, "bench", "bench", times_us, [vector] * len(times_us))
-                writer.add_sampling(digest, "bench", work.frames, windows)
+                writer.add_scenes(digest, "bench", work.frames, windows)
 
 
 class _TowerRival:

@@ -92,7 +92,7 @@ def search(
     k: Annotated[int, Option("-k", help="How many hits.")] = 10,
     offset: Annotated[int, Option(help="Skip this many hits.")] = 0,
     moments: Annotated[
-        bool, Option("--moments", help="Allow several hits in one long video.")
+        bool, Option("--moments", help="List every scene, and not each file once.")
     ] = False,
     exact: Annotated[
         bool, Option("--exact", help="Compare with every vector, in a large store too.")

@@ -93,10 +93,16 @@ def print_grid(grid: Sequence[Sequence[str]], title: str | None = None) -> None:
 
 
 def print_hits(hits: Sequence[Hit]) -> None:
-    """Print a line for each hit of a search: its score, its time in the file, and its path."""
+    """Print a line for each hit of a search: its score, its best moment, its scene and its path."""
     for hit in hits:
-        minutes, tenths = divmod(round(hit.seconds * 10), 600)
-        say(f"{hit.score:6.3f}  {minutes:3d}:{tenths / 10:04.1f}  {hit.path}")
+        scene = f"{_clock(hit.start_seconds)}-{_clock(hit.end_seconds)}"
+        say(f"{hit.score:6.3f}  {_clock(hit.seconds):>8}  {scene:>15}  {hit.path}")
+
+
+def _clock(seconds: float) -> str:
+    """Return a time as minutes and seconds, such as 1:05.3."""
+    minutes, tenths = divmod(round(seconds * 10), 600)
+    return f"{minutes}:{tenths / 10:04.1f}"
 
 
 def print_index_report(report: IndexReport) -> None:

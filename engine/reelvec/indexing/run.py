@@ -258,11 +258,11 @@ class IndexRun:
         self._attacher.release(file.path)
 
     def _sampling_of(self, file: FileResult) -> int | None:
-        """Pool a decoded file's frames into a new sampling, or find one for an undecoded file."""
+        """Cut a decoded file's frames into scenes, or find a sampling for an undecoded file."""
         assert file.digest
         if file.windows:
             [(sampling, windows)] = file.windows[self._encoder.name].items()
-            return self._store.add_sampling(file.digest, self._recipe, sampling.frames, windows)
+            return self._store.add_scenes(file.digest, self._recipe, sampling.frames, windows)
         if self._store.revision(file.digest) < CURRENT_REVISION:
             return None
         return self._reuse.find(self._store, file.digest)

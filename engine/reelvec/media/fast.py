@@ -15,7 +15,7 @@ from PIL.Image import Image, Resampling
 
 from reelvec.media.reader import Media
 from reelvec.media.requests import FrameRequest, Windows
-from reelvec.media.sampling import distinct_times
+from reelvec.media.sampling import distinct_times, without_repeats
 
 _ReadPictures = Callable[[list[int], int], Iterator[Image]]  # as `Media.pictures`
 _Reopen = Callable[[], AbstractContextManager[Media]]
@@ -62,7 +62,7 @@ class RepeatFilter:
 
     def windows(self) -> Windows:
         """Once all frames are taken, return the request's windows in terms of the kept ones."""
-        return {self._sampling: self._sampling.without_repeats(self._windows, self._repeats)}
+        return {self._sampling: without_repeats(self._windows, self._repeats)}
 
 
 def _look_alike(cells: NDArray[np.int16], other_cells: NDArray[np.int16]) -> bool:

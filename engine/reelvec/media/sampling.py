@@ -1,27 +1,24 @@
 """Chooses the frames that stand for a file. It is all arithmetic on whole microseconds.
 
-A file is cut into equal *windows*, each of which gets one vector. A window is cut into equal
-*spans*, and its *samples* are the frames that are on screen at the middles of those.
+A file is cut into equal *windows*, and a window into equal *spans*. Its *samples* are the frames
+that are on screen at the middles of those. A store groups them anew, into scenes.
 """
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from itertools import groupby
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 DEFAULT_FRAMES = 16
 MICROSECONDS = 1_000_000  # in a second
-WINDOW_US = 32 * MICROSECONDS  # the longest window of an index
+WINDOW_US = 32 * MICROSECONDS  # `index` takes its count of frames for every such stretch
 
 # For the preset fast.
 EVENT_US = 3 * MICROSECONDS  # moving samples to keyframes never opens a longer gap between them
 _FAST_SPAN_US = 2 * MICROSECONDS
 _FAST_MIN_FRAMES = 4
-_STILL_SAMPLES = 3  # this many samples of one frame in a row are a still stretch
 
 
 @dataclass(frozen=True)
@@ -77,22 +74,24 @@ class Sampling:
             for number in range(window_count)
         ]
 
-    def without_repeats(self, windows: list[Window], repeats: Mapping[int, int]) -> list[Window]:
-        """Replace each repeated frame by the earlier one that `repeats` says it looks like.
 
-        With `window_us`, a still stretch then becomes a window of its own, so that what happens
-        between two of them is not drowned in their mean.
-        """
-        replaced = []
-        for window in windows:
-            times_us = tuple(repeats.get(time_us, time_us) for time_us in window.times_us)
-            replaced.append(replace(window, times_us=times_us))
-        return _cut_at_stills(replaced) if self.window_us else replaced
+def without_repeats(windows: list[Window], repeats: Mapping[int, int]) -> list[Window]:
+    """Replace each repeated frame by the earlier one that `repeats` says it looks like."""
+    replaced = []
+    for window in windows:
+        times_us = tuple(repeats.get(time_us, time_us) for time_us in window.times_us)
+        replaced.append(replace(window, times_us=times_us))
+    return replaced
+
+
+def sample_times(windows: list[Window]) -> list[int]:
+    """Return the time of every sample's frame, in order and with repeats."""
+    return [time_us for window in windows for time_us in window.times_us]
 
 
 def distinct_times(windows: list[Window]) -> list[int]:
     """Return the frames to decode, in order: a frame that is sampled twice is there once."""
-    return sorted({time_us for window in windows for time_us in window.times_us})
+    return sorted(set(sample_times(windows)))
 
 
 def _middles(duration_us: int, span_count: int) -> list[int]:
@@ -125,49 +124,3 @@ def _nearest_keyframe(
     on_both_sides: list[int] = keyframes_us[max(following - 1, 0) : following + 1].tolist()
     allowed = [time_us for time_us in on_both_sides if start_us <= time_us < end_us]
     return min(allowed, key=lambda time_us: abs(time_us - moment_us), default=moment_us)
-
-
-class _SampledSpan(NamedTuple):
-    """One span of a window, and the time of the frame that was sampled in it."""
-
-    window_number: int
-    start_us: int
-    end_us: int
-    time_us: int
-
-
-def _cut_at_stills(windows: list[Window]) -> list[Window]:
-    """Make each still stretch one window. The other samples keep their windows' borders."""
-    groups: list[list[_SampledSpan]] = []
-    current_window = None  # that the last group is part of, unless it is a still stretch
-    for _, same_frame in groupby(_spans_of(windows), key=lambda span: span.time_us):
-        spans = list(same_frame)
-        if len(spans) >= _STILL_SAMPLES:
-            groups.append(spans)
-            current_window = None
-            continue
-        for span in spans:
-            if span.window_number != current_window:
-                groups.append([])
-                current_window = span.window_number
-            groups[-1].append(span)
-    return [_window_of(group) for group in groups]
-
-
-def _spans_of(windows: list[Window]) -> list[_SampledSpan]:
-    spans = []
-    for number, window in enumerate(windows):
-        length_us = window.end_us - window.start_us
-        count = len(window.times_us)
-        for index, time_us in enumerate(window.times_us):
-            start_us = window.start_us + length_us * index // count
-            end_us = window.start_us + length_us * (index + 1) // count
-            spans.append(_SampledSpan(number, start_us, end_us, time_us))
-    return spans
-
-
-def _window_of(spans: list[_SampledSpan]) -> Window:
-    times_us = tuple(span.time_us for span in spans)
-    if len(set(times_us)) == 1:
-        times_us = times_us[:1]
-    return Window(spans[0].start_us, spans[-1].end_us, times_us)

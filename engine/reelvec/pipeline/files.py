@@ -1,11 +1,12 @@
-"""Runs that give one answer for each file: a vector, labels or a caption."""
+"""Runs that give one answer for each file: a vector, scenes, labels or a caption."""
 
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ from reelvec.errors import InputError, MediaError
 from reelvec.media.discovery import Listing, Shard, list_media
 from reelvec.media.files import Stamp, stored_path
 from reelvec.media.requests import FrameRequest
-from reelvec.media.sampling import DEFAULT_FRAMES, Sampling
+from reelvec.media.sampling import DEFAULT_FRAMES, MICROSECONDS, WINDOW_US, Sampling, Window
 from reelvec.pipeline.cluster import Cluster
 from reelvec.pipeline.frame_cache import FrameCache
 from reelvec.pipeline.loader import EncoderLoader
@@ -29,12 +30,15 @@ from reelvec.results import (
     Failure,
     Interrupted,
     LabelScore,
+    Scene,
 )
 from reelvec.runtimes.captioner import Captioner
 from reelvec.runtimes.encoder import Encoder, open_scorer
 from reelvec.runtimes.prompts import QA_PROMPT, check_text, label_prompts
 from reelvec.store.frames import StoredFrames
 from reelvec.store.reader import StoreReader, snapshot_if_any
+from reelvec.store.records import FRAME_DTYPE
+from reelvec.store.scenes import cut_scenes, pool_windows
 from reelvec_kernels import pool_videos, unit_length
 
 T = TypeVar("T")
@@ -42,6 +46,16 @@ ResultT = TypeVar("ResultT", Embeddings, Classifications, Captions)
 # Several files' raw frame vectors [N, D] and their offsets [files + 1], to an answer for each.
 Reduce = Callable[[NDArray[np.float32], NDArray[np.int64]], Iterable[T]]
 _PACKED_ANSWERS = 100  # from here on, sharing the question pays for loading torch
+
+
+class _EncodedVideo(NamedTuple):
+    """A file's windows, and the raw vectors [N, D] of their samples."""
+
+    windows: list[Window]
+    vectors: NDArray[np.float32]
+
+
+_Answer = Callable[[list[_EncodedVideo]], Iterable[T]]  # gives an answer for each
 
 
 @dataclass
@@ -110,7 +124,7 @@ class FileRunner:
         return self._pipelines[encoder]
 
     def embed(self, paths: Sequence[str], shard: Shard | None = None) -> Embeddings:
-        answers = self._reduce_files(paths, pool_videos, shard)
+        answers = self._answer_files(paths, partial(_reduce_together, pool_videos), shard)
         done = answers.paths()
         vectors = np.array([answers.by_path[path] for path in done], np.float32)
         lasting = {path for path, error in answers.errors.items() if error.lasting}
@@ -125,13 +139,12 @@ class FileRunner:
 
     def embed_one(self, path: str) -> NDArray[np.float32]:
         """Return one file's unit vector, or raise `MediaError`."""
-        if os.path.isdir(path):
-            raise MediaError(path, "it must be one file, not a folder")
-        result = self.embed([path])
-        if result.failed:
-            raise MediaError(path, result.failed[0].reason)
-        vector: NDArray[np.float32] = result.vectors[0]
-        return vector
+        pool: _Answer[NDArray[np.float32]] = partial(_reduce_together, pool_videos)
+        return self._answer_one(path, pool)
+
+    def scenes(self, path: str) -> list[Scene]:
+        """Return one file's scenes, or raise `MediaError`."""
+        return self._answer_one(path, lambda videos: map(_scenes_of, videos), WINDOW_US)
 
     def classify(
         self, paths: Sequence[str], labels: list[str], templates: list[str], k: int
@@ -145,7 +158,7 @@ class FileRunner:
             scores, rows = score(frames, offsets)
             return [_label_scores(labels, *best) for best in zip(rows, scores, strict=True)]
 
-        answers = self._reduce_files(paths, rank)
+        answers = self._answer_files(paths, partial(_reduce_together, rank))
         ranked = [Classification(path, answers.by_path[path]) for path in answers.paths()]
         passed_over = answers.listing.count_passed_over()
         return answers.finish(Classifications(ranked, answers.failures(), passed_over))
@@ -177,14 +190,31 @@ class FileRunner:
         captions = [Caption(path, answers.by_path[path]) for path in answers.paths()]
         return answers.finish(Captions(captions, answers.failures()))
 
-    def _reduce_files(
-        self, paths: Sequence[str], reduce: Reduce[T], shard: Shard | None = None
+    def _answer_one(self, path: str, answer: _Answer[T], window_us: int | None = None) -> T:
+        if os.path.isdir(path):
+            raise MediaError(path, "it must be one file, not a folder")
+        answers = self._answer_files([path], answer, window_us=window_us)
+        if answers.was_interrupted:
+            raise KeyboardInterrupt
+        if failures := answers.failures():
+            raise MediaError(path, failures[0].reason)
+        return answers.by_path[answers.paths()[0]]
+
+    def _answer_files(
+        self,
+        paths: Sequence[str],
+        answer: _Answer[T],
+        shard: Shard | None = None,
+        window_us: int | None = None,
     ) -> _Answers[T]:
-        """Apply `reduce` to each file's frame vectors, taking from the store those that it has."""
+        """Apply `answer` to the files' frame vectors, taking from the store those that it has.
+
+        With `window_us`, a long file gets its count of frames for each such stretch.
+        """
         with self.lock, snapshot_if_any(self._loader.store) as store:
             settings = store.settings() if store else None
             encoder = self._loader.for_settings(settings)
-            sampling = self._loader.sampling(settings)
+            sampling = replace(self._loader.sampling(settings), window_us=window_us)
             listing = list_media(paths)
             answers = _Answers[T](shard.of(listing) if shard else listing)
             stores = {encoder.name: StoredFrames(store, encoder.recipe)} if store else {}
@@ -200,11 +230,10 @@ class FileRunner:
                     closing(cache.ensure(requests)) as updates,
                 ):
                     for update in updates:
-                        videos = {
-                            file.path: cache.vectors(file, encoder.name, sampling)
-                            for file in answers.note_errors(update.finished)
-                        }
-                        answers.by_path |= _reduce_together(videos, reduce)
+                        files = answers.note_errors(update.finished)
+                        videos = [_video_of(file, cache, encoder.name, sampling) for file in files]
+                        done = (file.path for file in files)
+                        answers.by_path.update(zip(done, answer(videos), strict=True))
                         advance(update.files_done)
             except KeyboardInterrupt:
                 answers.was_interrupted = True
@@ -243,13 +272,27 @@ def _indexed_digest(store: StoreReader | None, path: str, stamp: Stamp) -> bytes
     return None
 
 
-def _reduce_together(videos: dict[str, NDArray[np.float32]], reduce: Reduce[T]) -> dict[str, T]:
+def _video_of(
+    file: FileResult, cache: FrameCache, encoder: str, sampling: Sampling
+) -> _EncodedVideo:
+    return _EncodedVideo(file.windows[encoder][sampling], cache.vectors(file, encoder, sampling))
+
+
+def _reduce_together(reduce: Reduce[T], videos: list[_EncodedVideo]) -> Iterable[T]:
     """Reduce several files' frame vectors in one call."""
     if not videos:
-        return {}
-    offsets = np.cumsum([0, *map(len, videos.values())])
-    values = reduce(np.concatenate(list(videos.values())), offsets)
-    return dict(zip(videos, values, strict=True))
+        return []
+    offsets = np.cumsum([0, *(len(video.vectors) for video in videos)])
+    return reduce(np.concatenate([video.vectors for video in videos]), offsets)
+
+
+def _scenes_of(video: _EncodedVideo) -> list[Scene]:
+    vectors = video.vectors.astype(FRAME_DTYPE)  # as a store rounds them, to get the same cuts
+    scenes = cut_scenes(video.windows, vectors)
+    return [
+        Scene(scene.start_us / MICROSECONDS, scene.end_us / MICROSECONDS, vector)
+        for scene, vector in zip(scenes, pool_windows(scenes, vectors), strict=True)
+    ]
 
 
 def _label_scores(

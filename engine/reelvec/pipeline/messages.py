@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from reelvec.errors import MediaError
 from reelvec.media.files import Stamp
 from reelvec.media.requests import FrameRequest, Windows
-from reelvec.media.sampling import Sampling
+from reelvec.media.sampling import Sampling, sample_times
 
 WHOLE_PICTURES = "whole pictures"  # the name of the one request that goes to no encoder
 
@@ -40,9 +40,8 @@ class FileResult:
         return cls(request.path, request.stamp, request.digest, error=error)
 
     def sampled_times(self, request: str, sampling: Sampling) -> tuple[int, ...]:
-        """Return the frames' times, with repeats, of a sampling that spans the whole file."""
-        [window] = self.windows[request][sampling]
-        return window.times_us
+        """Return the frames' times, with repeats, of one of its samplings."""
+        return tuple(sample_times(self.windows[request][sampling]))
 
     def sampled_pictures(self, sampling: Sampling) -> list[NDArray[np.uint8]]:
         return [self.pictures[time] for time in self.sampled_times(WHOLE_PICTURES, sampling)]

@@ -277,7 +277,8 @@ def _best_frame_time_us(store: StoreReader, window: StoredWindow, query: Query) 
     times_us, frames = store.window_frames(window.id)
     if frames is None:
         return window.start_us
-    return times_us[int(np.argmax(unit_length(frames) @ query.vector))]
+    best_time_us = times_us[int(np.argmax(unit_length(frames) @ query.vector))]
+    return max(best_time_us, window.start_us)  # a frame may have come on screen before its scene
 
 
 def _fits_in_memory(record: IndexRecord) -> bool:

@@ -2,7 +2,8 @@
 
 A *content* is a file's bytes, known by their SHA-256, which is called its *digest*. A content has
 *frames*: raw vectors, each made under a *recipe* (the model, its preprocessing and the preset).
-A *sampling* cuts a content into *windows*, and pools some frames of each into one unit vector.
+A *sampling* cuts a content into *windows*, and pools the frames of each into one unit vector. A
+file's windows are its *scenes*; an imported item's are whatever spans its vectors came with.
 An *item* is a path, a URL or an imported id. It is *in the results* while it points to a sampling,
 and a search then finds that sampling's windows.
 
@@ -11,6 +12,7 @@ and a search then finds that sampling's windows.
 | `database`, `records` | connections and formats; the rows, as Python values |
 | `reader`, `writer` | a snapshot to read; the one connection that may write |
 | `frames` | the frame cache's view of a store |
+| `scenes` | where one scene ends and the next starts |
 | `filters` | which items a search or a listing may return |
 | `history`, `following`, `removals` | how metadata and removals follow a file that moves |
 | `merging`, `parquet`, `integrity` | merge; export and import; verify, repair and compact |

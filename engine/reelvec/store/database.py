@@ -12,7 +12,8 @@ from typing import NamedTuple
 from reelvec.errors import StoreError
 
 FILE_NAME = "reelvec.sqlite"
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
+FIRST_FORMAT_WITH_HISTORY = 4
 _APPLICATION_ID = int.from_bytes(b"rvec")
 _BUSY_SECONDS = 30
 _MAX_PATH_BYTES = 4096
@@ -29,6 +30,7 @@ _UPGRADE_SCRIPTS = {
     2: ["schema-2.sql"],
     3: ["schema-3.sql"],
     4: ["schema-4.sql", *_DEPARTURE_SCRIPTS],
+    5: ["schema-5.sql"],
 }
 # A reader may not upgrade a store, so temporary tables and views show it what each format adds.
 _TEMPORARY_UPGRADES = {
@@ -40,6 +42,7 @@ _TEMPORARY_UPGRADES = {
     CREATE TEMP TABLE arrivals (item INTEGER PRIMARY KEY, birth, arrived_ns, edited_ns, is_settled);
     CREATE TEMP TABLE removals (path, sha256, size, mtime_ns, birth, removed_ns, seen_ns, state);
     CREATE TEMP VIEW departures AS SELECT * FROM earlier_departures;""",
+    5: "CREATE TEMP VIEW samplings AS SELECT *, 0 AS has_scenes FROM main.samplings;",
 }
 
 
@@ -189,7 +192,9 @@ def _open_as_it_is(file: Path, options: str, lenient: bool) -> sqlite3.Connectio
             return None
         if version < FORMAT_VERSION:
             upgrades = "".join(_TEMPORARY_UPGRADES[later] for later in _formats_after(version))
-            connection.executescript(upgrades + _read_scripts("earlier-departures.sql"))
+            if version < FIRST_FORMAT_WITH_HISTORY:
+                upgrades += _read_scripts("earlier-departures.sql")
+            connection.executescript(upgrades)
         unless_returned.pop_all()
     return connection
 

@@ -21,6 +21,7 @@ from reelvec.errors import StoreError
 from reelvec.results import Failure
 from reelvec.store.database import (
     FILE_NAME,
+    FIRST_FORMAT_WITH_HISTORY,
     DamagedStore,
     connect,
     derive_departures,
@@ -126,7 +127,6 @@ def _name_of_sampling(reader: StoreReader, sampling: int) -> str:
 # Rebuilding a damaged database.
 
 _TABLES_WITH_IDS = "recipes backends contents frames samplings windows items changes arrivals"
-_FIRST_FORMAT_WITH_HISTORY = 4
 _MAX_ROWS_PER_READ = 1000
 _MAX_SALVAGED_ID = 2**40
 # A file's windows have consecutive ids, so a sampling beside a gap may have lost some.
@@ -224,7 +224,7 @@ def _copy_table(damaged: sqlite3.Connection, draft: StoreWriter, table: str) -> 
 
 
 def _copy_history(damaged: sqlite3.Connection, draft: StoreWriter) -> None:
-    if format_of(damaged) < _FIRST_FORMAT_WITH_HISTORY:
+    if format_of(damaged) < FIRST_FORMAT_WITH_HISTORY:
         derive_departures(draft.connection)
         return
     for table in ("departures", "removals"):
@@ -302,7 +302,7 @@ def _rebuild_tags(draft: StoreWriter) -> Iterator[Failure]:
 
 def _lost_tables(damaged: sqlite3.Connection, folder: Path) -> list[Failure]:
     """Return a warning for each table that has lost rows which the user will miss."""
-    has_history = format_of(damaged) >= _FIRST_FORMAT_WITH_HISTORY
+    has_history = format_of(damaged) >= FIRST_FORMAT_WITH_HISTORY
     tables = list(_TABLE_LOSSES) if has_history else ["items"]
     unsound = [table for table in tables if not is_table_sound(damaged, table)]
     return [Failure(str(folder), _TABLE_LOSSES[table]) for table in unsound]

@@ -30,6 +30,7 @@ from reelvec.store.history import Departure, DepartureCause, DepartureTable
 from reelvec.store.reader import StoreReader
 from reelvec.store.records import FRAME_DTYPE, ItemFailure, StoredItem, WindowRow, preset_of
 from reelvec.store.removals import UNKNOWN_STAMP, Removal, RemovalTable
+from reelvec.store.scenes import sampling_scenes
 from reelvec.store.writer import ArrivalFacts, StoreWriter
 
 _ITEMS_PER_COMMIT = 1000
@@ -235,7 +236,7 @@ class _ItemMerger:
         facts = ArrivalFacts(theirs.birth, theirs.edited_ns, theirs.arrived_ns)
         if theirs.sampling is None:
             return self._copy_failure(theirs, ours, facts)
-        windows = self._source.sampling_windows(theirs.sampling)
+        windows = sampling_scenes(self._source, theirs.sampling)
         if theirs.is_imported:
             return self._copy_imported(theirs, ours, windows, facts)
         return self._copy_file(theirs, windows, facts)

@@ -9,7 +9,7 @@ import sqlite3
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -21,22 +21,25 @@ from numpy.typing import ArrayLike
 from reelvec.errors import StoreError
 from reelvec.media import CURRENT_REVISION
 from reelvec.media.files import Stamp, existed_beside, is_same_birth
-from reelvec.media.sampling import Window
+from reelvec.media.sampling import Window, sample_times
 from reelvec.models.card import ModelCard
-from reelvec.store.database import connect_upgraded, store_errors
+from reelvec.progress import Progress
+from reelvec.store.database import DamagedStore, connect_upgraded, store_errors
 from reelvec.store.filters import tags_of
 from reelvec.store.history import Departure, DepartureCause, DepartureTable
 from reelvec.store.reader import StoreReader
 from reelvec.store.records import (
     FRAME_DTYPE,
+    INDEX_SETTING,
     NO_METADATA,
-    WINDOW_DTYPE,
     ItemFailure,
     StoredItem,
     WindowRow,
     checksum,
 )
-from reelvec_kernels import pool
+from reelvec.store.scenes import cut_scenes, sampling_scenes, window_rows
+
+_SAMPLINGS_PER_COMMIT = 500
 
 
 class ArrivalFacts(NamedTuple):
@@ -120,22 +123,37 @@ class StoreWriter(StoreReader):
             [(*ids, time_us, blob, checksum(blob)) for time_us, blob in frames],
         )
 
-    def add_sampling(self, digest: bytes, recipe: str, frames: int, windows: list[Window]) -> int:
-        """Pool a content's frames into windows, unless that is done. Return the sampling's id.
+    def add_scenes(self, digest: bytes, recipe: str, frames: int, windows: list[Window]) -> int:
+        """Cut a content's samples into scenes, unless that is done. Return the sampling's id.
 
         The frames are read back from the store, so a resumed run gives an unbroken run's bytes.
         """
-        sampling = self.find_sampling(digest, recipe, frames)
-        if sampling is not None:
-            return sampling
-        content = self._content_id(digest)
-        sampling = self._insert("samplings", content, self.recipe_id(recipe), frames)
-        for window in windows:
-            vector = pool(self.frame_vectors(digest, recipe, window.times_us)).astype(WINDOW_DTYPE)
-            times_json = json.dumps(window.times_us)
-            row = WindowRow(window.start_us, window.end_us, vector.tobytes(), times_json)
-            self.add_windows(sampling, [row])
-        return sampling
+        vectors = self.frame_vectors(digest, recipe, sample_times(windows))
+        rows = window_rows(cut_scenes(windows, vectors), vectors)
+        return self._put_sampling(digest, recipe, frames, rows)
+
+    def add_sampling(self, digest: bytes, recipe: str, frames: int, scenes: list[Window]) -> int:
+        """Do as `add_scenes` does, with scenes that have been cut already."""
+        vectors = self.frame_vectors(digest, recipe, sample_times(scenes))
+        return self._put_sampling(digest, recipe, frames, window_rows(scenes, vectors))
+
+    def cut_earlier_samplings(self, progress: Progress) -> None:
+        """Replace the equal windows of an earlier format by scenes, committing a block at a time.
+
+        A sampling with a damaged frame stays as it is, for `store repair` to deal with.
+        """
+        query = "SELECT id FROM samplings WHERE content IS NOT NULL AND NOT has_scenes"
+        uncut = [sampling for (sampling,) in self.connection.execute(query)]
+        if not uncut:
+            return
+        with progress.stage("Cutting stored videos into scenes", len(uncut), "files") as advance:
+            for start in range(0, len(uncut), _SAMPLINGS_PER_COMMIT):
+                block = uncut[start : start + _SAMPLINGS_PER_COMMIT]
+                with self.transaction():
+                    for sampling in block:
+                        with suppress(DamagedStore):
+                            self._replace_windows(sampling, sampling_scenes(self, sampling))
+                advance(len(block))
 
     def add_windows(self, sampling: int, windows: Iterable[WindowRow]) -> None:
         rows = (
@@ -206,7 +224,7 @@ class StoreWriter(StoreReader):
         `digest` is that of the file which the vectors were made of, if it is known.
         """
         before = self.item(name)
-        sampling = self._insert("samplings", None, self.recipe_id(recipe), None)
+        sampling = self._insert("samplings", None, self.recipe_id(recipe), None, False)
         self.add_windows(sampling, windows)
         self.connection.execute(
             """INSERT INTO items (path, sampling, content) VALUES (?1, ?2, ?3)
@@ -345,6 +363,21 @@ class StoreWriter(StoreReader):
         if item.metadata_ns or item.is_presumed_edit:
             self.clear_metadata(item.path)
 
+    def _put_sampling(self, digest: bytes, recipe: str, frames: int, rows: list[WindowRow]) -> int:
+        sampling = self.find_sampling(digest, recipe, frames)
+        if sampling is None:
+            content = self._content_id(digest)
+            sampling = self._insert("samplings", content, self.recipe_id(recipe), frames, True)
+            self.add_windows(sampling, rows)
+        return sampling
+
+    def _replace_windows(self, sampling: int, scenes: list[WindowRow]) -> None:
+        if scenes != self.sampling_windows(sampling):
+            self.connection.execute("DELETE FROM windows WHERE sampling = ?", (sampling,))
+            self.add_windows(sampling, scenes)
+            self.put_setting(INDEX_SETTING, None)  # it would propose windows that are gone
+        self.connection.execute("UPDATE samplings SET has_scenes = 1 WHERE id = ?", (sampling,))
+
     def _content_id(self, digest: bytes) -> int:
         """Return a content's id, adding the content if it is new."""
         known = self.first_value("SELECT id FROM contents WHERE sha256 = ?", digest)
@@ -363,14 +396,16 @@ class StoreWriter(StoreReader):
 
 
 @contextmanager
-def open_writer(folder: Path) -> Iterator[StoreWriter]:
+def open_writer(folder: Path, progress: Progress | None = None) -> Iterator[StoreWriter]:
     """Lock a store and yield its writer. The store is made, or upgraded, if need be."""
     with store_errors(folder), writer_lock(folder), closing(connect_upgraded(folder)) as connection:
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA foreign_keys = ON")
         connection.execute("PRAGMA temp_store = MEMORY")  # or a full TMPDIR fails a small write
         connection.execute("PRAGMA secure_delete = FAST")  # or a page keeps its deleted rows
-        yield StoreWriter(connection, folder)
+        writer = StoreWriter(connection, folder)
+        writer.cut_earlier_samplings(progress or Progress())
+        yield writer
         # SQLite empties the log when the last connection closes, and a searcher's may stay open.
         connection.execute("PRAGMA busy_timeout = 100")
         connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
