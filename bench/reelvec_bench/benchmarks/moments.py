@@ -6,7 +6,7 @@ Both have the same rivals: the other events, the rest of the films, and some cli
 """
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, cycle, islice
 from pathlib import Path
@@ -78,6 +78,10 @@ class _Event(NamedTuple):
         start_error = abs(hit.start_seconds - self.start_seconds)
         end_error = abs(hit.end_seconds - (self.start_seconds + _EVENT_SECONDS))
         return hit.path == self.film and max(start_error, end_error) <= _RANGE_TOLERANCE_SECONDS
+
+    def rank_among(self, hits: Iterable[Hit]) -> int:
+        """Return this event's place among some hits, from 1, or `_HITS` if it has none."""
+        return next((rank for rank, hit in enumerate(hits, 1) if self.is_hit(hit)), _HITS)
 
 
 def run_moments(
@@ -194,7 +198,7 @@ def _find_events(
         engine.index([*sorted(own_clips), *others])
 
         as_clip = np.zeros((len(events), _CAPTIONS_PER_EVENT), bool)
-        in_film = np.zeros_like(as_clip)
+        film_ranks = np.zeros(as_clip.shape, int)
         for row, event in enumerate(events):
             for column, caption in enumerate(event.captions):
                 hits = engine.search(caption, _HITS, moments=True)
@@ -203,19 +207,23 @@ def _find_events(
                 )
                 without_own_clips = (hit for hit in hits if hit.path not in own_clips)
                 as_clip[row, column] = next(without_film_events).path == event.own_clip
-                in_film[row, column] = event.is_hit(next(without_own_clips))
+                film_ranks[row, column] = event.rank_among(without_own_clips)
     return {
-        "first_captions": _count_found(as_clip[:, 0], in_film[:, 0]),
-        "all_captions": _count_found(as_clip, in_film),
+        "first_captions": _count_found(as_clip[:, 0], film_ranks[:, 0]),
+        "all_captions": _count_found(as_clip, film_ranks),
         "film_frames": film_frames,
         "film_scenes": film_scenes,
     }
 
 
-def _count_found(as_clip: NDArray[np.bool_], in_film: NDArray[np.bool_]) -> Figures:
-    """Count the queries whose first hit was right as a clip, in the film, and both ways."""
-    both = as_clip & in_film
-    return {"as_clip": int(as_clip.sum()), "in_film": int(in_film.sum()), "both": int(both.sum())}
+def _count_found(as_clip: NDArray[np.bool_], film_ranks: NDArray[np.int_]) -> Figures:
+    """Count the queries that find their event first as a clip, and how those fare in the film."""
+    return {
+        "as_clip": int(as_clip.sum()),
+        "still_first": int((film_ranks[as_clip] == 1).sum()),
+        "in_first_three": int((film_ranks[as_clip] <= 3).sum()),
+        "first_only_in_film": int((film_ranks[~as_clip] == 1).sum()),
+    }
 
 
 # Whole clips.
@@ -247,12 +255,19 @@ SCENARIOS: dict[str, Callable[[_MomentsSetup], object]] = {"events": _events, "c
 
 def tables(report: Figures) -> Iterator[ReportTable]:
     if events := report.get("events"):
-        header = ["preset", "events still first", "with all captions", "scenes / frames"]
+        header = [
+            "preset",
+            "still first",
+            "by all captions",
+            "in the first three",
+            "scenes / frames",
+        ]
         rows = [
             [
                 preset,
-                "{both} of {as_clip}".format(**figures["first_captions"]),
-                "{both} of {as_clip}".format(**figures["all_captions"]),
+                "{still_first} of {as_clip}".format(**figures["first_captions"]),
+                "{still_first} of {as_clip}".format(**figures["all_captions"]),
+                "{in_first_three} of {as_clip}".format(**figures["all_captions"]),
                 "{film_scenes} / {film_frames}".format(**figures),
             ]
             for preset, figures in events.items()

@@ -335,7 +335,7 @@ def export_vectors(
     out: Annotated[Path, Option("--output", "-o", metavar="FILE", help="A .parquet file.")],
     as_json: options.Json = False,
 ) -> None:
-    """Write every window's id and vector as Parquet.
+    """Write every scene's id and vector as Parquet.
 
     Example: reelvec store export --store library -o vectors.parquet
     """

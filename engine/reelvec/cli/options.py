@@ -79,7 +79,7 @@ Frames = Annotated[
     int | None,
     in_panel(
         MODEL_PANEL,
-        f"Frames per clip or window, 1 to {MAX_FRAMES}.",
+        f"Frames per clip or 32 s, 1 to {MAX_FRAMES}.",
         show_default="the store's, or 16",
     ),
 ]
