@@ -1,5 +1,6 @@
 """The search page shows, plays and searches by scenes, on a phone and by keyboard too."""
 
+import re
 from urllib.parse import parse_qs
 
 import pytest
@@ -11,17 +12,15 @@ pytestmark = pytest.mark.slow
 
 PHONE = {"width": 360, "height": 640}
 RED_PARTS = ["0:00–0:32", "1:36–2:08"]  # of the film
-# Gives the colour on screen, and the time, as soon as the player has a picture.
-FIRST_PICTURE_SCRIPT = """() => {
+HAVE_ENOUGH_DATA = 4  # a video's `readyState`
+PAUSE_AT_ONCE_SCRIPT = 'addEventListener("play", (event) => event.target.pause(), true)'
+SHOWS_GREEN_SCRIPT = """() => {
     const video = document.querySelector("video");
-    if (!video || video.seeking || video.readyState < video.HAVE_CURRENT_DATA) return null;
+    if (!video || video.readyState < video.HAVE_CURRENT_DATA) return false;
     const canvas = document.createElement("canvas").getContext("2d");
     canvas.drawImage(video, 0, 0);
-    const [red, green, blue] = canvas.getImageData(5, 5, 1, 1).data;
-    const brightest = Math.max(red, green, blue);
-    if (brightest === 0) return null;
-    const colour = ["red", "green", "blue"][[red, green, blue].indexOf(brightest)];
-    return { colour, seconds: video.currentTime };
+    const [, green, blue] = canvas.getImageData(5, 5, 1, 1).data;
+    return green > blue;
 }"""
 
 
@@ -39,8 +38,11 @@ def film(page):
     return card_of(page, "film.mp4")
 
 
-def first_picture(page):
-    return page.wait_for_function(FIRST_PICTURE_SCRIPT).json_value()
+def playing_seconds(page):
+    """Return the player's time, once it has loaded the video."""
+    video = page.locator("video")
+    expect(video).to_have_js_property("readyState", HAVE_ENOUGH_DATA)
+    return video.evaluate("(video) => video.currentTime")
 
 
 def tab_to(page, control):
@@ -69,7 +71,7 @@ def test_the_strip_has_the_matching_scenes_alone_in_their_order(film):
 def test_a_scene_on_the_strip_plays_and_takes_the_cards_place(page, film):
     for time_range, start_seconds in zip(RED_PARTS, (0, 96), strict=True):
         click_button(film, f"Play {time_range} of film.mp4")
-        assert start_seconds <= first_picture(page)["seconds"] < start_seconds + 32
+        assert start_seconds <= playing_seconds(page) < start_seconds + 32
         click_button(page, "Close")
         expect(page.locator("#player")).to_be_hidden()
         expect(film.locator(".time")).to_have_text(time_range)
@@ -92,23 +94,26 @@ def test_a_search_by_a_scene_finds_that_scene_and_not_the_rest_of_its_film(libra
     expect(card_of(library_page, "film.mp4").locator(".time")).to_have_text("1:04–1:36")
 
 
-@pytest.mark.parametrize(
-    ("name", "is_previewed"), [("late.mkv", False), ("late-picture.mp4", False), ("late.mp4", True)]
-)
-def test_a_video_whose_timestamps_start_late_plays_the_right_moment(
-    library_page, library, name, is_previewed
-):
+@pytest.mark.parametrize("name", ["late.mkv", "late-picture.mp4", "late.mp4"])
+def test_a_video_whose_timestamps_start_late_plays_the_right_moment(library_page, library, name):
     page = library_page
+    page.add_init_script(PAUSE_AT_ONCE_SCRIPT)  # or it would reach the green part from anywhere
+    page.goto(f"{library.url}/?like={library.id_of(name)}&seconds=10")
+    click_button(page, f"Play {name}")
+    page.wait_for_function(SHOWS_GREEN_SCRIPT)
+    if name != "late.mp4":  # in which Chromium cannot seek
+        expect(page.locator("#playing")).not_to_contain_text("preview")
 
-    def move_hits_to_the_green_part(route):
-        hits = [hit | {"seconds": 8} for hit in route.fetch().json()]
+
+def test_a_scene_whose_best_moment_is_its_last_is_played_from_earlier(library_page, library):
+    def move_best_moments_to_the_end(route):
+        hits = [hit | {"seconds": hit["end_seconds"] - 0.1} for hit in route.fetch().json()]
         route.fulfill(json=hits)
 
-    page.route("**/search?*", move_hits_to_the_green_part)
-    page.goto(f"{library.url}/?like={library.id_of(name)}&seconds=8")
-    click_button(page, f"Play {name}")
-    assert first_picture(page)["colour"] == "green"
-    assert ("preview" in page.locator("#playing").text_content()) == is_previewed
+    library_page.route("**/search?*", move_best_moments_to_the_end)
+    library_page.goto(f"{library.url}/?like={library.id_of('film.mp4')}&seconds=70")
+    click_button(library_page, "Play film.mp4")
+    expect(library_page.locator("video")).to_have_attribute("src", re.compile("#t=92$"))
 
 
 def test_all_fits_a_phones_width(page, film):
@@ -132,7 +137,7 @@ def test_a_scene_is_played_and_left_by_keyboard(page, film):
     scene = film.locator(".scene").last
     tab_to(page, scene)
     page.keyboard.press("Enter")
-    assert first_picture(page)["seconds"] >= 96
+    assert playing_seconds(page) >= 96
     page.keyboard.press("Space")
     expect(page.locator("video")).to_have_js_property("paused", True)
     page.keyboard.press("Escape")

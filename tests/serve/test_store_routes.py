@@ -11,6 +11,7 @@ from PIL import Image
 from pyarrow import parquet
 
 from reelvec import maintenance, read_frames
+from reelvec.store.reader import snapshot
 from support.clips import write_clip
 
 RED = 0  # the channels of a pixel
@@ -33,6 +34,15 @@ def blue_hit(site, **fields):
     fields |= {"like": id_of(site.http, "long.mp4"), "k": 1}
     [hit] = site.http.get("/search", params=fields).json()
     return hit
+
+
+def vector_that_scores(site, scores):
+    """Return a vector whose product with each scene is the score of its file's name, or else 0."""
+    with snapshot(site.engine.store) as reader:
+        windows = list(reader.item_windows())
+    wanted = [scores.get(os.path.basename(window.path), 0) for window in windows]
+    vector, *_ = np.linalg.lstsq([window.vector for window in windows], wanted, rcond=1e-5)
+    return vector.tolist()
 
 
 def all_pages(site, url):
@@ -75,13 +85,14 @@ def test_other_scenes_are_the_best_moments_of_their_file(site):
     assert other == {field: pytest.approx(second_moment[field]) for field in other}
 
 
-def test_a_poor_hit_has_no_other_scenes_on_whichever_page(site):
-    fields = {"like": id_of(site.http, "still.png"), "other_scenes": 20}
-    hits = site.http.get("/search", params=fields).json()
-    rank = [hit["path"] for hit in hits].index(f"{site.videos}/long.mp4")
-    [alone] = site.http.get("/search", params=fields | {"offset": rank, "k": 1}).json()
-    assert hits[rank]["other_scenes"] == []
-    assert alone["other_scenes"] == []
+@pytest.mark.parametrize("offset", [0, 1])
+@pytest.mark.parametrize(("share", "matches"), [(0.6, False), (0.7, True)])
+def test_a_scene_matches_from_two_thirds_of_the_first_hits_score(site, share, matches, offset):
+    vector = vector_that_scores(site, {"still.png": 1, "long.mp4": share})
+    fields = {"vector": vector, "other_scenes": 20, "offset": offset, "k": 2 - offset}
+    *_, second = site.http.post("/search", json=fields).json()
+    assert second["path"].endswith("long.mp4")
+    assert bool(second["other_scenes"]) == matches
 
 
 def test_other_scenes_limit_a_pages_size(site):

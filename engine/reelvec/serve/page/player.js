@@ -7,6 +7,8 @@ import { fetchClock, problemWith, thumbnailUrl } from "/page/api.js";
 import { PICTURE_SIDE, clockTime } from "/page/cards.js";
 
 const LARGE_SIDE = 2048;
+const LEAST_PLAYED_SECONDS = 4; // of a scene
+const SCENE_EDGE_SECONDS = 1; // this much of a scene's start may still show the scene before
 const CLOCK_TOLERANCE_SECONDS = 1;
 const stage = document.getElementById("stage");
 const caption = document.getElementById("playing");
@@ -58,11 +60,12 @@ async function showVideo({ hit, scene }, fail, signal) {
   stage.append(video);
   video.focus(); // so that the space bar and the arrows work
 
+  const seconds = startOfPlay(scene);
   const switchToPreview = () => {
     video.onerror = () => problemWith(video.src).then(fail);
     video.onloadedmetadata = null;
-    video.src = `/files/${hit.id}/preview?seconds=${scene.seconds}`;
-    caption.textContent = `${hit.path} (a silent preview from ${clockTime(scene.seconds)})`;
+    video.src = `/files/${hit.id}/preview?seconds=${seconds}`;
+    caption.textContent = `${hit.path} (a silent preview from ${clockTime(seconds)})`;
   };
   const clock = await fetchClock(hit, signal);
   video.onerror = switchToPreview;
@@ -70,7 +73,14 @@ async function showVideo({ hit, scene }, fail, signal) {
     const hasPicture = video.videoWidth > 0; // a browser that knows only the sound's codec plays that
     if (!hasPicture || !keepsClock(video, clock)) switchToPreview();
   };
-  video.src = `/files/${hit.id}#t=${Math.max(0, clock.start_seconds + scene.seconds)}`;
+  video.src = `/files/${hit.id}#t=${Math.max(0, clock.start_seconds + seconds)}`;
+}
+
+// Return the scene's best moment, or an earlier one if the scene would be over at once.
+function startOfPlay(scene) {
+  const earliest = scene.start_seconds + SCENE_EDGE_SECONDS;
+  const latest = scene.end_seconds - LEAST_PLAYED_SECONDS;
+  return Math.min(scene.seconds, Math.max(earliest, latest));
 }
 
 function keepsClock(video, clock) {
