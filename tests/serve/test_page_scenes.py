@@ -1,6 +1,5 @@
 """The search page shows, plays and searches by scenes, on a phone and by keyboard too."""
 
-import re
 from urllib.parse import parse_qs
 
 import pytest
@@ -101,7 +100,7 @@ def test_a_video_whose_timestamps_start_late_plays_the_right_moment(library_page
     page.goto(f"{library.url}/?like={library.id_of(name)}&seconds=10")
     click_button(page, f"Play {name}")
     page.wait_for_function(SHOWS_GREEN_SCRIPT)
-    if name != "late.mp4":  # in which Chromium cannot seek
+    if name != "late.mp4":  # whose duration Chromium may get wrong
         expect(page.locator("#playing")).not_to_contain_text("preview")
 
 
@@ -110,10 +109,11 @@ def test_a_scene_whose_best_moment_is_its_last_is_played_from_earlier(library_pa
         hits = [hit | {"seconds": hit["end_seconds"] - 0.1} for hit in route.fetch().json()]
         route.fulfill(json=hits)
 
+    library_page.add_init_script(PAUSE_AT_ONCE_SCRIPT)
     library_page.route("**/search?*", move_best_moments_to_the_end)
     library_page.goto(f"{library.url}/?like={library.id_of('film.mp4')}&seconds=70")
     click_button(library_page, "Play film.mp4")
-    expect(library_page.locator("video")).to_have_attribute("src", re.compile("#t=92$"))
+    assert playing_seconds(library_page) == pytest.approx(96 - 4, abs=0.5)
 
 
 def test_all_fits_a_phones_width(page, film):

@@ -203,7 +203,7 @@ def _least_matching_score(reader: StoreReader, query: Vector, best_score: float)
     """
     spread_ids = np.linspace(1, reader.newest_window(), _SAMPLED_SCENES).astype(int)
     sample = passing_windows(reader, NO_FILTER, np.unique(spread_ids).tolist())
-    scores = [window.vector @ query for window in sample] or [0.0]
+    scores = [float(window.vector @ query) for window in sample] or [0.0]
     unrelated_score = float(np.quantile(scores, _UNRELATED_QUANTILE))
     return unrelated_score + _MATCH_SHARE * (best_score - unrelated_score)
 

@@ -97,8 +97,8 @@ async function problemIn(response) {
   const error = body?.error ?? { message: `status ${status}` }; // a proxy sends a page of its own
   if (status === 401) {
     const hasLapsed = wasLetIn || error.code === "session_lapsed";
-    const message = hasLapsed ? "Your key has lapsed. Sign in again." : "This server needs its key.";
-    return new Problem("key", message);
+    if (hasLapsed) return new Problem("key", "Your key has lapsed. Sign in again.");
+    return new Problem("key", "This server needs its key.");
   }
   if (error.code === "file_gone") {
     return new Problem("gone", "The file has moved, changed or gone since it was indexed.");

@@ -1,7 +1,7 @@
 // The search page. A control changes the browser's history, and `showEntry` then shows what the
 // current entry holds. So Back, a reload and a link all take the same path as a click.
 //
-// Names and queries reach the page only through textContent, value and attributes, and so stay text.
+// Names and queries reach the page only through textContent, value and attributes, and stay text.
 import * as address from "/page/address.js";
 import { Problem, fetchHits, fetchVector, signIn } from "/page/api.js";
 import { Card } from "/page/cards.js";

@@ -68,12 +68,14 @@ async function showVideo({ hit, scene }, fail, signal) {
     caption.textContent = `${hit.path} (a silent preview from ${clockTime(seconds)})`;
   };
   const clock = await fetchClock(hit, signal);
+  const fileSeconds = Math.max(0, clock.start_seconds + seconds);
   video.onerror = switchToPreview;
   video.onloadedmetadata = () => {
-    const hasPicture = video.videoWidth > 0; // a browser that knows only the sound's codec plays that
-    if (!hasPicture || !keepsClock(video, clock)) switchToPreview();
+    const hasPicture = video.videoWidth > 0; // a browser may know only the sound's codec
+    if (hasPicture && keepsClock(video, clock)) video.currentTime = fileSeconds;
+    else switchToPreview();
   };
-  video.src = `/files/${hit.id}#t=${Math.max(0, clock.start_seconds + seconds)}`;
+  video.src = `/files/${hit.id}`; // with no #t=, which Chromium cuts to its first guess of the end
 }
 
 // Return the scene's best moment, or an earlier one if the scene would be over at once.
