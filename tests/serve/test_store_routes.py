@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 from urllib.parse import unquote
 
 import numpy as np
@@ -171,7 +172,7 @@ def test_an_operator_in_json_is_named(site):
 
 def test_the_store_is_counted_and_listed_without_its_deleted_files(site, odd_files):
     _, deleted = odd_files.popitem()
-    deleted.unlink()
+    shutil.rmtree(deleted.parent)  # a folder that is emptied this soon can look unmounted
     site.engine.index(site.videos)
 
     summary = site.http.get("/store").json()
