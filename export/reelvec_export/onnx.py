@@ -1,15 +1,17 @@
-"""ONNX files: exporting a torch module as one, and hashing one together with its weights."""
+"""ONNX files: exporting a torch module as one, and moving or hashing the weights beside it."""
 
 import hashlib
 import io
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
+from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from reelvec_export import no_warnings
 from reelvec_export.parity import FP32_TOLERANCE, HALF_TOLERANCE, check_parity
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from torch.nn import Module
 
 _OPSET = 20  # ONNX Runtime's CPU provider runs opset 23's fused attention no faster
+_ALIGNMENT = 64  # bytes; that of the data in a .npy file
+_COPY_BYTES = 1 << 24
 _Run = Callable[[NDArray[Any]], NDArray[Any]]
 
 
@@ -27,6 +31,7 @@ def export_onnx(
     path: Path,
     load: Callable[[Path], _Run],
     original: "Module | None" = None,
+    table_path: Path | None = None,
 ) -> float:
     """Export a module of one batched input and one output, and check the file against torch.
 
@@ -37,6 +42,8 @@ def export_onnx(
         path: Where to write the graph. Its weights go into a file beside it.
         load: Opens the file in a runtime, for the check.
         original: For a module in half precision, the fp32 module to check against.
+        table_path: A file beside `path` for the embedding table that the input indexes, as a .npy
+            array. It is written only if there is such a table.
 
     Returns:
         The largest relative error. If that is too large, `ParityError` is raised.
@@ -58,6 +65,8 @@ def export_onnx(
             verbose=False,
         )
     _move_cast_first(path)
+    if table_path:
+        _move_table(path, table_path)
 
     run = load(path)
     unseen = inputs[2:]
@@ -89,6 +98,68 @@ def _move_cast_first(path: Path) -> None:
             node.input[0] = cast_output
     nodes.sort(key=lambda node: node.output[0] != cast_output)  # stable: only the Cast moves
     path.write_bytes(model.SerializeToString())
+
+
+def _move_table(path: Path, table_path: Path) -> None:
+    """Move a graph's embedding table, if it has one, out of the file with its other weights."""
+    model = onnx.load(path, load_external_data=False)
+    table = _find_table(model.graph)
+    if table is None:
+        return
+    weights_path = path.with_name(ExternalDataInfo(table).location)
+    draft_path = weights_path.with_suffix(".draft")
+    with weights_path.open("rb") as weights:
+        with table_path.open("wb") as table_file:
+            _write_npy_header(table, table_file)
+            _append_tensor(table, weights, table_file, table_path.name)
+        with draft_path.open("wb") as draft:
+            for tensor in model.graph.initializer:
+                if uses_external_data(tensor) and tensor.name != table.name:
+                    _append_tensor(tensor, weights, draft, weights_path.name)
+    draft_path.replace(weights_path)
+    path.write_bytes(model.SerializeToString())
+
+
+def _find_table(graph: onnx.GraphProto) -> onnx.TensorProto | None:
+    """Return the external tensor of which a graph reads only the rows that its input names."""
+    ids = {"input"}
+    for node in graph.node:
+        if node.op_type == "Reshape" and node.input[0] in ids:
+            ids.add(node.output[0])
+    for tensor in filter(uses_external_data, graph.initializer):
+        readers = [node for node in graph.node if tensor.name in node.input]
+        if readers and all(_gathers_rows(node, ids) for node in readers):
+            return tensor
+    return None
+
+
+def _gathers_rows(node: onnx.NodeProto, indices: set[str]) -> bool:
+    """Say whether a node picks rows, by one of the values that are named in `indices`."""
+    axis = next((attribute.i for attribute in node.attribute if attribute.name == "axis"), 0)
+    return node.op_type == "Gather" and axis == 0 and node.input[1] in indices
+
+
+def _write_npy_header(tensor: onnx.TensorProto, file: IO[bytes]) -> None:
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+    header = {"descr": dtype.str, "fortran_order": False, "shape": tuple(tensor.dims)}
+    np.lib.format.write_array_header_1_0(file, header)
+
+
+def _append_tensor(
+    tensor: onnx.TensorProto, source: IO[bytes], target: IO[bytes], target_name: str
+) -> None:
+    """Copy an external tensor to the end of `target`, and make it point there."""
+    place = ExternalDataInfo(tensor)
+    assert place.length is not None
+    padding = -target.tell() % _ALIGNMENT
+    target.write(bytes(padding))
+    new_place = {"location": target_name, "offset": target.tell(), "length": place.length}
+    source.seek(place.offset or 0)
+    for copied in range(0, place.length, _COPY_BYTES):
+        target.write(source.read(min(_COPY_BYTES, place.length - copied)))
+    del tensor.external_data[:]
+    for key, value in new_place.items():
+        tensor.external_data.add(key=key, value=str(value))
 
 
 def onnx_digest(path: Path) -> str:

@@ -186,6 +186,8 @@ def test_export_gives_files_that_run_on_their_own(tiny, tmp_path):
     subprocess.run([*command, "-o", tmp_path / "out"], check=True, cwd=Path(__file__).parents[2])
     image_tower = OnnxSession(tmp_path / "out/image.onnx")
     assert image_tower(np.zeros((3, 32, 32, 3), np.uint8)).shape == (3, 24)
+    text_tower = OnnxSession(tmp_path / "out/text.onnx")
+    assert text_tower(np.zeros((3, 77), np.int64)).shape == (3, 24)
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ from reelvec_export.onnx import export_onnx
 from reelvec_export.parity import ParityError, check_parity
 
 INPUTS = np.random.default_rng(0).normal(size=(6, 4)).astype(np.float32)
+IDS = np.random.default_rng(0).integers(111, size=(6, 4))
 
 
 @pytest.mark.slow
@@ -27,6 +28,28 @@ def test_a_module_whose_vectors_depend_on_the_batch_is_refused(tmp_path):
 
     with pytest.raises(ParityError, match="off by"):
         export_onnx(Leaky().eval(), INPUTS, tmp_path / "leaky.onnx", OnnxSession)
+
+
+class TwiceReadEmbedding(torch.nn.Embedding):
+    """A table that also reads rows which its input does not name."""
+
+    def forward(self, ids):
+        return (super().forward(ids) + super().forward(ids // 2)).mean(dim=1)
+
+
+@pytest.mark.slow
+def test_an_embedding_table_goes_into_a_file_of_its_own(tmp_path):
+    layers = [torch.nn.Embedding(111, 19), torch.nn.Flatten(), torch.nn.Linear(4 * 19, 33)]
+    module = torch.nn.Sequential(*layers).eval()
+    export_onnx(module, IDS, tmp_path / "text.onnx", OnnxSession, table_path=tmp_path / "table")
+    assert np.array_equal(np.load(tmp_path / "table"), layers[0].weight.detach())
+
+
+@pytest.mark.slow
+def test_a_table_that_is_read_in_another_way_too_stays_among_the_weights(tmp_path):
+    module = TwiceReadEmbedding(111, 19).eval()
+    export_onnx(module, IDS, tmp_path / "text.onnx", OnnxSession, table_path=tmp_path / "table")
+    assert not (tmp_path / "table").exists()
 
 
 @pytest.mark.parametrize(

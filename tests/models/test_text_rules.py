@@ -14,6 +14,8 @@ from reelvec import Engine
 from reelvec.models.model import EmbeddingModel, cached_folder
 from reelvec.models.names import find_source, fingerprint
 from reelvec.progress import Progress
+from reelvec.runtimes.encoder import Encoder
+from reelvec.runtimes.selection import Request
 from reelvec_bench.fixtures.models import TOWER
 
 VOCABULARY = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", "▁", *string.ascii_letters]
@@ -73,6 +75,14 @@ def test_a_card_that_a_store_kept_does_not_hold_the_rule_back(siglip2):
 def test_the_rule_is_no_part_of_the_vector_space(siglip2):
     card = EmbeddingModel(siglip2, Progress()).card
     assert card.recipe == without_rule(card).recipe
+
+
+def test_no_weights_are_loaded_to_learn_that_the_text_tower_is_not_causal(siglip2, monkeypatch):
+    model = EmbeddingModel(siglip2, Progress())
+    assert model.card
+    monkeypatch.setattr(model, "load", Mock())
+    Encoder(model, Request("cpu"), Progress()).text_encoder(packed=True)
+    model.load.assert_not_called()
 
 
 def test_an_earlier_cached_card_gives_its_revision_and_not_its_rules(siglip2, monkeypatch):

@@ -29,6 +29,8 @@ class TransformersReference:
     def ids(self, texts):
         length = self.model.config.text_config.max_position_embeddings
         options = {"padding": "max_length", "truncation": True, "max_length": length}
+        if isinstance(self.tokenizer, transformers.GemmaTokenizer):  # as SigLIP2 was trained
+            texts = [text.lower() for text in texts]
         return self.tokenizer(texts, return_tensors="pt", **options).input_ids
 
     @torch.inference_mode()

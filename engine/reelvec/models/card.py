@@ -3,6 +3,9 @@
 The card says how frames are resized and how texts become token ids. With it, and with the copy of
 the tokenizer that is built here, a run needs neither torch nor transformers, which take seconds
 to import. `loading` compares that copy with the library's tokenizer, id for id, before it is used.
+
+SigLIP2's tokenizer, which is Gemma's, has 256,000 pieces. The `tokenizers` library takes over a
+second and 300 MB to load them, so that tokenizer also has a *quick copy*, on SentencePiece.
 """
 
 import html
@@ -20,7 +23,11 @@ from reelvec.media.preprocess import Preprocess
 
 Tokenize = Callable[[Sequence[str]], NDArray[np.int64]]  # N texts to padded ids [N, length]
 LOWER_CASE = "lower_case"  # the name of a text cleaner that changes nothing but the case
+_Encode = Callable[[str], list[int]]  # a cleaned text to its ids, with no padding
 
+_GEMMA_NORMALIZER = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+_GEMMA_END = "<eos>"
+_FIRST_BYTE = "<0x00>"  # of the 256 pieces that spell a character which has no piece
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _OPEN_CLIP_CLEANERS: dict[str, Callable[[str], str]] = {
     "whitespace": lambda text: " ".join(text.split()),
@@ -45,6 +52,11 @@ class TextFormat:
     length: int
     pad_id: int = 0
     clean: str | None = None
+
+    @property
+    def is_siglip(self) -> bool:
+        """Whether the format alone shows that the model is SigLIP or SigLIP2."""
+        return self.kind == "siglip" or self.clean == LOWER_CASE
 
 
 @dataclass(frozen=True)
@@ -100,9 +112,86 @@ def portable_tokenizer(text_format: TextFormat, data: bytes) -> Tokenize:
     for a text cleaner that has no copy here.
     """
     if text_format.kind == "siglip":
-        encode = _siglip_encoder(data, text_format.length)
-    else:
-        encode = _tokenizers_encoder(data, text_format.length)
+        return _cleaned_and_padded(text_format, _siglip_encoder(data, text_format.length))
+    return _cleaned_and_padded(text_format, _tokenizers_encoder(data, text_format.length))
+
+
+def quick_tokenizer(text_format: TextFormat, data: bytes) -> Tokenize:
+    """Build the quick copy of a tokenizer, from what `quick_tokenizer_data` gave."""
+    from sentencepiece import SentencePieceProcessor
+
+    header, _, model = data.partition(b"\n")
+    added_ids: dict[str, int] = json.loads(header)
+    pieces = SentencePieceProcessor(model_proto=model)
+    longest_first = sorted(added_ids, key=len, reverse=True)
+    added_token = re.compile(f"({'|'.join(map(re.escape, longest_first))})")
+
+    def encode(text: str) -> list[int]:
+        ids: list[int] = []
+        for part in added_token.split(text):
+            ids += [added_ids[part]] if part in added_ids else pieces.encode(part)
+        return [*ids[: text_format.length - 1], added_ids[_GEMMA_END]]
+
+    return _cleaned_and_padded(text_format, encode)
+
+
+def quick_tokenizer_data(tokenizer_json: bytes) -> bytes | None:
+    """Convert a tokenizer.json for `quick_tokenizer`. Return None unless it is like Gemma's.
+
+    The result is a line of JSON and then a SentencePiece model. The line has the ids of the added
+    tokens, such as "<eos>", which are cut out of a text before the rest is split into pieces.
+    """
+    tokenizer = json.loads(tokenizer_json)
+    bpe = tokenizer["model"]
+    added_ids = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
+    is_like_gemma = (
+        bpe["type"] == "BPE"
+        and bpe["byte_fallback"]
+        and tokenizer["normalizer"] == _GEMMA_NORMALIZER
+        and _GEMMA_END in added_ids
+        and _FIRST_BYTE in bpe["vocab"]
+        and _merges_every_pair(bpe)
+    )
+    if not is_like_gemma:
+        return None
+    return json.dumps(added_ids).encode() + b"\n" + _sentencepiece_model(bpe)
+
+
+def _merges_every_pair(bpe: dict[str, Any]) -> bool:
+    """Say whether a BPE model merges any two pieces that spell a third, as SentencePiece does."""
+    vocabulary = bpe["vocab"]
+    pair_count = sum(
+        piece[:cut] in vocabulary and piece[cut:] in vocabulary
+        for piece in vocabulary
+        for cut in range(1, len(piece))
+    )
+    return pair_count == len(bpe["merges"])
+
+
+def _sentencepiece_model(bpe: dict[str, Any]) -> bytes:
+    """Serialise a tokenizer.json's BPE model as SentencePiece's, with the same ids."""
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
+
+    model = ModelProto()
+    model.trainer_spec.model_type = TrainerSpec.BPE
+    model.trainer_spec.byte_fallback = True
+    model.normalizer_spec.add_dummy_prefix = False
+    model.normalizer_spec.remove_extra_whitespaces = False
+
+    ids = bpe["vocab"]
+    # Of the merges that are possible, SentencePiece makes the one whose result scores highest.
+    scores = {left + right: -rank for rank, (left, right) in enumerate(bpe["merges"])}
+    for piece in sorted(ids, key=ids.get):
+        model.pieces.add(piece=piece, score=scores.get(piece, 0))
+    model.pieces[ids[bpe["unk_token"]]].type = ModelProto.SentencePiece.UNKNOWN
+    for byte in range(256):
+        byte_piece = model.pieces[ids[_FIRST_BYTE] + byte]
+        byte_piece.piece = f"<0x{byte:02X}>"  # the tokenizer.json spells <0x09> as a tab
+        byte_piece.type = ModelProto.SentencePiece.BYTE
+    return bytes(model.SerializeToString())
+
+
+def _cleaned_and_padded(text_format: TextFormat, encode: _Encode) -> Tokenize:
     clean = _text_cleaner(text_format.clean)
 
     def tokenize(texts: Sequence[str]) -> NDArray[np.int64]:
@@ -136,7 +225,7 @@ def _bare_words(text: str) -> str:
     return " ".join(text.translate(_NO_PUNCTUATION).lower().split())
 
 
-def _tokenizers_encoder(data: bytes, length: int) -> Callable[[str], list[int]]:
+def _tokenizers_encoder(data: bytes, length: int) -> _Encode:
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_buffer(data)
@@ -145,7 +234,7 @@ def _tokenizers_encoder(data: bytes, length: int) -> Callable[[str], list[int]]:
     return lambda text: list(tokenizer.encode(text).ids)
 
 
-def _siglip_encoder(data: bytes, length: int) -> Callable[[str], list[int]]:
+def _siglip_encoder(data: bytes, length: int) -> _Encode:
     """Follow transformers' `SiglipTokenizer` step by step, on SentencePiece alone.
 
     SigLIP's tokenizer.json will not do: it keeps "/", "<" and ">", which the real tokenizer drops.

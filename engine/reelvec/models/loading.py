@@ -9,6 +9,7 @@ import pickle
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -21,7 +22,13 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from reelvec.errors import ModelError, first_line
 from reelvec.models import probes
-from reelvec.models.card import ModelCard, Tokenize, portable_tokenizer
+from reelvec.models.card import (
+    ModelCard,
+    Tokenize,
+    portable_tokenizer,
+    quick_tokenizer,
+    quick_tokenizer_data,
+)
 from reelvec.models.names import ModelSource, digest_of, fingerprint
 from reelvec.models.towers import CausalParts, Checkpoint, ImageTower, TextTower, fuse_quick_gelu
 from reelvec_export import no_warnings
@@ -47,6 +54,20 @@ class LoadedModel:
     tokenizer_data: bytes
     library_tokenize: Tokenize
     causal_parts: Callable[[Any], CausalParts] | None
+
+    @cached_property
+    def quick_copy(self) -> bytes | None:
+        """The data of the tokenizer's quick copy, if it has one that gives the library's ids."""
+        if self.card.text.kind != "tokenizers":
+            return None
+        data = quick_tokenizer_data(self.tokenizer_data)
+        if data is None:
+            return None
+        try:
+            copy = quick_tokenizer(self.card.text, data)
+        except RuntimeError:  # SentencePiece refuses the vocabulary
+            return None
+        return data if _agree(copy, self.library_tokenize) else None
 
     def frame_operations(self) -> int:
         """Count the image tower's multiplications and additions for one frame."""
@@ -158,7 +179,11 @@ def _tokenizer_copy_agrees(checkpoint: Checkpoint) -> bool:
         copy = portable_tokenizer(checkpoint.text, checkpoint.tokenizer_data)
     except KeyError:  # a text cleaner that has no copy
         return False
-    return np.array_equal(copy(probes.TEXTS), checkpoint.library_tokenize(probes.TEXTS))
+    return _agree(copy, checkpoint.library_tokenize)
+
+
+def _agree(copy: Tokenize, original: Tokenize) -> bool:
+    return np.array_equal(copy(probes.TEXTS), original(probes.TEXTS))
 
 
 def _hash_weights(files: list[Path]) -> list[str]:

@@ -22,7 +22,7 @@ from filelock import FileLock
 from xxhash import xxh3_64
 
 from reelvec.errors import ModelError
-from reelvec.models.card import ModelCard, Tokenize, portable_tokenizer
+from reelvec.models.card import ModelCard, Tokenize, portable_tokenizer, quick_tokenizer
 from reelvec.models.names import canonical_name, find_source, fingerprint
 from reelvec.progress import Progress
 from reelvec.system import cache_folder
@@ -34,6 +34,7 @@ CACHE_VERSION = "v1"  # raise it when cards, tokenizers or exported graphs chang
 _CARDS = "cards-2"
 _EARLIER_CARDS = "cards"  # their text rules are incomplete, but they still pin a revision
 _CHECKSUMS = "checksums.json"
+_QUICK_TOKENIZER = "quick-tokenizer"  # beside a card, if its tokenizer has a quick copy
 
 
 class CacheError(ModelError):
@@ -84,6 +85,8 @@ class EmbeddingModel:
         text_format = _read_card(folder).text
         if text_format.kind == "own":
             return self.load().library_tokenize
+        if (folder / _QUICK_TOKENIZER).exists():
+            return quick_tokenizer(text_format, (folder / _QUICK_TOKENIZER).read_bytes())
         return portable_tokenizer(text_format, (folder / "tokenizer").read_bytes())
 
     def load(self) -> "LoadedModel":
@@ -128,6 +131,8 @@ class EmbeddingModel:
             card = replace(loaded.card, name=name, fingerprint=fingerprint(name))
             (folder / "card.json").write_text(card.to_json(), encoding="utf-8")
             (folder / "tokenizer").write_bytes(loaded.tokenizer_data)
+            if loaded.quick_copy:
+                (folder / _QUICK_TOKENIZER).write_bytes(loaded.quick_copy)
 
         folder = cached_folder(_CARDS, fingerprint(name), write_card, force)
         # A store asks by the pinned name, and should not have to load the model for that.
@@ -154,7 +159,11 @@ def _earlier_card(name: str) -> ModelCard | None:
 
 
 def cached_folder(
-    kind: str, key: str, build: Callable[[Path], None], force: bool = False, prefix: str = ""
+    kind: str,
+    key: str,
+    build: Callable[[Path], None],
+    force: bool = False,
+    unchecked: tuple[str, ...] = (),
 ) -> Path:
     """Return an entry of the model cache, after building it if it is missing or damaged.
 
@@ -165,15 +174,15 @@ def cached_folder(
         key: The entry's name, which must change with all that decides its content.
         build: Fills an empty folder. If it fails, the cache stays as it was.
         force: Build the entry even if it is whole.
-        prefix: Check only the files whose names start with this, since no other will be read.
+        unchecked: How the names of some files start, which the caller checks or does not read.
     """
     try:
         folder = cache_folder() / CACHE_VERSION / kind / key
-        if not force and _is_whole(folder, prefix):
+        if not force and _is_whole(folder, unchecked):
             return folder
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{folder}.lock"):
-            if not force and _is_whole(folder, prefix):  # another process has just built it
+            if not force and _is_whole(folder, unchecked):  # another process has just built it
                 return folder
             if not force and (folder / _CHECKSUMS).exists():
                 logging.getLogger(__name__).warning("%s is damaged, and is made again", folder)
@@ -186,14 +195,14 @@ def cached_folder(
         ) from error
 
 
-def _is_whole(folder: Path, prefix: str = "") -> bool:
-    """Say whether an entry was finished, and its files that start with `prefix` are unchanged."""
+def _is_whole(folder: Path, unchecked: tuple[str, ...] = ()) -> bool:
+    """Say whether an entry was finished, and its files are unchanged. See `cached_folder`."""
     try:
         checksums = json.loads((folder / _CHECKSUMS).read_bytes())
         return all(
             _checksum(folder / name) == expected
             for name, expected in checksums.items()
-            if name.startswith(prefix)
+            if not name.startswith(unchecked)
         )
     except (OSError, ValueError, AttributeError):
         return False

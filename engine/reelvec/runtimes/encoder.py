@@ -156,7 +156,7 @@ class Encoder:
 
     @cached_property
     def _packed_text_encoder(self) -> PackedTextEncoder | None:
-        if self.card.text.kind == "siglip":  # not causal, which is known without loading it
+        if self.card.text.is_siglip:  # not causal, which is known without loading it
             return None
         from reelvec.runtimes._torch import open_causal
 

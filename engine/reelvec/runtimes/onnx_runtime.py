@@ -7,12 +7,14 @@ torch nor ONNX Runtime, so that a cached export can be found without them.
 
 import gc
 import threading
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 from reelvec.errors import ModelError, first_line
 from reelvec.models.model import EmbeddingModel, cached_folder
@@ -27,6 +29,10 @@ if TYPE_CHECKING:
     from torch.nn import Module
 
 _LOG_ONLY_FATAL = 4  # errors are raised as well
+_TOKEN_TABLE = "text.onnx.tokens"
+_ROW_CHECKSUMS = "text.checksums.npy"
+# By the tower that is wanted, how the names start of the files that need not be checked whole.
+_UNCHECKED = {"": (), "image": ("text",), "text": ("image", _TOKEN_TABLE)}
 
 
 def export_towers(
@@ -35,6 +41,7 @@ def export_towers(
     """Return the folder of image.onnx and text.onnx in fp32, after exporting them if need be.
 
     `only` is "image" or "text" if just that tower will be read, which spares checking the other.
+    With "text", the caller must check the rows that it uses of the `_TokenTable`.
     """
 
     def export(folder: Path) -> None:
@@ -46,10 +53,11 @@ def export_towers(
             advance(1)
             ids = loaded.library_tokenize(probes.TEXTS[:7])
             _export_tower(model, loaded.text_tower, ids, folder / "text.onnx")
+            _TokenTable.write_checksums(folder)
             advance(1)
 
     key = digest_of([model.card.recipe, model.card.text.length])
-    folder = cached_folder("onnx", key, export, force, prefix=only)
+    folder = cached_folder("onnx", key, export, force, _UNCHECKED[only])
     model.unload()
     return folder
 
@@ -92,8 +100,10 @@ def _export_tower(
     """Export and check one tower. `original` is the fp32 tower of one in half precision."""
     from reelvec_export.onnx import export_onnx
 
+    load = partial(OnnxSession, threads=usable_cores())
+    table_path = path.with_name(_TOKEN_TABLE) if path.stem == "text" else None
     try:
-        export_onnx(tower, inputs, path, partial(OnnxSession, threads=usable_cores()), original)
+        export_onnx(tower, inputs, path, load, original, table_path)
     except OSError:
         raise  # the cache reports it
     except Exception as error:
@@ -104,6 +114,42 @@ def _export_tower(
             f"{first_line(error)}; the runtime torch needs no export"
         ) from error
     gc.collect()  # the traced graph holds a copy of the weights in a reference cycle
+
+
+class _TokenTable:
+    """An export's embeddings of the tokens, with a checksum for each row.
+
+    SigLIP2's table takes 786 MB, of which a query needs a few rows. ONNX Runtime maps the file and
+    reads no others, so only those are checked. An earlier version's export has no such file: its
+    table lies among the other weights, which are checked whole.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._rows: NDArray[np.float32] | None = None
+        self._checksums: NDArray[np.uint64] | None = None
+        if (folder / _ROW_CHECKSUMS).exists():
+            self._checksums = np.load(folder / _ROW_CHECKSUMS)
+            with suppress(Exception):  # NumPy raises many kinds for a damaged header
+                self._rows = np.load(folder / _TOKEN_TABLE, mmap_mode="r")
+
+    @staticmethod
+    def write_checksums(folder: Path) -> None:
+        if (folder / _TOKEN_TABLE).exists():
+            rows = np.load(folder / _TOKEN_TABLE, mmap_mode="r")
+            np.save(folder / _ROW_CHECKSUMS, _row_checksums(rows))
+
+    def is_sound(self, ids: NDArray[np.int64]) -> bool:
+        """Say whether the rows of these tokens are as they were exported."""
+        if self._checksums is None:
+            return True
+        if self._rows is None or len(self._rows) != len(self._checksums):
+            return False
+        used = sorted(set(ids.ravel().tolist()))
+        return np.array_equal(_row_checksums(self._rows[used]), self._checksums[used])
+
+
+def _row_checksums(rows: NDArray[np.float32]) -> NDArray[np.uint64]:
+    return np.array([xxh3_64_intdigest(row.tobytes()) for row in np.asarray(rows)], np.uint64)
 
 
 class OnnxSession:
@@ -141,27 +187,47 @@ class OnnxRuntime:
         self._model = model
         self._progress = progress
         self._quick_start = quick_start
-        self._sessions: dict[str, OnnxSession] = {}
+        self._image_tower: OnnxSession | None = None
+        self._text_tower: OnnxSession | None = None
+        self._token_table: _TokenTable | None = None  # the one that the text tower has mapped
         self._lock = threading.Lock()
 
     def load_image_tower(self) -> None:
-        self._session("image", threads=1)
+        self._image_session()
 
     def encode_images(self, *parts: NDArray[np.uint8]) -> NDArray[np.float32]:
-        return self._session("image", threads=1)(np.concatenate(parts))
+        return self._image_session()(np.concatenate(parts))
 
     def encode_tokens(self, ids: NDArray[np.int64]) -> NDArray[np.float32]:
-        return self._session("text", threads=self.concurrency)(ids)
+        return self._text_session(ids)(ids)
 
-    def _session(self, tower: str, threads: int) -> OnnxSession:
+    def _image_session(self) -> OnnxSession:
         with self._lock:
-            if tower not in self._sessions:
-                path = export_towers(self._model, self._progress, only=tower) / f"{tower}.onnx"
-                try:
-                    self._sessions[tower] = OnnxSession(path, threads, self._quick_start)
-                except Exception as error:  # ONNX Runtime's errors share no other base
-                    raise unloadable_export(path, error) from error
-            return self._sessions[tower]
+            if self._image_tower is None:
+                path = export_image_tower(self._model, "fp32", self._progress)
+                self._image_tower = self._open(path, threads=1)
+            return self._image_tower
+
+    def _text_session(self, ids: NDArray[np.int64]) -> OnnxSession:
+        """Return a text tower whose embeddings of these tokens are undamaged."""
+        with self._lock:
+            if self._text_tower and self._token_table and self._token_table.is_sound(ids):
+                return self._text_tower
+            folder = export_towers(self._model, self._progress, only="text")
+            table = _TokenTable(folder)
+            if not table.is_sound(ids):
+                # This checks every file whole, and so finds the damage and exports again.
+                folder = export_towers(self._model, self._progress)
+                table = _TokenTable(folder)
+            self._text_tower = self._open(folder / "text.onnx", threads=self.concurrency)
+            self._token_table = table
+            return self._text_tower
+
+    def _open(self, path: Path, threads: int) -> OnnxSession:
+        try:
+            return OnnxSession(path, threads, self._quick_start)
+        except Exception as error:  # ONNX Runtime's errors share no other base
+            raise unloadable_export(path, error) from error
 
 
 class OnnxTower:
