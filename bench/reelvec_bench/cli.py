@@ -161,7 +161,7 @@ def gpu(
 ) -> None:
     """Time the encoders, the kernel and files to vectors on a GPU.
 
-    Example: reelvec bench gpu clips/ --model google/siglip-base-patch16-224
+    Example: reelvec bench gpu clips/ --model google/siglip2-base-patch16-224
     """
     from reelvec_bench.benchmarks.gpu import run_gpu, tables
     from reelvec_bench.benchmarks.gpu_compute import GpuSizes

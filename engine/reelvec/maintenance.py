@@ -181,7 +181,7 @@ def import_vectors(
         file: An export, or any Parquet file with the columns `id` and `vector`. Further columns
             become metadata.
         model: The model that made the vectors. By default the store's, or else the one that an
-            export names, or else the default model.
+            export names. It must be given if there is neither.
         progress: Whether to show progress bars on stderr.
 
     Returns:
@@ -194,9 +194,12 @@ def import_vectors(
     with snapshot_if_any(folder) as reader:
         existing = reader.settings() if reader else None
     card = existing.card if existing else source.card
-    if model or not card:
-        name = canonical_name(path_text(model)) if model else None
+    if model:
+        name = canonical_name(path_text(model))
         card = EncoderLoader(folder, Progress(progress), model=name).current().card
+    if not card:  # many models' vectors are equally wide, so a wrong guess would go unnoticed
+        cause = "neither it nor the store says which model made its vectors"
+        raise InputError(f"cannot import {path_text(file)}: {cause}; name it with --model")
     source.check_model(card)
     with open_writer(folder, Progress(progress)) as writer:
         with writer.transaction():

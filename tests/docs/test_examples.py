@@ -17,6 +17,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from reelvec.models.names import DEFAULT_MODEL
 from support.clips import write_clip
 from support.commands import parse
 from support.hub import offline_hub
@@ -59,7 +60,7 @@ def test_commands_parse_and_links_lead_somewhere(page):
 def newcomer(tiny, other_tiny, tmp_path_factory):
     """Return a folder with the files that the docs name, and the environment to run in."""
     folder = tmp_path_factory.mktemp("docs")
-    models = {"google/siglip-base-patch16-224": tiny, "openai/clip-vit-base-patch32": other_tiny}
+    models = {DEFAULT_MODEL: tiny, "openai/clip-vit-base-patch32": other_tiny}
     environment = os.environ | offline_hub(folder / "hub", models)
     environment |= {"REELVEC_CACHE": str(folder / "cache"), "PATH": f"{BIN}:{os.environ['PATH']}"}
     home = folder / "home"

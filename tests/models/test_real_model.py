@@ -1,6 +1,7 @@
 """The default model's real weights, against transformers' own code."""
 
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from reelvec.progress import Progress
 from reelvec.runtimes.prompts import label_words
 from support.commands import cli_json
 from support.reference import EXACT, SAME, TransformersReference, cosines, tokenized_otherwise
-from support.texts import awkward_texts
+from support.texts import awkward_texts, repetitive_texts
 
 pytestmark = pytest.mark.real_model
 
@@ -24,17 +25,32 @@ def reference():
     return TransformersReference(DEFAULT_MODEL)
 
 
+@pytest.fixture
+def quick_tokenize(monkeypatch):
+    """The model's tokenizer, built with the `tokenizers` library out of reach."""
+    model = EmbeddingModel(DEFAULT_MODEL, Progress())
+    assert model.card.text.kind == "tokenizers"
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "tokenizers", None)
+        return model.tokenize
+
+
 def test_the_demo_finds_each_of_its_clips(tmp_path):
     result = cli_json("demo", tmp_path / "demo")
     best = [Path(search["hits"][0]["path"]).stem for search in result["searches"]]
     assert best == ["ball", "boat", "moon", "snowman"]
 
 
-@pytest.mark.filterwarnings("ignore:This sequence already has")
-def test_token_ids_are_those_of_transformers(reference):
-    model = EmbeddingModel(DEFAULT_MODEL, Progress())
-    assert model.card.text.kind == "siglip"
-    assert tokenized_otherwise(model.tokenize, reference, awkward_texts(3000)) == []
+def test_the_quick_tokenizer_gives_the_ids_of_transformers(quick_tokenize, reference):
+    texts = awkward_texts(3000) + repetitive_texts(3000)
+    assert tokenized_otherwise(quick_tokenize, reference, texts) == []
+
+
+def test_the_quick_tokenizer_gives_those_ids_for_real_captions(
+    quick_tokenize, reference, real_data
+):
+    table = real_data / "msrvtt/annotations/MSRVTT_JSFUSION_test.csv"
+    assert tokenized_otherwise(quick_tokenize, reference, table.read_text().splitlines()) == []
 
 
 def test_text_vectors_match_alone_and_in_a_batch(reference):
@@ -65,6 +81,8 @@ def test_real_clips_are_found_and_classified(reference, real_data, tmp_path):
     with Engine(tmp_path, frames=4) as engine:
         engine.index(paths)
         assert engine.search("a man surfing a wave")[0].path == str(paths[2])
+        assert engine.search("Ein Pferderennen")[0].path == str(paths[1])
+        assert engine.search("一个女人在画眼妆")[0].path == str(paths[0])
         result = engine.classify(paths, labels, templates="a video of a person doing {}")
     assert [file.labels[0].label for file in result.files[:2]] == classes[:2]
     for path, file in zip(paths, result.files, strict=True):

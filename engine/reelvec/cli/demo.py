@@ -66,7 +66,7 @@ _OPTIONAL_PACKAGES = {
 }
 _PACKAGES = _REQUIRED_PACKAGES | _OPTIONAL_PACKAGES
 _CLASHING_PACKAGES = (("onnxruntime", "onnxruntime-gpu"), ("faiss-cpu", "faiss-gpu"))
-_NEEDED_CACHE_BYTES = 2 << 30  # for the default model's download and its export
+_NEEDED_CACHE_BYTES = 4 << 30  # for the default model's download and its export
 _TRY_IMPORTS = """
 import importlib, sys
 for name in sys.argv[1:]:
@@ -239,7 +239,7 @@ def export(
 ) -> None:
     """Export a model now, instead of on first use.
 
-    Example: reelvec export --model google/siglip-base-patch16-224 -o exported/
+    Example: reelvec export --model google/siglip2-base-patch16-224 -o exported/
     """
     # This raises, before any download, if the runtime is missing or does not go with the options.
     request = Request(

@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 
 from reelvec.errors import ModelError, first_line
 
-DEFAULT_MODEL = "google/siglip-base-patch16-224"
+DEFAULT_MODEL = "google/siglip2-base-patch16-224"
 DEFAULT_CAPTIONER = "blip2"
 EMBEDDING_FAMILIES = ("clip", "siglip")  # as transformers' `model_type`
 
