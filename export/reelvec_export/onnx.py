@@ -120,6 +120,27 @@ def _move_table(path: Path, table_path: Path) -> None:
     path.write_bytes(model.SerializeToString())
 
 
+def write_graph_without_table(path: Path, target: Path) -> None:
+    """Write a copy of a graph that is given its input's rows of the embedding table.
+
+    The copy has a second input, "rows", and shares the other weights with the graph beside it.
+    """
+    model = onnx.load(path, load_external_data=False)
+    graph = model.graph
+    table = _find_table(graph)
+    assert table
+    for node in graph.node:
+        if table.name in node.input:
+            node.CopyFrom(onnx.helper.make_node("Identity", ["rows"], list(node.output)))
+    rows = graph.input.add()
+    rows.CopyFrom(graph.input[0])
+    rows.name = "rows"
+    rows.type.tensor_type.elem_type = table.data_type
+    rows.type.tensor_type.shape.dim.add(dim_value=table.dims[1])
+    graph.initializer.remove(table)
+    target.write_bytes(model.SerializeToString())
+
+
 def _find_table(graph: onnx.GraphProto) -> onnx.TensorProto | None:
     """Return the external tensor of which a graph reads only the rows that its input names."""
     ids = {"input"}

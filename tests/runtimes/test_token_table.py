@@ -8,7 +8,7 @@ import pytest
 from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
 from reelvec.runtimes import onnx_runtime
-from reelvec.runtimes.onnx_runtime import OnnxRuntime, export_towers
+from reelvec.runtimes.onnx_runtime import OnnxRuntime, OnnxSession, export_towers
 
 REBUILT = "is damaged, and is made again"
 
@@ -31,7 +31,7 @@ def quick_export(table, tmp_path, monkeypatch):
     sound = shutil.copytree(table.parent, tmp_path / "sound")
 
     def copy_tower(model, tower, inputs, path):
-        for file in sound.glob(f"{path.name}*"):
+        for file in sound.glob(f"{path.stem}.*"):
             shutil.copy(file, path.parent)
 
     monkeypatch.setattr(onnx_runtime, "_export_tower", copy_tower)
@@ -45,6 +45,12 @@ def damage_row(table, token):
     rows = np.load(table, mmap_mode="r+")
     rows[token, 0] += 1
     rows.flush()
+
+
+def test_looking_up_the_rows_gives_the_whole_graphs_vectors(model, table):
+    ids = model.tokenize(["a dog", "a dog and a cat", ""])
+    want = OnnxSession(table.with_name("text.onnx"))(ids)
+    assert np.allclose(open_runtime(model).encode_tokens(ids), want, atol=1e-6)
 
 
 def test_a_row_that_is_not_used_is_not_checked(model, table, caplog):
@@ -74,7 +80,8 @@ DAMAGES = {
     "empty": lambda table: table.write_bytes(b""),
     "cut short": lambda table: table.write_bytes(table.read_bytes()[:-1]),
     "blank header": lambda table: table.write_bytes(bytes(64) + table.read_bytes()[64:]),
-    "no checksums": lambda table: table.with_name("text.checksums.npy").unlink(),
+    "byte order": lambda table: table.write_bytes(table.read_bytes().replace(b"<f4", b">f4", 1)),
+    "no checksums": lambda table: table.with_name("text.rows.npy").unlink(),
 }
 
 

@@ -7,7 +7,6 @@ torch nor ONNX Runtime, so that a cached export can be found without them.
 
 import gc
 import threading
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,7 +21,7 @@ from reelvec.models.names import digest_of
 from reelvec.progress import Progress
 from reelvec.runtimes.base import Backend, Precision
 from reelvec.system import usable_cores
-from reelvec_export.parity import ParityError
+from reelvec_export.parity import ParityError, check_parity
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -30,7 +29,8 @@ if TYPE_CHECKING:
 
 _LOG_ONLY_FATAL = 4  # errors are raised as well
 _TOKEN_TABLE = "text.onnx.tokens"
-_ROW_CHECKSUMS = "text.checksums.npy"
+_GRAPH_WITHOUT_TABLE = "text.rows.onnx"
+_ROW_CHECKSUMS = "text.rows.npy"
 # By the tower that is wanted, how the names start of the files that need not be checked whole.
 _UNCHECKED = {"": (), "image": ("text",), "text": ("image", _TOKEN_TABLE)}
 
@@ -41,7 +41,7 @@ def export_towers(
     """Return the folder of image.onnx and text.onnx in fp32, after exporting them if need be.
 
     `only` is "image" or "text" if just that tower will be read, which spares checking the other.
-    With "text", the caller must check the rows that it uses of the `_TokenTable`.
+    With "text" the token table is not checked either, since `_TextSession` checks what it reads.
     """
 
     def export(folder: Path) -> None:
@@ -53,7 +53,6 @@ def export_towers(
             advance(1)
             ids = loaded.library_tokenize(probes.TEXTS[:7])
             _export_tower(model, loaded.text_tower, ids, folder / "text.onnx")
-            _TokenTable.write_checksums(folder)
             advance(1)
 
     key = digest_of([model.card.recipe, model.card.text.length])
@@ -104,6 +103,8 @@ def _export_tower(
     table_path = path.with_name(_TOKEN_TABLE) if path.stem == "text" else None
     try:
         export_onnx(tower, inputs, path, load, original, table_path)
+        if table_path and table_path.exists():
+            _prepare_row_lookup(path.parent, inputs[:2])
     except OSError:
         raise  # the cache reports it
     except Exception as error:
@@ -116,36 +117,15 @@ def _export_tower(
     gc.collect()  # the traced graph holds a copy of the weights in a reference cycle
 
 
-class _TokenTable:
-    """An export's embeddings of the tokens, with a checksum for each row.
+def _prepare_row_lookup(folder: Path, ids: NDArray[np.int64]) -> None:
+    """Write the files with which a `_TextSession` looks up rows, and check it on some texts."""
+    from reelvec_export.onnx import write_graph_without_table
 
-    SigLIP2's table takes 786 MB, of which a query needs a few rows. ONNX Runtime maps the file and
-    reads no others, so only those are checked. An earlier version's export has no such file: its
-    table lies among the other weights, which are checked whole.
-    """
-
-    def __init__(self, folder: Path) -> None:
-        self._rows: NDArray[np.float32] | None = None
-        self._checksums: NDArray[np.uint64] | None = None
-        if (folder / _ROW_CHECKSUMS).exists():
-            self._checksums = np.load(folder / _ROW_CHECKSUMS)
-            with suppress(Exception):  # NumPy raises many kinds for a damaged header
-                self._rows = np.load(folder / _TOKEN_TABLE, mmap_mode="r")
-
-    @staticmethod
-    def write_checksums(folder: Path) -> None:
-        if (folder / _TOKEN_TABLE).exists():
-            rows = np.load(folder / _TOKEN_TABLE, mmap_mode="r")
-            np.save(folder / _ROW_CHECKSUMS, _row_checksums(rows))
-
-    def is_sound(self, ids: NDArray[np.int64]) -> bool:
-        """Say whether the rows of these tokens are as they were exported."""
-        if self._checksums is None:
-            return True
-        if self._rows is None or len(self._rows) != len(self._checksums):
-            return False
-        used = sorted(set(ids.ravel().tolist()))
-        return np.array_equal(_row_checksums(self._rows[used]), self._checksums[used])
+    write_graph_without_table(folder / "text.onnx", folder / _GRAPH_WITHOUT_TABLE)
+    table = np.load(folder / _TOKEN_TABLE, mmap_mode="r")
+    np.save(folder / _ROW_CHECKSUMS, _row_checksums(table))
+    want = OnnxSession(folder / "text.onnx", quick_start=True)(ids)
+    check_parity(_TextSession(folder, threads=1, quick_start=True)(ids), want)
 
 
 def _row_checksums(rows: NDArray[np.float32]) -> NDArray[np.uint64]:
@@ -165,9 +145,57 @@ class OnnxSession:
         options.add_session_config_entry("session.disable_prepacking", "1" if quick_start else "0")
         self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
 
-    def __call__(self, batch: NDArray[Any]) -> NDArray[np.float32]:
-        vectors: NDArray[np.float32] = self._session.run(None, {"input": batch})[0]
+    def __call__(self, batch: NDArray[Any], **others: NDArray[Any]) -> NDArray[np.float32]:
+        vectors: NDArray[np.float32] = self._session.run(None, {"input": batch, **others})[0]
         return vectors
+
+
+def _open_export(path: Path, threads: int, quick_start: bool) -> OnnxSession:
+    try:
+        return OnnxSession(path, threads, quick_start)
+    except Exception as error:  # ONNX Runtime's errors share no other base
+        raise unloadable_export(path, error) from error
+
+
+class _DamagedTable(ModelError):
+    """A token table's file is not as it was exported."""
+
+
+class _TextSession:
+    """An exported text tower, of whose token table only the rows in use are read and checked.
+
+    SigLIP2's table takes 786 MB, and a text needs a few rows. So the rows are looked up here, each
+    is compared with its own checksum, and they are given to a graph that lacks the table. In an
+    export with no such graph, such as an earlier version's, the table is among the other weights.
+    """
+
+    def __init__(self, folder: Path, threads: int, quick_start: bool) -> None:
+        self._table_path = folder / _TOKEN_TABLE
+        self._looks_up_rows = (folder / _GRAPH_WITHOUT_TABLE).exists()
+        graph_name = "text.onnx"
+        if self._looks_up_rows:
+            graph_name = _GRAPH_WITHOUT_TABLE
+            self._checksums = np.load(folder / _ROW_CHECKSUMS)
+        self._session = _open_export(folder / graph_name, threads, quick_start)
+
+    def __call__(self, ids: NDArray[np.int64]) -> NDArray[np.float32]:
+        if not self._looks_up_rows:
+            return self._session(ids)
+        tokens, places = np.unique(ids, return_inverse=True)
+        rows = self._read_rows(tokens)
+        return self._session(ids, rows=rows[places.reshape(ids.shape)])
+
+    def _read_rows(self, tokens: NDArray[np.int64]) -> NDArray[np.float32]:
+        """Return the table's rows of some tokens, or raise `_DamagedTable`."""
+        try:
+            # It is mapped for each call: a map that stays would keep every page that it touched.
+            rows: NDArray[np.float32] = np.load(self._table_path, mmap_mode="r")[tokens]
+        except Exception as error:  # NumPy raises many kinds for a damaged header
+            raise _DamagedTable(f"cannot read {self._table_path}: {first_line(error)}") from error
+        is_unchanged = np.array_equal(_row_checksums(rows), self._checksums[tokens])
+        if not is_unchanged or rows.dtype != np.float32:
+            raise _DamagedTable(f"{self._table_path} has changed since it was exported")
+        return rows
 
 
 class OnnxRuntime:
@@ -188,8 +216,7 @@ class OnnxRuntime:
         self._progress = progress
         self._quick_start = quick_start
         self._image_tower: OnnxSession | None = None
-        self._text_tower: OnnxSession | None = None
-        self._token_table: _TokenTable | None = None  # the one that the text tower has mapped
+        self._text_tower: _TextSession | None = None
         self._lock = threading.Lock()
 
     def load_image_tower(self) -> None:
@@ -199,35 +226,25 @@ class OnnxRuntime:
         return self._image_session()(np.concatenate(parts))
 
     def encode_tokens(self, ids: NDArray[np.int64]) -> NDArray[np.float32]:
-        return self._text_session(ids)(ids)
+        try:
+            return self._text_session()(ids)
+        except _DamagedTable:
+            return self._text_session(repair=True)(ids)
 
     def _image_session(self) -> OnnxSession:
         with self._lock:
             if self._image_tower is None:
                 path = export_image_tower(self._model, "fp32", self._progress)
-                self._image_tower = self._open(path, threads=1)
+                self._image_tower = _open_export(path, threads=1, quick_start=self._quick_start)
             return self._image_tower
 
-    def _text_session(self, ids: NDArray[np.int64]) -> OnnxSession:
-        """Return a text tower whose embeddings of these tokens are undamaged."""
+    def _text_session(self, repair: bool = False) -> _TextSession:
+        """Return the text tower. `repair` checks every file whole, and exports again if need be."""
         with self._lock:
-            if self._text_tower and self._token_table and self._token_table.is_sound(ids):
-                return self._text_tower
-            folder = export_towers(self._model, self._progress, only="text")
-            table = _TokenTable(folder)
-            if not table.is_sound(ids):
-                # This checks every file whole, and so finds the damage and exports again.
-                folder = export_towers(self._model, self._progress)
-                table = _TokenTable(folder)
-            self._text_tower = self._open(folder / "text.onnx", threads=self.concurrency)
-            self._token_table = table
+            if self._text_tower is None or repair:
+                folder = export_towers(self._model, self._progress, only="" if repair else "text")
+                self._text_tower = _TextSession(folder, self.concurrency, self._quick_start)
             return self._text_tower
-
-    def _open(self, path: Path, threads: int) -> OnnxSession:
-        try:
-            return OnnxSession(path, threads, self._quick_start)
-        except Exception as error:  # ONNX Runtime's errors share no other base
-            raise unloadable_export(path, error) from error
 
 
 class OnnxTower:
