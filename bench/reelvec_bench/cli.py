@@ -259,22 +259,26 @@ def extract(
 
 @bench.command(hidden=True)
 def search(
+    source: Annotated[
+        Path, typer.Argument(help="A store or a folder of clips, whose frames give the statistics.")
+    ],
+    captions: Annotated[Path, typer.Option(metavar="FILE", help="The queries, one to a line.")],
     out: _Out = Path("bench-search.json"),
     rows: Annotated[
         list[int] | None,
         typer.Option(min=2000, help="Stores' sizes.", show_default="100000 and 1000000"),
     ] = None,
-    width: Annotated[int, typer.Option(min=8, help="Of the vectors.")] = 768,
+    model: Annotated[str | None, typer.Option(help="For clips; a store has its own.")] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Time search in a large store against exact search. A million rows need 8 GB of disk.
+    """Time search in a large store against exact search. A million scenes need 11 GB of disk.
 
-    Example: reelvec bench search --rows 100000
+    Example: reelvec bench search clips/ --captions captions.txt --rows 100000
     """
     from reelvec_bench.benchmarks.search import run_search, tables
 
     check_writable(out)
-    report = run_search(rows or [100_000, 1_000_000], width, out=out)
+    report = run_search(source, read_labels(captions), rows or [100_000, 1_000_000], model, out=out)
     _present(report, tables(report), out, as_json)
 
 

@@ -34,7 +34,7 @@ from reelvec.runtimes.prompts import DEFAULT_TEMPLATE, check_text
 from reelvec.runtimes.selection import DecoderName, Plan, Preset, Request, RuntimeName
 from reelvec.search.searcher import Query, StoreSearch, unit_query
 from reelvec.store.filters import Filter
-from reelvec.store.reader import snapshot, snapshot_if_any
+from reelvec.store.reader import StoreReader, snapshot, snapshot_if_any
 from reelvec.store.writer import open_writer
 
 
@@ -197,18 +197,20 @@ class Engine:
             raise InputError("the offset must be at least 0, and the least score a number")
         if text is not None:
             check_text(text, "the query", blank=False)
-            with snapshot(folder) as reader:
-                encoder = self.loader.for_settings(reader.settings())
-            vector = encoder.embed_query(text)
+            settings = self._search.read(folder, StoreReader.settings)
+            vector = self.loader.for_settings(settings).embed_query(text)
         elif like is not None:
             with snapshot(folder):  # so that a missing store is named before any work is done
                 vector = self._files.embed_one(path_text(like))
-        with self._search.lock, snapshot(folder) as reader:
+
+        def find_hits(reader: StoreReader) -> list[Hit]:
             encoder = self.loader.for_settings(reader.settings())
             unit = unit_query(vector, encoder.card.dimension)
             floor = -math.inf if min_score is None else min_score
             query = Query(unit, k, moments, only, floor, offset)
             return self._search.search(reader, encoder, query, exact)
+
+        return self._search.read(folder, find_hits)
 
     def embed(self, paths: Paths, *, shard: str | None = None) -> Embeddings:
         """Return a unit vector for each file, however long: the mean of its sampled frames.

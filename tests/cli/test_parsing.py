@@ -30,7 +30,7 @@ def parsed_values(name, line):
         ("bench speed", "--batch=1 4 clips --batch 16", {"batch": [1, 4, 16], "paths": ["clips"]}),
         ("bench speed", "--only files texts .", {"only": ["files", "texts"], "paths": ["."]}),
         ("bench speed", "--batch 1 -- 4", {"batch": [1], "paths": ["4"]}),
-        ("bench search", "--rows 2000 3000", {"rows": [2000, 3000]}),
+        ("bench search", "clips --captions c --rows 2000 3000", {"rows": [2000, 3000]}),
         ("eval video", "--model=a b --frames 4 8", {"model": ["a", "b"], "frames": [4, 8]}),
         ("eval attributes", "r --gold g --by error property", {"by": ["error", "property"]}),
         ("extract", "p --model a b --url http://a http://b", {"url": ["http://a", "http://b"]}),

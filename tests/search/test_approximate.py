@@ -1,5 +1,6 @@
 """The approximate index against exact search, with its thresholds lowered."""
 
+import json
 import os
 import shutil
 
@@ -7,25 +8,37 @@ import numpy as np
 import pytest
 
 from reelvec import InputError, maintenance
-from reelvec.search import approximate, searcher
+from reelvec.io.writing import file_sha256
+from reelvec.search import approximate, compressed, searcher
 from reelvec.store.reader import snapshot
+from reelvec.store.records import INDEX_SETTING
 from reelvec.store.writer import open_writer
-from reelvec_bench.benchmarks.search import Topics, write_parquet
+from reelvec_bench.benchmarks.search import write_parquet
+from reelvec_kernels import unit_length
 from support.stores import problems
 
+
+def draw(rows, seed):
+    """Return unit vectors around a common mean, which vary more in some dimensions."""
+    spread = np.random.default_rng(seed).normal(size=(rows, 24)) / np.sqrt(np.arange(1, 25))
+    return unit_length(spread + 0.5)
+
+
 ROWS = 6000
-TOPICS = Topics(24, 30)
-VECTORS = TOPICS.draw(3 * ROWS, 0)  # row n is imported with the id "vn"
-QUERIES = TOPICS.draw(60, 1)
+VECTORS = draw(3 * ROWS, 0)  # row n is imported with the id "vn"
+QUERIES = draw(60, 1)
 
 
 @pytest.fixture(scope="module", autouse=True)
 def low_thresholds():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(approximate, "MIN_WINDOWS", 2000)
+        patch.setattr(approximate, "MIN_SHORTLISTED_WINDOWS", 4000)
         patch.setattr(approximate, "WINDOWS_PER_UPDATE", 500)
+        patch.setattr(approximate, "_TEST_QUERIES", 50)
+        patch.setattr(approximate, "_TRAINING_TEXTS", 50)
         patch.setattr(searcher, "_FEW_WINDOWS", 40)
-        patch.setattr(searcher, "_MANY_WINDOWS", 400)
+        patch.setattr(searcher, "_MANY_ITEMS", 400)
         yield
 
 
@@ -48,6 +61,12 @@ def import_rows(store, start, stop, model=None):
     file = write_parquet(store.with_name("v.parquet"), iter([VECTORS[start:stop]]), start)
     assert not maintenance.import_vectors(store, file, model).failed
     return index_record(store)
+
+
+def hide_rows(store, numbers):
+    with open_writer(store) as writer, writer.transaction():
+        for number in numbers:
+            writer.hide(f"v{number}")
 
 
 def index_record(store):
@@ -73,12 +92,13 @@ def recall(engine, among, queries=QUERIES, k=10, **options):
 @pytest.mark.slow
 def test_the_index_comes_with_size_grows_and_is_trained_again(engine, tiny):
     assert import_rows(engine.store, 0, 1500, tiny) is None
-    first = import_rows(engine.store, 1500, ROWS)
-    lists = int(first.kind.removeprefix("IVF").removesuffix(",SQ8"))
-    assert first.probes["example"] < lists / 3
+    assert import_rows(engine.store, 1500, 2500).probes == {}
+    assert recall(engine, range(2500)) == 1
+
+    first = import_rows(engine.store, 2500, ROWS)
+    assert first.probes.keys() == {"example", "text"}
     assert min(first.recall.values()) >= 0.99
     assert recall(engine, range(ROWS)) >= 0.98
-    assert recall(engine, range(ROWS), engine.embed_texts(list("abcdefgh"))) >= 0.95
     assert recall(engine, range(ROWS), exact=True) == 1
 
     assert import_rows(engine.store, ROWS, ROWS + 100) == first
@@ -91,6 +111,36 @@ def test_the_index_comes_with_size_grows_and_is_trained_again(engine, tiny):
 
     assert import_rows(engine.store, ROWS + 600, 2 * ROWS).trained_on == 2 * ROWS
     assert len(list(engine.store.glob("*.faiss"))) == 1
+
+
+@pytest.mark.parametrize("kind", ["example", "text"])
+def test_a_shortlist_finds_what_exact_search_does(large, kind, monkeypatch):
+    texts = [f"{count} {things}" for count in range(2, 12) for things in ("otters", "old maps")]
+    queries = QUERIES if kind == "example" else large.embed_texts(texts)
+    scored_rows = []
+    best = compressed.ByteCodes.best
+
+    def count_rows(codes, query, count, rows):
+        scored_rows.append(ROWS if rows is None else len(rows))
+        return best(codes, query, count, rows)
+
+    monkeypatch.setattr(compressed.ByteCodes, "best", count_rows)
+    assert recall(large, range(ROWS), queries) >= 0.98
+    assert sum(scored_rows) < len(queries) * ROWS / 5
+
+
+def test_a_query_that_is_neither_text_nor_example_misses_nothing(large):
+    away_from_both = -large.embed_texts("a dog") - QUERIES
+    assert recall(large, range(ROWS), unit_length(away_from_both)) == 1
+
+
+def test_vectors_beyond_the_ranges_of_the_codes_are_found(engine, tiny, tmp_path):
+    alike = unit_length(1 + 0.01 * VECTORS[:3000])
+    file = write_parquet(tmp_path / "alike.parquet", iter([alike]), first=ROWS)
+    maintenance.import_vectors(engine.store, file, tiny)
+    assert import_rows(engine.store, 0, 600).rows == 3600
+    for query in -QUERIES[:10]:
+        assert engine.search(vector=query) == engine.search(vector=query, exact=True)
 
 
 @pytest.mark.parametrize(
@@ -133,15 +183,64 @@ def test_paging_and_the_score_floor(large):
 
 def test_deleted_rows_never_show_before_or_after_compaction(large):
     kept = [number for number in range(ROWS) if number % 3]
-    with open_writer(large.store) as writer, writer.transaction():
-        for number in range(0, ROWS, 3):
-            writer.hide(f"v{number}")
+    hide_rows(large.store, range(0, ROWS, 3))
     assert recall(large, kept) >= 0.98
     report = maintenance.compact(large.store)
     assert report["windows_dropped"] == 2000
     assert index_record(large.store).rows == 4000
     assert report["bytes"] < 0.8 * report["bytes_before"]
     assert recall(large, kept) >= 0.98
+
+
+def test_a_store_that_was_compacted_to_few_windows_is_not_far_behind(engine, tiny):
+    import_rows(engine.store, 0, 2100, tiny)
+    hide_rows(engine.store, range(200))
+    maintenance.compact(engine.store)
+    with open_writer(engine.store) as writer:
+        assert not approximate.is_far_behind(writer)
+
+
+def test_a_large_store_with_no_index_is_far_behind(large):
+    with open_writer(large.store) as writer, writer.transaction():
+        writer.put_setting(INDEX_SETTING, None)
+        assert approximate.is_far_behind(writer)
+
+
+def write_earlier_index(store):
+    """Give a store of `ROWS` vectors the index that it would have had before format 5."""
+    import faiss
+
+    index = faiss.index_factory(24, "IVF16,SQ8", faiss.METRIC_INNER_PRODUCT)
+    index.by_residual = False
+    index.train(VECTORS[:ROWS])
+    index.add_with_ids(VECTORS[:ROWS], np.arange(1, ROWS + 1))
+    path = index_record(store).path(store)
+    faiss.write_index(index, str(path))
+    record = {"file": path.name, "size": path.stat().st_size, "sha256": file_sha256(path)}
+    record |= {"kind": "IVF16,SQ8", "covers": ROWS, "rows": ROWS, "trained_on": ROWS}
+    record |= {"near_score": 0.7, "probes": {"example": 4, "text": 9}, "recall": {"text": 0.99}}
+    with open_writer(store) as writer, writer.transaction():
+        writer.put_setting(INDEX_SETTING, json.dumps(record))
+
+
+def test_an_index_of_the_earlier_kind_is_searched(large, monkeypatch):
+    write_earlier_index(large.store)
+    monkeypatch.delattr(searcher.ExactIndex, "candidates")
+    assert recall(large, range(ROWS)) == 1
+
+
+def test_a_writer_replaces_an_index_of_the_earlier_kind(large):
+    write_earlier_index(large.store)
+    assert not import_rows(large.store, ROWS, ROWS + 1).is_of_earlier_kind
+
+
+def test_a_shortlister_that_has_decayed_costs_only_speed(large):
+    path = index_record(large.store).path(large.store)
+    status = path.stat()
+    path.write_bytes(path.read_bytes().replace(b"IwPf", b"\0\0\0\0"))  # how FAISS's lists begin
+    os.utime(path, ns=(status.st_mtime_ns, status.st_mtime_ns))
+    assert problems(large.store)
+    assert recall(large, range(ROWS)) == 1
 
 
 def spoil(path, damage):
@@ -153,14 +252,14 @@ def spoil(path, damage):
         path.write_bytes(data[:-1])
     elif damage == "zeroed":
         path.write_bytes(bytes(len(data)))
-    elif damage == "lists":
+    elif damage == "codes":
         path.write_bytes(data[:-30_000] + bytes(30_000))
     else:
         path.write_bytes(data[:500] + bytes(4000) + data[4500:])
         os.utime(path, ns=(mtime_ns, mtime_ns))  # decay leaves the time as it was
 
 
-@pytest.mark.parametrize("damage", ["gone", "cut", "zeroed", "lists", "centroids"])
+@pytest.mark.parametrize("damage", ["gone", "cut", "zeroed", "codes", "ranges"])
 def test_a_damaged_index_costs_only_speed_and_is_rebuilt(engine, tiny, damage, caplog):
     store = engine.store
     rows = approximate.MIN_WINDOWS

@@ -10,6 +10,7 @@ import pytest
 
 from reelvec import maintenance
 from reelvec.search import approximate, exact
+from reelvec.store import reader
 from reelvec.store.database import FILE_NAME
 from reelvec_bench.benchmarks.search import write_parquet
 from reelvec_kernels import unit_length
@@ -40,6 +41,12 @@ def restore_with_sqlite(backup, store):
 
 
 WAYS = [swap_the_folder, copy_over, rename_over, restore_with_sqlite]
+
+
+@pytest.fixture(autouse=True, params=[0, 60], ids=["kept connection", "new connections"])
+def rest_seconds(request, monkeypatch):
+    """Takes a store to be at rest as soon as it is written, or never."""
+    monkeypatch.setattr(reader, "REST_SECONDS", request.param)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """`reelvec bench search`: search in a large store, against exact search over vectors in memory.
 
-The vectors are generated, and imported into the store from a Parquet file.
+The store's scenes are generated from the statistics of real frames. The queries are real captions,
+which the model's own text tower encodes, and further generated scenes as examples.
 """
 
 import json
@@ -8,6 +9,8 @@ import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby, islice
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -16,25 +19,34 @@ import pyarrow as arrow
 from numpy.typing import NDArray
 from pyarrow import parquet
 
-from reelvec import Engine, maintenance
+from reelvec import Engine
+from reelvec.errors import InputError
 from reelvec.media.files import Stamp
-from reelvec.media.sampling import Window
-from reelvec.store.reader import snapshot
-from reelvec.store.writer import open_writer
+from reelvec.media.sampling import MICROSECONDS, Window
+from reelvec.progress import Progress
+from reelvec.search.approximate import update_index
+from reelvec.store.database import FILE_NAME
+from reelvec.store.reader import REST_SECONDS, snapshot
+from reelvec.store.writer import StoreWriter, open_writer
 from reelvec_bench.fixtures.footage import write_clips
-from reelvec_bench.fixtures.models import TINY_VISION, quieten_transformers, save_random_clip
 from reelvec_bench.harness import Harness, percentiles_ms, python_command, run_command, time_call
 from reelvec_bench.report import Figures, ReportTable
-from reelvec_kernels import top_k, unit_length
+from reelvec_kernels import unit_length
 
 _Vectors = NDArray[np.float32]
-_BLOCK_ROWS = 20_000
 _K = 10
 _REPEATS = 5
 _EXACT_QUERIES = 6  # in each repeat, since exact search is slow
-_FEW_QUERIES = 20
 _SETTLE_SECONDS = 0.3  # for the last rival's threads to stop spinning
-_ADDED_VIDEOS = 100
+_FOLDS = 5
+_MAX_SOURCE_FILES = 2000
+_MAX_SCENES = 9  # of one file
+_SCENES_PER_TOPIC = 125  # on average, which is 25 files
+_TOPIC_SHARE = _FILE_SHARE = 0.375  # of a scene's variance
+_SCENE_SHARE = 0.25
+_FRAMES_PER_SCENE = 3
+_FILES_PER_BLOCK = 2000
+_ADDED_VIDEOS = 4
 _FRAMES_PER_VIDEO = 16
 _ROWS_PER_VIDEO = 20  # in the database: its frames, and what lists them
 _VIDEOS_PER_COMMIT = 100
@@ -59,35 +71,78 @@ print(json.dumps({"first_search_mb": first / 1e6, "memory_mb": process.memory_in
 """
 
 
-class Topics:
-    """A source of unit vectors that cluster as embeddings do, in topics around a common mean.
+class Library:
+    """A source of files whose scenes are spread as some real frames are.
 
-    The topics are of unequal size. Within one, vectors vary along a tenth of the dimensions, and
-    a little along all.
+    A scene is the frames' mean, plus a normal draw each for its topic, its file and itself. Topics
+    are of unequal size. The shares of the three are from real clips: two UCF101 recordings of one
+    class have half of their variance in common.
     """
 
-    def __init__(self, width: int, count: int = 1000) -> None:
-        random = np.random.default_rng(0)
-        self._width = width
-        mean = unit_length(random.normal(size=(1, width)))
-        self._centres = 0.6 * mean + 0.55 * unit_length(random.normal(size=(count, width)))
-        self._axes = unit_length(random.normal(size=(max(2, width // 10), width)))
-        sizes = 1 / np.sqrt(np.arange(1, count + 1))
-        self._shares = sizes / sizes.sum()
+    def __init__(self, clips: Sequence[_Vectors], scene_count: int) -> None:
+        """`clips` has the frames [N, D] of each real file, and alike files are neighbours in it."""
+        frames = np.concatenate(clips)
+        variances = _held_out_variances(clips)
+        variances *= frames.var(axis=0).sum() / variances.sum()
+        self.dimensions = float(variances.sum() ** 2 / (variances**2).sum())  # the effective count
+        self._mean = frames.mean(axis=0)
+        self._axes = (_principal_axes(frames) * np.sqrt(variances)).T.astype(np.float32)
+        topic_count = max(1, scene_count // _SCENES_PER_TOPIC)
+        self._topics = self._draw(np.random.default_rng(0), topic_count, _TOPIC_SHARE)
+        sizes = 1 / np.sqrt(np.arange(1, topic_count + 1))
+        self._topic_shares = sizes / sizes.sum()
 
-    def draw(self, rows: int, seed: int) -> _Vectors:
-        """Return unit vectors [rows, width]."""
+    def files(self, scene_count: int, seed: int) -> Iterator[_Vectors]:
+        """Yield each file's scenes, as unit vectors [N, D], until there are that many."""
         random = np.random.default_rng(seed)
-        axes = len(self._axes)
-        vectors = self._centres[random.choice(len(self._centres), rows, p=self._shares)]
-        vectors += random.standard_normal((rows, axes), np.float32) @ (self._axes * 0.5 / axes**0.5)
-        vectors += random.standard_normal(vectors.shape, np.float32) * (0.3 / self._width**0.5)
-        return unit_length(vectors)
+        while scene_count > 0:
+            topics = random.choice(self._topics, _FILES_PER_BLOCK, p=self._topic_shares)
+            centres = topics + self._draw(random, _FILES_PER_BLOCK, _FILE_SHARE)
+            sizes = random.integers(1, _MAX_SCENES + 1, _FILES_PER_BLOCK)
+            scenes = np.repeat(centres, sizes, axis=0)[:scene_count]
+            scenes += self._draw(random, len(scenes), _SCENE_SHARE)
+            files = np.split(unit_length(self._mean + scenes @ self._axes), np.cumsum(sizes))
+            yield from filter(len, files)
+            scene_count -= len(scenes)
 
-    def blocks(self, rows: int) -> Iterator[_Vectors]:
-        """Yield `rows` vectors a block at a time, the same ones on every call."""
-        for start in range(0, rows, _BLOCK_ROWS):
-            yield self.draw(min(_BLOCK_ROWS, rows - start), seed=1000 + start)
+    def _draw(self, random: np.random.Generator, rows: int, variance: float) -> _Vectors:
+        return random.standard_normal((rows, len(self._mean)), np.float32) * np.float32(
+            variance**0.5
+        )
+
+
+def _principal_axes(frames: _Vectors) -> NDArray[np.float64]:
+    """Return the directions in which frames vary, as columns, the strongest first."""
+    return np.linalg.eigh(np.cov(frames.T))[1][:, ::-1]
+
+
+def _held_out_variances(clips: Sequence[_Vectors]) -> NDArray[np.float64]:
+    """Return how much clips vary along each principal axis of other clips, the most first.
+
+    A few clips vary along few of their own axes, which would flatter any index.
+    """
+    variances = []
+    for fold in np.array_split(np.arange(len(clips)), _FOLDS):
+        others = np.concatenate([clip for number, clip in enumerate(clips) if number not in fold])
+        held_out = np.concatenate([clips[number] for number in fold]) - others.mean(axis=0)
+        variances.append(np.mean((held_out @ _principal_axes(others)) ** 2, axis=0))
+    return np.sort(np.mean(variances, axis=0))[::-1]
+
+
+def _read_clips(store: Path) -> list[_Vectors]:
+    """Return the unit frames of a store's files, by path. An imported vector stands for a frame."""
+    clips = {}
+    with snapshot(store) as reader:
+        by_path = groupby(reader.item_windows(), attrgetter("path"))
+        for path, windows in islice(by_path, _MAX_SOURCE_FILES):
+            frames = []
+            for window in windows:
+                _, stored = reader.window_frames(window.id)
+                frames.append(window.vector[None] if stored is None else unit_length(stored))
+            clips[path] = np.concatenate(frames)
+    if len(clips) < _FOLDS:
+        raise InputError(f"the statistics need {_FOLDS} files or more, and there are {len(clips)}")
+    return [clips[path] for path in sorted(clips)]
 
 
 def write_parquet(path: Path, blocks: Iterator[_Vectors], first: int = 0) -> Path:
@@ -114,32 +169,39 @@ def write_parquet(path: Path, blocks: Iterator[_Vectors], first: int = 0) -> Pat
 
 @dataclass(frozen=True)
 class _SearchSetup:
-    """The scenarios' inputs. `width` is the vectors', and `store_sizes` are in rows, ascending."""
+    """The scenarios' inputs. `source` has the real frames, and the sizes are in scenes."""
 
     scratch: Path
-    model: Path
+    source: Engine
+    clips: list[_Vectors]
+    texts: _Vectors
     store_sizes: Sequence[int]
-    width: int
-    queries: int
     written_videos: int
 
 
 def run_search(
+    source: Path,
+    captions: Sequence[str],
     sizes: Sequence[int],
-    width: int = 768,
-    queries: int = 200,
+    model: str | None = None,
     writes: int = 20_000,
     out: Path | None = None,
 ) -> Figures:
-    """Measure a store of each of `sizes` rows, and the writer on `writes` videos."""
-    quieten_transformers()
+    """Measure a store of each of `sizes` scenes, and the writer on `writes` videos.
+
+    `source` is a store, which is only read, or a folder of clips.
+    """
     with Harness(SCENARIOS, [], out) as harness:
-        model = save_random_clip(harness.scratch / "model", TINY_VISION, width)
-        harness.report |= {"width": width, "queries": queries}
-        setup = _SearchSetup(harness.scratch, model, sorted(sizes), width, queries, writes)
-        report = harness.run(setup)
-    query_ms = [store["query_ms"]["mean"] for store in report["sizes"]]
-    return report | {"growth": round(query_ms[-1] / query_ms[0], 2)}
+        is_store = (source / FILE_NAME).exists()
+        store = source if is_store else harness.scratch / "source"
+        with Engine(store, model=model, progress=True) as engine:
+            if not is_store:
+                engine.index(source)
+            clips = _read_clips(store)
+            texts = engine.embed_texts(captions)
+            harness.report |= {"model": engine.card.name, "clips": len(clips), "texts": len(texts)}
+            setup = _SearchSetup(harness.scratch, engine, clips, texts, sorted(sizes), writes)
+            return harness.run(setup)
 
 
 def _stores(setup: _SearchSetup) -> list[Figures]:
@@ -147,89 +209,140 @@ def _stores(setup: _SearchSetup) -> list[Figures]:
     folder = setup.scratch / "run"
     results = []
     for rows in setup.store_sizes:
-        folder.mkdir()
-        results.append(_measure_store(setup, folder, rows))
+        library = Library(setup.clips, rows)
+        figures = {"rows": rows, "effective_dimensions": round(library.dimensions)}
+        figures |= _write_store(setup, folder / "store", library.files(rows, seed=1))
+        examples = [scenes[0] for scenes in library.files(_MAX_SCENES * len(setup.texts), seed=2)]
+        figures |= _measure_store(folder, setup.texts, np.array(examples[: len(setup.texts)]))
+        results.append(figures)
         shutil.rmtree(folder)
     return results
 
 
-def _measure_store(setup: _SearchSetup, folder: Path, rows: int) -> Figures:
-    topics = Topics(setup.width)
+def _write_store(setup: _SearchSetup, store: Path, files: Iterator[_Vectors]) -> Figures:
+    """Write files as `index` would, and then the search index. File 107 has `hundredth` 7."""
+    card = setup.source.card
+    numbered = enumerate(files)
+    with open_writer(store) as writer:
+        with writer.transaction():
+            writer.adopt(card, _FRAMES_PER_VIDEO)
+        while block := list(islice(numbered, _FILES_PER_BLOCK)):
+            with writer.transaction():
+                for number, scenes in block:
+                    frames = np.repeat(scenes, _FRAMES_PER_SCENE, axis=0)
+                    _put_video(writer, card.recipe, number, frames, _FRAMES_PER_SCENE)
+                    writer.put_metadata(_path_of(number), {"hundredth": number % 100})
+        seconds = time_call(update_index, writer, setup.source.loader.current(), Progress(True))
+        info = writer.info()
+    return {"files": info["files"], "index": info["search"], "index_seconds": round(seconds, 1)}
+
+
+def _put_video(writer: StoreWriter, recipe: str, number: int, frames: _Vectors, step: int) -> None:
+    """Write a file that has a frame each second, and a scene for each `step` of them."""
+    digest = np.random.default_rng(number).bytes(32)
+    times_us = range(0, len(frames) * MICROSECONDS, MICROSECONDS)
+    groups = [times_us[start : start + step] for start in range(0, len(frames), step)]
+    scenes = [Window(group.start, group.stop, tuple(group)) for group in groups]
+    writer.add_frames(digest, recipe, "bench", times_us, frames)
+    sampling = writer.add_sampling(digest, recipe, _FRAMES_PER_VIDEO, scenes)
+    writer.put_item(_path_of(number), Stamp(1, 1), digest, sampling)
+
+
+def _path_of(number: int) -> str:
+    return f"/videos/{number}.mp4"
+
+
+def _measure_store(folder: Path, texts: _Vectors, examples: _Vectors) -> Figures:
     store = folder / "store"
-    file = write_parquet(folder / "vectors.parquet", topics.blocks(rows))
-    start = time.perf_counter()
-    maintenance.import_vectors(store, file, setup.model, progress=True)
-    figures: Figures = {"rows": rows, "import_seconds": round(time.perf_counter() - start, 1)}
-    file.unlink()
-    with Engine(store, frames=4) as engine:
-        figures |= _measure_queries(engine, topics, rows, setup)
-        figures |= _measure_memory(store, topics.draw(10 * setup.queries, seed=2), folder)
-        figures["matrix_mb"] = rows * setup.width * 4 / 1e6
-        figures |= _add_videos(engine, store, folder)
-    return figures
+    with Engine(store) as engine:
+        figures = _measure_queries(engine, texts, examples)
+        figures |= _measure_memory(store, np.concatenate([texts, examples]), folder)
+    with Engine(store, frames=1) as engine:
+        return figures | {"adding_videos": _add_videos(engine, store, folder)}
 
 
-def _measure_queries(engine: Engine, topics: Topics, rows: int, setup: _SearchSetup) -> Figures:
-    """Measure speed and recall for three kinds of query, with all the vectors in memory."""
-    matrix = np.empty((rows, setup.width), np.float32)  # filled in place, to hold it only once
-    for start, block in zip(range(0, rows, _BLOCK_ROWS), topics.blocks(rows), strict=True):
-        matrix[start : start + len(block)] = block
-    queries = topics.draw(setup.queries, seed=1)  # none is in the store, or was used to tune it
-    figures = _race_exact_search(engine, matrix, queries)
-    figures["recall"] = _measure_recall(engine, matrix, queries)["recall"]
-    texts = engine.embed_texts([f"query number {number}" for number in range(_FEW_QUERIES)])
-    figures["far_queries"] = _measure_recall(engine, matrix, texts)
-    few = queries[:_FEW_QUERIES]
-    figures["one_percent_filter"] = _measure_recall(engine, matrix, few, hundredth=7)
-    return figures
+def _measure_queries(engine: Engine, texts: _Vectors, examples: _Vectors) -> Figures:
+    """Measure three kinds of query. Each filtered one has another filter than the one before."""
+    assert engine.store
+    matrix, files = _read_scenes(engine.store)
+    filters = [{"hundredth": number % 100} for number in range(len(texts))]
+    searches: dict[str, list[dict[str, Any]]] = {
+        "text": [{"vector": text} for text in texts],
+        "filtered_text": [{"vector": t, "where": f} for t, f in zip(texts, filters, strict=True)],
+        "example": [{"vector": example} for example in examples],
+    }
+    figures = _race_exact_search(engine, matrix, searches)
+    for kind, options in searches.items():
+        figures[kind]["recall"] = _measure_recall(engine, matrix, files, options)
+    encoder = engine.loader.current()
+    tower_seconds = [time_call(encoder.embed_query, f"a dog, {number}") for number in range(_K + 1)]
+    figures["text_tower_ms"] = percentiles_ms(tower_seconds[1:])["mean"]
+    return figures | {"matrix_mb": round(matrix.nbytes / 1e6)}
 
 
-def _race_exact_search(engine: Engine, matrix: _Vectors, queries: _Vectors) -> Figures:
+def _read_scenes(store: Path) -> tuple[_Vectors, NDArray[np.int64]]:
+    """Return all the vectors that `_write_store` wrote, and the number of each one's file."""
+    with snapshot(store) as reader:
+        _, samplings = reader.window_samplings()
+        row_type = np.dtype((np.float32, reader.known_settings().card.dimension))
+        rows = (vector for block in reader.windows_after(0) for vector in block.vectors)
+        return np.fromiter(rows, row_type, len(samplings)), samplings - 1
+
+
+def _race_exact_search(
+    engine: Engine, matrix: _Vectors, searches: dict[str, list[dict[str, Any]]]
+) -> Figures:
     """Time the engine against the faster of a BLAS product on all cores and FAISS's flat scan."""
     import faiss
 
-    rivals: dict[str, Callable[[Any], object]] = {
+    exact_rivals: dict[str, Callable[[_Vectors], object]] = {
         "numpy": lambda query: np.argpartition(matrix @ query, -_K)[-_K:],
         "faiss": lambda query: faiss.knn(query[None], matrix, _K, faiss.METRIC_INNER_PRODUCT),
-        "ours": lambda query: engine.search(vector=query, k=_K),
     }
 
     def take_turn(name: str) -> list[float]:
         time.sleep(_SETTLE_SECONDS)
-        chosen = queries if name == "ours" else queries[:_EXACT_QUERIES]
-        return [time_call(rivals[name], query) for query in chosen]
+        if name in searches:
+            return [time_call(lambda given: engine.search(**given), one) for one in searches[name]]
+        queries = [options["vector"] for options in searches["text"][:_EXACT_QUERIES]]
+        return [time_call(exact_rivals[name], query) for query in queries]
 
-    for name in rivals:
+    time.sleep(REST_SECONDS)
+    seconds: dict[str, list[float]] = {name: [] for name in [*exact_rivals, *searches]}
+    for name in seconds:
         take_turn(name)  # to warm up
-    seconds: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(_REPEATS):
-        for name in rivals:
+        for name in seconds:
             seconds[name] += take_turn(name)
-    our_ms = percentiles_ms(seconds.pop("ours"))
-    exact_ms = {name: percentiles_ms(runs)["mean"] for name, runs in seconds.items()}
-    speedup = round(min(exact_ms.values()) / our_ms["mean"], 1)
-    return {"query_ms": our_ms, "exact_ms": exact_ms, "speedup": speedup}
+    exact_ms = {name: percentiles_ms(seconds[name])["mean"] for name in exact_rivals}
+    figures: Figures = {"exact_ms": exact_ms}
+    for kind in searches:
+        our_ms = percentiles_ms(seconds[kind])
+        speedup = round(min(exact_ms.values()) / our_ms["mean"], 1)
+        figures[kind] = {"query_ms": our_ms, "speedup": speedup}
+    return figures
 
 
 def _measure_recall(
-    engine: Engine, matrix: _Vectors, queries: _Vectors, hundredth: int | None = None
-) -> Figures:
-    """Measure recall@10 and latency, among all rows or among those with that `hundredth`."""
-    numbers = np.arange(len(matrix))
-    where = {}
-    if hundredth is not None:
-        numbers = numbers[hundredth::100]
-        matrix = matrix[numbers]
-        where["hundredth"] = hundredth
-    _, best_rows = top_k(queries, matrix, _K)
-    found = 0
-    seconds = []
-    for query, true_numbers in zip(queries, numbers[best_rows], strict=True):
-        start = time.perf_counter()
-        hits = engine.search(vector=query, k=_K, where=where)
-        seconds.append(time.perf_counter() - start)
-        found += len({hit.path for hit in hits} & {f"v{number}" for number in true_numbers})
-    return {"recall": round(found / best_rows.size, 4), "query_ms": percentiles_ms(seconds)}
+    engine: Engine, matrix: _Vectors, files: NDArray[np.int64], searches: list[dict[str, Any]]
+) -> float:
+    """Return the share of the true ten best files that searches find, each at its best scene."""
+    first_rows = np.flatnonzero(np.diff(files, prepend=-1))
+    found = expected = 0
+    for start in range(0, len(searches), 100):
+        batch = searches[start : start + 100]
+        scene_scores = np.array([options["vector"] for options in batch]) @ matrix.T
+        for options, scores in zip(batch, scene_scores, strict=True):
+            file_scores = np.maximum.reduceat(scores, first_rows)
+            numbers = np.arange(len(file_scores))
+            if "where" in options:
+                numbers = numbers[options["where"]["hundredth"] :: 100]
+            best = numbers[np.argsort(-file_scores[numbers])[:_K]]
+            truth = {_path_of(number): file_scores[number] for number in best}
+            hits = engine.search(**options)
+            found += sum(abs(hit.score - truth.get(hit.path, np.inf)) < 1e-5 for hit in hits)
+            expected += len(truth)
+    return round(found / expected, 4)
 
 
 def _measure_memory(store: Path, queries: _Vectors, folder: Path) -> Figures:
@@ -244,41 +357,26 @@ def _add_videos(engine: Engine, store: Path, folder: Path) -> Figures:
     with snapshot(store) as reader:
         index_before = reader.index_record()
     clips = write_clips(folder / "clips", _ADDED_VIDEOS)
-    start = time.perf_counter()
     added = engine.index(clips).added
-    seconds = time.perf_counter() - start
     with snapshot(store) as reader:
         index_after = reader.index_record()
     [best_hit] = engine.search(like=clips[-1], k=1)
-    return {
-        "index": index_before.describe() if index_before else "exact",
-        "adding_videos": {
-            "added": added,
-            "seconds": round(seconds, 1),
-            "index_kept": index_after == index_before,
-            "found": best_hit.score > 0.999,
-        },
-    }
+    is_found = Path(best_hit.path).parent == clips[-1].parent
+    return {"added": added, "index_kept": index_after == index_before, "found": is_found}
 
 
 def _writer(setup: _SearchSetup) -> Figures:
     """Measure how many videos a second the store's one writer can commit."""
-    card = Engine(model=setup.model).card
-    recipe = card.recipe
+    card = setup.source.card
     store = setup.scratch / "writer"
     random = np.random.default_rng(0)
-    times_us = range(_FRAMES_PER_VIDEO)
-    window = Window(0, _FRAMES_PER_VIDEO, tuple(times_us))
-    vectors = random.standard_normal((_FRAMES_PER_VIDEO, card.dimension), np.float32)
+    frames = random.standard_normal((_FRAMES_PER_VIDEO, card.dimension), np.float32)
     with open_writer(store) as writer:
         start = time.perf_counter()
         for first in range(0, setup.written_videos, _VIDEOS_PER_COMMIT):
             with writer.transaction():
                 for number in range(first, first + _VIDEOS_PER_COMMIT):
-                    digest = random.bytes(32)
-                    writer.add_frames(digest, recipe, "bench", times_us, vectors)
-                    sampling = writer.add_sampling(digest, recipe, _FRAMES_PER_VIDEO, [window])
-                    writer.put_item(f"/videos/{number}.mp4", Stamp(1, 1), digest, sampling)
+                    _put_video(writer, card.recipe, number, frames, _FRAMES_PER_VIDEO)
         rate = setup.written_videos / (time.perf_counter() - start)
     store_bytes = sum(file.stat().st_size for file in store.iterdir())
     return {
@@ -295,15 +393,20 @@ def tables(report: Figures) -> Iterator[ReportTable]:
     rows = [
         [
             f"{store['rows']:,}",
-            str(store["query_ms"]["mean"]),
-            f"{store['speedup']}x",
-            str(store["recall"]),
-            f"{store['memory_mb']:.0f}",
-            f"{store['matrix_mb']:.0f}",
+            kind.replace("_", " "),
+            str(store[kind]["query_ms"]["mean"]),
+            f"{store[kind]['speedup']}x",
+            str(store[kind]["recall"]),
         ]
         for store in report["sizes"]
+        for kind in ("text", "filtered_text", "example")
     ]
-    header = ["vectors", "ms a query", "against exact", "recall@10", "memory MB", "matrix MB"]
-    yield ReportTable("Search", header, rows, [f"query time grows {report['growth']}x"])
+    notes = [
+        f"{store['rows']:,} scenes take {store['memory_mb']:.0f} MB of memory, and their matrix "
+        f"{store['matrix_mb']}; encoding a text takes a further {store['text_tower_ms']} ms"
+        for store in report["sizes"]
+    ]
+    header = ["scenes", "query", "ms", "against exact", "recall@10"]
+    yield ReportTable("Search", header, rows, notes)
     rate = report["writer"]["videos_per_second"]
     yield ReportTable.of_figures("The writer", {"videos a second": rate})

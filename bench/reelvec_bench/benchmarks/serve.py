@@ -28,7 +28,7 @@ from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
 from reelvec.runtimes.encoder import Encoder
 from reelvec.runtimes.selection import Request
-from reelvec_bench.benchmarks.search import Topics, write_parquet
+from reelvec_bench.benchmarks.search import write_parquet
 from reelvec_bench.fixtures.footage import write_clips
 from reelvec_bench.fixtures.models import TINY_WIDTH, quieten_transformers, save_tiny_clip
 from reelvec_bench.fixtures.servers import ServerProcess, served
@@ -243,7 +243,8 @@ def _changes(setup: _ServeSetup) -> Figures:
     """Run `search_during_changes` on a large store, with a tiny model."""
     model = save_tiny_clip(setup.scratch / "tiny")
     store = setup.scratch / "store"
-    blocks = Topics(TINY_WIDTH).blocks(setup.store_rows)
+    shape = setup.store_rows, TINY_WIDTH
+    blocks = iter([np.random.default_rng(0).standard_normal(shape, np.float32)])
     maintenance.import_vectors(store, write_parquet(setup.scratch / "v.parquet", blocks), model)
     return {"rows": setup.store_rows} | search_during_changes(setup.scratch, store, _CHANGE_ROUNDS)
 

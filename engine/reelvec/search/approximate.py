@@ -1,172 +1,58 @@
-"""Approximate search for large stores: the index, and how the writer keeps it up to date.
-
-The index is FAISS's inverted lists of 8-bit codes, in a file beside the database. A search visits
-only the lists nearest to its query; their number is its *probes*. Each update measures recall
-against exact search, and records the fewest probes that reach `TARGET_RECALL`. It does so for two
-kinds of query: an "example", which is like a stored vector, and a "text", which lies far from all
-of them and needs many more lists.
+"""How the writer keeps a large store's approximate index, a `CompressedIndex`, up to date.
 
 A small store has no such index. New windows are searched exactly until there are enough to add,
-and the lists are trained again only when the store has doubled or halved. FAISS is optional and
-slow to load, so it is imported only where it is used.
+and the index is trained again only when the store has doubled or halved, or no longer fits it.
+
+A very large store's index also has a shortlister for each kind of query: an "example" is like a
+stored vector, and a "text" lies far from all of them. Each update measures their recall on queries
+that they were not trained on, and records the fewest probes that reach `TARGET_RECALL`.
 """
 
 import math
-import os
 import uuid
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from reelvec.errors import ModelError, StoreError
 from reelvec.io.writing import file_sha256
-from reelvec.progress import Progress
+from reelvec.progress import Advance, Progress
 from reelvec.runtimes.encoder import Encoder
-from reelvec.search.exact import Candidates
+from reelvec.search.compressed import RECALL_AT, ByteCodes, CompressedIndex, Shortlister
+from reelvec.search.exact import Integers, Vectors
+from reelvec.store.reader import StoreReader
 from reelvec.store.records import INDEX_SETTING, IndexRecord, hash_head
 from reelvec.store.writer import StoreWriter
 
-MIN_WINDOWS = 50_000  # fewer are searched exactly in a few milliseconds
+MIN_WINDOWS = 5000  # fewer are read into memory in about the time that a text takes to encode
+MIN_SHORTLISTED_WINDOWS = 50_000  # the codes of fewer are all scored in a millisecond or two
 WINDOWS_PER_UPDATE = 5000
-TARGET_RECALL = 0.99
-CANDIDATES_PER_HIT = 2  # the store scores them exactly, and the best become hits
-_RECALL_AT = 10
-_EXAMPLE_COUNT = 200
-_TEXT_SUBJECTS = "a man,a woman,a child,two people,a crowd,a dog,a bird,a car,a robot,a team"
-_TEXT_SCENES = (
-    "cooking,on a beach,in the snow,at night,playing football,singing,in an office,on a map"
+TARGET_RECALL = 0.995  # real texts are more varied than the made-up ones, and get a little less
+_TEST_QUERIES = 200  # of each kind
+_TRAINING_EXAMPLES = 1000
+_TRAINING_TEXTS = 400  # more gain little
+_SENTENCE_FORMS = (
+    "who does",
+    "who does where",
+    "who does where",
+    "what",
+    "view what",
+    "what where",
 )
-_SAMPLES_PER_LIST = 40  # the fewest that FAISS trains on
-_TRAINING_ITERATIONS = 8
+_RANGE_MARGIN = 0.1  # on either side, as room for later vectors
+_FIRST_PROBES = 8
+_PROBES_GROWTH = 1.15
 _FILE_NAME = "search-{}.faiss"
 _FILE_PATTERN = _FILE_NAME.format("[0-9a-f]" * 32)  # the folder may hold files of the user's too
-
-
-class IvfIndex:
-    """FAISS's inverted lists, labelled with window ids. A damaged file raises `RuntimeError`."""
-
-    def __init__(self, index: Any, is_mapped: bool = False) -> None:
-        self._index = index
-        self.is_mapped = is_mapped
-        self.lists: int = index.nlist
-
-    @classmethod
-    def trained(cls, sample: NDArray[np.float32], lists: int) -> Self:
-        """Return an empty index whose lists and codes are trained on some vectors [N, D]."""
-        import faiss
-
-        _, width = sample.shape
-        quantizer = faiss.IndexFlatIP(width)
-        index = faiss.IndexIVFScalarQuantizer(
-            quantizer, width, lists, faiss.ScalarQuantizer.QT_8bit, faiss.METRIC_INNER_PRODUCT
-        )
-        index.by_residual = False
-        index.cp.niter = _TRAINING_ITERATIONS
-        index.cp.spherical = True
-        index.cp.min_points_per_centroid = 1
-        index.sq.rangestat_arg = 0.1  # room for later vectors beyond the sample's range
-        index.train(sample)
-        return cls(index)
-
-    @classmethod
-    def open(cls, path: Path, in_memory: bool = False) -> Self:
-        """Map an index's file, so that only the lists that searches visit are ever read.
-
-        One that is read `in_memory` instead can be changed, and outlasts what happens to its file.
-        """
-        import faiss
-
-        with path.open("rb") as file:
-            if in_memory:
-                return cls(faiss.read_index(faiss.PyCallbackIOReader(file.read)))
-            # FAISS takes only names in UTF-8.
-            name = str(path) if str(path).isascii() else f"/dev/fd/{file.fileno()}"
-            return cls(faiss.read_index(name, faiss.IO_FLAG_MMAP_IFC), is_mapped=True)
-
-    @property
-    def rows(self) -> int:
-        return int(self._index.ntotal)
-
-    @property
-    def head_size(self) -> int:
-        """The bytes of its file before the lists, or a few more: centroids, ranges and sizes."""
-        return int((self.lists + 2) * (4 * self._index.d + 16) + 4096)
-
-    def add(self, ids: list[int], vectors: NDArray[np.float32]) -> None:
-        self._index.add_with_ids(vectors, np.array(ids, np.int64))
-
-    def keep_only(self, ids: NDArray[np.int64]) -> None:
-        import faiss
-
-        kept = faiss.IDSelectorBatch(ids)
-        self._index.remove_ids(faiss.IDSelectorNot(kept))
-
-    def save(self, path: Path) -> None:
-        import faiss
-
-        with path.open("wb") as file:
-            faiss.write_index(self._index, faiss.PyCallbackIOWriter(file.write))
-            file.flush()
-            os.fsync(file.fileno())
-
-    def nearest(
-        self, queries: NDArray[np.float32], count: int, probes: int, among: list[int] | None = None
-    ) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-        """Return rough scores and window ids [queries, count]. Short rows are padded with id -1."""
-        import faiss
-
-        options = faiss.SearchParametersIVF()
-        options.nprobe = min(probes, self.lists)
-        if among is not None:
-            selector = faiss.IDSelectorBatch(np.array(among, np.int64))  # it must outlive the call
-            options.sel = selector
-        scores, ids = self._index.search(queries, count, params=options)
-        return scores, ids
-
-
-class ApproximateIndex(NamedTuple):
-    """A store's index, opened for searches, with the record of how to search it."""
-
-    ivf: IvfIndex
-    record: IndexRecord
-
-    def candidates(
-        self, query: NDArray[np.float32], count: int, among: list[int] | None
-    ) -> Candidates:
-        """Return about the `count` best windows, of all or `among` some.
-
-        A query is first taken for an example. If its hits are poor, it is asked again as a text.
-        """
-        ivf = self.ivf
-        wanted = min(count, ivf.rows)
-        for kind in ("example", "text"):
-            probes = self._probes(kind, count, is_filtered=among is not None)
-            [scores], [ids] = ivf.nearest(query[None], wanted, probes, among)
-            tenth_score = scores[min(_RECALL_AT, wanted) - 1]
-            if probes >= ivf.lists or tenth_score >= self.record.near_score:
-                break
-        found = ids[ids >= 0].tolist()
-        if ids[-1] >= 0 and count < ivf.rows:
-            return Candidates(found, has_more=True, last_id=int(ids[-1]))
-        return Candidates(found, has_more=probes < ivf.lists, last_id=None)
-
-    def _probes(self, kind: str, count: int, is_filtered: bool) -> int:
-        """Return how many lists to visit: more for a larger `count`, and all for a filter."""
-        if is_filtered or count >= self.ivf.rows:
-            return self.ivf.lists
-        depth = max(1, count / CANDIDATES_PER_HIT / _RECALL_AT)
-        return round(self.record.probes[kind] * math.pow(depth, 0.75))
 
 
 def is_far_behind(store: StoreWriter) -> bool:
     """Say whether a long run should stop to update the index. That is ever rarer as it grows."""
     record = store.index_record()
-    covered = record.covers if record else 0
-    return store.newest_window() - covered >= max(MIN_WINDOWS, covered // 2)
+    least_new_windows = max(WINDOWS_PER_UPDATE, record.rows // 2) if record else MIN_WINDOWS
+    return _has_new_windows(store, record, least_new_windows) and find_spec("faiss") is not None
 
 
 def update_index(
@@ -180,12 +66,10 @@ def update_index(
     record = store.index_record()
     if not _needs_update(store, record, compacted):
         return
-    ids = store.window_ids()
     try:
         new_record_json = None
-        if len(ids) >= MIN_WINDOWS:
-            reusable = record if record and _can_extend(store, record, len(ids)) else None
-            new_record_json = _build_index(store, ids, reusable, encoder, progress).to_json()
+        if store.has_windows(MIN_WINDOWS):
+            new_record_json = _write_index(store, record, encoder, progress).to_json()
         with store.transaction():
             store.put_setting(INDEX_SETTING, new_record_json)
     except OSError as error:
@@ -195,19 +79,32 @@ def update_index(
         _delete_unrecorded_files(store)
 
 
+def open_index(store: StoreReader, record: IndexRecord, in_memory: bool) -> CompressedIndex | None:
+    """Open the index that a record names. Return None if it is missing or damaged."""
+    path = record.path(store.folder)
+    with suppress(OSError, ValueError, RuntimeError, MemoryError):
+        if not record.is_whole(store.folder):
+            return None
+        if record.is_of_earlier_kind:
+            ids, samplings = store.window_samplings()
+            is_covered = ids <= record.covers
+            return CompressedIndex.from_inverted_lists(path, ids[is_covered], samplings[is_covered])
+        return CompressedIndex.open(path, record.probes, in_memory)
+    return None
+
+
+def _has_new_windows(store: StoreWriter, record: IndexRecord | None, count: int) -> bool:
+    """Say whether this many windows are in no index. Ids alone would count dropped ones too."""
+    if record:
+        return store.newest_window() - record.covers >= count  # who drops any updates the index
+    return store.newest_window() >= count and store.has_windows(count)
+
+
 def _needs_update(store: StoreWriter, record: IndexRecord | None, compacted: bool) -> bool:
-    if record is None:
-        is_due = store.newest_window() >= MIN_WINDOWS
-    else:
-        new_windows = store.newest_window() - record.covers
-        is_due = compacted or new_windows >= WINDOWS_PER_UPDATE or not record.is_whole(store.folder)
+    is_due = _has_new_windows(store, record, WINDOWS_PER_UPDATE if record else MIN_WINDOWS)
+    if record:
+        is_due |= compacted or record.is_of_earlier_kind or not record.is_whole(store.folder)
     return is_due and find_spec("faiss") is not None
-
-
-def _can_extend(store: StoreWriter, record: IndexRecord, window_count: int) -> bool:
-    """Say whether an index is sound, and its lists still suit the store's size."""
-    has_similar_size = 0.5 <= window_count / record.trained_on < 2
-    return has_similar_size and record.is_whole(store.folder, by_hash=True)
 
 
 def _delete_unrecorded_files(store: StoreWriter) -> None:
@@ -217,130 +114,167 @@ def _delete_unrecorded_files(store: StoreWriter) -> None:
             path.unlink(missing_ok=True)  # those who have it mapped go on reading it
 
 
-def _build_index(
-    store: StoreWriter,
-    ids: NDArray[np.int64],
-    earlier: IndexRecord | None,
-    encoder: Encoder,
-    progress: Progress,
+def _write_index(
+    store: StoreWriter, record: IndexRecord | None, encoder: Encoder, progress: Progress
 ) -> IndexRecord:
-    """Write a new file with the windows `ids`, starting from the `earlier` index if it is given."""
-    random = np.random.default_rng(0)
-    examples = _sample_windows(store, ids, _EXAMPLE_COUNT, random)
-    recall_tests = {"example": _RecallTest(examples, are_stored=True)}
-    with suppress(ModelError):  # then texts visit every list
-        recall_tests["text"] = _RecallTest(encoder.embed_texts(_test_texts()), are_stored=False)
-
+    """Write a new file with all the store's windows, starting from the recorded one if it suits."""
+    ids, samplings = store.window_samplings()
+    earlier = _open_sound_index(store, record)
+    texts = earlier.queries.get("text") if earlier else None
+    if texts is None and len(ids) >= MIN_SHORTLISTED_WINDOWS:
+        with suppress(ModelError):  # then texts score every row
+            texts = encoder.embed_texts(_made_up_texts(_TEST_QUERIES + _TRAINING_TEXTS))
     with progress.stage("Updating the search index", len(ids), "windows") as advance:
-        if earlier:
-            index = IvfIndex.open(earlier.path(store.folder), in_memory=True)
-            index.keep_only(ids)
+        if record and earlier and _can_extend(store, earlier, record.trained_on, ids):
+            index = _extended_index(store, earlier, ids, samplings, advance)
+            trained_on = record.trained_on
         else:
-            lists = _list_count(len(ids))
-            sample = _sample_windows(store, ids, lists * _SAMPLES_PER_LIST, random)
-            index = IvfIndex.trained(sample, lists)
-            del sample  # it is large, and is not to stay in memory beside the index
-        covered = earlier.covers if earlier else 0
-        for block_ids, vectors in store.windows_after(0):
-            for test in recall_tests.values():
-                test.score_exactly(vectors)
-            first_new = int(np.searchsorted(block_ids, covered, side="right"))
-            if first_new < len(block_ids):
-                index.add(block_ids[first_new:], vectors[first_new:])
-            advance(len(block_ids))
+            codes = _empty_codes(store, len(ids))
+            _encode_windows(store, codes, 0, 0, advance)
+            index = CompressedIndex(ids, samplings, codes)
+            trained_on = len(ids)
+        if len(ids) >= MIN_SHORTLISTED_WINDOWS:
+            _train_shortlisters(index, texts)
+        recall = {}
+        for kind, shortlister in index.shortlisters.items():
+            shortlister.add_new_rows(index.codes)
+            index.probes[kind], recall[kind] = _fewest_probes(index, kind)
+    return _save(store, index, trained_on, recall)
 
-    probes = {"text": index.lists}
-    recall = {}
-    for kind, test in recall_tests.items():
-        probes[kind], recall[kind] = test.fewest_probes(store, index)
+
+def _open_sound_index(store: StoreWriter, record: IndexRecord | None) -> CompressedIndex | None:
+    """Open an index to build on, whose every byte must be right."""
+    if record and not record.is_of_earlier_kind and record.is_whole(store.folder, by_hash=True):
+        return open_index(store, record, in_memory=False)
+    return None
+
+
+def _can_extend(store: StoreWriter, index: CompressedIndex, trained_on: int, ids: Integers) -> bool:
+    """Say whether an index still suits the store's size, and its ranges the new windows."""
+    last_id = int(index.ids[-1])
+    has_similar_size = 0.5 <= len(ids) / trained_on < 2
+    lacks_no_earlier_window = np.isin(ids[ids <= last_id], index.ids).all()
+    if not has_similar_size or not lacks_no_earlier_window:
+        return False
+    return all(index.codes.can_hold(block.vectors) for block in store.windows_after(last_id))
+
+
+def _extended_index(
+    store: StoreWriter,
+    earlier: CompressedIndex,
+    ids: Integers,
+    samplings: Integers,
+    advance: Advance,
+) -> CompressedIndex:
+    """Return an index of the windows `ids`, with the codes and the training of an earlier one."""
+    kept_rows = np.flatnonzero(np.isin(earlier.ids, ids))
+    earlier_codes = earlier.codes.codes
+    codes = ByteCodes(earlier.codes.ranges, np.empty((len(ids), earlier_codes.shape[1]), np.uint8))
+    # In any other mode, `take` makes a further copy.
+    earlier_codes.take(kept_rows, axis=0, out=codes.codes[: len(kept_rows)], mode="clip")
+    advance(len(kept_rows))
+    _encode_windows(store, codes, len(kept_rows), int(earlier.ids[-1]), advance)
+    index = CompressedIndex(ids, samplings, codes)
+    for kind, queries in earlier.queries.items():
+        if shortlister := earlier.shortlister(kind):
+            if len(kept_rows) < len(earlier.ids):  # the rows have moved
+                shortlister.lists.reset()
+            index.shortlisters[kind] = shortlister
+            index.queries[kind] = queries
+    return index
+
+
+def _empty_codes(store: StoreWriter, row_count: int) -> ByteCodes:
+    """Return room for the codes of the store's windows, with ranges that hold them all."""
+    extremes = np.array(
+        [(block.vectors.min(axis=0), block.vectors.max(axis=0)) for block in store.windows_after(0)]
+    )
+    lowest = extremes.min(axis=(0, 1))
+    widths = np.maximum(extremes.max(axis=(0, 1)) - lowest, 1e-6)
+    ranges = np.stack([lowest - _RANGE_MARGIN * widths, (1 + 2 * _RANGE_MARGIN) * widths])
+    return ByteCodes(ranges, np.empty((row_count, len(lowest)), np.uint8))
+
+
+def _encode_windows(
+    store: StoreWriter, codes: ByteCodes, row: int, after: int, advance: Advance
+) -> None:
+    """Put the windows whose ids are past `after` into the codes, from this row on."""
+    for block in store.windows_after(after):
+        codes.put(row, block.vectors)
+        row += len(block.ids)
+        advance(len(block.ids))
+
+
+def _train_shortlisters(index: CompressedIndex, texts: Vectors | None) -> None:
+    """Give an index the shortlisters that it lacks. A kind's first queries are kept for tests."""
+    random = np.random.default_rng(0)
+    rows = random.permutation(len(index.ids))[: _TEST_QUERIES + _TRAINING_EXAMPLES]
+    for kind, queries in {"example": index.codes.vectors(rows), "text": texts}.items():
+        if kind not in index.shortlisters and queries is not None:
+            index.queries[kind] = queries
+            training = queries[_TEST_QUERIES:]
+            index.shortlisters[kind] = Shortlister.trained(index.codes, training, random)
+
+
+def _made_up_texts(count: int) -> list[str]:
+    """Return distinct texts like those that people search for, the same ones on every call."""
+    phrases = {}
+    for line in Path(__file__).with_name("phrases.txt").read_text("utf-8").splitlines():
+        if not line.startswith("#"):
+            part, _, choices = line.partition(": ")
+            phrases[part] = choices.split(", ")
+    random = np.random.default_rng(0)
+    texts: dict[str, None] = {}
+    while len(texts) < count:
+        parts = random.choice(_SENTENCE_FORMS).split()
+        texts[" ".join(random.choice(phrases[part]) for part in parts)] = None
+    return list(texts)
+
+
+def _fewest_probes(index: CompressedIndex, kind: str) -> tuple[int, float]:
+    """Return the fewest probes that reach the target, and their recall@10.
+
+    The true hits are those of scoring every row, and a tie counts as found. An example finds its
+    own file first. That says nothing, and is not counted.
+    """
+    own_hits = 1 if kind == "example" else 0
+    hits = RECALL_AT + own_hits
+    queries = index.queries[kind][:_TEST_QUERIES]
+    true_scores = [index.file_scores(query, None, hits) for query in queries]
+    true_count = max(1, sum(len(scores) - own_hits for scores in true_scores))
+    missed = dict.fromkeys(range(len(queries)), hits)  # by query, for those that still miss any
+    probes = _FIRST_PROBES
+    while True:
+        for number in list(missed):
+            rows = index.shortlisters[kind].shortlist(queries[number], probes, RECALL_AT)
+            scores = index.file_scores(queries[number], rows, hits)
+            found = np.count_nonzero(scores >= true_scores[number][-1] - 1e-6)
+            missed[number] = len(true_scores[number]) - int(found)
+            if missed[number] <= 0:
+                del missed[number]
+        recall = 1 - sum(missed.values()) / true_count
+        if recall >= TARGET_RECALL:
+            return probes, round(recall, 4)
+        probes = math.ceil(probes * _PROBES_GROWTH)
+
+
+def _save(
+    store: StoreWriter, index: CompressedIndex, trained_on: int, recall: dict[str, float]
+) -> IndexRecord:
     path = store.folder / _FILE_NAME.format(uuid.uuid4().hex)
-    index.save(path)
+    head_size = index.save(path)
     status = path.stat()
     return IndexRecord(
         file=path.name,
         size=status.st_size,
         sha256=file_sha256(path),
-        kind=f"IVF{index.lists},SQ8",
+        kind="8-bit codes with shortlists" if index.shortlisters else "8-bit codes",
         covers=store.newest_window(),
-        rows=index.rows,
-        near_score=_near_score(recall_tests),
-        trained_on=earlier.trained_on if earlier else len(ids),
-        probes=probes,
+        rows=len(index.ids),
+        trained_on=trained_on,
+        probes=index.probes,
         recall=recall,
         mtime_ns=status.st_mtime_ns,
-        head_size=index.head_size,
-        head_hash=hash_head(path, index.head_size),
+        head_size=head_size,
+        head_hash=hash_head(path, head_size),
     )
-
-
-def _list_count(window_count: int) -> int:
-    """Return about 2√n, at which ranking the lists and scanning a few cost about the same."""
-    return max(1, min(round(2 * math.sqrt(window_count)), window_count // _SAMPLES_PER_LIST))
-
-
-def _sample_windows(
-    store: StoreWriter, ids: NDArray[np.int64], count: int, random: np.random.Generator
-) -> NDArray[np.float32]:
-    """Return the vectors of up to `count` windows, drawn at random."""
-    chosen = random.choice(ids, min(count, len(ids)), replace=False)
-    return store.window_vectors(sorted(chosen.tolist()))
-
-
-def _test_texts() -> list[str]:
-    scenes = _TEXT_SCENES.split(",")
-    return [f"{subject} {scene}" for subject in _TEXT_SUBJECTS.split(",") for scene in scenes]
-
-
-class _RecallTest:
-    """Queries of one kind with their exact scores, against which an index's recall is measured.
-
-    If the queries `are_stored` vectors, each finds itself. That says nothing, and is not counted.
-    """
-
-    def __init__(self, queries: NDArray[np.float32], are_stored: bool) -> None:
-        self._queries = queries
-        self._self_hits = 1 if are_stored else 0
-        self._kept = _RECALL_AT + self._self_hits
-        self._best_scores = np.full((len(queries), self._kept), -np.inf, np.float32)  # in no order
-
-    def score_exactly(self, vectors: NDArray[np.float32]) -> None:
-        """Take a block of the store's windows into account."""
-        scores = np.concatenate([self._best_scores, self._queries @ vectors.T], axis=1)
-        self._best_scores = np.partition(scores, -self._kept)[:, -self._kept :]
-
-    def tenth_scores(self) -> NDArray[np.float32]:
-        """Return the score of each query's tenth true hit."""
-        scores: NDArray[np.float32] = self._best_scores.min(axis=1)
-        return scores
-
-    def fewest_probes(self, store: StoreWriter, index: IvfIndex) -> tuple[int, float]:
-        """Return the fewest probes that reach the target, and their recall@10."""
-        probes = 4
-        while True:
-            recall = self._recall(store, index, probes)
-            if recall >= TARGET_RECALL or probes >= index.lists:
-                return min(probes, index.lists), round(recall, 4)
-            probes = round(probes * 1.5)
-
-    def _recall(self, store: StoreWriter, index: IvfIndex, probes: int) -> float:
-        """Return the share of the true ten best that a search finds. A tie counts as found."""
-        count = CANDIDATES_PER_HIT * _RECALL_AT + self._self_hits
-        _, candidates = index.nearest(self._queries, count, probes)
-        found = 0
-        for query, tenth, ids in zip(self._queries, self.tenth_scores(), candidates, strict=True):
-            if real_ids := ids[ids >= 0].tolist():
-                scores = store.window_vectors(real_ids) @ query
-                good_hits = int((scores >= tenth - 1e-6).sum()) - self._self_hits
-                found += max(0, min(_RECALL_AT, good_hits))
-        return found / _RECALL_AT / len(self._queries)
-
-
-def _near_score(recall_tests: dict[str, _RecallTest]) -> float:
-    """Return the tenth hit's score below which a query counts as a text, and not as an example.
-
-    It is a little below every test example's, unless it must be higher to pass every test text's.
-    """
-    near_score = 0.9 * recall_tests["example"].tenth_scores().min()
-    if "text" in recall_tests:
-        near_score = max(near_score, recall_tests["text"].tenth_scores().max() + 0.01)
-    return float(near_score)

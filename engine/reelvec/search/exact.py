@@ -4,10 +4,9 @@ A small store is searched only so. In a large one, this covers the windows that 
 its approximate index was last updated.
 """
 
-import os
+import math
 from array import array
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -15,21 +14,32 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64
 
 from reelvec.runtimes.gpus import GpuIndexCopy
-from reelvec.store.database import FILE_NAME
+from reelvec.store.database import FILE_NAME, file_state
 from reelvec.store.reader import StoreReader
 from reelvec_kernels import top_k
 
 GPU_ROWS = 50_000  # fewer are searched on a CPU in about the time that a text takes to encode
+_CANDIDATES_PER_HIT = 2  # as some are of one file, or of a deleted one
 
+Vectors = NDArray[np.float32]
+Integers = NDArray[np.int64]
 FindGpu = Callable[[], int | None]  # returns the index of a GPU that may be used, if there is one
+
+
+class Wanted(NamedTuple):
+    """What an index is asked for."""
+
+    hits: int  # how many
+    moments: bool  # whether each window is a hit. Otherwise only the best one of a file is
+    samplings: Integers | None  # the only ones whose windows may be proposed, each named once
 
 
 class Candidates(NamedTuple):
     """The windows that an index proposes for a query."""
 
-    ids: list[int]  # the best first
+    ids: list[int]
     has_more: bool  # whether asking for more could find further windows
-    last_id: int | None  # a window that those would score below, or None if none is known
+    bound: float  # about the best score that those may have
 
 
 class ExactIndex:
@@ -47,6 +57,7 @@ class ExactIndex:
         self._after = after
         self._newest = after
         self._ids = array("q")  # the window id of each row of the matrix
+        self._samplings = array("q")  # and its sampling
         self._fingerprint = xxh3_64()  # of all windows held
         self._seen_state: object = None  # the database's, at the last comparison
         self._trusted_state: object = None  # one that needs no further comparison
@@ -54,26 +65,31 @@ class ExactIndex:
     def __len__(self) -> int:
         return len(self._ids)
 
-    def candidates(
-        self, query: NDArray[np.float32], count: int, among: list[int] | None
-    ) -> Candidates:
-        """Return the `count` best windows, of all or `among` some. The index must not be empty."""
-        row_count = min(count, len(self)) if among is None else len(self)
-        rows = self._matrix.nearest(query, row_count)
-        found = np.frombuffer(self._ids, np.int64)[rows]
-        if among is not None:
-            found = found[np.isin(found, among)]
-        ids = found[:count].tolist()
+    def candidates(self, store: StoreReader, query: Vectors, wanted: Wanted) -> Candidates:
+        """Return the best windows, a few more than the wanted hits. The index must not be empty."""
+        count = _CANDIDATES_PER_HIT * wanted.hits
+        if wanted.samplings is None:
+            rows = self._matrix.nearest(query, min(count, len(self)))
+        else:
+            passes = np.isin(np.frombuffer(self._samplings, np.int64), wanted.samplings)
+            rows = np.flatnonzero(passes)
+            if len(rows) >= count:
+                rows = self._matrix.nearest(query, len(self))
+                rows = rows[passes[rows]]
+        ids = np.frombuffer(self._ids, np.int64)[rows[:count]].tolist()
         has_more = len(ids) == count
-        return Candidates(ids, has_more, last_id=ids[-1] if has_more else None)
+        last_vector = store.window_vector(ids[-1]) if has_more else None
+        bound = math.inf if last_vector is None else float(last_vector @ query)
+        return Candidates(ids, has_more, bound)
 
     def add_new_windows(self, store: StoreReader) -> None:
         newest = store.newest_window()
         if newest <= self._newest:
             return
-        for ids, vectors in store.windows_after(self._newest):
-            self._matrix.add(vectors)
-            self._ids.extend(ids)
+        for block in store.windows_after(self._newest):
+            self._matrix.add(block.vectors)
+            self._ids.extend(block.ids)
+            self._samplings.extend(block.samplings)
         _hash_windows(store, self._fingerprint, self._newest, newest)
         self._newest = newest
 
@@ -161,15 +177,6 @@ class FaissIndex:
         gpu_index = self._find_gpu()
         if gpu_index is not None:
             self._copy = GpuIndexCopy(self._index, gpu_index)
-
-
-def file_state(path: Path) -> tuple[int, ...] | None:
-    """Return what changes when a file is written or replaced, even if its time is put back."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _hash_windows(store: StoreReader, fingerprint: xxh3_64, after: int, last: int) -> None:

@@ -5,13 +5,14 @@ rejects, and an approximate index's scores are rough. So each candidate is looke
 and scored exactly, and the indexes are asked for more until no further window could be a hit.
 """
 
+import itertools
 import logging
 import math
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -22,25 +23,28 @@ from reelvec.media.sampling import MICROSECONDS
 from reelvec.results import Hit
 from reelvec.runtimes.encoder import Encoder
 from reelvec.runtimes.selection import cpu_plan
-from reelvec.search.approximate import CANDIDATES_PER_HIT, ApproximateIndex, IvfIndex
-from reelvec.search.exact import Candidates, ExactIndex, FindGpu, file_state
+from reelvec.search.approximate import open_index
+from reelvec.search.compressed import CompressedIndex
+from reelvec.search.exact import Candidates, ExactIndex, FindGpu, Integers, Vectors, Wanted
+from reelvec.store.database import file_state
 from reelvec.store.filters import (
     NO_FILTER,
     Filter,
     check_prefix,
     fit_filter,
-    passing_window_ids,
+    passing_samplings,
     passing_windows,
 )
-from reelvec.store.reader import StoreReader, snapshot
+from reelvec.store.reader import KeptSnapshot, ResultT, StoreReader, snapshot
 from reelvec.store.records import COMPACTIONS_SETTING, IndexRecord, StoredWindow
 from reelvec_kernels import unit_length
 
-_FEW_WINDOWS = 1000  # if fewer pass a filter, all are simply scored
-_MANY_WINDOWS = 5000  # if this many pass, the indexes are first asked with no regard to the filter
+_CHECKED_WINDOWS = 50_000  # in a larger store, checking the items would take up to seconds
+_FEW_WINDOWS = 1000  # if fewer pass a filter, no index is loaded for them
+_MANY_ITEMS = 20_000  # if this many pass, the indexes are first asked with no regard to the filter
 _UNFILTERED_ROUNDS = 3  # how often they are asked so
 _FIRST_DEPTH = 10  # a search's depth is how many hits it looks for
-_GROWTH = 4  # of a search's depth, and of the count of candidates, from one round to the next
+_GROWTH = 4  # of a search's depth, and of the hits that indexes are asked for, in each round
 _MEMORY_SHARE = 0.125  # of the machine's; a larger approximate index stays mapped
 
 
@@ -87,18 +91,25 @@ class StoreSearch:
     """An engine's two searchers, the exact one and the default one, each made when first needed."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self._lock = threading.Lock()
+        self._snapshot = KeptSnapshot()
         self._searchers: dict[bool, Searcher] = {}  # by whether they are exact
 
     def close(self) -> None:
-        with self.lock:
+        with self._lock:
             self._searchers.clear()
+            self._snapshot.close()
+
+    def read(self, folder: Path, action: Callable[[StoreReader], ResultT]) -> ResultT:
+        """Return what an action makes of a snapshot. It may be run twice.
+
+        Actions take turns, so that no snapshot is older than the indexes in memory.
+        """
+        with self._lock:
+            return self._snapshot.read(folder, action, undo=self._searchers.clear)
 
     def search(self, store: StoreReader, encoder: Encoder, query: Query, exact: bool) -> list[Hit]:
-        """Return a query's hits.
-
-        Take `lock` before the snapshot, so that no snapshot is older than the indexes in memory.
-        """
+        """Return a query's hits. Call it from an action that is given to `read`."""
         if exact not in self._searchers:
             backend = cpu_plan(encoder.request, "").search.name
             self._searchers[exact] = Searcher(backend, encoder.search_gpu, exact)
@@ -119,20 +130,22 @@ class Searcher:
         self._backend = backend
         self._find_gpu = find_gpu
         self._is_exact = exact or backend != "faiss"
-        self._approximate: ApproximateIndex | None = None
+        self._approximate: CompressedIndex | None = None
         self._in_memory: ExactIndex  # made by the first `_catch_up`
+        self._is_mapped = False  # whether the approximate index reads its file as it goes
         self._store_version: object = None  # what the two indexes were made from
         self._search_count = 0
 
     def search(self, store: StoreReader, query: Query) -> list[Hit]:
         """Return `k` of the best items or, with `moments`, windows. Ties go by path, then time."""
-        if self._search_count == 0 and not store.index_record():  # a large store would take seconds
+        if self._search_count == 0 and not store.has_windows(_CHECKED_WINDOWS):
             store.check_items()
         self._search_count += 1
         query = replace(query, only=fit_filter(store, query.only))
         wanted = query.offset + query.k
         page = self._find_in_stable_order(store, query, wanted)[query.offset : wanted]
-        return [_make_hit(store, scored, query) for scored in sorted(page, key=_best_first)]
+        times_us = _best_frame_times_us(store, [scored.window for scored in page], query.vector)
+        return [_make_hit(store, scored, times_us) for scored in sorted(page, key=_best_first)]
 
     def _find_in_stable_order(
         self, store: StoreReader, query: Query, wanted: int
@@ -171,40 +184,40 @@ class Searcher:
 
         Windows of deleted files, further windows of one file, and a filter use candidates up.
         """
-        among = None  # the only windows that the indexes may propose
+        among = None  # the only samplings whose windows the indexes may propose
         is_broad_filter = False
         if query.only != NO_FILTER:
-            passing = passing_window_ids(store, query.only, _MANY_WINDOWS)
-            is_broad_filter = len(passing) >= _MANY_WINDOWS
+            passing = passing_samplings(store, query.only, _MANY_ITEMS)
+            is_broad_filter = len(passing) >= _MANY_ITEMS
             if not is_broad_filter:
-                among = list(set(passing))
-        if among is not None and len(among) < _FEW_WINDOWS:
-            yield among, -math.inf
-            return
+                among = _distinct(passing)
+        if among is not None and len(among) < _FEW_WINDOWS and not self._approximate:
+            ids = store.sampling_window_ids(among.tolist(), _FEW_WINDOWS)
+            if len(ids) < _FEW_WINDOWS:
+                yield ids, -math.inf
+                return
 
         self._catch_up(store)
-        count = CANDIDATES_PER_HIT * depth
-        rounds = 0
-        while True:
-            if is_broad_filter and rounds == _UNFILTERED_ROUNDS:
+        hits = depth
+        for round_number in itertools.count():
+            if is_broad_filter and round_number == _UNFILTERED_ROUNDS:
                 # What passes the filter lies far from the query.
-                among = passing_window_ids(store, query.only)
-                count = CANDIDATES_PER_HIT * depth
-            answers = self._ask_indexes(query, count, among)
+                among = _distinct(passing_samplings(store, query.only))
+                hits = depth
+            answers = self._ask_indexes(store, query, Wanted(hits, query.moments, among))
             ids = [window for answer in answers for window in answer.ids]
-            bounds = [_score_bound(store, query, answer) for answer in answers if answer.has_more]
+            bounds = [answer.bound for answer in answers if answer.has_more]
             yield ids, max(bounds, default=-math.inf)
             if not bounds:
                 return
-            count *= _GROWTH
-            rounds += 1
+            hits *= _GROWTH
 
-    def _ask_indexes(self, query: Query, count: int, among: list[int] | None) -> list[Candidates]:
+    def _ask_indexes(self, store: StoreReader, query: Query, wanted: Wanted) -> list[Candidates]:
         answers = []
         if len(self._in_memory) > 0:
-            answers.append(self._in_memory.candidates(query.vector, count, among))
+            answers.append(self._in_memory.candidates(store, query.vector, wanted))
         if self._approximate:
-            answers.append(self._approximate.candidates(query.vector, count, among))
+            answers.append(self._approximate.candidates(query.vector, wanted))
         return answers
 
     def _catch_up(self, store: StoreReader) -> None:
@@ -216,10 +229,9 @@ class Searcher:
         version = settings.store_id, store.setting(COMPACTIONS_SETTING), record, index_file
         # Mapping makes a lone search quick, but a copy over a mapped file kills those who read it.
         reads_file_whole = record is not None and self._search_count > 1 and _fits_in_memory(record)
-        is_mapped = self._approximate is not None and self._approximate.ivf.is_mapped
         is_current = (
             self._store_version == version
-            and not (reads_file_whole and is_mapped)
+            and not (reads_file_whole and self._is_mapped)
             and self._in_memory.agrees_with(store)
         )
         self._store_version = None  # so that an interrupted update is not used again
@@ -227,7 +239,8 @@ class Searcher:
             self._approximate = None  # or two would be in memory at once
             if record:
                 self._approximate = _open_approximate(store, record, reads_file_whole)
-            covered = self._approximate.record.covers if self._approximate else 0
+            self._is_mapped = self._approximate is not None and not reads_file_whole
+            covered = record.covers if record and self._approximate else 0
             dimension = settings.card.dimension
             self._in_memory = ExactIndex(self._backend, dimension, self._find_gpu, after=covered)
         self._in_memory.add_new_windows(store)
@@ -251,18 +264,21 @@ def _best_first(scored: _ScoredWindow) -> tuple[float, str, int]:
     return -scored.score, scored.window.path, scored.window.start_us
 
 
-def _score_bound(store: StoreReader, query: Query, answer: Candidates) -> float:
-    """Return about the best score of the windows that an index has not proposed yet."""
-    vector = None if answer.last_id is None else store.window_vector(answer.last_id)
-    return math.inf if vector is None else float(vector @ query.vector)
+def _distinct(numbers: Integers) -> Integers:
+    """Return numbers that are all positive, each once. `np.unique` takes several times as long."""
+    ordered = np.sort(numbers)
+    distinct: Integers = ordered[np.diff(ordered, prepend=0) > 0]
+    return distinct
 
 
-def _make_hit(store: StoreReader, scored: _ScoredWindow, query: Query) -> Hit:
+def _make_hit(store: StoreReader, scored: _ScoredWindow, best_times_us: dict[int, int]) -> Hit:
     window = scored.window
+    # A frame may have come on screen before its scene.
+    time_us = max(best_times_us.get(window.id, 0), window.start_us)
     return Hit(
         path=window.path,
         score=scored.score,
-        seconds=_best_frame_time_us(store, window, query) / MICROSECONDS,
+        seconds=time_us / MICROSECONDS,
         id=window.item,
         metadata=store.parse_json(window.metadata),
         start_seconds=window.start_us / MICROSECONDS,
@@ -270,15 +286,17 @@ def _make_hit(store: StoreReader, scored: _ScoredWindow, query: Query) -> Hit:
     )
 
 
-def _best_frame_time_us(store: StoreReader, window: StoredWindow, query: Query) -> int:
-    """Return the time of the window's frame that fits the query best. With no frames, its start."""
-    if window.is_imported:
-        return window.start_us
-    times_us, frames = store.window_frames(window.id)
-    if frames is None:
-        return window.start_us
-    best_time_us = times_us[int(np.argmax(unit_length(frames) @ query.vector))]
-    return max(best_time_us, window.start_us)  # a frame may have come on screen before its scene
+def _best_frame_times_us(
+    store: StoreReader, windows: list[StoredWindow], query: Vectors
+) -> dict[int, int]:
+    """Return, by id, the time of each window's frame that fits the query best, if it has frames."""
+    ids = [window.id for window in windows if not window.is_imported]
+    if not ids:
+        return {}
+    places, frames = store.frames_of_windows(ids)
+    scores = np.einsum("nd,d->n", unit_length(frames), query)
+    best_first = np.argsort(-scores, kind="stable").tolist()
+    return dict(places[frame] for frame in reversed(best_first))  # of a window's, the last stays
 
 
 def _fits_in_memory(record: IndexRecord) -> bool:
@@ -288,11 +306,10 @@ def _fits_in_memory(record: IndexRecord) -> bool:
 
 def _open_approximate(
     store: StoreReader, record: IndexRecord, in_memory: bool
-) -> ApproximateIndex | None:
+) -> CompressedIndex | None:
     """Open the store's index, or warn that it is damaged. Without it, a search is only slower."""
-    with suppress(OSError, RuntimeError, MemoryError):
-        if record.is_whole(store.folder):
-            return ApproximateIndex(IvfIndex.open(record.path(store.folder), in_memory), record)
+    if index := open_index(store, record, in_memory):
+        return index
     # A writer deletes the index that it replaces, though an older snapshot names it. That is fine.
     with snapshot(store.folder) as latest:
         if latest.index_record() == record:

@@ -64,6 +64,16 @@ class SqlFragment(NamedTuple):
     values: Sequence[object]
 
 
+class FileState(NamedTuple):
+    """Which file a path leads to, and when that was last written."""
+
+    device: int
+    inode: int
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+
+
 @contextmanager
 def store_errors(folder: Path) -> Iterator[None]:
     """Turn a failure of the disk or the database into a `StoreError`."""
@@ -110,6 +120,22 @@ def connect(folder: Path, *, lenient: bool = False) -> sqlite3.Connection | None
         if os.path.exists(log) and os.path.getsize(log):
             raise  # the database alone would lack the latest work
         return _open_as_it_is(file, "immutable=1", lenient)
+
+
+def connect_unlocked(folder: Path) -> sqlite3.Connection | None:
+    """Open a store's database alone, with no lock and no log. It reads right until it changes."""
+    return _open_as_it_is(folder / FILE_NAME, "immutable=1", lenient=False)
+
+
+def file_state(path: Path) -> FileState | None:
+    """Return what changes when a file is written or replaced, even if its time is put back."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return FileState(
+        status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    )
 
 
 def connect_upgraded(folder: Path) -> sqlite3.Connection:

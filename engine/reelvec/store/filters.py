@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from reelvec.errors import InputError
 from reelvec.store.database import SqlFragment, path_range
@@ -241,14 +242,14 @@ def passing_windows(store: StoreReader, only: Filter, ids: list[int]) -> list[St
     return store.windows_with_items(ids, _item_condition(only))
 
 
-def passing_window_ids(store: StoreReader, only: Filter, limit: int = -1) -> list[int]:
-    """Return the ids of the windows of all items that pass, in no order and with repeats."""
+def passing_samplings(store: StoreReader, only: Filter, limit: int = -1) -> NDArray[np.int64]:
+    """Return the samplings of the items in the results that pass, in no order and with repeats."""
     samplings = _passing_samplings(only)
-    rows = store.connection.execute(
-        f"SELECT windows.id FROM ({samplings.text}) CROSS JOIN windows USING (sampling) LIMIT ?",
-        (*samplings.values, limit),
+    # Python reads one long text several times as fast as a row for each.
+    query = f"SELECT group_concat(sampling) FROM ({samplings.text} AND sampling LIMIT ?)"
+    return np.fromstring(
+        store.first_value(query, *samplings.values, limit) or "", np.int64, sep=","
     )
-    return [window for (window,) in rows]
 
 
 def _item_condition(only: Filter) -> SqlFragment:

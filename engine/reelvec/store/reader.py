@@ -3,11 +3,13 @@
 import json
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +21,11 @@ from reelvec.models.card import ModelCard
 from reelvec.store.database import (
     FILE_NAME,
     DamagedStore,
+    FileState,
     SqlFragment,
     connect,
+    connect_unlocked,
+    file_state,
     folder_range,
     format_of,
     is_table_sound,
@@ -34,12 +39,17 @@ from reelvec.store.records import (
     StoredItem,
     StoredWindow,
     StoreSettings,
+    WindowBlock,
     WindowRow,
     is_intact,
     preset_of,
 )
 
 Backends = list[str] | None  # the backends whose frames may be taken; None for any
+ResultT = TypeVar("ResultT")
+
+REST_SECONDS = 2  # the coarsest step of a file system's clock, within which a write may not show
+_KEPT_CACHE_KIB = 24_000
 _WINDOWS_PER_BLOCK = 4096
 _MAX_ID = 2**63 - 1
 _SELECT_ITEMS = """SELECT path, size, mtime_ns, sha256, sampling, description, frames, failure,
@@ -270,18 +280,32 @@ class StoreReader:
             UNION ALL SELECT max(id) FROM windows)"""
         return self.first_value(query) or 0
 
-    def window_ids(self) -> NDArray[np.int64]:
-        """Return the ids of all windows, in order. No vector is read."""
-        rows = self.connection.execute("SELECT id FROM windows INDEXED BY windows_by_sampling")
-        return np.sort(np.fromiter((window for (window,) in rows), np.int64))
+    def has_windows(self, count: int) -> bool:
+        """Say whether there are at least this many windows. No vector is read."""
+        query = "SELECT 1 FROM main.windows INDEXED BY windows_by_sampling LIMIT 1 OFFSET ?"
+        return self.has_row(query, count - 1)
 
-    def windows_after(self, window: int) -> Iterator[tuple[list[int], NDArray[np.float32]]]:
-        """Yield the ids and the vectors [N, D] of the windows with later ids, a block at a time."""
-        query = "SELECT id, vector, checksum FROM windows WHERE id > ? ORDER BY id"
+    def window_samplings(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Return the ids of all windows, in order, and their samplings. No vector is read."""
+        rows = self.connection.execute("SELECT id, sampling FROM windows ORDER BY sampling")
+        ids, samplings = np.fromiter(rows, np.dtype((np.int64, 2))).T
+        order = np.argsort(ids)
+        return ids[order], samplings[order]
+
+    def sampling_window_ids(self, samplings: list[int], limit: int) -> list[int]:
+        """Return the ids of these samplings' windows, but no more than `limit`."""
+        query = "SELECT windows.id FROM json_each(?) CROSS JOIN windows ON sampling = value LIMIT ?"
+        rows = self.connection.execute(query, (json.dumps(samplings), limit))
+        return [window for (window,) in rows]
+
+    def windows_after(self, window: int) -> Iterator[WindowBlock]:
+        """Yield the windows with later ids, a block at a time."""
+        query = "SELECT id, sampling, vector, checksum FROM windows WHERE id > ? ORDER BY id"
         cursor = self.connection.execute(query, (window,))
         while rows := cursor.fetchmany(_WINDOWS_PER_BLOCK):
-            ids, blobs, checksums = zip(*rows, strict=True)
-            yield list(ids), self._checked_matrix(zip(blobs, checksums, strict=True), WINDOW_DTYPE)
+            ids, samplings, blobs, checksums = zip(*rows, strict=True)
+            vectors = self._checked_matrix(zip(blobs, checksums, strict=True), WINDOW_DTYPE)
+            yield WindowBlock(list(ids), list(samplings), vectors)
 
     def window_checksums(self, after: int, last: int) -> Iterator[tuple[int, bytes]]:
         """Yield the id and checksum of each window in a range. With no checksum, its vector."""
@@ -294,15 +318,6 @@ class StoreReader:
         query = "SELECT vector, checksum FROM windows WHERE id = ?"
         row = self.connection.execute(query, (window,)).fetchone()
         return np.frombuffer(self._checked(*row), WINDOW_DTYPE) if row else None
-
-    def window_vectors(self, ids: list[int]) -> NDArray[np.float32]:
-        """Return unit vectors [N, D], in the order of the ids, which must be stored ones."""
-        rows = self.connection.execute(
-            """SELECT vector, checksum FROM json_each(?) AS wanted
-            JOIN windows ON windows.id = value ORDER BY wanted.key""",
-            (json.dumps(ids),),
-        )
-        return self._checked_matrix(rows, WINDOW_DTYPE)
 
     def window_frames(self, window: int) -> tuple[list[int], NDArray[np.float16] | None]:
         """Return the times and raw vectors that a window was pooled from, if it has frames."""
@@ -319,6 +334,29 @@ class StoreReader:
         if not times_us:
             return times_us, None
         return times_us, self.frame_vectors(digest, recipe, times_us)
+
+    def frames_of_windows(
+        self, ids: list[int]
+    ) -> tuple[list[tuple[int, int]], NDArray[np.float16]]:
+        """Do as `window_frames` does for many windows, which is several times as fast.
+
+        Return each frame's window id and time, and the raw vectors [N, D].
+        """
+        rows = self.connection.execute(
+            """SELECT windows.id, times.value, found.vector, found.checksum
+            FROM json_each(?) AS wanted CROSS JOIN windows ON windows.id = wanted.value
+            LEFT JOIN samplings ON samplings.id = sampling
+            CROSS JOIN json_each(iif(json_valid(times_us), times_us, '[null]')) AS times
+            LEFT JOIN frames AS found ON found.id = (SELECT min(id) FROM frames WHERE
+                content = samplings.content AND recipe = samplings.recipe AND time_us = times.value)
+            AND +found.time_us = times.value AND +found.content = samplings.content""",
+            (json.dumps(ids),),
+        ).fetchall()
+        if not rows:
+            return [], np.empty((0, self.known_settings().card.dimension), FRAME_DTYPE)
+        return [row[:2] for row in rows], self._checked_matrix(
+            [row[2:] for row in rows], FRAME_DTYPE
+        )
 
     def sampling_windows(self, sampling: int) -> list[WindowRow]:
         """Return the rows of a sampling's windows, to compare or copy. No checksum is tested."""
@@ -382,6 +420,67 @@ def snapshot_if_any(folder: Path | None) -> Iterator[StoreReader | None]:
             connection.execute("BEGIN")
             reader = StoreReader(connection, folder)
             yield reader if reader.settings() else None
+
+
+class KeptSnapshot:
+    """Reads a store again and again, through one connection for as long as the store is at rest.
+
+    Opening a database takes longer than a search. But an ordinary connection that stays open keeps
+    the files of SQLite's log alive, and a backup that is copied over the store then reads as
+    damaged. So this one has no log and takes no lock. What it reads counts only if the log was
+    empty and the database's file has not changed meanwhile. It serves one caller at a time.
+    """
+
+    def __init__(self) -> None:
+        self._reader: StoreReader | None = None
+        self._state: FileState | None = None  # the database's, when the reader was opened
+
+    def close(self) -> None:
+        if self._reader:
+            self._reader.connection.close()
+        self._reader = None
+
+    def read(
+        self, folder: Path, action: Callable[[StoreReader], ResultT], undo: Callable[[], None]
+    ) -> ResultT:
+        """Return what an action makes of the store as it is now.
+
+        If the store changes under the action, `undo` must drop whatever that has kept. It is then
+        run again, on a `snapshot`.
+        """
+        file = folder / FILE_NAME
+        log = file_state(folder / f"{FILE_NAME}-wal")  # first, as it is emptied into the database
+        state = file_state(file)
+        if state != self._state:
+            self.close()
+        has_rested = state is not None and time.time() - state.ctime_ns / 1e9 >= REST_SECONDS
+        if has_rested and not (log and log.size):
+            self._state = state
+            try:
+                with store_errors(folder):
+                    self._reader = self._reader or _open_unlocked(folder)
+                    if self._reader:
+                        result = action(self._reader)
+                        if file_state(file) == state:
+                            return result
+            except Exception:
+                if file_state(file) == state:
+                    raise
+            undo()
+        with snapshot(folder) as reader:
+            return action(reader)
+
+
+def _open_unlocked(folder: Path) -> StoreReader | None:
+    """Return a reader for a `KeptSnapshot`, or None if nothing was ever indexed into the folder."""
+    connection = connect_unlocked(folder)
+    if connection is None:
+        return None
+    reader = StoreReader(connection, folder)
+    weakref.finalize(reader, connection.close)
+    connection.execute(f"PRAGMA cache_size = -{_KEPT_CACHE_KIB}")
+    connection.execute("BEGIN")
+    return reader if reader.settings() else None
 
 
 def _frame_query_values(digest: bytes, recipe: str, backends: Backends) -> dict[str, object]:

@@ -145,6 +145,14 @@ class StoredWindow(NamedTuple):
     vector: NDArray[np.float32]  # of unit length
 
 
+class WindowBlock(NamedTuple):
+    """Consecutive windows, whether or not an item has them."""
+
+    ids: list[int]
+    samplings: list[int]
+    vectors: NDArray[np.float32]  # [N, D]
+
+
 @dataclass(frozen=True)
 class IndexRecord:
     """What a store says of its approximate search index, which is a file beside the database.
@@ -153,11 +161,10 @@ class IndexRecord:
         file: The file's name.
         size: Its size in bytes.
         sha256: Its hash.
-        kind: The index's type, as FAISS spells it.
+        kind: The index's type, in words.
         covers: The id of the newest window in it.
         rows: How many windows it holds.
-        near_score: A query whose tenth hit scores less lies far from all windows, as a text does.
-        trained_on: How many windows the store had when the lists were trained.
+        trained_on: How many windows the store had when the index was trained.
         probes: How many lists a search visits, by the kind of query: "example" or "text".
         recall: The recall@10 that was measured with those probes, by the kind of query.
         mtime_ns: The file's modification time.
@@ -171,7 +178,6 @@ class IndexRecord:
     kind: str
     covers: int
     rows: int
-    near_score: float
     trained_on: int
     probes: dict[str, int]
     recall: dict[str, float]
@@ -186,9 +192,16 @@ class IndexRecord:
     def from_json(cls, text: str) -> "IndexRecord | None":
         """Read a record. The index can be made again, so an unreadable one is as good as none."""
         try:
-            return cls(**json.loads(text))
+            fields = dict(json.loads(text))
+            fields.pop("near_score", None)  # which only the earlier kind has
+            return cls(**fields)
         except (ValueError, TypeError):
             return None
+
+    @property
+    def is_of_earlier_kind(self) -> bool:
+        """Whether the file is one of FAISS's inverted lists, as in a store before format 5."""
+        return self.kind.startswith("IVF")
 
     def path(self, folder: Path) -> Path:
         return folder / Path(self.file).name
@@ -219,7 +232,8 @@ class IndexRecord:
             f"{recall:.3f} for {kind}s at {self.probes[kind]} lists"
             for kind, recall in self.recall.items()
         )
-        return f"{self.kind} over {self.rows} windows; recall@10 {recalls}"
+        summary = f"{self.kind} over {self.rows} windows"
+        return f"{summary}; recall@10 {recalls}" if recalls else summary
 
 
 def hash_head(path: Path, size: int) -> str:

@@ -1,0 +1,95 @@
+"""A connection is kept only while that cannot show an earlier store, or a half-written one."""
+
+import sqlite3
+
+import pytest
+
+from reelvec import StoreError
+from reelvec.store import reader
+from reelvec.store.database import FILE_NAME
+from reelvec.store.reader import KeptSnapshot
+from reelvec.store.writer import open_writer
+
+
+@pytest.fixture
+def store(engine, monkeypatch):
+    """A store that counts as at rest as soon as it is written."""
+    monkeypatch.setattr(reader, "REST_SECONDS", 0)
+    with open_writer(engine.store) as writer, writer.transaction():
+        writer.adopt(engine.card, 4)
+    return engine.store
+
+
+@pytest.fixture
+def undone():
+    return []
+
+
+@pytest.fixture
+def read(store, undone):
+    kept = KeptSnapshot()
+    yield lambda action: kept.read(store, action, lambda: undone.append(True))
+    kept.close()
+
+
+def write_note(store):
+    with open_writer(store) as writer, writer.transaction():
+        writer.put_setting("note", "new" * 10_000)
+
+
+def has_note(snapshot):
+    return snapshot.setting("note") is not None
+
+
+def itself(snapshot):
+    return snapshot
+
+
+def test_a_store_at_rest_is_opened_once(read):
+    assert read(itself) is read(itself)
+
+
+def test_a_store_that_was_just_written_is_opened_each_time(read, monkeypatch):
+    monkeypatch.setattr(reader, "REST_SECONDS", 60)
+    assert read(itself) is not read(itself)
+
+
+def test_the_connection_keeps_no_log_alive(read, store):
+    read(has_note)
+    write_note(store)
+    assert list(store.glob(f"{FILE_NAME}-*")) == []
+
+
+def test_a_finished_write_is_seen(read, store):
+    read(has_note)
+    write_note(store)
+    assert read(has_note)
+
+
+def test_a_commit_that_is_still_in_the_log_is_seen(read, store):
+    read(has_note)
+    with open_writer(store) as writer:
+        with writer.transaction():
+            writer.put_setting("note", "new")
+        assert read(has_note)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_what_was_read_beside_a_write_is_undone_and_read_again(read, store, undone, fails):
+    def read_beside_a_write(snapshot):
+        found = has_note(snapshot)
+        if not found:
+            write_note(store)
+            if fails:
+                raise sqlite3.DatabaseError("half of the pages are new")
+        return found
+
+    assert read(read_beside_a_write)
+    assert undone
+
+
+def test_damage_to_a_store_at_rest_is_named(read, store):
+    read(has_note)
+    (store / FILE_NAME).write_bytes(b"no database" * 1000)
+    with pytest.raises(StoreError, match="is damaged"):
+        read(has_note)
