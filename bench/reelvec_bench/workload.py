@@ -22,7 +22,7 @@ from reelvec.media.reader import open_media
 from reelvec.media.sampling import Sampling
 from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
-from reelvec.runtimes.base import Backend, Runtime
+from reelvec.runtimes import Backend, Runtime
 from reelvec.runtimes.encoder import open_runtime
 from reelvec.runtimes.selection import Preset, RuntimeName, missing_module
 from reelvec.system import usable_cores

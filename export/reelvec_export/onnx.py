@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from reelvec_export import no_warnings
-from reelvec_export.parity import FP32_TOLERANCE, HALF_TOLERANCE, check_parity
+from reelvec_export import FP32_TOLERANCE, HALF_TOLERANCE, check_parity
 
 if TYPE_CHECKING:
     from torch.nn import Module

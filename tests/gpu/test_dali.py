@@ -20,7 +20,7 @@ from reelvec.media.requests import FrameRequest
 from reelvec.media.sampling import Sampling
 from reelvec.media.writing import write_video
 from reelvec.models import probes
-from reelvec.runtimes.base import Backend
+from reelvec.runtimes import Backend
 from reelvec.runtimes.trials import try_backend
 from support import make_media
 from support.reference import EXACT, cosines

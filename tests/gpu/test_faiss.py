@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
-from reelvec.runtimes.base import Backend
+from reelvec.runtimes import Backend
 from reelvec.runtimes.trials import try_backend
 from reelvec_kernels import top_k, unit_length
 from support.stand_in import STAND_IN

@@ -9,7 +9,7 @@ import pytest
 
 from reelvec import Engine, InputError, ModelError
 from reelvec.progress import Progress
-from reelvec.runtimes.base import Backend
+from reelvec.runtimes import Backend
 from reelvec.runtimes.encoder import open_runtime
 from reelvec.runtimes.onnx_runtime import export_image_tower
 from support import fake_tensorrt

@@ -11,7 +11,7 @@ from reelvec.media.requests import FrameRequest
 from reelvec.media.sampling import Sampling
 from reelvec.pipeline.frame_cache import FrameCache
 from reelvec.pipeline.loader import EncoderLoader
-from reelvec.pipeline.messages import WHOLE_PICTURES, FileRequest
+from reelvec.pipeline import WHOLE_PICTURES, FileRequest
 from reelvec.pipeline.run import LocalPipeline
 from reelvec.progress import Progress
 from reelvec.store.frames import StoredFrames

@@ -14,11 +14,11 @@ from reelvec.models import probes
 from reelvec.models.model import CacheError, EmbeddingModel
 from reelvec.progress import Progress
 from reelvec.runtimes import verdicts
-from reelvec.runtimes.base import Backend
+from reelvec.runtimes import Backend
 from reelvec.runtimes.encoder import open_runtime
 from reelvec.runtimes.onnx_runtime import export_image_tower
 from reelvec.runtimes.selection import missing_module
-from reelvec_export.parity import FAST_TOLERANCE, FP32_TOLERANCE, check_parity
+from reelvec_export import FAST_TOLERANCE, FP32_TOLERANCE, check_parity
 
 pytestmark = pytest.mark.skipif(bool(missing_module("openvino")), reason="OpenVINO is for x86")
 

@@ -6,7 +6,7 @@ import pytest
 
 from reelvec import Engine, InputError, ModelError
 from reelvec.runtimes import selection
-from reelvec.runtimes.base import Verdict
+from reelvec.runtimes import Verdict
 from reelvec.runtimes.gpus import Gpu
 from reelvec.runtimes.selection import (
     Request,

@@ -18,7 +18,7 @@ from reelvec.errors import ReelvecError, first_line
 from reelvec.models import probes
 from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
-from reelvec.runtimes.base import Backend
+from reelvec.runtimes import Backend
 from reelvec.runtimes.encoder import open_runtime
 from reelvec.runtimes.gpus import Gpu
 from reelvec.system import usable_cores

@@ -19,7 +19,7 @@ from reelvec.media.files import stamp_file
 from reelvec.media.reader import open_media
 from reelvec.media.sampling import Sampling, Window, distinct_times
 from reelvec.media.video import Video
-from reelvec.runtimes.base import Backend, Precision, Runtime
+from reelvec.runtimes import Backend, Precision, Runtime
 from reelvec.runtimes.selection import LOSSY_PRECISIONS, missing_module
 from reelvec.store.writer import open_writer
 from reelvec.system import installed_version, usable_cores
@@ -47,7 +47,7 @@ from reelvec_bench.workload import (
     open_reference,
     split_batches,
 )
-from reelvec_export.parity import ParityError
+from reelvec_export import ParityError
 
 _DISTINCT_FRAMES = 16  # on which the image tower is timed
 _LEAST_TEXT_CALLS = 20

@@ -28,7 +28,7 @@ from reelvec.models.model import EmbeddingModel
 from reelvec.models.names import DEFAULT_MODEL, canonical_name, digest_of
 from reelvec.progress import Progress
 from reelvec.results import Hit, IndexReport
-from reelvec.runtimes.base import Verdict
+from reelvec.runtimes import Verdict
 from reelvec.runtimes.onnx_runtime import export_towers
 from reelvec.runtimes.selection import (
     Choice,

@@ -25,7 +25,7 @@ from reelvec.media.files import (
     stamp_file,
     touched_since,
 )
-from reelvec.pipeline.messages import FileRequest, FileResult
+from reelvec.pipeline import FileRequest, FileResult
 from reelvec.results import Failure, IndexReport
 from reelvec.store.records import ItemFailure, StoredItem
 from reelvec.store.removals import Removal, RemovalTable

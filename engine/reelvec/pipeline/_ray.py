@@ -25,7 +25,7 @@ from reelvec.errors import MediaError, ModelError, ReelvecError, first_line
 from reelvec.media.files import is_url
 from reelvec.models.card import ModelCard
 from reelvec.models.model import EmbeddingModel
-from reelvec.pipeline.messages import FileRequest, FileResult, Lookup, Update
+from reelvec.pipeline import FileRequest, FileResult, Lookup, Update
 from reelvec.pipeline.run import LocalPipeline
 from reelvec.progress import Progress
 from reelvec.runtimes.encoder import Encoder

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from reelvec.errors import MediaError
 from reelvec.media.requests import Chunk
-from reelvec.pipeline.messages import EncodedFrame, FileResult, Update
-from reelvec.runtimes.base import Backend, Runtime
+from reelvec.pipeline import EncodedFrame, FileResult, Update
+from reelvec.runtimes import Backend, Runtime
 from reelvec.runtimes.encoder import Encoder
 
 _FP16_MAX = float(np.finfo(np.float16).max)

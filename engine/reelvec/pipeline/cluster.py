@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from reelvec.errors import ModelError
 from reelvec.models.card import ModelCard
-from reelvec.pipeline.messages import FileRequest, Lookup, Update
+from reelvec.pipeline import FileRequest, Lookup, Update
 from reelvec.runtimes.selection import Request
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from reelvec.media.sampling import DEFAULT_FRAMES, MICROSECONDS, WINDOW_US, Samp
 from reelvec.pipeline.cluster import Cluster
 from reelvec.pipeline.frame_cache import FrameCache
 from reelvec.pipeline.loader import EncoderLoader
-from reelvec.pipeline.messages import WHOLE_PICTURES, FileRequest, FileResult, Pipeline
+from reelvec.pipeline import WHOLE_PICTURES, FileRequest, FileResult, Pipeline
 from reelvec.pipeline.run import LocalPipeline
 from reelvec.results import (
     Caption,

@@ -13,7 +13,7 @@ from reelvec.errors import MediaError
 from reelvec.media.decoder import Decoder
 from reelvec.media.remote import local_copy
 from reelvec.media.sampling import Sampling
-from reelvec.pipeline.messages import EncodedFrame, FileRequest, FileResult, Pipeline, Update
+from reelvec.pipeline import EncodedFrame, FileRequest, FileResult, Pipeline, Update
 from reelvec.pipeline.run import MAX_DECODERS
 from reelvec.progress import Progress
 from reelvec.store.frames import FrameLookup, NewFrames, StoredFrames

@@ -24,8 +24,8 @@ from reelvec.media.files import Stamp
 from reelvec.media.remote import local_copy
 from reelvec.media.requests import FrameRequest
 from reelvec.pipeline.batching import Batcher, FrameQueue, Message, OpenFile, stepping_in_background
-from reelvec.pipeline.messages import WHOLE_PICTURES, FileRequest, FileResult, Lookup, Update
-from reelvec.runtimes.base import Backend
+from reelvec.pipeline import WHOLE_PICTURES, FileRequest, FileResult, Lookup, Update
+from reelvec.runtimes import Backend
 from reelvec.runtimes.encoder import Encoder
 from reelvec.runtimes.gpus import Gpu
 from reelvec.system import usable_cores

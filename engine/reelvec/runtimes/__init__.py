@@ -2,6 +2,94 @@
 
 `encoder.Encoder` is the way in. It owns a loaded model, and asks `selection` which backend should
 run it. `selection` trusts a fast backend only if it has passed a trial (`trials`), whose verdict is
-kept (`verdicts`). Each backend is a `base.Runtime`, in a module that is named for its library, and
-no library is imported before it is used.
+kept (`verdicts`). Each backend is a `Runtime`, in a module that is named for its library, and no
+library is imported before it is used.
+
+This module has the terms that all backends share.
 """
+
+import time
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reelvec.runtimes.gpus import Gpu
+
+Precision = Literal["fp32", "fp16", "bf16", "int8"]
+# What a trial tests: the towers, DALI's decoding, the fused scoring kernel or FAISS on a GPU.
+Subject = Literal["encoder", "dali", "kernel", "faiss"]
+
+
+@dataclass(frozen=True)
+class Backend:
+    """One way to run a model: a runtime, at one precision, on one device.
+
+    The fields are part of the key under which a verdict is cached.
+
+    Attributes:
+        runtime: The library that runs the image tower, such as "torch" or "openvino".
+        precision: The type of the weights and the arithmetic.
+        gpu: The device, or None for the CPU.
+        image_onnx: The user's own ONNX file of the image tower, which brings its own precisions.
+        quick_start: Load sooner, and take a third longer over each text.
+    """
+
+    runtime: str
+    precision: Precision = "fp32"
+    gpu: Gpu | None = None
+    image_onnx: str | None = None
+    quick_start: bool = False
+
+    @property
+    def name(self) -> str:
+        """The name that a store records beside each frame vector, such as torch/cuda/fp16."""
+        device = "cuda" if self.gpu else "cpu"
+        precision = "custom" if self.image_onnx else self.precision
+        return f"{self.runtime}/{device}/{precision}"
+
+
+class Runtime(Protocol):
+    """A model's two towers on one backend. Each tower is loaded on its first call."""
+
+    batch_size: int  # frames per call at which `encode_images` is fastest
+    concurrency: int  # how many `encode_images` calls should run at once to fill the device
+
+    def load_image_tower(self) -> None:
+        """Do the slow work of a first `encode_images` call now, in this thread."""
+
+    def encode_images(self, *parts: Any) -> NDArray[np.float32]:
+        """Return the raw vectors [N, D] of all the parts' frames, in order.
+
+        A part is an RGB uint8 array [n, H, W, 3], resized by the model's `Preprocess`. A GPU's
+        runtime also takes other sizes, which it resizes, and DLPack memory on that GPU.
+        """
+
+    def encode_tokens(self, ids: NDArray[np.int64]) -> NDArray[np.float32]:
+        """Return the raw vectors [N, D] of padded token ids [N, length]."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The outcome of a backend's trial on this machine.
+
+    Attributes:
+        passed: Whether it ran, and agreed with its reference.
+        detail: Its speed and error, or why it failed, in words for the user.
+        seconds: Its time for each item, if it passed.
+        expires: When a failure that may have been bad luck lapses, as a Unix time.
+    """
+
+    passed: bool
+    detail: str
+    seconds: float = 0.0
+    expires: float | None = None
+
+    @classmethod
+    def temporary_failure(cls, detail: str, lasts_seconds: float) -> "Verdict":
+        return cls(False, detail, expires=time.time() + lasts_seconds)
+
+    @property
+    def has_lapsed(self) -> bool:
+        return self.expires is not None and self.expires <= time.time()

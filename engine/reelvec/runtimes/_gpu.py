@@ -20,7 +20,7 @@ from reelvec.media.preprocess import Preprocess
 from reelvec.models.model import EmbeddingModel
 from reelvec.models.towers import TextTower
 from reelvec.progress import Progress
-from reelvec.runtimes.base import Backend
+from reelvec.runtimes import Backend
 from reelvec.runtimes.gpus import is_out_of_memory
 
 BATCH_SIZE = 256

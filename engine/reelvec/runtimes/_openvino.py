@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from reelvec.errors import ModelError
 from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
-from reelvec.runtimes.base import Backend, Precision
+from reelvec.runtimes import Backend, Precision
 from reelvec.runtimes.onnx_runtime import OnnxRuntime, export_image_tower, unloadable_export
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ import torch
 from reelvec.models.model import CACHE_VERSION, EmbeddingModel, cached_folder
 from reelvec.models.names import digest_of
 from reelvec.progress import Progress
-from reelvec.runtimes.base import Backend
+from reelvec.runtimes import Backend
 from reelvec.runtimes.gpus import is_out_of_memory
 from reelvec.runtimes.onnx_runtime import export_image_tower
 from reelvec.system import cache_folder

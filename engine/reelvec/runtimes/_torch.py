@@ -18,9 +18,9 @@ from torch.nn.functional import scaled_dot_product_attention
 from reelvec.models import probes
 from reelvec.models.model import EmbeddingModel
 from reelvec.models.towers import CausalParts
-from reelvec.runtimes.base import Backend
+from reelvec.runtimes import Backend
 from reelvec.runtimes.text import Packing, Tokens, pack
-from reelvec_export.parity import FP32_TOLERANCE, HALF_TOLERANCE, ParityError, check_parity
+from reelvec_export import FP32_TOLERANCE, HALF_TOLERANCE, ParityError, check_parity
 
 _TEXT_BLOCK = 128  # slots
 

@@ -10,7 +10,7 @@ import torch
 
 from reelvec.media.preprocess import Preprocess
 from reelvec.models.towers import ImageTower
-from reelvec.runtimes.base import Backend
+from reelvec.runtimes import Backend
 
 _Run = Callable[[torch.Tensor], torch.Tensor]
 _WARM_UPS = 2  # cuBLAS, cuDNN and the compiler do their first-call work outside the capture

@@ -13,7 +13,7 @@ from reelvec.errors import InputError, ModelError
 from reelvec.models.card import ModelCard
 from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
-from reelvec.runtimes.base import Backend, Runtime
+from reelvec.runtimes import Backend, Runtime
 from reelvec.runtimes.gpus import free_bytes
 from reelvec.runtimes.prompts import check_text
 from reelvec.runtimes.selection import (

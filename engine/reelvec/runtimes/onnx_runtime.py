@@ -19,9 +19,9 @@ from reelvec.errors import ModelError, first_line
 from reelvec.models.model import EmbeddingModel, cached_folder
 from reelvec.models.names import digest_of
 from reelvec.progress import Progress
-from reelvec.runtimes.base import Backend, Precision
+from reelvec.runtimes import Backend, Precision
 from reelvec.system import usable_cores
-from reelvec_export.parity import ParityError, check_parity
+from reelvec_export import ParityError, check_parity
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -23,7 +23,7 @@ from typing import Literal, NamedTuple, get_args
 
 from reelvec.errors import InputError, ModelError, first_line
 from reelvec.models.card import ModelCard
-from reelvec.runtimes.base import Backend, Precision, Subject, Verdict
+from reelvec.runtimes import Backend, Precision, Subject, Verdict
 from reelvec.runtimes.gpus import Gpu, NoGpu, find_gpus
 from reelvec.system import installed_version, usable_cores
 

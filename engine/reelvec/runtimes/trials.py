@@ -30,12 +30,12 @@ from reelvec.media.sampling import Sampling
 from reelvec.models import probes
 from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
-from reelvec.runtimes.base import Backend, Runtime, Subject, Verdict
+from reelvec.runtimes import Backend, Runtime, Subject, Verdict
 from reelvec.runtimes.encoder import open_runtime, open_scorer
 from reelvec.runtimes.gpus import GpuIndexCopy, is_out_of_memory
 from reelvec.runtimes.verdicts import DAY_SECONDS
 from reelvec.system import usable_cores
-from reelvec_export.parity import (
+from reelvec_export import (
     FAST_TOLERANCE,
     FP32_TOLERANCE,
     HALF_TOLERANCE,

@@ -17,7 +17,7 @@ from reelvec import __version__
 from reelvec.models.model import CacheError, EmbeddingModel, cached_folder
 from reelvec.models.names import digest_of
 from reelvec.progress import Progress
-from reelvec.runtimes.base import Backend, Subject, Verdict
+from reelvec.runtimes import Backend, Subject, Verdict
 from reelvec.runtimes.gpus import Gpu
 from reelvec.runtimes.onnx_runtime import export_towers
 from reelvec.runtimes.selection import recipe_of
