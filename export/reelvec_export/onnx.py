@@ -13,8 +13,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
-from reelvec_export import no_warnings
-from reelvec_export import FP32_TOLERANCE, HALF_TOLERANCE, check_parity
+from reelvec_export import FP32_TOLERANCE, HALF_TOLERANCE, check_parity, no_warnings
 
 if TYPE_CHECKING:
     from torch.nn import Module

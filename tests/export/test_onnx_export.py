@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from reelvec.runtimes.onnx_runtime import OnnxSession
-from reelvec_export.onnx import export_onnx
 from reelvec_export import ParityError, check_parity
+from reelvec_export.onnx import export_onnx
 
 INPUTS = np.random.default_rng(0).normal(size=(6, 4)).astype(np.float32)
 IDS = np.random.default_rng(0).integers(111, size=(6, 4))

@@ -10,8 +10,8 @@ from PIL import Image
 
 from reelvec import Engine, ModelError
 from reelvec.indexing.run import IndexRun
-from reelvec.runtimes._gpu import GpuRuntime
 from reelvec.runtimes import Verdict
+from reelvec.runtimes._gpu import GpuRuntime
 from support.clips import write_clip
 from support.commands import cli_json
 from support.reference import EXACT, cosines

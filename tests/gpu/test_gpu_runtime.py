@@ -12,8 +12,8 @@ from reelvec import ModelError
 from reelvec.models import probes
 from reelvec.models.towers import ImageTower
 from reelvec.progress import Progress
-from reelvec.runtimes._gpu import Uploader
 from reelvec.runtimes import Backend
+from reelvec.runtimes._gpu import Uploader
 from reelvec.runtimes.encoder import open_runtime
 from reelvec.runtimes.onnx_runtime import _cuda_provider, export_image_tower
 from support.reference import EXACT, cosines

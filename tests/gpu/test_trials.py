@@ -7,8 +7,7 @@ import pytest
 import torch
 
 from reelvec.models.towers import ImageTower
-from reelvec.runtimes import verdicts
-from reelvec.runtimes import Backend
+from reelvec.runtimes import Backend, verdicts
 from reelvec.runtimes.trials import try_backend
 from reelvec.runtimes.verdicts import run_trial as run_trial_in_a_child
 from support.stand_in import STAND_IN

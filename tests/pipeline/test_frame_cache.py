@@ -9,9 +9,9 @@ import pytest
 from reelvec.media.files import stamp_file
 from reelvec.media.requests import FrameRequest
 from reelvec.media.sampling import Sampling
+from reelvec.pipeline import WHOLE_PICTURES, FileRequest
 from reelvec.pipeline.frame_cache import FrameCache
 from reelvec.pipeline.loader import EncoderLoader
-from reelvec.pipeline import WHOLE_PICTURES, FileRequest
 from reelvec.pipeline.run import LocalPipeline
 from reelvec.progress import Progress
 from reelvec.store.frames import StoredFrames

@@ -13,8 +13,7 @@ from reelvec import Engine, ModelError
 from reelvec.models import probes
 from reelvec.models.model import CacheError, EmbeddingModel
 from reelvec.progress import Progress
-from reelvec.runtimes import verdicts
-from reelvec.runtimes import Backend
+from reelvec.runtimes import Backend, verdicts
 from reelvec.runtimes.encoder import open_runtime
 from reelvec.runtimes.onnx_runtime import export_image_tower
 from reelvec.runtimes.selection import missing_module

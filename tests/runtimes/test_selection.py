@@ -5,8 +5,7 @@ import sys
 import pytest
 
 from reelvec import Engine, InputError, ModelError
-from reelvec.runtimes import selection
-from reelvec.runtimes import Verdict
+from reelvec.runtimes import Verdict, selection
 from reelvec.runtimes.gpus import Gpu
 from reelvec.runtimes.selection import (
     Request,

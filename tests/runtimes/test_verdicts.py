@@ -8,8 +8,7 @@ import pytest
 
 from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
-from reelvec.runtimes import verdicts
-from reelvec.runtimes import Backend, Verdict
+from reelvec.runtimes import Backend, Verdict, verdicts
 from reelvec.runtimes.gpus import Gpu
 from reelvec.runtimes.verdicts import VerdictCache
 

@@ -22,8 +22,8 @@ from reelvec.media.discovery import Listing, Shard, list_media
 from reelvec.media.files import birth_of, stored_path
 from reelvec.media.requests import FrameRequest
 from reelvec.media.sampling import WINDOW_US, Sampling
-from reelvec.pipeline.frame_cache import FrameCache
 from reelvec.pipeline import FileRequest, FileResult, Pipeline, Update
+from reelvec.pipeline.frame_cache import FrameCache
 from reelvec.progress import Progress
 from reelvec.results import Failure, IndexReport, Interrupted
 from reelvec.runtimes.encoder import Encoder

@@ -16,10 +16,10 @@ from reelvec.media.discovery import Listing, Shard, list_media
 from reelvec.media.files import Stamp, stored_path
 from reelvec.media.requests import FrameRequest
 from reelvec.media.sampling import DEFAULT_FRAMES, MICROSECONDS, WINDOW_US, Sampling, Window
+from reelvec.pipeline import WHOLE_PICTURES, FileRequest, FileResult, Pipeline
 from reelvec.pipeline.cluster import Cluster
 from reelvec.pipeline.frame_cache import FrameCache
 from reelvec.pipeline.loader import EncoderLoader
-from reelvec.pipeline import WHOLE_PICTURES, FileRequest, FileResult, Pipeline
 from reelvec.pipeline.run import LocalPipeline
 from reelvec.results import (
     Caption,

@@ -23,8 +23,8 @@ from reelvec.media.decoder import Decoder
 from reelvec.media.files import Stamp
 from reelvec.media.remote import local_copy
 from reelvec.media.requests import FrameRequest
-from reelvec.pipeline.batching import Batcher, FrameQueue, Message, OpenFile, stepping_in_background
 from reelvec.pipeline import WHOLE_PICTURES, FileRequest, FileResult, Lookup, Update
+from reelvec.pipeline.batching import Batcher, FrameQueue, Message, OpenFile, stepping_in_background
 from reelvec.runtimes import Backend
 from reelvec.runtimes.encoder import Encoder
 from reelvec.runtimes.gpus import Gpu

@@ -144,8 +144,9 @@ class Searcher:
         query = replace(query, only=fit_filter(store, query.only))
         wanted = query.offset + query.k
         page = self._find_in_stable_order(store, query, wanted)[query.offset : wanted]
-        times_us = _best_frame_times_us(store, [scored.window for scored in page], query.vector)
-        return [_make_hit(store, scored, times_us) for scored in sorted(page, key=_best_first)]
+        seconds = best_frame_seconds(store, [scored.window for scored in page], query.vector)
+        page.sort(key=_best_first)
+        return [_make_hit(store, scored, seconds[scored.window.id]) for scored in page]
 
     def _find_in_stable_order(
         self, store: StoreReader, query: Query, wanted: int
@@ -271,14 +272,12 @@ def _distinct(numbers: Integers) -> Integers:
     return distinct
 
 
-def _make_hit(store: StoreReader, scored: _ScoredWindow, best_times_us: dict[int, int]) -> Hit:
+def _make_hit(store: StoreReader, scored: _ScoredWindow, seconds: float) -> Hit:
     window = scored.window
-    # A frame may have come on screen before its scene.
-    time_us = max(best_times_us.get(window.id, 0), window.start_us)
     return Hit(
         path=window.path,
         score=scored.score,
-        seconds=time_us / MICROSECONDS,
+        seconds=seconds,
         id=window.item,
         metadata=store.parse_json(window.metadata),
         start_seconds=window.start_us / MICROSECONDS,
@@ -286,17 +285,22 @@ def _make_hit(store: StoreReader, scored: _ScoredWindow, best_times_us: dict[int
     )
 
 
-def _best_frame_times_us(
+def best_frame_seconds(
     store: StoreReader, windows: list[StoredWindow], query: Vectors
-) -> dict[int, int]:
-    """Return, by id, the time of each window's frame that fits the query best, if it has frames."""
-    ids = [window.id for window in windows if not window.is_imported]
-    if not ids:
-        return {}
-    places, frames = store.frames_of_windows(ids)
-    scores = np.einsum("nd,d->n", unit_length(frames), query)
-    best_first = np.argsort(-scores, kind="stable").tolist()
-    return dict(places[frame] for frame in reversed(best_first))  # of a window's, the last stays
+) -> dict[int, float]:
+    """Return, by id, when each window shows its frame that fits the query best, or else begins."""
+    times_us: dict[int, int] = {}
+    if ids := [window.id for window in windows if not window.is_imported]:
+        places, frames = store.frames_of_windows(ids)
+        scores = np.einsum("nd,d->n", unit_length(frames), query)
+        for frame in np.argsort(-scores, kind="stable"):
+            window_id, time_us = places[frame]
+            times_us.setdefault(window_id, time_us)
+    # A frame may have come on screen before its scene.
+    return {
+        window.id: max(times_us.get(window.id, 0), window.start_us) / MICROSECONDS
+        for window in windows
+    }
 
 
 def _fits_in_memory(record: IndexRecord) -> bool:

@@ -19,15 +19,14 @@ from reelvec.media.decoder import Decoder
 from reelvec.media.sampling import MICROSECONDS
 from reelvec.pipeline.files import FileRunner
 from reelvec.results import Embeddings, Hit
+from reelvec.search.searcher import best_frame_seconds
 from reelvec.serve import ServerSettings
 from reelvec.serve.batching import BatchingQueue
 from reelvec.serve.middleware import ServerMetrics
 from reelvec.serve.protocol import ApiError, Upload
 from reelvec.store.filters import NO_FILTER, passing_windows
 from reelvec.store.reader import StoreReader, snapshot
-from reelvec.store.records import StoredWindow
 from reelvec.system import usable_cores
-from reelvec_kernels import unit_length
 
 T = TypeVar("T")
 Vector = NDArray[np.float32]
@@ -216,21 +215,17 @@ def _other_scenes(
     others = [window for window in reader.item_windows(hit.id) if window.start_us != hit_start_us]
     matching = [window for window in others if window.vector @ query >= least_score]
     matching.sort(key=lambda window: window.vector @ query, reverse=True)
-    return [_scored_scene(reader, window, query) for window in matching[:count]]
-
-
-def _scored_scene(reader: StoreReader, window: StoredWindow, query: Vector) -> ScoredScene:
-    best_us = window.start_us
-    times_us, frames = reader.window_frames(window.id)
-    if frames is not None:
-        best_frame = int(np.argmax(unit_length(frames) @ query))
-        best_us = max(window.start_us, times_us[best_frame])  # a frame may have come on earlier
-    return ScoredScene(
-        score=float(window.vector @ query),
-        seconds=best_us / MICROSECONDS,
-        start_seconds=window.start_us / MICROSECONDS,
-        end_seconds=window.end_us / MICROSECONDS,
-    )
+    best = matching[:count]
+    seconds = best_frame_seconds(reader, best, query)
+    return [
+        ScoredScene(
+            score=float(window.vector @ query),
+            seconds=seconds[window.id],
+            start_seconds=window.start_us / MICROSECONDS,
+            end_seconds=window.end_us / MICROSECONDS,
+        )
+        for window in best
+    ]
 
 
 def _embed_uploads(

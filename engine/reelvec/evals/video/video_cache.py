@@ -38,8 +38,8 @@ from reelvec.media.decoder import Decoder
 from reelvec.media.files import Stamp, stamp_file, touched_since
 from reelvec.media.requests import FrameRequest
 from reelvec.media.sampling import Sampling
-from reelvec.pipeline.frame_cache import FrameCache
 from reelvec.pipeline import WHOLE_PICTURES, FileRequest, FileResult, Pipeline, Update
+from reelvec.pipeline.frame_cache import FrameCache
 from reelvec.pipeline.run import LocalPipeline
 from reelvec.progress import Advance, Progress
 from reelvec.runtimes.captioner import Captioner
