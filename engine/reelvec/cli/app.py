@@ -237,6 +237,7 @@ _FURTHER_VALUE_TESTS: dict[str, Callable[[str], bool]] = {
     "--only": _is_not_a_path,
     "--peer": _is_not_a_path,
     "--query": _is_not_a_path,
+    "--rows": str.isdecimal,
     "--template": lambda word: "{}" in word,
     "--url": is_url,
 }
