@@ -134,6 +134,29 @@ def test_a_query_that_is_neither_text_nor_example_misses_nothing(large):
     assert recall(large, range(ROWS), unit_length(away_from_both)) == 1
 
 
+@pytest.mark.parametrize(
+    ("shares", "kind"), [((1, 0), "example"), ((0, 1), "text"), ((1, 1), None), ((1, 0.5), None)]
+)
+def test_a_blend_of_a_text_and_an_example_is_of_neither_kind(shares, kind):
+    noise = np.random.default_rng(0).normal(scale=0.03, size=(2, 500, 768))
+    examples, texts = unit_length(np.eye(2, 768)[:, None] + noise)  # as far apart as SigLIP2's
+    queries = {"example": examples[1:], "text": texts[1:]}
+    index = compressed.CompressedIndex(None, None, None, queries)
+    query = unit_length(shares[0] * examples[0] + shares[1] * texts[0])
+    assert index._kind_of(query) == kind
+
+
+@pytest.mark.parametrize("moments", [False, True])
+def test_files_that_the_codes_cannot_tell_apart_are_ranked_exactly(engine, tiny, tmp_path, moments):
+    alike = unit_length(QUERIES[0] + 0.01 * VECTORS[:500])
+    file = write_parquet(tmp_path / "alike.parquet", iter([alike]), first=ROWS)
+    maintenance.import_vectors(engine.store, file, tiny)
+    assert import_rows(engine.store, 0, 2000).rows == 2500
+    for query in unit_length(QUERIES[0] + 0.1 * QUERIES[1:11]):
+        hits = engine.search(vector=query, moments=moments)
+        assert hits == engine.search(vector=query, moments=moments, exact=True)
+
+
 def test_vectors_beyond_the_ranges_of_the_codes_are_found(engine, tiny, tmp_path):
     alike = unit_length(1 + 0.01 * VECTORS[:3000])
     file = write_parquet(tmp_path / "alike.parquet", iter([alike]), first=ROWS)
@@ -241,6 +264,16 @@ def test_a_shortlister_that_has_decayed_costs_only_speed(large):
     os.utime(path, ns=(status.st_mtime_ns, status.st_mtime_ns))
     assert problems(large.store)
     assert recall(large, range(ROWS)) == 1
+
+
+def test_decayed_codes_are_noticed_once_the_index_is_in_memory(large, caplog):
+    path = index_record(large.store).path(large.store)
+    status = path.stat()
+    path.write_bytes(path.read_bytes()[:-30_000] + bytes(30_000))
+    os.utime(path, ns=(status.st_mtime_ns, status.st_mtime_ns))
+    large.search(vector=QUERIES[0])
+    assert recall(large, range(ROWS)) == 1
+    assert "is missing or damaged" in caplog.text
 
 
 def spoil(path, damage):

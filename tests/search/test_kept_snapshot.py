@@ -1,6 +1,8 @@
 """A connection is kept only while that cannot show an earlier store, or a half-written one."""
 
 import sqlite3
+import subprocess
+import sys
 
 import pytest
 
@@ -72,6 +74,27 @@ def test_a_commit_that_is_still_in_the_log_is_seen(read, store):
         with writer.transaction():
             writer.put_setting("note", "new")
         assert read(has_note)
+
+
+def test_the_log_of_a_linked_database_is_found(read, store, tmp_path):
+    (store / FILE_NAME).rename(tmp_path / "elsewhere")
+    (store / FILE_NAME).symlink_to(tmp_path / "elsewhere")
+    with open_writer(store) as writer:
+        with writer.transaction():
+            writer.put_setting("note", "new")
+        assert read(has_note)
+
+
+def test_a_write_that_was_killed_in_a_database_with_a_journal_is_not_seen(read, store):
+    script = """if True:
+        import os, sqlite3, sys
+        connection = sqlite3.connect(sys.argv[1], isolation_level=None)
+        connection.executescript("PRAGMA journal_mode = DELETE; PRAGMA cache_size = 1; BEGIN")
+        connection.execute("INSERT INTO settings VALUES ('note', 'new')")
+        connection.execute("CREATE TABLE spill AS SELECT zeroblob(1000000)")
+        os._exit(0)"""
+    subprocess.run([sys.executable, "-c", script, store / FILE_NAME], check=True)
+    assert not read(has_note)
 
 
 @pytest.mark.parametrize("fails", [False, True])

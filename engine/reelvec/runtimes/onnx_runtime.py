@@ -31,16 +31,16 @@ _LOG_ONLY_FATAL = 4  # errors are raised as well
 _TOKEN_TABLE = "text.onnx.tokens"
 _GRAPH_WITHOUT_TABLE = "text.rows.onnx"
 _ROW_CHECKSUMS = "text.rows.npy"
-# By the tower that is wanted, how the names start of the files that need not be checked whole.
-_UNCHECKED = {"": (), "image": ("text",), "text": ("image", _TOKEN_TABLE)}
+# By the towers that are wanted, how the names start of the files that need not be checked whole.
+_UNCHECKED = {"both": (), "image": ("text",), "text": ("image", _TOKEN_TABLE)}
 
 
 def export_towers(
-    model: EmbeddingModel, progress: Progress, force: bool = False, only: str = ""
+    model: EmbeddingModel, progress: Progress, force: bool = False, towers: str = "both"
 ) -> Path:
     """Return the folder of image.onnx and text.onnx in fp32, after exporting them if need be.
 
-    `only` is "image" or "text" if just that tower will be read, which spares checking the other.
+    `towers` is "image" or "text" if just that one will be read, which spares checking the other.
     With "text" the token table is not checked either, since `_TextSession` checks what it reads.
     """
 
@@ -56,7 +56,7 @@ def export_towers(
             advance(1)
 
     key = digest_of([model.card.recipe, model.card.text.length])
-    folder = cached_folder("onnx", key, export, force, _UNCHECKED[only])
+    folder = cached_folder("onnx", key, export, force, _UNCHECKED[towers])
     model.unload()
     return folder
 
@@ -64,7 +64,7 @@ def export_towers(
 def export_image_tower(model: EmbeddingModel, precision: Precision, progress: Progress) -> Path:
     """Return an image.onnx with weights at a precision. It takes uint8 and gives float32."""
     if precision == "fp32":
-        return export_towers(model, progress, only="image") / "image.onnx"
+        return export_towers(model, progress, towers="image") / "image.onnx"
 
     def export(folder: Path) -> None:
         loaded = model.load()
@@ -242,7 +242,8 @@ class OnnxRuntime:
         """Return the text tower. `repair` checks every file whole, and exports again if need be."""
         with self._lock:
             if self._text_tower is None or repair:
-                folder = export_towers(self._model, self._progress, only="" if repair else "text")
+                towers = "both" if repair else "text"
+                folder = export_towers(self._model, self._progress, towers=towers)
                 self._text_tower = _TextSession(folder, self.concurrency, self._quick_start)
             return self._text_tower
 

@@ -95,8 +95,8 @@ def open_index(store: StoreReader, record: IndexRecord, in_memory: bool) -> Comp
 
 def _has_new_windows(store: StoreWriter, record: IndexRecord | None, count: int) -> bool:
     """Say whether this many windows are in no index. Ids alone would count dropped ones too."""
-    if record:
-        return store.newest_window() - record.covers >= count  # who drops any updates the index
+    if record:  # none has been dropped since, as compaction writes a new index
+        return store.newest_window() - record.covers >= count
     return store.newest_window() >= count and store.has_windows(count)
 
 
@@ -242,17 +242,15 @@ def _fewest_probes(index: CompressedIndex, kind: str) -> tuple[int, float]:
     queries = index.queries[kind][:_TEST_QUERIES]
     true_scores = [index.file_scores(query, None, hits) for query in queries]
     true_count = max(1, sum(len(scores) - own_hits for scores in true_scores))
-    missed = dict.fromkeys(range(len(queries)), hits)  # by query, for those that still miss any
+    misses = np.full(len(queries), hits)
     probes = _FIRST_PROBES
     while True:
-        for number in list(missed):
+        for number in np.flatnonzero(misses):  # more probes find no less
             rows = index.shortlisters[kind].shortlist(queries[number], probes, RECALL_AT)
             scores = index.file_scores(queries[number], rows, hits)
             found = np.count_nonzero(scores >= true_scores[number][-1] - 1e-6)
-            missed[number] = len(true_scores[number]) - int(found)
-            if missed[number] <= 0:
-                del missed[number]
-        recall = 1 - sum(missed.values()) / true_count
+            misses[number] = max(0, len(true_scores[number]) - found)
+        recall = 1 - int(misses.sum()) / true_count
         if recall >= TARGET_RECALL:
             return probes, round(recall, 4)
         probes = math.ceil(probes * _PROBES_GROWTH)

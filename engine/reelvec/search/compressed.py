@@ -2,7 +2,7 @@
 
 A search narrows the windows down in three steps, each more precise than the one before:
 
-1. A `Shortlister` picks a thousand or so, from 64 bytes for each window. Only a very large store
+1. A `Shortlister` picks a thousand or so, from up to 64 bytes a window. Only a very large store
    has any: one for texts and one for examples, since the two kinds of query lie far apart.
 2. `ByteCodes` score the shortlist, or all that passes a filter, from a byte for each dimension.
 3. The caller scores the few best exactly, from the store.
@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +31,8 @@ Parts = dict[str, NDArray[Any]]  # the arrays in an index's file, by name
 RECALL_AT = 10  # the count of hits for which a shortlister's probes are measured
 _ROWS_PER_PROBE = 5  # a shortlist is this many times as long as the count of its probes
 _ROWS_PER_HIT = 8  # as the best rows may be of only a few files
+_FILES_PER_HIT = 2
+_KIND_MARGIN = 2  # standard deviations, as real texts are more varied than the made-up ones
 _LONGEST_SHORTLIST = 0.125  # as a share of the rows; beyond it, scoring them all is faster
 _GATHERED_ROWS = 512  # so few stay in the processor's cache
 _BLOCK_ROWS = 16_384
@@ -193,6 +195,15 @@ def _projections(windows: Vectors, queries: Vectors) -> tuple[Vectors, Vectors]:
     return (stretch @ kept).astype(np.float32), (shrink @ kept).astype(np.float32)
 
 
+class _Leaders(NamedTuple):
+    """The rows that score best for a query. All scores are rough, and the best comes first."""
+
+    rows: Integers
+    scores: Vectors
+    hit_scores: Vectors  # one for each row, or for each file
+    best_left_out: float  # no row that was passed over scores more; -inf if there is none
+
+
 @dataclass
 class CompressedIndex:
     """A store's approximate index. It serves one caller at a time.
@@ -219,45 +230,57 @@ class CompressedIndex:
 
     def candidates(self, query: Vectors, wanted: Wanted) -> Candidates:
         """Return the windows that may be among the wanted hits, going by their rough scores."""
-        if wanted.samplings is not None:
-            rows: Integers | None = self._rows_of(wanted.samplings)
+        if wanted.samplings is None:
+            among = self._shortlist(query, wanted.hits)
+            is_shortlist = among is not None
         else:
-            rows = self._shortlist(query, wanted.hits)
-        is_shortlist = rows is not None and wanted.samplings is None
-        count = wanted.hits * _ROWS_PER_HIT
-        scores, rows = self.codes.best(query, count, rows)
-        has_more = is_shortlist or len(rows) == count
+            among = self._rows_of(wanted.samplings)
+            is_shortlist = False
         error = self.codes.score_error(query)
-        bound = float(scores[-1]) + error if len(rows) == count else math.inf
-        if wanted.moments:
-            hit_scores = scores
-        else:
-            scores, rows, hit_scores = self._best_of_each_file(query, rows, wanted.hits, error)
-        if len(hit_scores) >= wanted.hits:
-            has_more = True
-            bound = float(hit_scores[wanted.hits - 1]) - error
-            rows = rows[scores >= bound - error]
-        return Candidates(self.ids[rows].tolist(), has_more, bound)
+        leaders = self._leading_rows(query, among, wanted.hits)
+        if not wanted.moments:
+            leaders = self._leading_files(query, leaders, wanted.hits, error)
+        rows = leaders.rows
+        best_left_out = leaders.best_left_out
+        if len(leaders.hit_scores) >= wanted.hits:
+            # The last hit may be overrated by one error, and its rival underrated by another.
+            least_rival = float(leaders.hit_scores[wanted.hits - 1]) - 2 * error
+            rows = rows[leaders.scores >= least_rival]
+            best_left_out = max(best_left_out, least_rival)
+        ids = self.ids[rows].tolist()
+        if best_left_out == -math.inf:
+            return Candidates(ids, has_more=is_shortlist, bound=math.inf)
+        return Candidates(ids, has_more=True, bound=best_left_out + error)
 
-    def file_scores(self, query: Vectors, rows: Integers | None, hits: int) -> Vectors:
-        """Return the rough scores of the best files that have one of `rows`, or of all files."""
-        _, best_rows = self.codes.best(query, hits * _ROWS_PER_HIT, rows)
-        _, _, scores = self._best_of_each_file(query, best_rows, hits, 0)
-        return scores[:hits]
+    def file_scores(self, query: Vectors, among: Integers | None, hits: int) -> Vectors:
+        """Return the rough scores of the best files that have one of some rows, or of all files."""
+        leaders = self._leading_rows(query, among, hits)
+        return self._leading_files(query, leaders, hits, error=0).hit_scores[:hits]
 
-    def _best_of_each_file(
-        self, query: Vectors, best_rows: Integers, hits: int, error: float
-    ) -> tuple[Vectors, Integers, Vectors]:
-        """Score all the windows of the leading files, as a shortlist may lack a file's best one.
+    def _leading_rows(self, query: Vectors, among: Integers | None, hits: int) -> _Leaders:
+        count = hits * _ROWS_PER_HIT
+        scores, rows = self.codes.best(query, count, among)
+        best_left_out = float(scores[-1]) if len(rows) == count else -math.inf
+        return _Leaders(rows, scores, scores, best_left_out)
 
-        Return the scores and rows that may be their file's best, and each file's best score.
+    def _leading_files(
+        self, query: Vectors, leaders: _Leaders, hits: int, error: float
+    ) -> _Leaders:
+        """Return the rows that may be the best of their file, for the files of the leading rows.
+
+        All rows of those files are scored, as a shortlist may lack a file's best one.
         """
-        leaders = list(dict.fromkeys(self.samplings[best_rows].tolist()))[: 2 * hits]
-        rows = self._rows_of(np.array(leaders, np.int64))
-        scores, rows = self.codes.best(query, len(rows), rows)
-        _, firsts, files = np.unique(self.samplings[rows], return_index=True, return_inverse=True)
-        may_be_best = scores >= scores[firsts][files] - 2 * error
-        return scores[may_be_best], rows[may_be_best], scores[np.sort(firsts)]
+        samplings = self.samplings[leaders.rows]
+        firsts = np.sort(np.unique(samplings, return_index=True)[1])
+        kept, left_out = np.split(firsts, [hits * _FILES_PER_HIT])
+        best_left_out = float(leaders.scores[left_out].max(initial=leaders.best_left_out))
+
+        all_rows = self._rows_of(samplings[kept])
+        scores, rows = self.codes.best(query, len(all_rows), all_rows)
+        _, bests, files = np.unique(self.samplings[rows], return_index=True, return_inverse=True)
+        may_be_best = scores >= scores[bests][files] - 2 * error
+        file_scores = scores[np.sort(bests)]
+        return _Leaders(rows[may_be_best], scores[may_be_best], file_scores, best_left_out)
 
     def _rows_of(self, samplings: Integers) -> Integers:
         """Return all the rows of some distinct samplings."""
@@ -277,26 +300,40 @@ class CompressedIndex:
 
     def _shortlist(self, query: Vectors, hits: int) -> Integers | None:
         """Return the rows to score, or None for all, as for a query of no known kind."""
-        likeness = {
-            kind: float(query @ centre)
-            for kind, (centre, least) in self._centres.items()
-            if query @ centre >= least
-        }
-        kind = max(likeness, key=likeness.__getitem__, default=None)
-        if kind is None or kind not in self.probes:
+        kind = self._kind_of(query)
+        shortlister = self.shortlister(kind) if kind and kind in self.probes else None
+        if kind and shortlister:
+            return shortlister.shortlist(query, self.probes[kind], hits)
+        return None
+
+    def _kind_of(self, query: Vectors) -> str | None:
+        """Return the kind of queries that a query is like, if any. A blend of two is of neither.
+
+        It must be about as near to each kind's mean as the queries of its own kind are.
+        """
+        if not self.queries:
             return None
-        shortlister = self.shortlister(kind)
-        return shortlister.shortlist(query, self.probes[kind], hits) if shortlister else None
+        nearness = np.einsum("kd,d->k", self._mean_queries, query)
+        kinds = list(self.queries)
+        for number in np.argsort(-nearness):
+            least, most = self._usual_nearness[kinds[number]]
+            if np.all((least <= nearness) & (nearness <= most)):
+                return kinds[number]
+        return None
 
     @cached_property
-    def _centres(self) -> dict[str, tuple[Vectors, float]]:
-        """By kind, the mean query, and the least product with it that a query of the kind has."""
-        centres = {}
+    def _mean_queries(self) -> Vectors:
+        return np.array([queries.mean(axis=0) for queries in self.queries.values()])
+
+    @cached_property
+    def _usual_nearness(self) -> dict[str, tuple[Vectors, Vectors]]:
+        """By kind, the least and the greatest product of such a query with each mean query."""
+        ranges = {}
         for kind, queries in self.queries.items():
-            centre = queries.mean(axis=0)
-            products = np.einsum("nd,d->n", queries, centre)
-            centres[kind] = centre, float(products.min() - 2 * products.std())
-        return centres
+            nearness = np.einsum("kd,nd->nk", self._mean_queries, queries)
+            margin = _KIND_MARGIN * nearness.std(axis=0)
+            ranges[kind] = nearness.min(axis=0) - margin, nearness.max(axis=0) + margin
+        return ranges
 
     # The file.
 
@@ -330,10 +367,11 @@ class CompressedIndex:
     def open(cls, path: Path, probes: dict[str, int], in_memory: bool) -> Self:
         """Map an index's file, so that only what searches need is read. Raises `ValueError`.
 
-        One that is read `in_memory` instead outlasts what happens to its file.
+        One that is read `in_memory` instead outlasts what happens to its file, and its codes are
+        checked too.
         """
         parts = PartReader(path, in_memory)
-        codes = ByteCodes(parts.pop("ranges"), parts.pop("codes", is_checked=False))
+        codes = ByteCodes(parts.pop("ranges"), parts.pop("codes", is_checked=in_memory))
         kinds = [kind for kind in ("example", "text") if f"{kind} queries" in parts]
         queries = {kind: parts.pop(f"{kind} queries") for kind in kinds}
         return cls(parts.pop("ids"), parts.pop("samplings"), codes, queries, probes, unread=parts)

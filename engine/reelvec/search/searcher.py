@@ -240,7 +240,8 @@ class Searcher:
             self._approximate = None  # or two would be in memory at once
             if record:
                 self._approximate = _open_approximate(store, record, reads_file_whole)
-            self._is_mapped = self._approximate is not None and not reads_file_whole
+            can_be_mapped = record is not None and not record.is_of_earlier_kind
+            self._is_mapped = bool(self._approximate) and can_be_mapped and not reads_file_whole
             covered = record.covers if record and self._approximate else 0
             dimension = settings.card.dimension
             self._in_memory = ExactIndex(self._backend, dimension, self._find_gpu, after=covered)

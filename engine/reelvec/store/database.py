@@ -127,6 +127,13 @@ def connect_unlocked(folder: Path) -> sqlite3.Connection | None:
     return _open_as_it_is(folder / FILE_NAME, "immutable=1", lenient=False)
 
 
+def has_open_log(folder: Path) -> bool:
+    """Say whether a log or a journal has pages, without which the database's file reads wrong."""
+    file = os.path.realpath(folder / FILE_NAME)  # they lie beside a link's target
+    states = [file_state(Path(file + suffix)) for suffix in ("-wal", "-journal")]
+    return any(state and state.size for state in states)
+
+
 def file_state(path: Path) -> FileState | None:
     """Return what changes when a file is written or replaced, even if its time is put back."""
     try:

@@ -28,6 +28,7 @@ from reelvec.store.database import (
     file_state,
     folder_range,
     format_of,
+    has_open_log,
     is_table_sound,
     store_errors,
 )
@@ -449,12 +450,12 @@ class KeptSnapshot:
         run again, on a `snapshot`.
         """
         file = folder / FILE_NAME
-        log = file_state(folder / f"{FILE_NAME}-wal")  # first, as it is emptied into the database
+        has_log = has_open_log(folder)  # first, as a log is emptied into the database
         state = file_state(file)
         if state != self._state:
             self.close()
         has_rested = state is not None and time.time() - state.ctime_ns / 1e9 >= REST_SECONDS
-        if has_rested and not (log and log.size):
+        if has_rested and not has_log:
             self._state = state
             try:
                 with store_errors(folder):
