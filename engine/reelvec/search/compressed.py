@@ -315,7 +315,7 @@ class CompressedIndex:
             return None
         nearness = np.einsum("kd,d->k", self._mean_queries, query)
         kinds = list(self.queries)
-        for number in np.argsort(-nearness):
+        for number in map(int, np.argsort(-nearness)):
             least, most = self._usual_nearness[kinds[number]]
             if np.all((least <= nearness) & (nearness <= most)):
                 return kinds[number]
