@@ -29,7 +29,7 @@ from reelvec.store.writer import StoreWriter
 MIN_WINDOWS = 5000  # fewer are read into memory in about the time that a text takes to encode
 MIN_SHORTLISTED_WINDOWS = 50_000  # the codes of fewer are all scored in a millisecond or two
 WINDOWS_PER_UPDATE = 5000
-TARGET_RECALL = 0.995  # real texts are more varied than the made-up ones, and get a little less
+TARGET_RECALL = 0.99  # real texts are more varied than the made-up ones, and get a little less
 _TEST_QUERIES = 200  # of each kind
 _TRAINING_EXAMPLES = 1000
 _TRAINING_TEXTS = 400  # more gain little

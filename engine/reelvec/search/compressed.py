@@ -41,6 +41,7 @@ _UNSEEN_VARIANCE = 0.5  # as a share of the training queries' own, for queries u
 _SAMPLES_PER_LIST = 40
 _TRAINING_ITERATIONS = 8
 _ALIGNMENT = 64
+_LONE_QUERY_SCAN = 11  # FAISS's own choice groups queries by list, and takes 1.5x as long for one
 
 
 class ByteCodes:
@@ -168,6 +169,7 @@ class Shortlister:
         if length > self.lists.ntotal * _LONGEST_SHORTLIST:
             return None
         self.lists.nprobe = min(probes, self.lists.nlist)
+        self.lists.implem = _LONE_QUERY_SCAN
         projected = np.einsum("d,dp->p", query, self.query_map)  # `@` would wake BLAS's threads
         _, [rows] = self.lists.search(projected[None], length)
         found: Integers = rows[rows >= 0]  # FAISS pads a short answer with -1
