@@ -32,12 +32,12 @@ OLD = report_of([1.0, 1.0, 1.3])
     [
         ("speed-cpu", "1,646.1"),
         ("peers-cpu", "1.63x"),
-        ("search-cpu", "26.8x"),
+        ("search-cpu", "31.6x"),
         ("serve-cpu", "18623"),
         ("extract-cpu", "98.3%"),
         ("extract-server-cpu", "77.8%"),
         # These three import torch.
-        pytest.param("embed-cpu", "7.3x", marks=pytest.mark.slow),
+        pytest.param("embed-cpu", "10.0x", marks=pytest.mark.slow),
         pytest.param("suite-cpu", "40.7x", marks=pytest.mark.slow),
         pytest.param("gpu-check-h100", "MISSES 11000", marks=pytest.mark.slow),
     ],
