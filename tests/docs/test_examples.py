@@ -60,7 +60,8 @@ def test_commands_parse_and_links_lead_somewhere(page):
 def newcomer(tiny, other_tiny, tmp_path_factory):
     """Return a folder with the files that the docs name, and the environment to run in."""
     folder = tmp_path_factory.mktemp("docs")
-    models = {DEFAULT_MODEL: tiny, "openai/clip-vit-base-patch32": other_tiny}
+    rivals = ["openai/clip-vit-base-patch32", "google/siglip-base-patch16-224"]
+    models = {DEFAULT_MODEL: tiny} | dict.fromkeys(rivals, other_tiny)
     environment = os.environ | offline_hub(folder / "hub", models)
     environment |= {"REELVEC_CACHE": str(folder / "cache"), "PATH": f"{BIN}:{os.environ['PATH']}"}
     home = folder / "home"
@@ -73,6 +74,7 @@ def newcomer(tiny, other_tiny, tmp_path_factory):
         Image.effect_noise((64, 48), 50).convert("RGB").save(home / name)
     shutil.copytree(home / "clips", home / "data/ucf101")
     (home / "data/ucf101/testlist01.txt").write_text("Surfing/1.avi\nSkiing/2.avi\n")
+    (home / "data/ucf101/trainlist01.txt").write_text("Surfing/2.avi 1\nSkiing/1.avi 2\n")
     for name in ("labels.txt", "answers.txt"):
         (home / name).write_text("Surfing\nSkiing\n")
     command = [BIN / "reelvec", "index", "videos", "--store", "library", "--json"]
