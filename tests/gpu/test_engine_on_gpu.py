@@ -81,7 +81,9 @@ def test_a_store_built_on_a_gpu_grows_on_a_cpu(gpu, tiny, videos, tmp_path):
 
 
 @pytest.mark.slow
-def test_doctor_gives_each_choice_with_its_reason(gpu, tiny):
+def test_doctor_gives_each_choice_with_its_reason(gpu, tiny, monkeypatch):
+    # A GPU machine may have only the packages that these tests need.
+    monkeypatch.setattr("reelvec.cli.demo._package_problems", lambda installed: [])
     plan = cli_json("doctor", "--model", tiny, "--runtime", "torch")["plan"]
     assert gpu.name in plan["device"]["reason"]
     assert "torch/cuda/fp16" in plan["runtime"]["reason"]
