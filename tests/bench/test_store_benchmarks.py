@@ -32,7 +32,7 @@ def test_the_search_benchmark_runs(tiny, tmp_path):
 
 def test_a_library_from_few_clips_varies_in_more_dimensions_than_they_do():
     photos = unit_length(np.random.default_rng(0).normal(size=(10, 1, 64)) + 2)
-    scenes = np.concatenate(list(search.Library(photos, 5000).files(5000, seed=1)))
+    scenes = np.concatenate(list(search.SceneGenerator(photos, 5000).files(5000, seed=1)))
     assert len(scenes) == 5000
     assert scenes.mean(axis=0) == pytest.approx(photos.mean(axis=(0, 1)), abs=0.02)
     variances = np.linalg.eigvalsh(np.cov(scenes.T))

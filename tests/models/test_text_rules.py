@@ -58,7 +58,7 @@ def test_capitals_do_not_change_a_vector(siglip2):
 
 
 def test_the_original_tokenizer_follows_the_rule_too(siglip2):
-    assert spelt(EmbeddingModel(siglip2, Progress()).load().library_tokenize, "Cake") == "cake"
+    assert spelt(EmbeddingModel(siglip2, Progress()).load().original_tokenize, "Cake") == "cake"
 
 
 @pytest.mark.parametrize(("settings", "want"), [({}, "cake"), ({"do_lower_case": False}, "Cake")])

@@ -71,7 +71,7 @@ print(json.dumps({"first_search_mb": first / 1e6, "memory_mb": process.memory_in
 """
 
 
-class Library:
+class SceneGenerator:
     """A source of files whose scenes are spread as some real frames are.
 
     A scene is the frames' mean, plus a normal draw each for its topic, its file and itself. Topics
@@ -209,10 +209,10 @@ def _stores(setup: _SearchSetup) -> list[Figures]:
     folder = setup.scratch / "run"
     results = []
     for rows in setup.store_sizes:
-        library = Library(setup.clips, rows)
-        figures = {"rows": rows, "effective_dimensions": round(library.dimensions)}
-        figures |= _write_store(setup, folder / "store", library.files(rows, seed=1))
-        examples = [scenes[0] for scenes in library.files(_MAX_SCENES * len(setup.texts), seed=2)]
+        generator = SceneGenerator(setup.clips, rows)
+        figures = {"rows": rows, "effective_dimensions": round(generator.dimensions)}
+        figures |= _write_store(setup, folder / "store", generator.files(rows, seed=1))
+        examples = [scenes[0] for scenes in generator.files(_MAX_SCENES * len(setup.texts), seed=2)]
         figures |= _measure_store(folder, setup.texts, np.array(examples[: len(setup.texts)]))
         results.append(figures)
         shutil.rmtree(folder)

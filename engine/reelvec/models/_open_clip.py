@@ -106,10 +106,10 @@ def _load(
         },
         revision=None,
         preprocess=_describe_preprocess(preprocess_config),
-        library_preprocess=image_transform_v2(preprocess_config, is_train=False),
+        original_preprocess=image_transform_v2(preprocess_config, is_train=False),
         text=text_format,
         tokenizer_data=tokenizer_data,
-        library_tokenize=lambda texts: tokenizer(list(texts)).numpy(),
+        original_tokenize=lambda texts: tokenizer(list(texts)).numpy(),
     )
 
 

@@ -55,10 +55,10 @@ def load_repository(location: str, folder: Path, revision: str | None) -> Checkp
         },
         revision=revision,
         preprocess=_describe_preprocess(processor),
-        library_preprocess=partial(_run_processor, processor),
+        original_preprocess=partial(_run_processor, processor),
         text=text_format,
         tokenizer_data=tokenizer_data,
-        library_tokenize=partial(_run_tokenizer, tokenizer, text_format),
+        original_tokenize=partial(_run_tokenizer, tokenizer, text_format),
     )
 
 

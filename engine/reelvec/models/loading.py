@@ -52,7 +52,7 @@ class LoadedModel:
     image_tower: ImageTower
     text_tower: TextTower
     tokenizer_data: bytes
-    library_tokenize: Tokenize
+    original_tokenize: Tokenize
     causal_parts: Callable[[Any], CausalParts] | None
 
     @cached_property
@@ -67,7 +67,7 @@ class LoadedModel:
             copy = quick_tokenizer(self.card.text, data)
         except RuntimeError:  # SentencePiece refuses the vocabulary
             return None
-        return data if _agree(copy, self.library_tokenize) else None
+        return data if _agree(copy, self.original_tokenize) else None
 
     def frame_operations(self) -> int:
         """Count the image tower's multiplications and additions for one frame."""
@@ -131,13 +131,13 @@ def _build_model(name: str, checkpoint: Checkpoint) -> LoadedModel:
         image_tower=image_tower,
         text_tower=text_tower,
         tokenizer_data=checkpoint.tokenizer_data,
-        library_tokenize=checkpoint.library_tokenize,
+        original_tokenize=checkpoint.original_tokenize,
         causal_parts=checkpoint.causal_parts,
     )
 
 
 def _make_card(name: str, checkpoint: Checkpoint, text_tower: TextTower) -> ModelCard:
-    ids = checkpoint.library_tokenize(probes.TEXTS[:1])
+    ids = checkpoint.original_tokenize(probes.TEXTS[:1])
     _, dimension = text_tower(torch.from_numpy(ids)).shape
     pinned_name = name
     if checkpoint.revision:
@@ -162,7 +162,7 @@ def _check_preprocess(checkpoint: Checkpoint, tower: ImageTower) -> None:
     for picture in (probes.picture(0), probes.picture(1, 240, 427)):
         pixels = torch.tensor(checkpoint.preprocess.apply(picture))
         [ours] = tower.normalise(pixels[None])
-        theirs = checkpoint.library_preprocess(picture)
+        theirs = checkpoint.original_preprocess(picture)
         if ours.shape != theirs.shape or _mean_levels(ours - theirs, tower) > _MAX_MEAN_LEVELS:
             raise ModelError("its preprocessing is neither a squash nor a resize and centre crop")
 
@@ -179,7 +179,7 @@ def _tokenizer_copy_agrees(checkpoint: Checkpoint) -> bool:
         copy = portable_tokenizer(checkpoint.text, checkpoint.tokenizer_data)
     except KeyError:  # a text cleaner that has no copy
         return False
-    return _agree(copy, checkpoint.library_tokenize)
+    return _agree(copy, checkpoint.original_tokenize)
 
 
 def _agree(copy: Tokenize, original: Tokenize) -> bool:

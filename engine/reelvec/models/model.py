@@ -81,10 +81,10 @@ class EmbeddingModel:
         try:
             folder = self._card_folder(self.card.pinned_name)
         except CacheError:  # a search must not need a disk to write to
-            return self.load().library_tokenize
+            return self.load().original_tokenize
         text_format = _read_card(folder).text
         if text_format.kind == "own":
-            return self.load().library_tokenize
+            return self.load().original_tokenize
         if (folder / _QUICK_TOKENIZER).exists():
             return quick_tokenizer(text_format, (folder / _QUICK_TOKENIZER).read_bytes())
         return portable_tokenizer(text_format, (folder / "tokenizer").read_bytes())

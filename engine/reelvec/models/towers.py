@@ -58,10 +58,10 @@ class Checkpoint:
         architecture: The settings that change vectors without changing weights.
         revision: The hub commit, where it is known.
         preprocess: The library's preprocessing, in reelvec's terms.
-        library_preprocess: The library's own code for it, to normalised float32 [3, H, W].
+        original_preprocess: The library's own code for it, to normalised float32 [3, H, W].
         text: The library's tokenizer, in reelvec's terms.
         tokenizer_data: The tokenizer's vocabulary and rules, or nothing if they cannot be saved.
-        library_tokenize: The library's own code for it.
+        original_tokenize: The library's own code for it.
     """
 
     network: torch.nn.Module
@@ -72,10 +72,10 @@ class Checkpoint:
     architecture: dict[str, object]
     revision: str | None
     preprocess: Preprocess
-    library_preprocess: Callable[[Image], torch.Tensor]
+    original_preprocess: Callable[[Image], torch.Tensor]
     text: TextFormat
     tokenizer_data: bytes
-    library_tokenize: Tokenize
+    original_tokenize: Tokenize
 
 
 class ImageTower(torch.nn.Module):

@@ -51,7 +51,7 @@ def export_towers(
         with progress.stage("Exporting to ONNX (once)", 2, "towers") as advance:
             _export_tower(model, loaded.image_tower, _probe_pixels(model), folder / "image.onnx")
             advance(1)
-            ids = loaded.library_tokenize(probes.TEXTS[:7])
+            ids = loaded.original_tokenize(probes.TEXTS[:7])
             _export_tower(model, loaded.text_tower, ids, folder / "text.onnx")
             advance(1)
 
