@@ -218,6 +218,7 @@ class CompressedIndex:
         probes: By kind, the probes that find ten hits. A kind with none scores every row.
         shortlisters: By kind, those that are loaded. Get one from `shortlister`.
         unread: The parts of its file that no search has needed yet.
+        is_mapped: Whether searches read its file as they go.
     """
 
     ids: Integers
@@ -227,6 +228,7 @@ class CompressedIndex:
     probes: dict[str, int] = field(default_factory=dict)
     shortlisters: dict[str, Shortlister] = field(default_factory=dict)
     unread: "PartReader | None" = None
+    is_mapped: bool = False
 
     # Searching.
 
@@ -303,10 +305,10 @@ class CompressedIndex:
     def _shortlist(self, query: Vectors, hits: int) -> Integers | None:
         """Return the rows to score, or None for all, as for a query of no known kind."""
         kind = self._kind_of(query)
-        shortlister = self.shortlister(kind) if kind and kind in self.probes else None
-        if kind and shortlister:
-            return shortlister.shortlist(query, self.probes[kind], hits)
-        return None
+        if kind is None or kind not in self.probes:
+            return None
+        shortlister = self.shortlister(kind)
+        return shortlister.shortlist(query, self.probes[kind], hits) if shortlister else None
 
     def _kind_of(self, query: Vectors) -> str | None:
         """Return the kind of queries that a query is like, if any. A blend of two is of neither.
@@ -376,7 +378,9 @@ class CompressedIndex:
         codes = ByteCodes(parts.pop("ranges"), parts.pop("codes", is_checked=in_memory))
         kinds = [kind for kind in ("example", "text") if f"{kind} queries" in parts]
         queries = {kind: parts.pop(f"{kind} queries") for kind in kinds}
-        return cls(parts.pop("ids"), parts.pop("samplings"), codes, queries, probes, unread=parts)
+        ids = parts.pop("ids")
+        samplings = parts.pop("samplings")
+        return cls(ids, samplings, codes, queries, probes, unread=parts, is_mapped=not in_memory)
 
     @classmethod
     def from_inverted_lists(cls, path: Path, ids: Integers, samplings: Integers) -> Self:

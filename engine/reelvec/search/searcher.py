@@ -132,7 +132,6 @@ class Searcher:
         self._is_exact = exact or backend != "faiss"
         self._approximate: CompressedIndex | None = None
         self._in_memory: ExactIndex  # made by the first `_catch_up`
-        self._is_mapped = False  # whether the approximate index reads its file as it goes
         self._store_version: object = None  # what the two indexes were made from
         self._search_count = 0
 
@@ -230,9 +229,10 @@ class Searcher:
         version = settings.store_id, store.setting(COMPACTIONS_SETTING), record, index_file
         # Mapping makes a lone search quick, but a copy over a mapped file kills those who read it.
         reads_file_whole = record is not None and self._search_count > 1 and _fits_in_memory(record)
+        is_mapped = self._approximate is not None and self._approximate.is_mapped
         is_current = (
             self._store_version == version
-            and not (reads_file_whole and self._is_mapped)
+            and not (reads_file_whole and is_mapped)
             and self._in_memory.agrees_with(store)
         )
         self._store_version = None  # so that an interrupted update is not used again
@@ -240,8 +240,6 @@ class Searcher:
             self._approximate = None  # or two would be in memory at once
             if record:
                 self._approximate = _open_approximate(store, record, reads_file_whole)
-            can_be_mapped = record is not None and not record.is_of_earlier_kind
-            self._is_mapped = bool(self._approximate) and can_be_mapped and not reads_file_whole
             covered = record.covers if record and self._approximate else 0
             dimension = settings.card.dimension
             self._in_memory = ExactIndex(self._backend, dimension, self._find_gpu, after=covered)
