@@ -84,6 +84,7 @@ def speed(
     frames: _Frames = DEFAULT_FRAMES,
     device: options.Device = "auto",
     runtime: options.Runtime = "auto",
+    precision: options.Precision = "auto",
     against: _Against = None,
     as_json: options.Json = False,
 ) -> None:
@@ -91,7 +92,7 @@ def speed(
 
     Example: reelvec bench speed clips/ --against yesterday.json -o today.json
     """
-    Request(device, runtime)  # raises if they cannot run here
+    Request(device, runtime, precision=precision)  # raises if they cannot run here
     if batch and only and {"images", "texts"}.isdisjoint(only):
         raise InputError("--batch is for the parts images and texts, and --only names neither")
     _check_charted_run(out)
@@ -99,7 +100,7 @@ def speed(
     from reelvec_bench.benchmarks.speed import panels, run_speed, tables
     from reelvec_bench.workload import WorkloadOptions
 
-    workload = WorkloadOptions(paths or [], clips, repeats, model, frames, runtime)
+    workload = WorkloadOptions(paths or [], clips, repeats, model, frames, runtime, precision)
     report = run_speed(workload, only or [], batch or [1, 4, 16], device, out)
     _present(report, tables(report), out, as_json, old_report)
     _save_chart(report, panels(report), out)
@@ -126,6 +127,7 @@ def peers(
     repeats: _Repeats = 3,
     frames: _Frames = DEFAULT_FRAMES,
     runtime: options.Runtime = "auto",
+    precision: options.Precision = "auto",
     against: _Against = None,
     encoding: options.Encoding = "utf-8-sig",
     as_json: options.Json = False,
@@ -140,7 +142,7 @@ def peers(
     from reelvec_bench.benchmarks.peers import PeerChoice, panels, run_peers, tables
     from reelvec_bench.workload import WorkloadOptions
 
-    workload = WorkloadOptions(paths or [], clips, repeats, model, frames, runtime)
+    workload = WorkloadOptions(paths or [], clips, repeats, model, frames, runtime, precision)
     report = run_peers(workload, only or [], PeerChoice(python, peer or []), classes, out)
     _present(report, tables(report), out, as_json, old_report)
     _save_chart(report, panels(report), out)
@@ -199,6 +201,7 @@ def embed(
     model: _TransformersModel = DEFAULT_MODEL,
     frames: _Frames = DEFAULT_FRAMES,
     runtime: options.Runtime = "auto",
+    precision: options.Precision = "auto",
     as_json: options.Json = False,
 ) -> None:
     """Time files to vectors, frame reading and a shell search, and measure peak memory.
@@ -210,7 +213,7 @@ def embed(
     from reelvec_bench.benchmarks.embed import run_embed, tables
     from reelvec_bench.workload import WorkloadOptions
 
-    workload = WorkloadOptions(paths or [], clips, repeats, model, frames, runtime)
+    workload = WorkloadOptions(paths or [], clips, repeats, model, frames, runtime, precision)
     report = run_embed(workload, only or [], out)
     _present(report, tables(report), out, as_json)
 

@@ -31,7 +31,14 @@ from reelvec.results import (
     Scene,
 )
 from reelvec.runtimes.prompts import DEFAULT_TEMPLATE, check_text
-from reelvec.runtimes.selection import DecoderName, Plan, Preset, Request, RuntimeName
+from reelvec.runtimes.selection import (
+    DecoderName,
+    Plan,
+    PrecisionName,
+    Preset,
+    Request,
+    RuntimeName,
+)
 from reelvec.search.searcher import Query, StoreSearch, unit_query
 from reelvec.store.filters import Filter
 from reelvec.store.reader import StoreReader, snapshot, snapshot_if_any
@@ -50,8 +57,10 @@ class Engine:
             or else the default one.
         frames: How many frames stand for a file or, in `index`, for each 32 s of it. By default
             the store's count, or else 16. Time grows in step with it.
-        preset: "exact", or "fast", which skips frames and may lower the precision. By default the
+        preset: "exact", or "fast", which skips frames and is less exact. By default the
             store's preset, or else "exact".
+        precision: "fp32", "bf16", "fp16" or "int8". "auto" takes the fastest that keeps a file's
+            vector at a cosine of 0.999 to that of "fp32", the reference.
         device: "auto", "cpu", "cuda", or numbered GPUs such as "cuda:0,2".
         runtime: The library that runs the image tower. "auto" takes the fastest that passes a
             trial; a named one runs or raises.
@@ -69,6 +78,7 @@ class Engine:
         model: PathLike | None = None,
         frames: int | None = None,
         preset: Preset | None = None,
+        precision: PrecisionName = "auto",
         device: str = "auto",
         runtime: RuntimeName = "auto",
         decoder: DecoderName = "auto",
@@ -80,7 +90,9 @@ class Engine:
         if frames is not None:
             check_frame_count(frames)
         onnx_path = None if image_onnx is None else os.path.abspath(path_text(image_onnx))
-        request = Request(device, runtime, decoder, onnx_path, one_query, preset or "exact")
+        request = Request(
+            device, runtime, decoder, onnx_path, one_query, preset or "exact", precision
+        )
         self.loader = EncoderLoader(
             store=None if store is None else absolute_path(store),
             progress=Progress(progress),

@@ -9,11 +9,13 @@ from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from reelvec_export import FP32_TOLERANCE, HALF_TOLERANCE, check_parity, no_warnings
+from reelvec_export.graphs import keep_pooled_token, tidy
 
 if TYPE_CHECKING:
     from torch.nn import Module
@@ -63,6 +65,7 @@ def export_onnx(
             dynamo=True,
             verbose=False,
         )
+    _drop_unpooled_tokens(path)
     _move_cast_first(path)
     if table_path:
         _move_table(path, table_path)
@@ -76,6 +79,14 @@ def export_onnx(
     batch_error = check_parity(run(unseen), want, tolerance)
     single_error = check_parity(run(unseen[-1:]), want[-1:], tolerance)
     return max(batch_error, single_error)
+
+
+def _drop_unpooled_tokens(path: Path) -> None:
+    """Rewrite a graph with `keep_pooled_token`. Its weights stay in their file."""
+    model = ir.load(path)
+    keep_pooled_token(model.graph)
+    tidy(model)
+    ir.save(model, path)
 
 
 def _move_cast_first(path: Path) -> None:

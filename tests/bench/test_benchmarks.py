@@ -10,7 +10,7 @@ from functools import partial
 import pytest
 from PIL import Image
 
-from reelvec_bench import workload
+from reelvec_bench import ceiling
 from reelvec_bench.benchmarks import embed, extract, peers, speed, suite
 from reelvec_bench.fixtures import footage, models
 from reelvec_bench.harness import reelvec_command
@@ -28,9 +28,9 @@ def smallest_sizes(monkeypatch):
     monkeypatch.setattr(footage, "_SLIDE_SECONDS", 2)
     monkeypatch.setattr(footage, "_720P", (160, 90))
     monkeypatch.setattr(footage, "_1080P", (192, 108))
-    monkeypatch.setattr(workload, "_CALLS", 1)
-    monkeypatch.setattr(workload, "_ROWS", 8)
-    monkeypatch.setattr(workload, "_WEIGHT_SHAPES", workload._WEIGHT_SHAPES[:2])
+    monkeypatch.setattr(ceiling, "_CALLS", 1)
+    monkeypatch.setattr(ceiling, "_ROWS", 8)
+    monkeypatch.setattr(ceiling, "_WEIGHT_SHAPES", ceiling._WEIGHT_SHAPES[:2])
     monkeypatch.setattr(embed, "_FILE_COUNTS", (1, 2))
     monkeypatch.setattr(embed, "_VIDEO_SECONDS", (1, 2))
     monkeypatch.setattr(peers, "_LIBRARY_SIZES", (1, 2))

@@ -179,7 +179,7 @@ def test_an_unknown_model_is_one_line_and_makes_no_store(videos, tmp_path, model
 
 @pytest.mark.slow
 def test_export_gives_files_that_run_on_their_own(tiny, tmp_path):
-    from reelvec.runtimes.onnx_runtime import OnnxSession
+    from reelvec.runtimes.exports import OnnxSession
 
     # With no -P, in the repository's root, where the folder kernels/ could shadow a package.
     command = [sys.executable, "-m", "reelvec", "export", "--model", tiny, "--force"]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from reelvec.runtimes.onnx_runtime import OnnxSession
+from reelvec.runtimes.exports import OnnxSession
 from reelvec_export import ParityError, check_parity
 from reelvec_export.onnx import export_onnx
 

@@ -15,7 +15,8 @@ from reelvec.progress import Progress
 from reelvec.runtimes import Backend
 from reelvec.runtimes._gpu import Uploader
 from reelvec.runtimes.encoder import open_runtime
-from reelvec.runtimes.onnx_runtime import _cuda_provider, export_image_tower
+from reelvec.runtimes.exports import export_image_tower
+from reelvec.runtimes.onnx_runtime import _cuda_provider
 from support.reference import EXACT, cosines
 
 BATCH_SIZE = 8

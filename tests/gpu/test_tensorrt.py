@@ -11,7 +11,7 @@ from reelvec import Engine, InputError, ModelError
 from reelvec.progress import Progress
 from reelvec.runtimes import Backend
 from reelvec.runtimes.encoder import open_runtime
-from reelvec.runtimes.onnx_runtime import export_image_tower
+from reelvec.runtimes.exports import export_image_tower
 from support import fake_tensorrt
 from support.commands import cli
 from support.reference import cosines

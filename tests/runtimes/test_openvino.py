@@ -15,9 +15,8 @@ from reelvec.models.model import CacheError, EmbeddingModel
 from reelvec.progress import Progress
 from reelvec.runtimes import Backend, verdicts
 from reelvec.runtimes.encoder import open_runtime
-from reelvec.runtimes.onnx_runtime import export_image_tower
 from reelvec.runtimes.selection import missing_module
-from reelvec_export import FAST_TOLERANCE, FP32_TOLERANCE, check_parity
+from reelvec_export import FP32_TOLERANCE, HALF_TOLERANCE, check_parity
 
 pytestmark = pytest.mark.skipif(bool(missing_module("openvino")), reason="OpenVINO is for x86")
 
@@ -27,7 +26,7 @@ def model(tiny):
     return EmbeddingModel(tiny, Progress())
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16", "int8"])
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "int8", "int8+bf16"])
 def test_each_precision_agrees_with_torch_whatever_the_batch(model, precision):
     pixels = np.stack([model.card.preprocess.apply(probes.picture(seed)) for seed in range(5)])
     want = open_runtime(Backend("torch"), model, 1, Progress()).encode_images(pixels)
@@ -41,41 +40,36 @@ def test_each_precision_agrees_with_torch_whatever_the_batch(model, precision):
     if precision == "fp32":
         assert check_parity(got, want, FP32_TOLERANCE) <= 1e-4
     else:
-        assert check_parity(got, want, FAST_TOLERANCE) > 1e-4  # so the precision is really in use
+        assert check_parity(got, want, HALF_TOLERANCE) > 1e-4  # so the precision is really in use
     assert np.allclose(runtime.encode_images(pixels[3:4]), got[3:4], atol=1e-5)
 
 
-def test_clips_last_layer_computes_one_token(model):
-    from reelvec.runtimes._openvino import read_graph
+def test_a_streams_first_run_on_a_shape_overlaps_with_no_other_run(model, monkeypatch):
+    from reelvec.runtimes._openvino import OpenVinoRuntime, openvino
 
-    graph = read_graph(export_image_tower(model, "fp32", Progress()), "fp32")
-    products = [node for node in graph.get_ordered_ops() if node.get_type_name() == "MatMul"]
-    shapes = [str(node.output(0).get_partial_shape()) for node in products]
-    mlp_shapes = [shape for shape in shapes if shape.endswith(",64]")]
-    assert mlp_shapes == ["[?,17,64]", "[?,1,64]"]
-
-
-def test_no_two_inferences_overlap_even_across_models(model, monkeypatch):
-    from reelvec.runtimes._openvino import OpenVinoTower
-
-    infer = OpenVinoTower.__call__
+    infer = openvino.InferRequest.infer
+    seen = set()
     running = []
-    counts_at_once = []
+    overlaps = []  # for each run, whether each one under way at its start is a first run
 
-    def infer_and_count(tower, batch):
-        running.append(tower)
+    def infer_and_note(request, inputs):
+        run = (id(request), inputs[0].shape)
+        is_first = run not in seen
+        seen.add(run)
+        running.append(is_first)
+        overlaps.append(list(running))
         time.sleep(0.02)
-        counts_at_once.append(len(running))
-        vectors = infer(tower, batch)
-        running.pop()
-        return vectors
+        outputs = infer(request, inputs)
+        running.remove(is_first)
+        return outputs
 
-    monkeypatch.setattr(OpenVinoTower, "__call__", infer_and_count)
-    pixels = np.zeros((1, 32, 32, 3), np.uint8)
+    monkeypatch.setattr(openvino.InferRequest, "infer", infer_and_note)
     runtimes = [open_runtime(Backend("openvino"), model, 2, Progress()) for _ in range(2)]
+    batches = [np.zeros((1 + number // 16, 32, 32, 3), np.uint8) for number in range(32)]
     with ThreadPoolExecutor(4) as threads:
-        list(threads.map(lambda runtime: runtime.encode_images(pixels), runtimes * 4))
-    assert counts_at_once == [1] * 8
+        list(threads.map(OpenVinoRuntime.encode_images, runtimes * 16, batches))
+    assert all(runs == [True] for runs in overlaps if any(runs))
+    assert any(len(runs) > 1 for runs in overlaps)
 
 
 def test_importing_it_loads_no_telemetry():

@@ -1,23 +1,14 @@
 """Choosing backends, with made-up verdicts."""
 
-import sys
-
 import pytest
 
 from reelvec import Engine, InputError, ModelError
 from reelvec.runtimes import Verdict, selection
 from reelvec.runtimes.gpus import Gpu
-from reelvec.runtimes.selection import (
-    Request,
-    cpu_plan,
-    make_plan,
-    missing_module,
-    with_cpu_encoder,
-)
+from reelvec.runtimes.selection import Request, make_plan
 
 H100 = Gpu(0, "H100", "9.0", 13000)
 T4 = Gpu(1, "T4", "7.5", 13000)
-needs_openvino = pytest.mark.skipif(bool(missing_module("openvino")), reason="OpenVINO is for x86")
 
 
 @pytest.mark.parametrize(
@@ -27,6 +18,10 @@ needs_openvino = pytest.mark.skipif(bool(missing_module("openvino")), reason="Op
         ({"runtime": "tensorrt"}, ModelError, "cannot use CUDA"),
         ({"device": "gpu"}, InputError, "choose from auto, cpu, cuda"),
         ({"device": "cpu", "runtime": "torch-compile"}, InputError, "only on a GPU"),
+        ({"precision": "int4"}, InputError, "choose from auto, fp32"),
+        ({"precision": "fp16"}, ModelError, "cannot use CUDA"),
+        ({"precision": "int8", "runtime": "torch"}, InputError, "torch has no precision int8"),
+        ({"precision": "int8", "device": "cuda"}, InputError, "only on the CPU"),
         ({"image_onnx": "a.onnx"}, InputError, "needs the runtime tensorrt"),
     ],
 )
@@ -133,39 +128,6 @@ def test_dali_runs_only_when_named(plan_for_gpus):
     assert plan_for_gpus(seconds, decoder="dali").decoder.name == "dali+pyav"
 
 
-def cpu_backend(seconds, **options):
-    """Name the CPU's backend. `seconds` has OpenVINO's time at each precision that passes."""
-
-    def judge(subject, backend):
-        passed = backend.precision in seconds
-        return Verdict(passed, "the verdict", seconds.get(backend.precision, 0))
-
-    request = Request("cpu", **options)
-    [backend] = with_cpu_encoder(cpu_plan(request, ""), request, judge).backends
-    return backend.name
-
-
-@needs_openvino
-def test_a_lossy_precision_needs_the_preset_parity_and_a_clear_gain():
-    seconds = {"fp32": 1, "bf16": 0.5, "int8": 0.4}
-    assert cpu_backend(seconds) == "openvino/cpu/fp32"
-    assert cpu_backend(seconds, preset="fast") == "openvino/cpu/int8"
-    assert cpu_backend(seconds | {"int8": 0.47}, preset="fast") == "openvino/cpu/bf16"
-    assert cpu_backend({"fp32": 1, "int8": 0.95}, preset="fast") == "openvino/cpu/fp32"
-    assert cpu_backend(seconds, preset="fast", runtime="torch") == "torch/cpu/fp32"
-
-
-@needs_openvino
-def test_a_failed_trial_falls_back_unless_openvino_was_named():
-    assert cpu_backend({}) == "onnxruntime/cpu/fp32"
-    with pytest.raises(ModelError, match="cannot use OpenVINO: the verdict"):
-        cpu_backend({}, runtime="openvino")
-
-
-@needs_openvino
-def test_a_program_with_openvino_models_of_its_own_gets_onnx_runtime(monkeypatch):
-    import reelvec.runtimes._openvino as backend
-
-    monkeypatch.delitem(sys.modules, backend.__name__)  # so only OpenVINO itself is imported
-    assert cpu_backend({"fp32": 1}) == "onnxruntime/cpu/fp32"
-    assert cpu_backend({"fp32": 1}, runtime="openvino") == "openvino/cpu/fp32"
+def test_a_named_precision_is_the_only_one_tried_on_a_gpu(plan_for_gpus):
+    seconds = {"torch fp16": 1, "torch fp32": 5, "tensorrt fp32": 3}
+    assert encoders(plan_for_gpus(seconds, precision="fp32")) == ["tensorrt fp32"] * 2

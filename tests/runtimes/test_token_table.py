@@ -7,8 +7,9 @@ import pytest
 
 from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
-from reelvec.runtimes import onnx_runtime
-from reelvec.runtimes.onnx_runtime import OnnxRuntime, OnnxSession, export_towers
+from reelvec.runtimes import Backend, exports
+from reelvec.runtimes.exports import OnnxSession, export_towers
+from reelvec.runtimes.onnx_runtime import OnnxRuntime
 
 REBUILT = "is damaged, and is made again"
 
@@ -34,11 +35,11 @@ def quick_export(table, tmp_path, monkeypatch):
         for file in sound.glob(f"{path.stem}.*"):
             shutil.copy(file, path.parent)
 
-    monkeypatch.setattr(onnx_runtime, "_export_tower", copy_tower)
+    monkeypatch.setattr(exports, "_export_tower", copy_tower)
 
 
 def open_runtime(model):
-    return OnnxRuntime(model, 1, Progress(), quick_start=True)
+    return OnnxRuntime(Backend("onnxruntime", quick_start=True), model, 1, Progress())
 
 
 def damage_row(table, token):

@@ -96,7 +96,7 @@ def _bare_encoders(work: Workload, plan: Plan) -> dict[str, Callable[[], Any]]:
         )
     }
     if plan.runtime.name != "torch":
-        from reelvec.runtimes.onnx_runtime import OnnxSession, export_towers
+        from reelvec.runtimes.exports import OnnxSession, export_towers
 
         session = OnnxSession(export_towers(work.model, Progress()) / "image.onnx", plan.cores)
         encoders["encoder, all cores on batches of 4"] = partial(

@@ -19,9 +19,10 @@ from reelvec.media.requests import FrameRequest
 from reelvec.media.sampling import Sampling
 from reelvec.system import usable_cores
 from reelvec_bench.baselines import Peer, PeerError, PeerGroup, RivalSpec
+from reelvec_bench.ceiling import find_ceiling
 from reelvec_bench.harness import Timing, race, time_call
 from reelvec_bench.report import Figures
-from reelvec_bench.workload import Vectors, Workload, cosines, embed_all, find_ceiling
+from reelvec_bench.workload import Vectors, Workload, cosines, embed_all
 
 TORCHCODEC_RIVALS = {
     "torchcodec, exact": RivalSpec("TorchcodecRival", ("exact",)),

@@ -111,7 +111,7 @@ class _ServeSetup:
         """A function that runs the tokenizer and the text tower, and nothing else."""
         model = EmbeddingModel(self.model, Progress())
         encoder = Encoder(model, Request(), Progress())
-        runtime = encoder.runtime(encoder.device_plan.backends[0])
+        runtime = encoder.runtime(encoder.text_backend)
         return lambda texts: runtime.encode_tokens(model.tokenize(texts))
 
 

@@ -19,10 +19,12 @@ from reelvec.media.files import stamp_file
 from reelvec.media.reader import open_media
 from reelvec.media.sampling import Sampling, Window, distinct_times
 from reelvec.media.video import Video
-from reelvec.runtimes import Backend, Precision, Runtime
-from reelvec.runtimes.selection import LOSSY_PRECISIONS, missing_module
+from reelvec.runtimes import Backend, Runtime
+from reelvec.runtimes.precisions import CPU_BACKENDS
+from reelvec.runtimes.selection import missing_module
 from reelvec.store.writer import open_writer
 from reelvec.system import installed_version, usable_cores
+from reelvec_bench.ceiling import find_ceiling
 from reelvec_bench.harness import (
     Harness,
     Timing,
@@ -43,7 +45,6 @@ from reelvec_bench.workload import (
     cosines,
     embed_all,
     encode_batches,
-    find_ceiling,
     open_reference,
     split_batches,
 )
@@ -274,24 +275,29 @@ def _open_image_towers(work: Workload) -> tuple[dict[Backend, Runtime], dict[str
     return runtimes, absent
 
 
-def _installed_backends(work: Workload) -> Iterator[Backend]:
-    """Yield the backends on the workload's device, or only those of a runtime that it names."""
+def _installed_backends(work: Workload) -> list[Backend]:
+    """List the backends on the workload's device, with any runtime and precision that it names."""
     with work.engine() as engine:
         gpu = engine.plan.backends[0].gpu
-    precisions: dict[str, Sequence[Precision]]
     if gpu:
-        precisions = {
-            "torch": ["fp32", "fp16", "bf16"],
-            "torch-compile": ["fp16"],
-            "tensorrt": ["fp16"],
-            "onnxruntime": ["fp16"] if installed_version("onnxruntime-gpu") else [],
-        }
+        backends = [
+            Backend("torch", "fp32", gpu),
+            Backend("torch", "fp16", gpu),
+            Backend("torch", "bf16", gpu),
+            Backend("torch-compile", "fp16", gpu),
+            Backend("tensorrt", "fp16", gpu),
+        ]
+        if installed_version("onnxruntime-gpu"):
+            backends.append(Backend("onnxruntime", "fp16", gpu))
     else:
-        precisions = {"torch": ["fp32"], "onnxruntime": ["fp32"]}
-        precisions["openvino"] = ["fp32", *LOSSY_PRECISIONS]
-    for runtime in precisions:
-        if work.runtime in ("auto", runtime) and not missing_module(runtime):
-            yield from (Backend(runtime, precision, gpu) for precision in precisions[runtime])
+        backends = [Backend("torch"), Backend("onnxruntime"), *CPU_BACKENDS]
+    return [
+        backend
+        for backend in backends
+        if work.runtime in ("auto", backend.runtime)
+        and backend.has_precision(work.precision)
+        and not missing_module(backend.runtime)
+    ]
 
 
 def _text_tower(setup: _SpeedSetup) -> Figures:

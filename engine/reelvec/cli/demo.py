@@ -22,24 +22,21 @@ from typer import Argument, Option
 
 from reelvec import __version__
 from reelvec.cli import options, output
-from reelvec.errors import ReelvecError
+from reelvec.errors import InputError, ModelError, ReelvecError
 from reelvec.media.discovery import list_media
 from reelvec.models.model import EmbeddingModel
 from reelvec.models.names import DEFAULT_MODEL, canonical_name, digest_of
 from reelvec.progress import Progress
 from reelvec.results import Hit, IndexReport
 from reelvec.runtimes import Verdict
-from reelvec.runtimes.onnx_runtime import export_towers
-from reelvec.runtimes.selection import (
-    Choice,
-    Plan,
-    Request,
-    cpu_plan,
-    make_plan,
-    with_cpu_encoder,
-)
+from reelvec.runtimes.encoder import Encoder
+from reelvec.runtimes.exports import export_towers
+from reelvec.runtimes.precisions import with_cpu_encoder
+from reelvec.runtimes.quantised import TOWERS, int8_graph, write_int8_towers
+from reelvec.runtimes.selection import Choice, Plan, PrecisionName, Request, make_plan
 from reelvec.runtimes.verdicts import VerdictCache
 from reelvec.system import cache_folder, installed_version
+from reelvec_export import ParityError
 
 _DEMO_FRAMES = 4
 _DEMO_HITS = 3
@@ -136,6 +133,7 @@ def doctor(
     model: options.Model = None,
     device: options.Device = "auto",
     runtime: options.Runtime = "auto",
+    precision: options.Precision = "auto",
     decoder: options.Decoder = "auto",
     preset: options.Preset = None,
     retry: Annotated[
@@ -148,12 +146,12 @@ def doctor(
     Example: reelvec doctor --preset fast
     """
     progress = Progress(visible=True)
-    judge = VerdictCache(EmbeddingModel(model or DEFAULT_MODEL, progress), progress, retry)
-    request = Request(device, runtime, decoder, preset=preset or "exact")
-    plan = make_plan(request, judge)
-    # The CPU's trial downloads a model, which a plain check of the installation must not do.
-    wants_cpu_trial = model or retry or preset
-    plan = with_cpu_encoder(plan, request, judge if wants_cpu_trial else _pass_without_trial)
+    checkpoint = EmbeddingModel(model or DEFAULT_MODEL, progress)
+    request = Request(device, runtime, decoder, preset=preset or "exact", precision=precision)
+    encoder = Encoder(checkpoint, request, progress, retry)
+    # The CPU's trials download a model, which a plain check of the installation must not do.
+    wants_cpu_trials = model or retry or preset or precision != "auto" or checkpoint.has_been_used
+    plan = encoder.plan if wants_cpu_trials else _plan_without_cpu_trials(encoder)
 
     versions = {package: installed_version(package) for package in _PACKAGES}
     installed = {package: version for package, version in versions.items() if version}
@@ -175,9 +173,14 @@ def doctor(
     raise typer.Exit(output.FAILED if problems else output.DONE)
 
 
-def _pass_without_trial(*_: object) -> Verdict:
-    """Stand in for a `VerdictCache`, and accept any backend without loading the model."""
-    return Verdict(True, "if it passes its trial on the model, which --model runs")
+def _plan_without_cpu_trials(encoder: Encoder) -> Plan:
+    """Return the plan as far as it is known without loading the model."""
+    untried = Verdict(True, "if it passes its trial on the model, which --model runs")
+    in_fp32 = replace(encoder.request, precision="fp32")
+    plan = with_cpu_encoder(encoder.device_plan, in_fp32, lambda *_: untried)
+    if plan is encoder.device_plan:
+        return plan
+    return replace(plan, precision=Choice("auto", "the model's trials decide, which --model runs"))
 
 
 def _describe_plan(plan: Plan) -> dict[str, str]:
@@ -234,12 +237,13 @@ def export(
         bool, Option("--force", help="Read the model's newest revision and export again.")
     ] = False,
     device: options.Device = "auto",
+    precision: options.Precision = "auto",
     image_onnx: options.ImageOnnx = None,
     as_json: options.Json = False,
 ) -> None:
     """Export a model now, instead of on first use.
 
-    Example: reelvec export --model google/siglip2-base-patch16-224 -o exported/
+    Example: reelvec export --model google/siglip2-base-patch16-224 --precision int8 -o exported/
     """
     # This raises, before any download, if the runtime is missing or does not go with the options.
     request = Request(
@@ -247,42 +251,64 @@ def export(
         runtime="onnxruntime" if to == "onnx" else to,
         decoder="pyav",
         image_onnx=str(image_onnx.absolute()) if image_onnx else None,
+        precision=precision,
     )
+    if to == "onnx" and precision not in ("auto", "fp32", "int8"):
+        raise InputError(f"ONNX files are exported in fp32 or int8, and not in {precision}")
     if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise ReelvecError(f"cannot export into {out}: it must be a new or empty folder")
     progress = Progress(visible=True)
     checkpoint = EmbeddingModel(model or DEFAULT_MODEL, progress)
     if force:
         checkpoint.refresh()
-    if to == "onnx":
-        folder = _export_onnx(checkpoint, progress, force)
-        file_names = {"image": "image.onnx", "text": "text.onnx"}
+    if to == "tensorrt":
+        files = {"image": _export_tensorrt(request, checkpoint, progress, force)}
+    elif precision == "int8":
+        files = _export_int8(checkpoint, out, progress, force)
     else:
-        folder = _export_tensorrt(request, checkpoint, progress, force)
-        file_names = {"image": "image.engine"}
+        files = _export_onnx(checkpoint, precision, progress, force)
     if out:
-        folder = shutil.copytree(folder, out, dirs_exist_ok=True)
-        (folder / "card.json").write_text(checkpoint.card.to_json(), encoding="utf-8")
-    paths = {tower: str(folder / name) for tower, name in file_names.items()}
+        if files["image"].parent != out:
+            shutil.copytree(files["image"].parent, out, dirs_exist_ok=True)
+        (out / "card.json").write_text(checkpoint.card.to_json(), encoding="utf-8")
+        files = {tower: out / path.name for tower, path in files.items()}
+    paths = {tower: str(path) for tower, path in files.items()}
     output.print_fields({"model": checkpoint.card.pinned_name} | paths, as_json)
 
 
-def _export_onnx(model: EmbeddingModel, progress: Progress, force: bool) -> Path:
-    """Export both towers into the cache, and return their folder.
+def _export_onnx(
+    model: EmbeddingModel, precision: PrecisionName, progress: Progress, force: bool
+) -> dict[str, Path]:
+    """Export both towers into the cache in fp32, and return their files.
 
-    The CPU's trial is run too, so that a first run has nothing to write to the cache.
+    The CPU's trials are run too, so that a first run has nothing to write to the cache.
     """
     folder = export_towers(model, progress, force)
-    on_cpu = Request("cpu")
-    judge = VerdictCache(model, progress, retry=force)
-    with_cpu_encoder(cpu_plan(on_cpu, ""), on_cpu, judge)
-    return folder
+    _ = Encoder(model, Request("cpu", precision=precision), progress, retry=force).plan
+    return {tower: folder / f"{tower}.onnx" for tower in TOWERS}
+
+
+def _export_int8(
+    model: EmbeddingModel, out: Path | None, progress: Progress, force: bool
+) -> dict[str, Path]:
+    """Quantise both towers: into `out` for any CPU, or else into the cache for this one."""
+    export_towers(model, progress, force)
+    try:
+        if out:
+            return write_int8_towers(model, out, progress)
+        files: dict[str, Path] = {
+            tower: int8_graph(model, tower, progress, force) for tower in TOWERS
+        }
+    except ParityError as error:
+        raise ModelError(f"cannot export {model.name!r} in int8: {error}") from error
+    _ = Encoder(model, Request("cpu", precision="int8"), progress, retry=force).plan
+    return files
 
 
 def _export_tensorrt(
     request: Request, model: EmbeddingModel, progress: Progress, force: bool
 ) -> Path:
-    """Build the image tower's TensorRT engine in the cache, and return its folder."""
+    """Build the image tower's TensorRT engine in the cache, and return its file."""
     # The plan's trial builds the engine, and checks it against torch.
     plan = make_plan(request, VerdictCache(model, progress, retry=force))
     backend = plan.backends[0]
@@ -293,7 +319,7 @@ def _export_tensorrt(
     from reelvec.runtimes._tensorrt import engine_file
 
     with torch.cuda.device(backend.gpu.index):
-        return engine_file(backend, model, BATCH_SIZE, progress, force).parent
+        return engine_file(backend, model, BATCH_SIZE, progress, force)
 
 
 # The drawn clips. Each `_draw_` function paints one frame, at a `phase` that runs from 0 to 1.

@@ -92,6 +92,7 @@ def video(
     encoding: options.Encoding = "utf-8-sig",
     device: options.Device = "auto",
     runtime: options.Runtime = "auto",
+    precision: options.Precision = "auto",
     ray: options.Ray = None,
     as_json: options.Json = False,
 ) -> None:
@@ -120,6 +121,7 @@ def video(
         store=store,
         device=device,
         runtime=runtime,
+        precision=precision,
         ray=ray,
         encoding=encoding,
     )

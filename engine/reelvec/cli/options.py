@@ -20,7 +20,7 @@ from reelvec.errors import InputError
 from reelvec.io.reading import named_encodings, numbered_lines, reading
 from reelvec.media import MAX_FRAMES
 from reelvec.models.names import DEFAULT_MODEL
-from reelvec.runtimes.selection import DecoderName, RuntimeName
+from reelvec.runtimes.selection import DecoderName, PrecisionName, RuntimeName
 from reelvec.runtimes.selection import Preset as PresetName
 from reelvec.store.reader import snapshot_if_any
 
@@ -87,7 +87,7 @@ Preset = Annotated[
     PresetName | None,
     in_panel(
         MODEL_PANEL,
-        "exact matches the model's own fp32 code; fast encodes less, and less exactly.",
+        "exact keeps to the model's own fp32 code; fast encodes less, and less exactly.",
         show_default="the store's, or exact",
     ),
 ]
@@ -96,6 +96,10 @@ Device = Annotated[
     str, in_panel(_BACKEND_PANEL, "auto, cpu, cuda for every GPU, or numbered GPUs: cuda:0,2.")
 ]
 Runtime = Annotated[RuntimeName, in_panel(_BACKEND_PANEL, "What runs the model.")]
+Precision = Annotated[
+    PrecisionName,
+    in_panel(_BACKEND_PANEL, "auto takes the fastest that keeps a cosine of 0.999 to fp32."),
+]
 Decoder = Annotated[DecoderName, in_panel(_BACKEND_PANEL, "What decodes video. dali is not exact.")]
 ImageOnnx = Annotated[
     Path | None,
@@ -125,6 +129,7 @@ class EngineOptions:
     preset: Preset = None
     device: Device = "auto"
     runtime: Runtime = "auto"
+    precision: Precision = "auto"
     decoder: Decoder = "auto"
     image_onnx: ImageOnnx = None
 

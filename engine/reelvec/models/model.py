@@ -72,6 +72,11 @@ class EmbeddingModel:
                     self._card = earlier
             return self._card
 
+    @property
+    def has_been_used(self) -> bool:
+        """Whether the model cache has its card, which means that it has been downloaded."""
+        return (cache_folder() / CACHE_VERSION / _CARDS / fingerprint(self.name)).exists()
+
     @cached_property
     def tokenize(self) -> Tokenize:
         """The function from texts to padded token ids.

@@ -145,7 +145,7 @@ class RayPipeline:
         ]
         if not nodes:
             raise ReelvecError("the Ray cluster has no node with a CPU to work on")
-        stays_on_cpu = self._request.device == "cpu" or self._request.runtime == "openvino"
+        stays_on_cpu = self._request.needs_cpu
         gpu_nodes = [(cpus, gpus) for cpus, gpus in nodes if gpus and not stays_on_cpu]
         if gpu_nodes:
             cores = max(1, min(cpus // gpus for cpus, gpus in gpu_nodes))

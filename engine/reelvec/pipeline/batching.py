@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from queue import Queue
 from typing import NamedTuple
 
@@ -38,6 +37,7 @@ class Message(NamedTuple):
 
     file: OpenFile
     chunk: Chunk | None  # None marks the file's end
+    is_photo: bool = False  # whether the frames are pooled with too few others to hide their errors
 
 
 FrameQueue = Queue[Message | Exception]
@@ -47,13 +47,15 @@ class _RunningBatch(NamedTuple):
     """A batch that has been handed to the runtime."""
 
     messages: list[Message]
+    backend: Backend
     vectors: Future[NDArray[np.float32]]
 
 
 class Batcher:
     """Gathers a queue's frames into batches, which span files, and runs them on threads.
 
-    The model is not loaded until there is a frame to encode. `wake` is set when a batch is done.
+    A batch has one backend, so photos that need their own are never batched with a video's frames.
+    No tower is loaded until it has a frame to encode. `wake` is set when a batch is done.
     """
 
     def __init__(
@@ -69,39 +71,48 @@ class Batcher:
         self._wake = wake
         self._name = name
         self._encoder = encoder
-        self._backend = backend
+        self._video_backend = backend
+        self._backend = backend  # of the batch that is being filled
         self._batch: list[Message] = []
         self._batch_frames = 0
         self._overflow: Message | None = None  # taken from the queue, but too much for the batch
         self._running: deque[_RunningBatch] = deque()
-        self._threads: ThreadPoolExecutor | None = None
+        self._runtimes: dict[Backend, Runtime] = {}
+        self._threads: dict[Backend, ThreadPoolExecutor] = {}
 
     def close(self) -> None:
-        if self._threads:
-            self._threads.shutdown(cancel_futures=True)
+        for threads in self._threads.values():
+            threads.shutdown(cancel_futures=True)
 
     @property
     def has_started(self) -> bool:
-        """Whether the model is loaded, so that a step takes no time."""
-        return self._threads is not None
+        """Whether a tower is loaded, so that no step has to export the model."""
+        return bool(self._threads)
 
     def step(self, update: Update) -> None:
         """Add what is finished to `update` and start what can start, without waiting."""
         while self._running and self._running[0].vectors.done():
-            batch = self._running.popleft()
-            self._deliver(batch.messages, batch.vectors.result(), update)
+            self._deliver(self._running.popleft(), update)
         while True:
             is_full = self._fill_batch(update)
             if not self._batch_frames or not self._may_start(is_full):
                 return
             self._start_batch()
 
-    @cached_property
+    @property
     def _runtime(self) -> Runtime:
+        """The runtime of the batch that is being filled."""
         assert self._encoder and self._backend
-        runtime = self._encoder.runtime(self._backend)
-        runtime.load_image_tower()  # in the caller's thread, where Ctrl-C can stop an export
-        return runtime
+        if self._backend not in self._runtimes:
+            runtime = self._encoder.runtime(self._backend)
+            runtime.load_image_tower()  # in the caller's thread, where Ctrl-C can stop an export
+            self._runtimes[self._backend] = runtime
+        return self._runtimes[self._backend]
+
+    def _backend_for(self, message: Message) -> Backend | None:
+        assert self._encoder
+        photo_backend = self._encoder.plan.photo_backend if message.is_photo else None
+        return photo_backend or self._video_backend
 
     def _fill_batch(self, update: Update) -> bool:
         """Move messages from the queue to the batch, and say whether the batch is full."""
@@ -115,9 +126,11 @@ class Batcher:
                 raise message
             if message.chunk:
                 frames = self._batch_frames + len(message.chunk.times_us)
-                if self._batch_frames and frames > self._runtime.batch_size:
+                backend = self._backend_for(message)
+                if self._batch_frames and not self._has_room(frames, backend):
                     self._overflow = message
                     return True
+                self._backend = backend
                 self._batch_frames = frames
             # A file's end goes with the latest frames before it, or straight out if none is left.
             if self._batch_frames:
@@ -128,6 +141,9 @@ class Batcher:
                 _end_file(message.file, update)
         return self._batch_frames > 0 and self._batch_frames >= self._runtime.batch_size
 
+    def _has_room(self, frames: int, backend: Backend | None) -> bool:
+        return backend == self._backend and frames <= self._runtime.batch_size
+
     def _may_start(self, is_full: bool) -> bool:
         """Say whether to start the batch. One that is not full starts only on an idle thread."""
         if len(self._running) >= 2 * self._runtime.concurrency:
@@ -136,23 +152,23 @@ class Batcher:
         return is_full or busy < self._runtime.concurrency
 
     def _start_batch(self) -> None:
-        self._threads = self._threads or ThreadPoolExecutor(self._runtime.concurrency)
-        parts = [chunk.pixels for _, chunk in self._batch if chunk]
-        vectors = self._threads.submit(self._runtime.encode_images, *parts)
+        assert self._backend
+        if self._backend not in self._threads:
+            self._threads[self._backend] = ThreadPoolExecutor(self._runtime.concurrency)
+        parts = [chunk.pixels for _, chunk, _ in self._batch if chunk]
+        vectors = self._threads[self._backend].submit(self._runtime.encode_images, *parts)
         vectors.add_done_callback(lambda _: self._wake.set())
-        self._running.append(_RunningBatch(self._batch, vectors))
+        self._running.append(_RunningBatch(self._batch, self._backend, vectors))
         self._batch = []
         self._batch_frames = 0
 
-    def _deliver(
-        self, messages: list[Message], vectors: NDArray[np.float32], update: Update
-    ) -> None:
+    def _deliver(self, batch: _RunningBatch, update: Update) -> None:
         """Add a finished batch's frames, and the files that end in it, to `update`."""
-        assert self._backend
-        backend = self._backend.name
+        vectors = batch.vectors.result()
+        backend = batch.backend.name
         are_storable = np.abs(vectors).max(axis=1) <= _FP16_MAX  # false for NaN too
         rows = zip(vectors, are_storable.tolist(), strict=True)
-        for file, chunk in messages:
+        for file, chunk, _ in batch.messages:
             if chunk is None:
                 _end_file(file, update)
                 continue

@@ -217,7 +217,7 @@ class FileRunner:
             sampling = replace(self._loader.sampling(settings), window_us=window_us)
             listing = list_media(paths)
             answers = _Answers[T](shard.of(listing) if shard else listing)
-            stores = {encoder.name: StoredFrames(store, encoder.recipe)} if store else {}
+            stores = {encoder.name: _reusable_frames(store, encoder)} if store else {}
             cache = FrameCache(self.pipeline(encoder), stores, self._progress, saves_frames=False)
             frames = {encoder.name: FrameRequest((sampling,), encoder.card.preprocess)}
             try:
@@ -262,6 +262,12 @@ class FileRunner:
         for pipeline in self._pipelines.values():
             pipeline.close()
         self._pipelines.clear()
+
+
+def _reusable_frames(store: StoreReader, encoder: Encoder) -> StoredFrames:
+    """Return the store's frames, or with a named precision only those of the planned backends."""
+    is_named = encoder.request.precision != "auto"
+    return StoredFrames(store, encoder.recipe, encoder.plan.image_backends if is_named else None)
 
 
 def _indexed_digest(store: StoreReader | None, path: str, stamp: Stamp) -> bytes | None:

@@ -22,12 +22,14 @@ from reelvec.errors import MediaError
 from reelvec.media.decoder import Decoder
 from reelvec.media.files import Stamp
 from reelvec.media.remote import local_copy
-from reelvec.media.requests import FrameRequest
+from reelvec.media.requests import FrameRequest, Windows
+from reelvec.media.sampling import distinct_times
 from reelvec.pipeline import WHOLE_PICTURES, FileRequest, FileResult, Lookup, Update
 from reelvec.pipeline.batching import Batcher, FrameQueue, Message, OpenFile, stepping_in_background
 from reelvec.runtimes import Backend
 from reelvec.runtimes.encoder import Encoder
 from reelvec.runtimes.gpus import Gpu
+from reelvec.runtimes.precisions import MIN_POOLED_FRAMES
 from reelvec.system import usable_cores
 
 UPDATE_SECONDS = 0.25  # the caller commits each update, so this bounds what a kill loses
@@ -230,13 +232,16 @@ class _DecoderThreads:
     ) -> None:
         windows, chunks = decoder.decode(path, stamp, requests)
         file.result.windows = windows
+        photo_times = {}
         for name in requests.keys() - {WHOLE_PICTURES}:
             file.frames_due += len(requests[name].missing_times(windows[name]))
+            photo_times[name] = _photo_times(windows[name])
         for chunk in chunks:
             if chunk.request == WHOLE_PICTURES:
                 file.result.pictures.update(zip(chunk.times_us, chunk.pixels, strict=True))
             else:
-                self._put(self._queues[chunk.request], Message(file, chunk))
+                is_photo = not photo_times[chunk.request].isdisjoint(chunk.times_us)
+                self._put(self._queues[chunk.request], Message(file, chunk, is_photo))
 
     def _put(self, queue: FrameQueue, message: Message | Exception) -> None:
         while not self._stop.is_set():
@@ -245,6 +250,12 @@ class _DecoderThreads:
                 self._work.wake.set()
                 return
         raise _Stopped
+
+
+def _photo_times(windows: Windows) -> set[int]:
+    """Return the times of the frames that some sampling pools with few others, or with none."""
+    by_sampling = map(distinct_times, windows.values())
+    return {time_us for times in by_sampling if len(times) < MIN_POOLED_FRAMES for time_us in times}
 
 
 def _make_decoders(name: str, gpu: Gpu | None, cores: int) -> list[Decoder]:

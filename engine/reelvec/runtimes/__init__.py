@@ -1,13 +1,14 @@
 """Running a model: turning frames and texts into vectors, and frames into captions.
 
 `encoder.Encoder` is the way in. It owns a loaded model, and asks `selection` which backend should
-run it. `selection` trusts a fast backend only if it has passed a trial (`trials`), whose verdict is
-kept (`verdicts`). Each backend is a `Runtime`, in a module that is named for its library, and no
-library is imported before it is used.
+run it, and on a CPU `precisions`. They trust a fast backend only if it has passed a trial
+(`trials`), whose verdict is kept (`verdicts`). Each backend is a `Runtime`, in a module that is
+named for its library, and no library is imported before it is used.
 
 This module has the terms that all backends share.
 """
 
+import json
 import time
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
@@ -16,10 +17,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.runtimes.gpus import Gpu
+from reelvec_export import Fidelity
 
-Precision = Literal["fp32", "fp16", "bf16", "int8"]
-# What a trial tests: the towers, DALI's decoding, the fused scoring kernel or FAISS on a GPU.
-Subject = Literal["encoder", "dali", "kernel", "faiss"]
+# In "int8" the linear layers have eight bits and the rest fp32. In "int8+bf16" the rest has bf16.
+Precision = Literal["fp32", "fp16", "bf16", "int8", "int8+bf16"]
+# What a trial tests: the encoder (on a CPU, only its image tower), a CPU's text tower, DALI's
+# decoding, the fused scoring kernel or FAISS on a GPU.
+Subject = Literal["encoder", "text", "dali", "kernel", "faiss"]
+
+_EXACT = Fidelity(1.0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,14 @@ class Backend:
         device = "cuda" if self.gpu else "cpu"
         precision = "custom" if self.image_onnx else self.precision
         return f"{self.runtime}/{device}/{precision}"
+
+    @property
+    def is_int8(self) -> bool:
+        return self.precision.startswith("int8")
+
+    def has_precision(self, named: str) -> bool:
+        """Say whether this has the precision that a user named. Every backend has "auto"."""
+        return named == "auto" or self.precision.startswith(named)
 
 
 class Runtime(Protocol):
@@ -79,12 +93,20 @@ class Verdict:
         detail: Its speed and error, or why it failed, in words for the user.
         seconds: Its time for each item, if it passed.
         expires: When a failure that may have been bad luck lapses, as a Unix time.
+        fidelity: On a CPU, the mean and the lowest cosine to fp32, if it passed.
     """
 
     passed: bool
     detail: str
     seconds: float = 0.0
     expires: float | None = None
+    fidelity: Fidelity = _EXACT
+
+    @classmethod
+    def from_json(cls, text: bytes) -> "Verdict":
+        fields = json.loads(text)
+        fields["fidelity"] = Fidelity(*fields.get("fidelity", _EXACT))
+        return cls(**fields)
 
     @classmethod
     def temporary_failure(cls, detail: str, lasts_seconds: float) -> "Verdict":

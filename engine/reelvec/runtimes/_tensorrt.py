@@ -11,8 +11,8 @@ from reelvec.models.model import CACHE_VERSION, EmbeddingModel, cached_folder
 from reelvec.models.names import digest_of
 from reelvec.progress import Progress
 from reelvec.runtimes import Backend
+from reelvec.runtimes.exports import export_image_tower
 from reelvec.runtimes.gpus import is_out_of_memory
-from reelvec.runtimes.onnx_runtime import export_image_tower
 from reelvec.system import cache_folder
 from reelvec_export.tensorrt import LOGGER, BuildError, build_engine, engine_identity
 

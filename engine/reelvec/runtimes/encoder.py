@@ -15,15 +15,9 @@ from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
 from reelvec.runtimes import Backend, Runtime
 from reelvec.runtimes.gpus import free_bytes
+from reelvec.runtimes.precisions import cpu_text_backend, suited_to, with_cpu_encoder
 from reelvec.runtimes.prompts import check_text
-from reelvec.runtimes.selection import (
-    Plan,
-    Request,
-    make_plan,
-    missing_module,
-    recipe_of,
-    with_cpu_encoder,
-)
+from reelvec.runtimes.selection import Plan, Request, make_plan, missing_module, recipe_of
 from reelvec.runtimes.text import PADDED_BATCH, PackedTextEncoder, TextEncoder
 from reelvec.runtimes.verdicts import VerdictCache
 from reelvec.system import usable_cores
@@ -41,11 +35,14 @@ class Encoder:
     The backends are chosen, and each tower is loaded, when first needed. Threads may share it.
     """
 
-    def __init__(self, model: EmbeddingModel, request: Request, progress: Progress) -> None:
+    def __init__(
+        self, model: EmbeddingModel, request: Request, progress: Progress, retry: bool = False
+    ) -> None:
+        """With `retry`, the backends are tried again, whatever is remembered of them."""
         self.model = model
         self.request = request
         self._progress = progress
-        self._verdicts = VerdictCache(model, progress)
+        self._verdicts = VerdictCache(model, progress, retry)
         self._device_plan: Plan | None = None
         self._plan: Plan | None = None
         self._runtimes: dict[Backend, Runtime] = {}
@@ -69,19 +66,26 @@ class Encoder:
 
     @property
     def plan(self) -> Plan:
-        """The backend of each stage. On a CPU, a model's first use runs a trial to find it."""
+        """The backend of each stage. On a CPU, a model's first use runs trials to find it."""
         with self._cpu_trial_lock:
             if self._plan is None:
-                self._plan = with_cpu_encoder(self.device_plan, self.request, self._verdicts)
+                request = suited_to(self.card, self.request)
+                self._plan = with_cpu_encoder(self.device_plan, request, self._verdicts)
             return self._plan
 
     @property
     def device_plan(self) -> Plan:
-        """`plan` before the CPU's trial, which changes only the image tower's runtime."""
+        """`plan` before the CPU's trials, which change only the towers' backends."""
         with self._lock:
             if self._device_plan is None:
                 self._device_plan = make_plan(self.request, self._verdicts, self._find_gpu_fault)
             return self._device_plan
+
+    @property
+    def text_backend(self) -> Backend:
+        """What encodes texts. On a CPU, a model's first use runs a trial to find it."""
+        backend = self.device_plan.backends[0]
+        return backend if backend.gpu else self._cpu_text_backend
 
     def runtime(self, backend: Backend) -> Runtime:
         """Return the model's runtime on one backend."""
@@ -106,7 +110,7 @@ class Encoder:
         with self._lock:
             if packed and self._packed_text_encoder:
                 return self._packed_text_encoder
-            return self._padded_text_encoder(self.device_plan.backends[0])
+            return self._padded_text_encoder(self.text_backend)
 
     def embed_texts(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """Return unit vectors, float32 [N, D]. Text past the model's context is cut off."""
@@ -142,13 +146,17 @@ class Encoder:
     def _query_backend(self) -> Backend:
         """Return the backend that encodes one query.
 
-        It is the CPU, which is done before a GPU has started, unless the user named a device or a
-        runtime, a plan is made already, or ONNX Runtime is missing.
+        It is the CPU, which is done before a GPU has started, unless the user named a backend, a
+        plan is made already, or ONNX Runtime is missing.
         """
-        may_choose = self.request.device == "auto" and self.request.runtime == "auto"
-        if may_choose and self._device_plan is None and not missing_module("onnxruntime"):
-            return Backend("onnxruntime")
-        return self.device_plan.backends[0]
+        may_choose = not self.request.names_backend and self._device_plan is None
+        if may_choose and not missing_module("onnxruntime"):
+            return self._cpu_text_backend
+        return self.text_backend
+
+    @cached_property
+    def _cpu_text_backend(self) -> Backend:
+        return cpu_text_backend(suited_to(self.card, self.request), self._verdicts)
 
     def _padded_text_encoder(self, backend: Backend) -> TextEncoder:
         runtime = self.runtime(backend)
@@ -196,7 +204,7 @@ def open_runtime(
         return OpenVinoRuntime(backend, model, cores, progress)
     from reelvec.runtimes.onnx_runtime import OnnxRuntime
 
-    return OnnxRuntime(model, cores, progress, backend.quick_start)
+    return OnnxRuntime(backend, model, cores, progress)
 
 
 _Ranking = tuple[NDArray[np.float32], NDArray[np.int64]]  # the best scores, and their texts' rows

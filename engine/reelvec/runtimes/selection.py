@@ -5,16 +5,14 @@ trial on this machine, and the plan keeps the reason for each choice. This modul
 backend and runs no trial: it asks a `Judge`, which is `verdicts.VerdictCache` outside the tests.
 
 A plan is made in two steps. `make_plan` picks the devices and all that runs on them.
-`with_cpu_encoder` may then move a CPU's image tower to OpenVINO. That needs a trial, which work on
-texts alone should not wait for.
+`precisions.with_cpu_encoder` then picks the backends of a CPU's towers. That needs trials of the
+image tower, which work on texts alone should not wait for.
 """
 
 import json
 import math
 import os
-import platform
 import re
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
@@ -28,15 +26,24 @@ from reelvec.runtimes.gpus import Gpu, NoGpu, find_gpus
 from reelvec.system import installed_version, usable_cores
 
 RuntimeName = Literal["auto", "onnxruntime", "torch", "torch-compile", "tensorrt", "openvino"]
+PrecisionName = Literal["auto", "fp32", "bf16", "fp16", "int8"]
 Preset = Literal["exact", "fast"]
 DecoderName = Literal["auto", "pyav", "dali"]
 Judge = Callable[[Subject, Backend], Verdict]
 
-LOSSY_PRECISIONS: tuple[Precision, ...] = ("bf16", "int8")  # of a CPU, the more exact first
-_LOSSY_MARGIN = 0.87  # a lossier precision must take less than this share of the time
 _RIVAL_MARGIN = 0.95  # to displace torch, which starts sooner, a rival must take less of its time
 _DEVICE = re.compile(r"auto|cpu|cuda(:\d{1,3}(,\d{1,3})*)?")
-_GPU_ONLY_RUNTIMES = ("torch-compile", "tensorrt")
+_CPU_PRECISIONS = {  # by runtime
+    "torch": ("fp32",),
+    "onnxruntime": ("fp32", "int8"),
+    "openvino": ("fp32", "bf16", "int8"),
+}
+_GPU_PRECISIONS: dict[str, tuple[Precision, ...]] = {  # in the order in which they are tried
+    "torch": ("fp16", "bf16", "fp32"),  # fp16 is more exact than bf16, unless it overflows
+    "torch-compile": ("fp16", "bf16", "fp32"),
+    "onnxruntime": ("fp16", "fp32"),
+    "tensorrt": ("fp16", "fp32"),
+}
 _REQUIRED_MODULES = {
     "onnxruntime": ("onnxruntime", "onnx", "onnxscript"),
     "openvino": ("openvino", "onnxruntime", "onnx", "onnxscript"),
@@ -44,7 +51,7 @@ _REQUIRED_MODULES = {
     "dali": ("nvidia", "nvidia.dali"),
     "faiss": ("faiss",),
 }
-_RETRY_HINT = "`reelvec doctor --retry` tries again"
+RETRY_HINT = "`reelvec doctor --retry` tries again"
 
 
 @dataclass(frozen=True)
@@ -60,7 +67,8 @@ class Request:
         decoder: What decodes video.
         image_onnx: The user's own ONNX file of the image tower, for TensorRT.
         one_query: Start a text search sooner, and take longer over each query.
-        preset: With "fast", a CPU may use a lossy precision.
+        preset: With "fast", a CPU's vectors may be further from those of fp32.
+        precision: The arithmetic for a video's frames.
     """
 
     device: str = "auto"
@@ -69,6 +77,7 @@ class Request:
     image_onnx: str | None = None
     one_query: bool = False
     preset: Preset = "exact"
+    precision: PrecisionName = "auto"
 
     def __post_init__(self) -> None:
         self._check_names()
@@ -77,11 +86,25 @@ class Request:
 
     @property
     def needs_gpu(self) -> bool:
-        return self.device.startswith("cuda") or self.runtime in _GPU_ONLY_RUNTIMES
+        return self.device.startswith("cuda") or not self.runtimes(on_gpu=False)
+
+    @property
+    def needs_cpu(self) -> bool:
+        return self.device == "cpu" or not self.runtimes(on_gpu=True)
+
+    @property
+    def names_backend(self) -> bool:
+        return (self.device, self.runtime, self.precision) != ("auto", "auto", "auto")
+
+    def runtimes(self, on_gpu: bool) -> list[str]:
+        """Return the runtimes that may be used on one kind of device, and have the precision."""
+        precisions = _GPU_PRECISIONS if on_gpu else _CPU_PRECISIONS
+        allowed = [name for name in precisions if self.runtime in ("auto", name)]
+        return [name for name in allowed if self.precision in ("auto", *precisions[name])]
 
     def gpus(self) -> list[Gpu]:
         """Return the GPUs that may be used, or raise `NoGpu`."""
-        if self.device == "cpu" or self.runtime == "openvino":
+        if self.needs_cpu:
             raise NoGpu("asked for")
         found = find_gpus()
         _, _, numbers = self.device.partition(":")
@@ -99,18 +122,29 @@ class Request:
         check_option("runtime", self.runtime, get_args(RuntimeName))
         check_option("decoder", self.decoder, get_args(DecoderName))
         check_option("preset", self.preset, get_args(Preset))
+        check_option("precision", self.precision, get_args(PrecisionName))
 
     def _check_combination(self) -> None:
-        if self.runtime == "openvino" and self.needs_gpu:
-            raise InputError("the runtime openvino runs only on the CPU, not on a GPU")
+        if self.needs_cpu and self.needs_gpu:
+            raise InputError(self._conflict())
         if self.preset == "fast" and self.decoder == "dali":
             raise InputError(
                 "the preset fast needs the decoder pyav; for dali, name the preset exact"
             )
-        if self.runtime in _GPU_ONLY_RUNTIMES and self.device == "cpu":
-            raise InputError(f"the runtime {self.runtime} runs only on a GPU, not on the CPU")
         if self.image_onnx is not None and self.runtime != "tensorrt":
             raise InputError("an image tower's own ONNX file needs the runtime tensorrt")
+        if self.image_onnx is not None and self.precision != "auto":
+            raise InputError("an image tower's own ONNX file brings its own precision")
+
+    def _conflict(self) -> str:
+        """Say why no device has both the runtime and the precision."""
+        runs_on_cpu = self.runtimes(on_gpu=False)
+        if not runs_on_cpu and not self.runtimes(on_gpu=True):
+            return f"the runtime {self.runtime} has no precision {self.precision}"
+        options = {"runtime": self.runtime, "precision": self.precision}
+        named = " at ".join(f"the {key} {name}" for key, name in options.items() if name != "auto")
+        place = "the CPU, not on a GPU" if runs_on_cpu else "a GPU, not on the CPU"
+        return f"{named} runs only on {place}"
 
     def _check_machine(self) -> None:
         if self.image_onnx is not None and not os.path.isfile(self.image_onnx):
@@ -147,20 +181,30 @@ class Plan:
     Attributes:
         device: Where the model runs: "cpu" or "cuda".
         runtime: What runs the image tower.
+        precision: The arithmetic for a video's frames. Its reason has that for photos and texts.
         decoder: What decodes files: "pyav", "dali" or "dali+pyav".
         scorer: What pools frames and ranks labels: "numpy" or "fused".
         search: What searches a store: "numpy", "faiss" or "faiss-gpu".
         cores: The number of CPU cores that the process may use.
         backends: The runtime, precision and GPU of each device in use.
+        photo_backend: What encodes photos on a CPU, if they need more precision than videos do.
     """
 
     device: Choice
     runtime: Choice
+    precision: Choice
     decoder: Choice
     scorer: Choice
     search: Choice
     cores: int
     backends: tuple[Backend, ...]
+    photo_backend: Backend | None = None
+
+    @property
+    def image_backends(self) -> list[str]:
+        """The names of all the backends that may encode a frame."""
+        backends = filter(None, [*self.backends, self.photo_backend])
+        return sorted({backend.name for backend in backends})
 
     @property
     def scoring_gpu(self) -> str | None:
@@ -234,7 +278,7 @@ def make_plan(
     ]
     needs_every_gpu = ":" in request.device  # they were named by number
     if faults and request.needs_gpu and (needs_every_gpu or not usable):
-        raise ModelError(f"cannot use CUDA: {faults[0]}; {_RETRY_HINT}")
+        raise ModelError(f"cannot use CUDA: {faults[0]}; {RETRY_HINT}")
     if not usable:
         return cpu_plan(request, "; ".join(faults))
     return _gpu_plan(request, judge, usable, faults)
@@ -262,49 +306,13 @@ def cpu_plan(request: Request, reason: str) -> Plan:
     return Plan(
         device=Choice("cpu", reason),
         runtime=runtime,
+        precision=Choice("fp32", "the reference"),
         decoder=decoder,
         scorer=Choice("numpy", "the plain fp32 reference"),
         search=search,
         cores=usable_cores(),
         backends=(Backend(runtime.name),),
     )
-
-
-def with_cpu_encoder(plan: Plan, request: Request, judge: Judge) -> Plan:
-    """Move a CPU's image tower to OpenVINO, if that is allowed and passes its trial.
-
-    The preset "fast" then takes each lossier precision that passes and is clearly faster. Any
-    other plan comes back as it is.
-    """
-    if plan.backends[0].gpu or not _may_use_openvino(request):
-        return plan
-    best = Backend("openvino")
-    best_verdict = judge("encoder", best)
-    notes = [f"{best.name}: {best_verdict.detail}"]
-    if not best_verdict.passed:
-        if request.runtime == "openvino":
-            raise ModelError(f"cannot use OpenVINO: {best_verdict.detail}; {_RETRY_HINT}")
-        return replace(plan, runtime=Choice(plan.runtime.name, notes[0]))
-
-    if request.preset == "fast":
-        for precision in LOSSY_PRECISIONS:
-            backend = Backend("openvino", precision)
-            verdict = judge("encoder", backend)
-            notes.append(f"{backend.name}: {verdict.detail}")
-            if verdict.passed and verdict.seconds < best_verdict.seconds * _LOSSY_MARGIN:
-                best = backend
-                best_verdict = verdict
-    return replace(plan, runtime=Choice("openvino", "; ".join(notes)), backends=(best,))
-
-
-def _may_use_openvino(request: Request) -> bool:
-    if request.runtime != "auto":
-        return request.runtime == "openvino"
-    # A program that imported OpenVINO itself may run an inference while one of ours runs, which
-    # gives wrong vectors: see `_openvino._INFERENCE_LOCK`.
-    is_shared = "openvino" in sys.modules and "reelvec.runtimes._openvino" not in sys.modules
-    is_x86 = platform.machine() in ("x86_64", "AMD64")
-    return is_x86 and not is_shared and not missing_module("openvino")
 
 
 def _pick_gpu_encoder(request: Request, gpu: Gpu, judge: Judge) -> _GpuPick:
@@ -333,17 +341,17 @@ def _gpu_runtimes(request: Request) -> list[str]:
         runtimes.append("tensorrt")
     if installed_version("onnxruntime-gpu"):
         runtimes.append("onnxruntime")
-    return runtimes
+    return [runtime for runtime in runtimes if runtime in request.runtimes(on_gpu=True)]
 
 
 def _gpu_precisions(request: Request, runtime: str, gpu: Gpu) -> list[Precision]:
-    """List the precisions to try, in order. fp16 is more exact than bf16, unless it overflows."""
+    """List the precisions to try, in order."""
     if request.image_onnx:  # the file brings its own, so another try would change nothing
         return ["fp16"]
+    if request.precision != "auto":
+        return [request.precision]
     has_bf16 = float(gpu.capability) >= 8  # Ampere or later
-    if runtime.startswith("torch") and has_bf16:
-        return ["fp16", "bf16", "fp32"]
-    return ["fp16", "fp32"]
+    return [name for name in _GPU_PRECISIONS[runtime] if has_bf16 or name != "bf16"]
 
 
 def _gpu_plan(request: Request, judge: Judge, usable: list[_GpuPick], faults: list[str]) -> Plan:
@@ -367,6 +375,7 @@ def _gpu_plan(request: Request, judge: Judge, usable: list[_GpuPick], faults: li
     return Plan(
         device=Choice("cuda", "; ".join(names + faults)),
         runtime=Choice(backends[0].runtime, usable[0].reason),
+        precision=Choice(backends[0].precision, "for videos, photos and texts"),
         decoder=decoder,
         scorer=scorer,
         search=search,

@@ -11,11 +11,12 @@ import pickle
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,18 +29,19 @@ from reelvec.media.files import stamp_file
 from reelvec.media.requests import FrameRequest
 from reelvec.media.sampling import Sampling
 from reelvec.models import probes
-from reelvec.models.model import EmbeddingModel
+from reelvec.models.model import EmbeddingModel, cached_folder
+from reelvec.models.names import digest_of
 from reelvec.progress import Progress
 from reelvec.runtimes import Backend, Runtime, Subject, Verdict
 from reelvec.runtimes.encoder import open_runtime, open_scorer
 from reelvec.runtimes.gpus import GpuIndexCopy, is_out_of_memory
+from reelvec.runtimes.quantised import PASS_VERSION, TRIAL_SEEDS, Tower, drawn_inputs
 from reelvec.runtimes.verdicts import DAY_SECONDS
 from reelvec.system import usable_cores
 from reelvec_export import (
-    FAST_TOLERANCE,
-    FP32_TOLERANCE,
     HALF_TOLERANCE,
     QUANTISED_TOLERANCE,
+    Fidelity,
     ParityError,
     check_parity,
 )
@@ -54,7 +56,7 @@ _SCORED_VIDEOS = 64
 class _TrialResult(NamedTuple):
     """What a trial measured of a backend that passed."""
 
-    error: float  # the largest relative distance from the reference
+    error: float | Fidelity  # the largest relative distance from the reference, or the cosines
     seconds: float  # for one item
     items: str  # what they are, in the plural
 
@@ -65,36 +67,79 @@ def try_backend(subject: Subject, backend: Backend, model: EmbeddingModel) -> Ve
     Wrong results rule a backend out for good, a GPU that is full or busy until the next run, and
     any other error for a day.
     """
-    gpu_trials = {
-        "encoder": _try_gpu_encoder,
+    trials = {
+        "encoder": _try_gpu_encoder if backend.gpu else _try_cpu_images,
+        "text": _try_cpu_texts,
         "dali": _try_dali,
         "kernel": _try_kernel,
         "faiss": _try_faiss,
     }
-    trial = gpu_trials[subject] if backend.gpu else _try_cpu_encoder
     try:
-        result = trial(backend, model)
+        result = trials[subject](backend, model)
     except ParityError as error:
         return Verdict(False, str(error))
     except Exception as error:  # noqa: BLE001 (whatever it is, it rules the backend out)
         is_crowded = is_out_of_memory(error) or "busy or unavailable" in str(error)
         return Verdict.temporary_failure(first_line(error), 0 if is_crowded else DAY_SECONDS)
     speed = f"{1 / result.seconds:,.0f} {result.items}/s"
+    if isinstance(result.error, Fidelity):
+        return Verdict(True, f"{speed} at {result.error}", result.seconds, fidelity=result.error)
     return Verdict(True, f"{speed}, and {result.error:.2g} from the reference", result.seconds)
 
 
-def _try_cpu_encoder(backend: Backend, model: EmbeddingModel) -> _TrialResult:
-    """Compare with the ONNX export, which was checked against torch. The time is for one core."""
-    pixels = _resize([probes.picture(0), *probes.footage(1)], model)
-    want = open_runtime(Backend("onnxruntime"), model, 1, Progress()).encode_images(pixels)
-    runtime = open_runtime(backend, model, 1, Progress())
+def _try_cpu_images(backend: Backend, model: EmbeddingModel) -> _TrialResult:
+    """Compare with the fp32 export, which was checked against torch. The time is for all cores."""
+    runtime = _open_on_all_cores(backend, model)
     runtime.load_image_tower()  # which settles its batch size
-    rows = np.arange(max(runtime.batch_size, len(pixels))) % len(pixels)
-    batch = pixels[rows]
-    tolerance = FP32_TOLERANCE if backend.precision == "fp32" else FAST_TOLERANCE
-    error = check_parity(runtime.encode_images(batch), want[rows], tolerance)
-    seconds = _best_seconds(lambda: runtime.encode_images(batch))
-    return _TrialResult(error, seconds / len(batch), "frames")
+    error: float | Fidelity
+    if backend.precision == "fp32":
+        pixels = _resize([probes.picture(0), *probes.footage(1)], model)
+        want = _open_on_all_cores(Backend("onnxruntime"), model).encode_images(pixels)
+        error = check_parity(_encode_in_batches(runtime, pixels), want)
+    else:
+        pixels, want = _inputs_and_reference(model, "image")
+        error = _fidelity(_encode_in_batches(runtime, pixels), want)
+    rows = np.arange(runtime.batch_size * runtime.concurrency) % len(pixels)
+    seconds = _best_seconds(lambda: _encode_in_batches(runtime, pixels[rows]))
+    return _TrialResult(error, seconds / len(rows), "frames")
+
+
+def _try_cpu_texts(backend: Backend, model: EmbeddingModel) -> _TrialResult:
+    """Compare with the fp32 export. The time is that of a lone text."""
+    ids, want = _inputs_and_reference(model, "text")
+    runtime = _open_on_all_cores(backend, model)
+    fidelity = _fidelity(runtime.encode_tokens(ids), want)
+    return _TrialResult(fidelity, _best_seconds(lambda: runtime.encode_tokens(ids[:1])), "texts")
+
+
+def _inputs_and_reference(
+    model: EmbeddingModel, tower: Tower
+) -> tuple[NDArray[Any], NDArray[np.float32]]:
+    """Return the drawn inputs of a tower's trials, and their vectors in fp32, which are cached."""
+
+    def build(folder: Path) -> None:
+        inputs = drawn_inputs(model, tower, TRIAL_SEEDS)
+        runtime = _open_on_all_cores(Backend("onnxruntime"), model)
+        is_text = tower == "text"
+        vectors = runtime.encode_tokens(inputs) if is_text else _encode_in_batches(runtime, inputs)
+        np.savez(folder / "trial.npz", inputs=inputs, vectors=vectors)
+
+    key = digest_of([model.card.recipe, asdict(model.card.text), tower, PASS_VERSION])
+    with np.load(cached_folder("references", key, build) / "trial.npz") as saved:
+        return saved["inputs"], saved["vectors"]
+
+
+def _encode_in_batches(runtime: Runtime, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
+    """Encode frames as the pipeline would: in the runtime's batches, several at once."""
+    batches = np.split(pixels, range(runtime.batch_size, len(pixels), runtime.batch_size))
+    with ThreadPoolExecutor(runtime.concurrency) as threads:
+        return np.concatenate(list(threads.map(runtime.encode_images, batches)))
+
+
+def _fidelity(got: NDArray[np.float32], want: NDArray[np.float32]) -> Fidelity:
+    """Return the cosines of a lower precision's vectors, if their lengths are about right too."""
+    check_parity(got, want, QUANTISED_TOLERANCE)
+    return Fidelity.of(got, want)
 
 
 def _try_gpu_encoder(backend: Backend, model: EmbeddingModel) -> _TrialResult:

@@ -18,10 +18,12 @@ from reelvec.models.model import CacheError, EmbeddingModel, cached_folder
 from reelvec.models.names import digest_of
 from reelvec.progress import Progress
 from reelvec.runtimes import Backend, Subject, Verdict
+from reelvec.runtimes.exports import export_towers
 from reelvec.runtimes.gpus import Gpu
-from reelvec.runtimes.onnx_runtime import export_towers
+from reelvec.runtimes.quantised import PASS_VERSION, Tower, has_vnni, int8_graph
 from reelvec.runtimes.selection import recipe_of
 from reelvec.system import child_environment, cpu_name, installed_version
+from reelvec_export import ParityError
 
 DAY_SECONDS = 24 * 3600
 _TRIAL_COMMAND = [sys.executable, "-P", "-W", "ignore", "-m", "reelvec.runtimes.trials"]
@@ -62,9 +64,11 @@ class VerdictCache:
         must_retry = self._retry and key not in self._tried_on
         try:
             verdict = self._read(key, subject, backend, force=must_retry)
-        except CacheError:
+        except CacheError as error:
             if backend.gpu:
                 raise
+            if backend.precision != "fp32":  # its trial is too slow to repeat in every run
+                return Verdict(False, str(error))
             export_towers(self._model, self._progress)  # a read-only cache may have this much
             return run_trial(subject, backend, self._model.card.pinned_name)
         # A failure that has just happened stands, but one GPU being full says nothing of the next.
@@ -80,7 +84,8 @@ class VerdictCache:
             kind = replace(kind, gpu=replace(backend.gpu, index=0))
             versions = [__version__, *map(installed_version, _GPU_PACKAGES)]
         else:
-            versions = [__version__, installed_version("openvino"), cpu_name()]
+            versions = [__version__, installed_version(backend.runtime), cpu_name()]
+            versions.append(f"pass {PASS_VERSION}, VNNI {has_vnni()}")
         recipe = recipe_of(self._model.card, backend.image_onnx)
         return digest_of([subject, asdict(kind), versions, recipe])
 
@@ -88,18 +93,28 @@ class VerdictCache:
         """Return the cached verdict, after running the trial if there is none or with `force`."""
         build = partial(self._try_and_write, key, subject, backend)
         folder = cached_folder("verdicts", key, build, force)
-        return Verdict(**json.loads((folder / "verdict.json").read_bytes()))
+        return Verdict.from_json((folder / "verdict.json").read_bytes())
 
     def _try_and_write(self, key: str, subject: Subject, backend: Backend, folder: Path) -> None:
-        if not backend.gpu:
-            # In this process, where the export shows its progress and its errors are no verdict.
-            export_towers(self._model, self._progress)
-        name = backend.name if subject == "encoder" else subject
-        with self._progress.stage(f"Trying {name} (once)", 1, "trial") as advance:
-            verdict = run_trial(subject, backend, self._model.card.pinned_name)
-            advance(1)
+        try:
+            if not backend.gpu:
+                self._prepare_files(subject, backend)
+        except ParityError as error:
+            verdict = Verdict(False, str(error))
+        else:
+            name = {"encoder": backend.name, "text": f"{backend.name} on texts"}.get(subject)
+            with self._progress.stage(f"Trying {name or subject} (once)", 1, "trial") as advance:
+                verdict = run_trial(subject, backend, self._model.card.pinned_name)
+                advance(1)
         (folder / "verdict.json").write_text(json.dumps(asdict(verdict)), encoding="utf-8")
         self._tried_on[key] = backend.gpu
+
+    def _prepare_files(self, subject: Subject, backend: Backend) -> None:
+        """Make a CPU's files here, where they show progress and their errors are no verdict."""
+        export_towers(self._model, self._progress)
+        if backend.is_int8:
+            tower: Tower = "text" if subject == "text" else "image"
+            int8_graph(self._model, tower, self._progress)
 
 
 def run_trial(subject: Subject, backend: Backend, model_name: str) -> Verdict:
@@ -119,4 +134,4 @@ def run_trial(subject: Subject, backend: Backend, model_name: str) -> Verdict:
         was_stopped_from_outside = -child.returncode in (signal.SIGINT, signal.SIGTERM, _SIGKILL)
         detail = f"it crashed (exit status {child.returncode})"
         return Verdict.temporary_failure(detail, 0 if was_stopped_from_outside else DAY_SECONDS)
-    return Verdict(**json.loads(child.stdout))
+    return Verdict.from_json(child.stdout)

@@ -61,8 +61,7 @@ class SuiteModel:
         self._is_text_tower_loaded = False
 
         # A run that names a backend is there to measure it, and takes no other's vectors.
-        names_backend = encoder.request.device != "auto" or encoder.request.runtime != "auto"
-        backends = self.backends if names_backend else None
+        backends = encoder.plan.image_backends if encoder.request.names_backend else None
         # All that decides a text's vector or an answer, as a part of its key in the cache.
         self.cache_key = names.digest_of([self.card.recipe, asdict(self.card.text), backends])
 
@@ -83,7 +82,7 @@ class SuiteModel:
     @property
     def backends(self) -> list[str]:
         """The names of the backends that encode its frames. Choosing them may take a trial."""
-        return sorted({backend.name for backend in self.encoder.plan.backends})
+        return self.encoder.plan.image_backends
 
     def count_frame_gflops(self) -> Work[float]:
         """Return the image tower's arithmetic for one frame, a cost that no machine changes."""

@@ -27,7 +27,7 @@ from reelvec.media import check_frame_count
 from reelvec.media.sampling import Sampling
 from reelvec.models import names
 from reelvec.runtimes.captioner import is_captioner
-from reelvec.runtimes.selection import Request, RuntimeName, check_option
+from reelvec.runtimes.selection import PrecisionName, Request, RuntimeName, check_option
 
 _TASKS_WITH_SPLITS = (TASKS["ucf101"], TASKS["hmdb51"])
 _UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1}
@@ -59,11 +59,12 @@ class Suite:
         seed: Decides the order of the items, and so each sample.
         dry_run: Score nothing, but list what is there and estimate the time.
         store: The folder where finished work is kept. By default it is in reelvec's cache.
-        device: Where the models run, as for `Engine`. A run that names a device or a runtime
-            reuses only that backend's vectors.
+        device: Where the models run, as for `Engine`. A run that names a device, a runtime or a
+            precision reuses only that backend's vectors.
         runtime: The library that runs the dual encoders, as for `Engine`.
         encoding: The text encoding of the annotation files and tables.
         ray: The Ray cluster that encodes the frames, as for `Engine`. It rules out a budget.
+        precision: The dual encoders' arithmetic, as for `Engine`.
 
     Raises:
         InputError: If a value is unknown or out of range, or if no data is named.
@@ -87,6 +88,7 @@ class Suite:
     runtime: RuntimeName = "auto"
     encoding: str = "utf-8-sig"
     ray: str | None = None
+    precision: PrecisionName = "auto"
 
     def __post_init__(self) -> None:
         self._normalise()
@@ -95,7 +97,7 @@ class Suite:
     @property
     def request(self) -> Request:
         """The backends that are asked for. PyAV decodes, since several models share each decode."""
-        return Request(self.device, self.runtime, decoder="pyav")
+        return Request(self.device, self.runtime, decoder="pyav", precision=self.precision)
 
     def _normalise(self) -> None:
         """As `Engine` does, take a text for a path, and one value for a list of them."""
