@@ -49,7 +49,7 @@ peers: install
 	$(BIN)/python -m venv $(PEERS)
 	$(BIN)/python -c 'import site; print(site.getsitepackages()[0])' > \
 		"$$($(PEERS)/bin/python -c 'import site; print(site.getsitepackages()[0])')/main.pth"
-	$(PEERS)/bin/python -m pip install decord pixeltable
+	$(PEERS)/bin/python -m pip install decord nncf pixeltable
 
 install-check: install
 	$(BIN)/python tests/install_check.py

@@ -61,6 +61,7 @@ _TransformersModel = Annotated[str, typer.Option(help="A transformers hub id or 
 _Against = Annotated[
     Path | None, typer.Option(metavar="OLD.json", help="Show what changed since this saved run.")
 ]
+_Captions = Annotated[Path | None, typer.Option(metavar="FILE", help="Texts, one to a line.")]
 _Language = Annotated[Language, typer.Option(help="Chinese needs a font for it.")]
 
 
@@ -111,7 +112,7 @@ def peers(
     paths: _Paths = None,
     out: _Out = Path("bench-peers.json"),
     only: Annotated[
-        list[str] | None, _only("reading", "files", "fast", "accuracy", "talk", "scaling")
+        list[str] | None, _only("reading", "files", "texts", "fast", "accuracy", "talk", "scaling")
     ] = None,
     peer: Annotated[
         list[str] | None, typer.Option(help="Race just these, such as openvino.")
@@ -122,7 +123,14 @@ def peers(
     labels: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The classes that name the clips' folders.")
     ] = None,
-    model: _TransformersModel = DEFAULT_MODEL,
+    captions: _Captions = None,
+    model: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Transformers hub ids or folders. All but the first race only on the clips.",
+            show_default=DEFAULT_MODEL,
+        ),
+    ] = None,
     clips: _ClipCount = 8,
     repeats: _Repeats = 3,
     frames: _Frames = DEFAULT_FRAMES,
@@ -139,13 +147,53 @@ def peers(
     _check_charted_run(out)
     old_report = read_report(against, "peers") if against else None
     classes = read_labels(labels, encoding) if labels else []
+    texts = read_labels(captions, encoding) if captions else []
     from reelvec_bench.benchmarks.peers import PeerChoice, panels, run_peers, tables
     from reelvec_bench.workload import WorkloadOptions
 
-    workload = WorkloadOptions(paths or [], clips, repeats, model, frames, runtime, precision)
-    report = run_peers(workload, only or [], PeerChoice(python, peer or []), classes, out)
+    first_model, *more_models = model or [DEFAULT_MODEL]
+    workload = WorkloadOptions(paths or [], clips, repeats, first_model, frames, runtime, precision)
+    choice = PeerChoice(python, peer or [])
+    report = run_peers(workload, only or [], choice, classes, out, more_models, texts)
     _present(report, tables(report), out, as_json, old_report)
     _save_chart(report, panels(report), out)
+
+
+@bench.command()
+def fidelity(
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Videos and photos.")],
+    out: _Out = Path("bench-fidelity.json"),
+    model: Annotated[
+        list[str] | None,
+        typer.Option(help="Any models that index takes.", show_default=DEFAULT_MODEL),
+    ] = None,
+    labels: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Classes to choose from, for each video.")
+    ] = None,
+    captions: _Captions = None,
+    stills: Annotated[
+        int, typer.Option(min=0, help="Hard stills to make of each kind, such as dark ones.")
+    ] = 24,
+    frames: _Frames = 4,
+    device: options.Device = "auto",
+    runtime: options.Runtime = "auto",
+    precision: options.Precision = "auto",
+    encoding: options.Encoding = "utf-8-sig",
+    as_json: options.Json = False,
+) -> None:
+    """Compare the vectors, labels and search results of a precision with those of fp32.
+
+    Example: reelvec bench fidelity clips/ --captions captions.txt
+    """
+    request = Request(device, runtime, precision=precision)
+    check_writable(out)
+    from reelvec_bench.benchmarks.fidelity import FidelityInputs, run_fidelity, tables
+
+    classes = read_labels(labels, encoding) if labels else []
+    texts = read_labels(captions, encoding) if captions else []
+    inputs = FidelityInputs(paths, frames, stills, classes, texts)
+    report = run_fidelity(model or [DEFAULT_MODEL], request, inputs, out)
+    _present(report, tables(report), out, as_json)
 
 
 @bench.command()

@@ -58,6 +58,12 @@ class Linear:
     bias: NDArray[np.float32]
 
     @property
+    def input(self) -> ir.Value:
+        states = self.nodes[0].inputs[0]
+        assert states
+        return states
+
+    @property
     def output(self) -> ir.Value:
         return self.nodes[-1].outputs[0]
 
@@ -67,8 +73,7 @@ def linear_layers(graph: ir.Graph) -> dict[ir.Value, list[Linear]]:
     layers: dict[ir.Value, list[Linear]] = {}
     for node in graph:
         if layer := _as_linear(node):
-            assert node.inputs[0]
-            layers.setdefault(node.inputs[0], []).append(layer)
+            layers.setdefault(layer.input, []).append(layer)
     return layers
 
 

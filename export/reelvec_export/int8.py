@@ -225,14 +225,14 @@ def _rewritten(source: Path, rounded: dict[int, _RoundedGroup], switched: bool =
     """
     model = ir.load(source)
     graph = model.graph
-    groups = list(linear_layers(graph).items())
+    groups = list(linear_layers(graph).values())
     switches = ir.val(_SWITCHES, ir.DataType.BOOL, [len(rounded)])
     if switched:
         graph.inputs.append(switches)
     for position, (number, group) in enumerate(rounded.items()):
-        states, layers = groups[number]
+        layers = groups[number]
         writer = NodeWriter(graph, f"int8.{number}")
-        outputs = _write_products(writer, states, group)
+        outputs = _write_products(writer, layers[0].input, group)
         if switched:
             _insert_switch(graph, switches, position, layers, writer.nodes, outputs)
             continue

@@ -7,13 +7,17 @@ import json
 import sys
 from functools import partial
 
+import numpy as np
 import pytest
 from PIL import Image
 
+from reelvec.models.model import EmbeddingModel
+from reelvec.progress import Progress
+from reelvec.runtimes.exports import export_image_tower
 from reelvec_bench import ceiling
-from reelvec_bench.benchmarks import embed, extract, peers, speed, suite
-from reelvec_bench.fixtures import footage, models
-from reelvec_bench.harness import reelvec_command
+from reelvec_bench.benchmarks import embed, extract, fidelity, peer_races, peers, speed, suite
+from reelvec_bench.fixtures import footage, models, stills
+from reelvec_bench.harness import Timing, reelvec_command
 from support.clips import write_clip
 from support.commands import cli, cli_json
 from support.reference import EXACT
@@ -35,6 +39,9 @@ def smallest_sizes(monkeypatch):
     monkeypatch.setattr(embed, "_VIDEO_SECONDS", (1, 2))
     monkeypatch.setattr(peers, "_LIBRARY_SIZES", (1, 2))
     monkeypatch.setattr(peers, "_QUERIES", 2)
+    monkeypatch.setattr(peers, "_PHOTOS", 2)
+    monkeypatch.setattr(peers, "_TEXTS", 5)
+    monkeypatch.setattr(stills, "_12_MEGAPIXELS", (400, 300))
     # These make the second model the tiny one, which is exported already.
     monkeypatch.setattr(peers, "_VIT_B_32", models.TINY_VISION)
     monkeypatch.setattr(peers, "_VIT_B_32_WIDTH", models.TINY_WIDTH)
@@ -117,12 +124,47 @@ def test_torchcodec_reads_the_same_pixels_of_every_codec(run, ffmpeg, monkeypatc
 
 
 def test_a_peer_embeds_as_reelvec_does(run, ffmpeg):
-    report = run("peers", "--only", "files", "fast", "--peer", "transformers")
-    assert len(report["files"]["races"]) == 4
-    for race in report["files"]["races"].values():
+    report = run("peers", "--only", "files", "texts", "fast", "--peer", "transformers")
+    races = report["files"]["races"] | report["texts"]["races"]
+    assert len(races) == 6
+    for race in races.values():
+        assert race["best_peer"] == "transformers"
         assert race["rivals"]["transformers"]["lowest_cosine"] > EXACT
     assert list(report["fast"]["rivals"]) == ["exact", "fast", "transformers"]
-    assert len(list(peers.tables(report))) == 5
+    assert len(list(peers.tables(report))) == 7
+
+
+def test_a_peer_that_misses_the_bound_is_not_the_best():
+    reference = np.eye(2)
+    timings = {
+        "onnxruntime, int8": Timing([1], [[1, 0], [0.1, 1]]),
+        "openvino, default": Timing([2], [[1, 0], [0.01, 1]]),
+        "openvino, fp32": Timing([3], reference),
+    }
+    assert peer_races._best_peer(timings, reference) == "openvino, default"
+
+
+def test_an_exports_operations_are_torchs_less_those_of_unpooled_tokens(tiny):
+    model = EmbeddingModel(tiny, Progress())
+    width, inner_width = models.TOWER["hidden_size"], models.TOWER["intermediate_size"]
+    spared = 2 * 16 * width * (width + 2 * inner_width)  # the last layer's, for the 16 patches
+    counted = ceiling.export_operations(export_image_tower(model, "fp32", Progress()))
+    assert counted == model.load().frame_operations() - spared
+
+
+def test_fidelity_sees_what_eight_bits_change(tiny, videos, tmp_path):
+    texts = tmp_path / "texts.txt"
+    texts.write_text("a red car\na blue sky\n")
+    options = ["--model", tiny, "--stills", 1, "--labels", texts, "--captions", texts]
+    out = tmp_path / "report.json"
+    report = cli_json("bench", "fidelity", videos, *options, "--precision", "int8", "-o", out)
+    [figures] = report["models"].values()
+    assert "int8 for videos" in figures["backends"]
+    assert figures["vectors"]["frames"]["count"] == 12
+    assert 0.999 < figures["vectors"]["frames"]["lowest_cosine"] < 1
+    assert figures["top10_overlap"] == 1
+    [table] = fidelity.tables(report)
+    assert len(table.rows) == 10
 
 
 def test_a_peer_that_cannot_run_the_model_is_listed_with_the_cause(tiny):

@@ -16,6 +16,8 @@ from reelvec import Engine, read_frames
 from reelvec.models.model import EmbeddingModel
 from reelvec.models.probes import picture
 from reelvec.progress import Progress
+from reelvec.runtimes.exports import OnnxSession
+from reelvec.runtimes.quantised import write_int8_towers
 from reelvec_bench.fixtures.models import TOWER, save_tiny_clip
 from support.clips import write_clip
 from support.reference import (
@@ -131,6 +133,21 @@ def test_vectors_match_the_librarys_own(family, runtime, tmp_path):
     assert cosines(together, want).min() > RESIZED
     assert np.allclose(alone, together[0], atol=1e-6)
     assert np.allclose(np.linalg.norm(together, axis=1), 1)
+
+
+@pytest.mark.slow
+def test_both_towers_keep_their_vectors_in_eight_bits(family, tmp_path):
+    name, reference = family
+    model = EmbeddingModel(name, Progress())
+    files = write_int8_towers(model, tmp_path, Progress())
+    pictures = [picture(seed) for seed in range(4)]
+    pixels = np.stack([model.card.preprocess.apply(image) for image in pictures])
+    want = [reference.video(np.asarray(image)[None]) for image in pictures]
+    assert cosines(OnnxSession(files["image"])(pixels), want).min() > 0.999
+    texts = awkward_texts(4)
+    got = OnnxSession(files["text"])(model.tokenize(texts))
+    assert cosines(got, reference.texts(texts)).min() > 0.999
+    assert all(b"QuantizeLinear" in file.read_bytes() for file in files.values())
 
 
 @pytest.mark.filterwarnings("ignore:This sequence already has")

@@ -20,7 +20,12 @@ from reelvec.errors import ReelvecError, first_line
 
 PLAIN_SCRIPT = Path(__file__).with_name("plain.py")
 _RIVALS_SCRIPT = Path(__file__).with_name("rivals.py")
-_NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "OTEL_SDK_DISABLED": "true"}
+_NO_TELEMETRY = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "NNCF_CI": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "OTEL_SDK_DISABLED": "true",
+}
 
 
 def check_torchcodec() -> None:

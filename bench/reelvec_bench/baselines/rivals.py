@@ -16,12 +16,17 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
-Layout = tuple[int, int]  # how many clips are encoded at once, and the frames in a batch
+Layout = tuple[int, int]  # how many batches are encoded at once, and the size of a batch
+Tower = Callable[[torch.Tensor], Any]
+
+_CALIBRATION_FRAMES = 4  # of each clip
 _OPEN_CLIP_NAMES = {  # by transformers' model type and patch size
     ("siglip", 16): "ViT-B-16-SigLIP",
     ("clip", 16): "ViT-B-16",
@@ -84,48 +89,50 @@ class DecordRival(_DecoderRival):
         return reader.get_batch(numbers).asnumpy()
 
 
-class _ImageFeatures(torch.nn.Module):
-    """A transformers model's image tower, as a module from pixels to vectors."""
+class _Features(torch.nn.Module):
+    """One tower of a transformers model, as a module from pixels or token ids to vectors."""
 
-    def __init__(self, network: Any) -> None:
+    def __init__(self, network: Any, tower: str) -> None:
         super().__init__()
         self.network = network
+        self.tower = tower
 
-    def forward(self, pixels: torch.Tensor) -> Any:
-        return self.network.get_image_features(pixel_values=pixels).pooler_output
+    def forward(self, inputs: torch.Tensor) -> Any:
+        if self.tower == "text":
+            return self.network.get_text_features(input_ids=inputs).pooler_output
+        return self.network.get_image_features(pixel_values=inputs).pooler_output
 
 
 class TransformersRival(Rival):
-    """A script on transformers, in which torchcodec decodes beside the encoder.
+    """A script on transformers, in which torchcodec or Pillow decodes beside the encoder.
 
-    The model's own processor resizes. Subclasses change only what runs the image tower.
+    It holds one tower, "image" or "text". The model's own processor resizes or tokenizes.
+    Subclasses change only what runs the tower.
     """
 
     package = "transformers"
 
-    def __init__(self, model: str, cores: int) -> None:
+    def __init__(self, model: str, cores: int, tower: str) -> None:
         import transformers
 
         self._cores = cores
         self._read_frames = import_module("plain").read_frames
         self._processor = transformers.AutoImageProcessor.from_pretrained(model)
+        self._tokenizer = transformers.AutoTokenizer.from_pretrained(model)
         network = transformers.AutoModel.from_pretrained(model, dtype=torch.float32).eval()
         self._config = network.config
-        self._tower = _ImageFeatures(network).requires_grad_(False).eval()
+        self._takes_texts = tower == "text"
+        self._tower = _Features(network, tower).requires_grad_(False).eval()
 
     def layouts(self) -> list[Layout]:
         """Return the ways to use the cores that are worth trying. The race takes the fastest."""
         return [(1, 16), (self._cores, 4), (self._cores, 8)]
 
     def embed(self, paths: list[str], frame_counts: list[int], layout: Layout) -> Any:
-        """Return each clip's mean frame vector, as lists."""
-        clips_at_once, batch_size = layout
-        torch.set_num_threads(self._cores // clips_at_once)
-        tower = self._tower_for(clips_at_once, batch_size)
-
-        def load(path: str, count: int) -> Any:
-            pixels = self._read_frames(path, count, "approximate")
-            return self._processor(pixels, return_tensors="pt").pixel_values
+        """Return each file's mean frame vector, as lists."""
+        files_at_once, batch_size = layout
+        torch.set_num_threads(self._cores // files_at_once)
+        tower = self._tower_for(files_at_once, batch_size)
 
         @torch.no_grad()
         def encode(pixels: torch.Tensor) -> Any:
@@ -133,17 +140,48 @@ class TransformersRival(Rival):
             return vectors.mean(axis=0).tolist()
 
         def load_and_encode(path: str, count: int) -> Any:
-            return encode(load(path, count))
+            return encode(self._load(path, count))
 
         with ThreadPoolExecutor(self._cores) as pool:
-            if clips_at_once == 1:
-                return [encode(pixels) for pixels in pool.map(load, paths, frame_counts)]
+            if files_at_once == 1:
+                return [encode(pixels) for pixels in pool.map(self._load, paths, frame_counts)]
             return list(pool.map(load_and_encode, paths, frame_counts))
 
-    def _tower_for(self, clips_at_once: int, batch_size: int) -> Callable[[torch.Tensor], Any]:
+    def embed_texts(self, texts: list[str], layout: Layout) -> Any:
+        """Return each text's vector, as lists."""
+        batches_at_once, batch_size = layout
+        torch.set_num_threads(self._cores // batches_at_once)
+        tower = self._tower_for(batches_at_once, batch_size)
+
+        @torch.no_grad()
+        def encode(start: int) -> Any:
+            return np.asarray(tower(self._tokenize(texts[start : start + batch_size])))
+
+        with ThreadPoolExecutor(batches_at_once) as pool:
+            return np.concatenate(list(pool.map(encode, range(0, len(texts), batch_size)))).tolist()
+
+    def _load(self, path: str, count: int) -> Any:
+        if path.endswith(".jpg"):
+            pixels = Image.open(path).convert("RGB")
+        else:
+            pixels = self._read_frames(path, count, "approximate")
+        return self._processor(pixels, return_tensors="pt").pixel_values
+
+    def _tokenize(self, texts: list[str]) -> Any:
+        return self._tokenizer(
+            [text.lower() for text in texts],  # as CLIP and SigLIP were trained
+            padding="max_length",
+            max_length=self._config.text_config.max_position_embeddings,
+            truncation=True,
+            return_tensors="pt",
+        ).input_ids
+
+    def _tower_for(self, at_once: int, batch_size: int) -> Tower:
         return self._tower
 
-    def _blank_batch(self, size: int) -> torch.Tensor:
+    def _blank_batch(self, size: int) -> Any:
+        if self._takes_texts:
+            return self._tokenize(["a"] * size)
         side = self._config.vision_config.image_size
         return torch.zeros(size, 3, side, side)
 
@@ -156,7 +194,7 @@ class OpenClipRival(TransformersRival):
     def __init__(self, model: str, cores: int) -> None:
         import open_clip
 
-        super().__init__(model, cores)
+        super().__init__(model, cores, "image")
         vision = self._config.vision_config
         name = _OPEN_CLIP_NAMES.get((self._config.model_type, vision.patch_size))
         if not name or vision.hidden_size != 768 or vision.image_size != 224:
@@ -171,37 +209,87 @@ class CompiledRival(TransformersRival):
     """The tower under torch.compile, with frozen weights and autotuning."""
 
     package = "torch"
-    _compiled: Callable[[torch.Tensor], Any] | None = None
+
+    def __init__(self, model: str, cores: int, tower: str) -> None:
+        super().__init__(model, cores, tower)
+        config: Any = import_module("torch._inductor.config")
+        config.freezing = True  # as an option of `compile` it comes too late for the tracer
+        self._compiled = torch.compile(self._tower, dynamic=False, mode="max-autotune")
+        self._compiled_sizes: set[int] = set()
 
     def layouts(self) -> list[Layout]:
         """Return only one, since each takes minutes to compile."""
         return [(self._cores, 4)]
 
-    def _tower_for(self, clips_at_once: int, batch_size: int) -> Callable[[torch.Tensor], Any]:
-        if self._compiled is None:
-            config: Any = import_module("torch._inductor.config")
-            config.freezing = True  # as an option of `compile` it comes too late for the tracer
-            self._compiled = torch.compile(self._tower, dynamic=False, mode="max-autotune")
+    def _tower_for(self, at_once: int, batch_size: int) -> Tower:
+        if batch_size not in self._compiled_sizes:
             with torch.no_grad():  # here, since compiling is not safe in several threads
                 self._compiled(self._blank_batch(batch_size))
+            self._compiled_sizes.add(batch_size)
         return self._compiled
 
 
+class OnnxRival(TransformersRival):
+    """The tower exported to ONNX Runtime, in "fp32" or with its dynamic "int8"."""
+
+    package = "onnxruntime"
+
+    def __init__(self, model: str, cores: int, tower: str, precision: str) -> None:
+        self._onnxruntime = import_module("onnxruntime")
+        self._onnxruntime.disable_telemetry_events()
+        super().__init__(model, cores, tower)
+        self._folder = TemporaryDirectory()
+        self._path = Path(self._folder.name, "tower.onnx")
+        torch.onnx.export(
+            self._tower,
+            (self._blank_batch(2),),
+            self._path,
+            input_names=["input"],
+            dynamic_shapes=({0: torch.export.Dim("batch")},),
+        )
+        if precision == "int8":
+            self._quantise()
+        self._sessions_by_threads: dict[int, Any] = {}
+
+    def layouts(self) -> list[Layout]:
+        return [*super().layouts(), (self._cores, 2)]
+
+    def close(self) -> None:
+        self._folder.cleanup()
+
+    def _quantise(self) -> None:
+        graph = import_module("onnx").load(self._path)
+        del graph.graph.value_info[:]  # the quantiser transposes weights, and trips over these
+        self._path = self._path.with_stem("int8")
+        quantise = import_module("onnxruntime.quantization").quantize_dynamic
+        quantise(graph, self._path, ["MatMul"], per_channel=True, use_external_data_format=True)
+
+    def _tower_for(self, at_once: int, batch_size: int) -> Tower:
+        threads = self._cores // at_once
+        if threads not in self._sessions_by_threads:
+            options = self._onnxruntime.SessionOptions()
+            options.intra_op_num_threads = threads
+            session = self._onnxruntime.InferenceSession(self._path, options)
+            self._sessions_by_threads[threads] = session
+        session = self._sessions_by_threads[threads]
+        return lambda inputs: session.run(None, {"input": inputs.contiguous().numpy()})[0]
+
+
 class OpenVinoRival(TransformersRival):
-    """The tower converted to OpenVINO, with a stream for each clip that is encoded at once."""
+    """The tower converted to OpenVINO, with a stream for each batch that is encoded at once.
+
+    Its precision is "f32", or "default", which is bf16 on a CPU that has it.
+    """
 
     package = "openvino"
 
-    def __init__(self, model: str, cores: int, precision: str) -> None:
+    def __init__(self, model: str, cores: int, tower: str, precision: str) -> None:
         sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
         import openvino
 
-        super().__init__(model, cores)
+        super().__init__(model, cores, tower)
         self._core = openvino.Core()
-        self._precision = precision
-        capabilities = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        if precision == "bf16" and "BF16" not in capabilities:
-            raise ValueError("this CPU has no bf16 instructions")
+        self._options = {} if precision == "default" else {"INFERENCE_PRECISION_HINT": precision}
         example = self._blank_batch(2)
         shape = [-1, *example.shape[1:]]
         self._graph = openvino.convert_model(self._tower, example_input=example, input=[shape])
@@ -210,27 +298,39 @@ class OpenVinoRival(TransformersRival):
     def layouts(self) -> list[Layout]:
         return [*super().layouts(), (self._cores, 2)]
 
-    def _tower_for(self, clips_at_once: int, batch_size: int) -> Callable[[torch.Tensor], Any]:
-        compiled = self._compile(streams=clips_at_once)
+    def _tower_for(self, at_once: int, batch_size: int) -> Tower:
+        compiled = self._compile(streams=at_once)
         thread = threading.local()
 
-        def encode(pixels: torch.Tensor) -> Any:
+        def encode(inputs: torch.Tensor) -> Any:
             if not hasattr(thread, "request"):
                 thread.request = compiled.create_infer_request()
-            return thread.request.infer([pixels.contiguous().numpy()], share_inputs=True)[0]
+            return thread.request.infer([inputs.contiguous().numpy()], share_inputs=True)[0]
 
         return encode
 
     def _compile(self, streams: int) -> Any:
         if streams not in self._compiled_by_streams:
-            options = {
-                "NUM_STREAMS": streams,
-                "INFERENCE_NUM_THREADS": self._cores,
-                "INFERENCE_PRECISION_HINT": self._precision,
-            }
+            options = self._options | {"NUM_STREAMS": streams, "INFERENCE_NUM_THREADS": self._cores}
             compiled = self._core.compile_model(self._graph, "CPU", options)
             self._compiled_by_streams[streams] = compiled
         return self._compiled_by_streams[streams]
+
+
+class NncfRival(OpenVinoRival):
+    """OpenVINO with NNCF's int8 for transformers, calibrated on the very clips of the race."""
+
+    package = "nncf"
+
+    def __init__(self, model: str, cores: int, clips: list[str]) -> None:
+        version(self.package)  # raises at once if it is missing
+        super().__init__(model, cores, "image", "default")
+        nncf = import_module("nncf")  # now that OpenVINO's telemetry is out of its reach
+        batches = [self._load(clip, _CALIBRATION_FRAMES) for clip in clips]
+        frames = [frame[None].numpy() for batch in batches for frame in batch]
+        self._graph = nncf.quantize(
+            self._graph, nncf.Dataset(frames), model_type=nncf.ModelType.TRANSFORMER
+        )
 
 
 class PixeltableRival(Rival):
@@ -286,7 +386,9 @@ _RIVALS: dict[str, Callable[..., Rival]] = {
         TransformersRival,
         OpenClipRival,
         CompiledRival,
+        OnnxRival,
         OpenVinoRival,
+        NncfRival,
         PixeltableRival,
     )
 }

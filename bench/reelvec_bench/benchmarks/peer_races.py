@@ -1,12 +1,14 @@
-"""The races between reelvec and its peers: at reading frames, and from files to vectors.
+"""The races between reelvec and its peers: at reading frames, and from files or texts to vectors.
 
 A peer is another library in a process of its own; see `baselines`. Every model is loaded before
 the clock starts, and a peer that fails is left out, with the cause.
 """
 
+import math
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,31 +19,45 @@ from reelvec.media.fast import RepeatFilter
 from reelvec.media.reader import open_media, read_frames
 from reelvec.media.requests import FrameRequest
 from reelvec.media.sampling import Sampling
+from reelvec.runtimes.precisions import MIN_POOLED_FRAMES
 from reelvec.system import usable_cores
 from reelvec_bench.baselines import Peer, PeerError, PeerGroup, RivalSpec
 from reelvec_bench.ceiling import find_ceiling
 from reelvec_bench.harness import Timing, race, time_call
 from reelvec_bench.report import Figures
-from reelvec_bench.workload import Vectors, Workload, cosines, embed_all
+from reelvec_bench.workload import Vectors, Workload, cosines, embed_all, open_reference
+from reelvec_export import Fidelity
 
 TORCHCODEC_RIVALS = {
     "torchcodec, exact": RivalSpec("TorchcodecRival", ("exact",)),
     "torchcodec, approximate": RivalSpec("TorchcodecRival", ("approximate",)),
 }
 DECODER_RIVALS = TORCHCODEC_RIVALS | {"decord": RivalSpec("DecordRival")}
-LOSSY_PEER = "openvino, bf16"
-_FAR_BEHIND = 1.5  # times reelvec's first run: a peer this slow runs only once, unless it is best
+# These count as the best peer only if all their vectors hold the bound. The others have fp32.
+LOSSY_PEERS = ("openvino, default", "onnxruntime, int8", "nncf, int8")
+BOUND = 0.999
+_FAR_BEHIND = 1.5  # times the best peer's first run: a peer this slow runs only once
 
 
-def embedding_rivals(model: str) -> dict[str, RivalSpec]:
-    """Return the rivals that take files to vectors, by their names in a report."""
-    arguments = (model, usable_cores())
+def tower_rivals(model: str, tower: str) -> dict[str, RivalSpec]:
+    """Return the rivals that can run either tower, by their names in a report."""
+    arguments = (model, usable_cores(), tower)
     return {
         "transformers": RivalSpec("TransformersRival", arguments),
-        "open_clip": RivalSpec("OpenClipRival", arguments),
         "torch.compile": RivalSpec("CompiledRival", arguments),
+        "onnxruntime, fp32": RivalSpec("OnnxRival", (*arguments, "fp32")),
+        "onnxruntime, int8": RivalSpec("OnnxRival", (*arguments, "int8")),
         "openvino, fp32": RivalSpec("OpenVinoRival", (*arguments, "f32")),
-        LOSSY_PEER: RivalSpec("OpenVinoRival", (*arguments, "bf16")),
+        "openvino, default": RivalSpec("OpenVinoRival", (*arguments, "default")),
+    }
+
+
+def embedding_rivals(model: str, clips: Sequence[str] = ()) -> dict[str, RivalSpec]:
+    """Return the rivals that take files to vectors. NNCF is calibrated on `clips`."""
+    arguments = (model, usable_cores())
+    return tower_rivals(model, "image") | {
+        "nncf, int8": RivalSpec("NncfRival", (*arguments, list(clips))),
+        "open_clip": RivalSpec("OpenClipRival", arguments),
         "pixeltable": RivalSpec("PixeltableRival", arguments),
     }
 
@@ -97,51 +113,131 @@ def race_decoders(peers: PeerGroup, work: Workload) -> DecoderRace:
     return DecoderRace(race(rivals, work.repeats, cpu_seconds), differences, failed)
 
 
+class _CoreLayout(NamedTuple):
+    """How a peer uses the cores."""
+
+    batches_at_once: int
+    batch_size: int
+
+
+@dataclass(frozen=True)
+class _TunedPeers:
+    """By name: a call that has a peer do the work, its layout, or else why it failed."""
+
+    rivals: dict[str, Callable[[], Any]] = field(default_factory=dict)
+    layouts: dict[str, _CoreLayout] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)
+
+    @contextmanager
+    def noting_failure(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except PeerError as error:
+            self.failed[name] = str(error)
+
+
 def race_files(peers: PeerGroup, work: Workload) -> Figures:
-    """Time files to vectors, with reelvec's default preset against each peer and the ceiling."""
+    """Time files to vectors: reelvec's default, its fp32 and its preset fast, against each peer."""
     frame_counts = [work.frames] * len(work.clips)
     tuned = _tune_peers(peers, work.clips, frame_counts)
-    with work.engine() as engine:
-        backend = engine.plan.backends[0]
+    with (
+        work.engine() as engine,
+        work.engine("fast") as fast_engine,
+        replace(work, precision="fp32").engine() as fp32_engine,
+    ):
+        plan = engine.plan
+        is_photos = work.frames < MIN_POOLED_FRAMES
+        backend = (plan.photo_backend if is_photos else None) or plan.backends[0]
         ceiling = find_ceiling(backend, work.scratch)
-        our_vectors = embed_all(engine, work.clips)
-        rivals: dict[str, Callable[[], Any]] = {"reelvec": partial(embed_all, engine, work.clips)}
-        rivals |= tuned.rivals
-        first_runs: dict[str, Timing[Any]] = {}
-        for name, run in rivals.items():
-            try:
-                first_runs |= race({name: run}, repeats=1, warm_up=False)
-            except PeerError as error:
-                tuned.failed[name] = str(error)
-        best_peer_seconds = _best_fp32_seconds(first_runs) or 0
-        cutoff = max(_FAR_BEHIND * first_runs["reelvec"].median, best_peer_seconds)
-        finalists = {name: rivals[name] for name in first_runs if first_runs[name].median <= cutoff}
-        final_runs = race({"ceiling": ceiling.run, **finalists}, work.repeats, warm_up=False)
-        timings = first_runs | final_runs
-
+        ours = {
+            "reelvec": partial(embed_all, engine, work.clips),
+            "reelvec, fast": partial(embed_all, fast_engine, work.clips),
+            "reelvec, fp32": partial(embed_all, fp32_engine, work.clips),
+        }
+        reference = work.reference_clip_vectors
+        timings = _race_peers({"ceiling": ceiling.run, **ours}, tuned, reference, work.repeats)
     ceiling_rate = ceiling.operations / timings.pop("ceiling").median
-    our_seconds = timings["reelvec"].median
-    our_rate = work.frame_count * work.frame_operations(backend) / our_seconds
-    peer_seconds = _best_fp32_seconds(timings)
-    frames = sum(frame_counts)
-    return {
-        "frames": frames,
+    our_rate = work.frame_count * work.frame_operations(backend) / timings["reelvec"].median
+    return _race_figures(timings, tuned, reference, sum(frame_counts), "frames") | {
         "backend": backend.name,
-        "rivals": {
-            name: _rival_figures(timing, frames, our_vectors, tuned.layouts.get(name))
-            for name, timing in timings.items()
-        },
-        "speedup_over_best_fp32": round(peer_seconds / our_seconds, 3) if peer_seconds else None,
         "ceiling_gflops": round(ceiling_rate / 1e9, 1),
         "share_of_ceiling": round(our_rate / ceiling_rate, 3),
-        "failed": tuned.failed,
     }
 
 
-def _best_fp32_seconds(timings: Mapping[str, Timing[Any]]) -> float | None:
-    """Return the seconds of the fastest peer that is as exact as reelvec, if any ran."""
-    names = timings.keys() - {"reelvec", LOSSY_PEER}
-    return min((timings[name].median for name in names), default=None)
+def race_texts(peers: PeerGroup, work: Workload, texts: list[str], batched: bool) -> Figures:
+    """Time texts to vectors, in one call or one query at a time, tokenizer included."""
+    tuned = _TunedPeers()
+    for name, peer in peers.started.items():
+        with tuned.noting_failure(name):
+            layouts = peer.call("layouts") if batched else [(1, 1)]
+            runs = {
+                _CoreLayout(*layout): partial(peer.call, "embed_texts", texts, layout)
+                for layout in layouts
+            }
+            tuned.layouts[name] = min(runs, key=lambda layout: _warm_seconds(runs[layout]))
+            tuned.rivals[name] = runs[tuned.layouts[name]]
+    reference = open_reference(work.model).encode_tokens(work.model.tokenize(texts))
+    with work.engine() as engine:
+
+        def embed() -> Vectors:
+            if batched:
+                return engine.embed_texts(texts)
+            return np.concatenate([engine.embed_texts([text]) for text in texts])
+
+        timings = _race_peers({"reelvec": embed}, tuned, reference, work.repeats)
+        backend = engine.loader.latest().text_backend
+    return _race_figures(timings, tuned, reference, len(texts), "texts") | {"backend": backend.name}
+
+
+def _warm_seconds(run: Callable[[], object]) -> float:
+    run()
+    return time_call(run)
+
+
+def _race_peers(
+    ours: Mapping[str, Callable[[], Any]], tuned: _TunedPeers, reference: Vectors, repeats: int
+) -> dict[str, Timing[Any]]:
+    """Run each peer once, and then race `ours` against those that are not far behind the best."""
+    first_runs: dict[str, Timing[Any]] = {}
+    for name, run in tuned.rivals.items():
+        with tuned.noting_failure(name):
+            first_runs |= race({name: run}, repeats=1, warm_up=False)
+    best = _best_peer(first_runs, reference)
+    cutoff = _FAR_BEHIND * first_runs[best].median if best else math.inf
+    close = {name: tuned.rivals[name] for name in first_runs if first_runs[name].median <= cutoff}
+    for run in ours.values():
+        run()
+    final_runs = race({**ours, **close}, repeats, warm_up=False)
+    return final_runs | {name: first_runs[name] for name in first_runs if name not in close}
+
+
+def _best_peer(timings: Mapping[str, Timing[Any]], reference: Vectors) -> str | None:
+    """Name the fastest peer that holds the bound, if any ran."""
+
+    def holds_bound(name: str) -> bool:
+        if name not in LOSSY_PEERS:
+            return True
+        return Fidelity.of(np.asarray(timings[name].output), reference).lowest >= BOUND
+
+    return min(filter(holds_bound, timings), key=lambda name: timings[name].median, default=None)
+
+
+def _race_figures(
+    timings: Mapping[str, Timing[Any]],
+    tuned: _TunedPeers,
+    reference: Vectors,
+    count: int,
+    unit: str,
+) -> Figures:
+    """Return each rival's rate in `unit` a second, its cosines, and its lead on the best peer."""
+    best = _best_peer({name: timings[name] for name in timings if name in tuned.rivals}, reference)
+    rivals = {}
+    for name, timing in timings.items():
+        rivals[name] = _rival_figures(timing, count, reference, tuned.layouts.get(name), unit)
+        if best:
+            rivals[name]["speedup"] = round(timings[best].median / timing.median, 2)
+    return {unit: count, "rivals": rivals, "best_peer": best, "failed": tuned.failed}
 
 
 def race_fast_preset(peers: PeerGroup, work: Workload) -> Figures:
@@ -179,35 +275,16 @@ def _frames_that_fast_encodes(work: Workload, clip: str) -> int:
         return sum(1 for _ in frames)
 
 
-class _CoreLayout(NamedTuple):
-    """How a peer uses the cores."""
-
-    clips_at_once: int
-    batch_size: int
-
-
-@dataclass(frozen=True)
-class _TunedPeers:
-    """By name: a call that has a peer embed the clips, its layout, or else why it failed."""
-
-    rivals: dict[str, Callable[[], Any]] = field(default_factory=dict)
-    layouts: dict[str, _CoreLayout] = field(default_factory=dict)
-    failed: dict[str, str] = field(default_factory=dict)
-
-
 def _tune_peers(peers: PeerGroup, clips: list[str], frame_counts: list[int]) -> _TunedPeers:
     """Find each peer's fastest layout, on one clip for each core, and warm the peer up in it."""
     tuned = _TunedPeers()
     cores = usable_cores()
     for name, peer in peers.started.items():
-        try:
+        with tuned.noting_failure(name):
             layout = _fastest_layout(peer, clips[:cores], frame_counts[:cores])
             # A last batch of a new size would be compiled on the clock.
             for size in sorted({count % layout.batch_size for count in frame_counts} - {0}):
                 peer.call("embed", clips[:1], [size], layout)
-        except PeerError as error:
-            tuned.failed[name] = str(error)
-        else:
             tuned.layouts[name] = layout
             tuned.rivals[name] = partial(peer.call, "embed", clips, frame_counts, layout)
     return tuned
@@ -223,11 +300,15 @@ def _fastest_layout(peer: Peer, clips: list[str], frame_counts: list[int]) -> _C
 
 
 def _rival_figures(
-    timing: Timing[Any], frames: int, our_vectors: Vectors, layout: _CoreLayout | None
+    timing: Timing[Any],
+    count: int,
+    reference: Vectors,
+    layout: _CoreLayout | None,
+    unit: str = "frames",
 ) -> Figures:
-    figures = {"seconds": timing.to_json(), "frames_per_second": round(frames / timing.median, 2)}
+    figures = {"seconds": timing.to_json(), f"{unit}_per_second": round(count / timing.median, 2)}
     if layout:
-        figures["setting"] = {"lanes": layout.clips_at_once, "batch": layout.batch_size}
+        figures["setting"] = {"lanes": layout.batches_at_once, "batch": layout.batch_size}
     if timing.output is not None:
-        figures |= cosines(np.asarray(timing.output, np.float32), our_vectors)
+        figures |= cosines(np.asarray(timing.output, np.float32), reference)
     return figures

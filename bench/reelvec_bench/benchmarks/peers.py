@@ -21,14 +21,17 @@ from reelvec.models.names import find_source
 from reelvec.runtimes.prompts import DEFAULT_TEMPLATE, label_prompts, label_words
 from reelvec_bench.baselines import PeerGroup, RivalSpec, start_peers
 from reelvec_bench.benchmarks.peer_races import (
+    BOUND,
     DECODER_RIVALS,
-    LOSSY_PEER,
+    LOSSY_PEERS,
     embedding_rivals,
     race_decoders,
     race_fast_preset,
     race_files,
+    race_texts,
+    tower_rivals,
 )
-from reelvec_bench.fixtures import footage
+from reelvec_bench.fixtures import footage, stills
 from reelvec_bench.fixtures.models import VIT_B_16, save_random_clip, save_tiny_clip
 from reelvec_bench.harness import Harness, new_folder, race, timings_to_json
 from reelvec_bench.report import ChartBar, ChartPanel, Figures, ReportTable, shown_name
@@ -40,6 +43,11 @@ _READING_REPEAT_FACTOR = 3  # these runs are short, and some of their margins na
 _LIBRARY_SIZES = (1000, 10_000)  # in files, which are copies of a few clips
 _DISTINCT_CLIPS = 50
 _QUERIES = 100
+_PHOTOS = 24
+_TEXTS = 64
+_RACE_UNITS = {"files": "frames", "texts": "texts"}  # by scenario
+# These are never near the lead, and take minutes to start. They race on the short clips alone.
+_SLOW_LIBRARIES = ("open_clip", "pixeltable", "torch.compile")
 
 
 class PeerChoice(NamedTuple):
@@ -64,7 +72,7 @@ class PeerChoice(NamedTuple):
 
 
 def _library_of(rival: str) -> str:
-    """Return "openvino" for "openvino, bf16"."""
+    """Return "openvino" for "openvino, fp32"."""
     return rival.partition(",")[0]
 
 
@@ -103,6 +111,8 @@ class _PeersSetup:
     work: Workload
     peers: PeerChoice
     labelled: _LabelledVideos | None
+    more_models: Sequence[str]
+    texts: list[str]
 
 
 def run_peers(
@@ -111,16 +121,23 @@ def run_peers(
     peers: PeerChoice,
     labels: Sequence[str],
     out: Path | None = None,
+    more_models: Sequence[str] = (),
+    captions: Sequence[str] = (),
 ) -> Figures:
+    """Run the benchmark. `more_models` race only on the clips, and texts are `captions` if any."""
     peers.check()
     labelled = _LabelledVideos.find(options.paths, labels) if labels else None
     with Harness(SCENARIOS, names, out) as harness:
         work = options.prepare(harness.scratch)
-        if find_source(work.model.card.pinned_name).layout != "transformers":
-            raise InputError(f"the peers need a transformers model, and not {options.model}")
+        for name in (options.model, *more_models):
+            pinned_name = replace(work, model_name=name).model.card.pinned_name
+            if find_source(pinned_name).layout != "transformers":
+                raise InputError(f"the peers need a transformers model, and not {name}")
         harness.report["benchmark"] = "peers"
         harness.report |= options.describe(work, peers=peers.libraries)
-        return harness.run(_PeersSetup(work, peers, labelled))
+        texts = list(captions) or [f"a video of thing number {number}" for number in range(_TEXTS)]
+        texts = texts[:: max(1, len(texts) // _TEXTS)][:_TEXTS]
+        return harness.run(_PeersSetup(work, peers, labelled, more_models, texts))
 
 
 def _reading(setup: _PeersSetup) -> Figures:
@@ -147,26 +164,46 @@ def _reading(setup: _PeersSetup) -> Figures:
 
 
 def _files_to_vectors(setup: _PeersSetup) -> Figures:
-    """Race with the user's model and a random ViT-B/32, on the clips and on 1080p copies."""
+    """Race each model and a random ViT-B/32 on the clips, and the first on larger pictures too."""
     work = setup.work
     random_model = save_random_clip(work.scratch / "ViT-B-32", _VIT_B_32, _VIT_B_32_WIDTH)
-    models = {
-        shown_name(work.model_name): work.model_name,
-        "ViT-B/32, random weights": str(random_model),
-    }
-    clip_sets = {
-        "short clips": work.clips,
-        "1080p": footage.write_1080p_copies(work.clips, work.scratch / "1080p"),
-    }
+    models = {shown_name(name): name for name in (work.model_name, *setup.more_models)}
+    models["ViT-B/32, random weights"] = str(random_model)
     results: Figures = {"races": {}, "versions": {}, "absent": {}}
-    for title, model in models.items():
-        with setup.peers.start(embedding_rivals(model)) as peers:
-            for kind, clips in clip_sets.items():
-                variant = replace(work, model_name=model, clips=clips)
-                results["races"][f"{title}, {kind}"] = race_files(peers, variant)
+    for position, (title, model) in enumerate(models.items()):
+        with setup.peers.start(embedding_rivals(model, work.clips)) as peers:
+            on_clips = replace(work, model_name=model)
+            results["races"][f"{title}, short clips"] = race_files(peers, on_clips)
+            if position == 0:
+                for kind, variant in _with_larger_pictures(work).items():
+                    results["races"][f"{title}, {kind}"] = race_files(_quicker(peers), variant)
         results["versions"] |= peers.versions
         results["absent"] |= peers.absent
     return results
+
+
+def _with_larger_pictures(work: Workload) -> dict[str, Workload]:
+    clips = footage.write_1080p_copies(work.clips, work.scratch / "1080p")
+    photos = stills.write_camera_photos(work.clips, _PHOTOS, work.scratch / "photos")
+    return {
+        "1080p": replace(work, clips=clips),
+        "12-megapixel photos": replace(work, clips=photos, frames=1),
+    }
+
+
+def _quicker(peers: PeerGroup) -> PeerGroup:
+    started = peers.started.items()
+    quicker = {name: peer for name, peer in started if _library_of(name) not in _SLOW_LIBRARIES}
+    return replace(peers, started=quicker)
+
+
+def _texts_to_vectors(setup: _PeersSetup) -> Figures:
+    with setup.peers.start(tower_rivals(setup.work.model_name, "text")) as peers:
+        races = {
+            "one query at a time": race_texts(peers, setup.work, setup.texts, batched=False),
+            "batched texts": race_texts(peers, setup.work, setup.texts, batched=True),
+        }
+    return {"races": races, "versions": peers.versions, "absent": peers.absent}
 
 
 def _fast_preset(setup: _PeersSetup) -> Figures:
@@ -290,6 +327,7 @@ def _scaling(setup: _PeersSetup) -> Figures:
 SCENARIOS = {
     "reading": _reading,
     "files": _files_to_vectors,
+    "texts": _texts_to_vectors,
     "fast": _fast_preset,
     "accuracy": _accuracy,
     "talk": _talk,
@@ -300,17 +338,9 @@ SCENARIOS = {
 def tables(report: Figures) -> Iterator[ReportTable]:
     if reading := report.get("reading"):
         yield _reading_table(reading)
-    if files := report.get("files"):
-        for title, outcome in files["races"].items():
-            rows = [
-                [name, f"{figures['frames_per_second']:.1f}", _cosine_cell(figures)]
-                for name, figures in outcome["rivals"].items()
-            ]
-            lead = _ratio_cell(outcome["speedup_over_best_fp32"])
-            share = outcome["share_of_ceiling"]
-            notes = [f"{lead} the best peer in fp32, and {share:.1%} of the ceiling"]
-            notes += _left_out(outcome) + _left_out(files)
-            yield ReportTable(title, ["", "frames/s", "mean cosine to ours"], rows, notes)
+    for scenario, unit in _RACE_UNITS.items():
+        for title, outcome in report.get(scenario, {}).get("races", {}).items():
+            yield _race_table(title, outcome, unit, _left_out(report[scenario]))
     if fast := report.get("fast"):
         rows = [
             [name, _ratio_cell(figures["speedup"]), _cosine_cell(figures)]
@@ -335,6 +365,25 @@ def tables(report: Figures) -> Iterator[ReportTable]:
         ]
         sizes = [f"{size} files" for size in scaling["index"]["seconds"]]
         yield ReportTable("Growth, in seconds", ["", *sizes, "growth"], rows)
+
+
+def _race_table(title: str, outcome: Figures, unit: str, absent: list[str]) -> ReportTable:
+    rows = [
+        [
+            name,
+            f"{figures[f'{unit}_per_second']:.1f}",
+            _ratio_cell(figures.get("speedup")),
+            _cosine_cell(figures),
+            _cosine_cell(figures, "lowest"),
+        ]
+        for name, figures in outcome["rivals"].items()
+    ]
+    notes = [f"reelvec ran on {outcome['backend']}"]
+    if "share_of_ceiling" in outcome:
+        notes[0] += f", at {outcome['share_of_ceiling']:.1%} of the ceiling"
+    notes.append(f"the best peer that holds a cosine of {BOUND}: {outcome['best_peer'] or 'none'}")
+    header = ["", f"{unit}/s", "to the best peer", "mean cosine to fp32", "lowest"]
+    return ReportTable(title, header, rows, notes + _left_out(outcome) + absent)
 
 
 def _reading_table(reading: Figures) -> ReportTable:
@@ -379,14 +428,15 @@ def _ratio_cell(ratio: float | None) -> str:
     return f"{ratio:.2f}x" if ratio else "-"
 
 
-def _cosine_cell(figures: Figures) -> str:
-    return f"{figures['mean_cosine']:.4f}" if "mean_cosine" in figures else "-"
+def _cosine_cell(figures: Figures, which: str = "mean") -> str:
+    cosine = figures.get(f"{which}_cosine")
+    return "-" if cosine is None else f"{cosine:.4f}"
 
 
 def panels(report: Figures) -> Iterator[ChartPanel]:
-    if files := report.get("files"):
-        for title, outcome in files["races"].items():
-            yield _files_panel(title, outcome)
+    for scenario, unit in _RACE_UNITS.items():
+        for title, outcome in report.get(scenario, {}).get("races", {}).items():
+            yield _race_panel(title, outcome, unit)
     if reading := report.get("reading"):
         leads = {kind: figures["speedup_over_best"] for kind, figures in reading["files"].items()}
         if bars := [ChartBar(kind, lead, [lead]) for kind, lead in leads.items() if lead]:
@@ -396,15 +446,18 @@ def panels(report: Figures) -> Iterator[ChartPanel]:
         yield _fast_panel(fast["rivals"])
 
 
-def _files_panel(title: str, outcome: Figures) -> ChartPanel:
+def _race_panel(title: str, outcome: Figures, unit: str) -> ChartPanel:
     bars = []
     for name, figures in outcome["rivals"].items():
-        rates = [outcome["frames"] / seconds for seconds in figures["seconds"]["runs"]]
-        note = "not fp32" if name == LOSSY_PEER else ""
-        is_ours = name == "reelvec"
-        bars.append(ChartBar(name, figures["frames_per_second"], rates, note, is_ours))
+        if name == "reelvec, fast":  # it encodes fewer frames, and has a panel of its own
+            continue
+        rates = [outcome[unit] / seconds for seconds in figures["seconds"]["runs"]]
+        is_lossy = name in (*LOSSY_PEERS, "reelvec")
+        note = f"cos {_cosine_cell(figures, 'lowest')}" if is_lossy else ""
+        is_ours = _library_of(name) == "reelvec"
+        bars.append(ChartBar(name, figures[f"{unit}_per_second"], rates, note, is_ours))
     bars.sort(key=lambda bar: bar.value, reverse=True)
-    return ChartPanel(title, "frames/s, from files to vectors", bars)
+    return ChartPanel(title, f"{unit}/s, and the lowest cosine to fp32", bars)
 
 
 def _fast_panel(rivals: Figures) -> ChartPanel:

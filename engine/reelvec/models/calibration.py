@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 
 _SIDE = 320
+_KINDS = ("plain", "dark", "plain", "blurred", "plain", "noisy", "plain", "slide")
 _LETTERS = list("aabcdeeefghiiklmnnooprrssttuvwy     ")
 # Each of these has its choices between bars.
 _SUBJECTS = (
@@ -49,19 +50,20 @@ def text(seed: int) -> str:
 
 
 def picture(seed: int) -> Image.Image:
-    """Return a picture. Of every eight seeds, one gives a slide, one is dark and one noisy."""
+    """Return a picture. Every eight seeds in a row give one of each of `_KINDS`."""
     random = np.random.default_rng(seed)
-    kind = seed % 8
-    if kind == 7:
+    kind = _KINDS[seed % len(_KINDS)]
+    if kind == "slide":
         return _slide(random)
     pixels = np.asarray(_shapes(random), np.float32)
     light = _clouds(random, roughness=random.uniform(0.45, 0.8))
     pixels = pixels * (1 + random.uniform(0.05, 0.35) * light[..., None])
-    if kind == 1:
-        pixels *= random.uniform(0.06, 0.3)
-    noise = random.uniform(10, 40) if kind == 5 else random.uniform(0, 3)
     sharp = Image.fromarray(_as_bytes(pixels))
-    soft = np.asarray(sharp.filter(ImageFilter.GaussianBlur(random.uniform(0, 2))))
+    radius = random.uniform(4, 14) if kind == "blurred" else random.uniform(0, 2)
+    soft = np.asarray(sharp.filter(ImageFilter.GaussianBlur(radius)), np.float32)
+    if kind == "dark":  # and clean, since noise would hide a low precision's steps
+        return Image.fromarray(_as_bytes(soft * random.uniform(0.03, 0.12)))
+    noise = random.uniform(10, 40) if kind == "noisy" else random.uniform(0, 3)
     grainy = Image.fromarray(_as_bytes(soft + random.normal(0, noise, soft.shape)))
     file = io.BytesIO()
     grainy.save(file, "JPEG", quality=int(random.integers(30, 95)))

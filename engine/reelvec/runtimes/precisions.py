@@ -4,8 +4,9 @@ By default a file's vector has a cosine of at least 0.999 to the model's own fp3
 a text's. A video's frames keep a mean of 0.9995, and none is under 0.995. Their errors partly
 cancel when they are pooled. A photo's do not, so photos may need a more exact backend than videos.
 
-The bounds here are for the trials' drawn inputs, and are stricter than the rule. On real frames
-the mean error is up to 1.3 times as large, and the worst of many is worse than that of a few.
+The bounds here are for the trials' drawn inputs, and are stricter than the rule. Real frames have
+about the same mean error, but the worst of many dark or blurred photos has up to nine times the
+error of a trial's worst picture.
 """
 
 import platform
@@ -32,8 +33,8 @@ _FASTER_MARGIN = 0.93  # to displace a more exact backend, one must take less of
 _MIN_DIMENSION = 128  # a model with narrower vectors is too small to gain from fewer bits
 
 # The least fidelity that a trial must show.
-_VIDEO_BOUND = Fidelity(mean=0.99962, lowest=0.998)
-_PHOTO_BOUND = Fidelity(mean=0.9998, lowest=0.9996)
+_VIDEO_BOUND = Fidelity(mean=0.99955, lowest=0.997)
+_PHOTO_BOUND = Fidelity(mean=0.99995, lowest=0.9999)
 _TEXT_BOUND = Fidelity(mean=0.9997, lowest=0.9993)
 _FAST_BOUND = Fidelity(mean=0.998, lowest=0.98)  # for videos and photos under the preset fast
 

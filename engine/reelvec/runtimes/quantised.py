@@ -36,9 +36,9 @@ PASS_VERSION = 1  # raise it when the pass, or what it is calibrated on, gives o
 # the second, and the third is kept for the trials.
 _CALIBRATION_SEEDS = range(16)
 _CHECK_SEEDS = range(16, 32)
-TRIAL_SEEDS = range(32, 48)
-# Stricter than what `precisions` asks of a trial, so that other inputs hold that too.
-_BOUNDS = {"image": Fidelity(0.9997, 0.999), "text": Fidelity(0.9998, 0.9996)}
+TRIAL_SEEDS = range(32, 56)
+# Stricter than what `precisions` asks of frames and texts, so that a trial's inputs hold that too.
+_BOUNDS = {"image": Fidelity(0.9996, 0.998), "text": Fidelity(0.9998, 0.9996)}
 _VNNI_FLAG = re.compile(r"\bavx(512)?_vnni\b")
 
 
