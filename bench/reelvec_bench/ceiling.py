@@ -61,10 +61,11 @@ def _cpu_ceiling(backend: Backend, scratch: Path) -> Ceiling:
     if backend.precision != "bf16":
         libraries["onnxruntime"] = partial(repeat, OnnxSession(path), threads=cores)
     if not missing_module("openvino"):
-        from reelvec.runtimes._openvino import OpenVinoTower
+        from reelvec.runtimes._openvino import OpenVinoTower, count_streams
 
-        tower = OpenVinoTower(path, backend.precision, cores)
-        libraries["openvino"] = partial(repeat, tower, threads=tower.streams)
+        streams = count_streams(cores)
+        tower = OpenVinoTower(path, backend.precision, cores, streams)
+        libraries["openvino"] = partial(repeat, tower, threads=streams)
     timings = race(libraries, repeats=2)
     fastest = min(timings, key=lambda name: min(timings[name].seconds))
     operations_per_call = 2 * _ROWS * _NARROW * _WIDE * len(weights)

@@ -44,6 +44,35 @@ def test_each_precision_agrees_with_torch_whatever_the_batch(model, precision):
     assert np.allclose(runtime.encode_images(pixels[3:4]), got[3:4], atol=1e-5)
 
 
+def test_texts_in_eight_bits_agree_with_torch_whatever_the_batch(model):
+    ids = model.tokenize(probes.TEXTS[:5])
+    want = open_runtime(Backend("torch"), model, 1, Progress()).encode_tokens(ids)
+    runtime = open_runtime(Backend("openvino", "int8"), model, 2, Progress())
+    got = runtime.encode_tokens(ids)
+    assert check_parity(got, want, HALF_TOLERANCE) > 1e-4
+    assert np.allclose(runtime.encode_tokens(ids[3:4]), got[3:4], atol=1e-5)
+
+
+def test_a_compiled_tower_that_is_damaged_or_cannot_be_kept_changes_no_vector(
+    model, model_cache, monkeypatch
+):
+    def encode():
+        runtime = open_runtime(Backend("openvino", "int8"), model, 2, Progress())
+        return runtime.encode_images(np.full((1, 32, 32, 3), 77, np.uint8))
+
+    right = encode()
+    blobs = list(model_cache.rglob("tower.blob"))
+    assert blobs
+    for blob in blobs:
+        damaged = blob.read_bytes()[::-1]
+        blob.unlink()
+        blob.write_bytes(damaged)
+    assert np.array_equal(encode(), right)
+    no_room = Mock(side_effect=CacheError("read-only"))
+    monkeypatch.setattr("reelvec.runtimes._openvino.cached_folder", no_room)
+    assert np.array_equal(encode(), right)
+
+
 def test_a_streams_first_run_on_a_shape_overlaps_with_no_other_run(model, monkeypatch):
     from reelvec.runtimes._openvino import OpenVinoRuntime, openvino
 

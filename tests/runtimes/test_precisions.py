@@ -88,3 +88,9 @@ def test_a_program_with_openvino_models_of_its_own_gets_onnx_runtime(monkeypatch
 def test_texts_have_eight_bits_only_if_they_hold_their_bound(fidelity, precision, want):
     judge = judge_of({"onnxruntime/cpu/int8": (1, fidelity)})
     assert cpu_text_backend(Request("cpu", precision=precision), judge).precision == want
+
+
+@pytest.mark.parametrize(("one_query", "want"), [(False, "openvino"), (True, "onnxruntime")])
+def test_one_query_takes_the_runtime_that_starts_sooner(one_query, want):
+    judge = judge_of({"onnxruntime/cpu/int8": (1, EXACT), "openvino/cpu/int8": (0.7, EXACT)})
+    assert cpu_text_backend(Request("cpu", one_query=one_query), judge).runtime == want

@@ -1,6 +1,7 @@
 """ONNX Runtime as a backend: both towers on a CPU, and the image tower on a GPU."""
 
 import threading
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,16 +13,13 @@ from reelvec.progress import Progress
 from reelvec.runtimes import Backend
 from reelvec.runtimes.exports import (
     LOG_ONLY_FATAL,
-    DamagedTable,
     OnnxSession,
-    TokenTable,
     export_image_tower,
-    export_towers,
     import_onnxruntime,
     open_export,
-    text_graph,
 )
-from reelvec.runtimes.quantised import cpu_image_graph, int8_graph
+from reelvec.runtimes.quantised import cpu_image_graph
+from reelvec.runtimes.text_tower import ExportedTextTower, TextGraph
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -45,7 +43,7 @@ class OnnxRuntime:
         self._model = model
         self._progress = progress
         self._image_tower: OnnxSession | None = None
-        self._text_tower: tuple[TokenTable, OnnxSession] | None = None
+        self._text_tower = ExportedTextTower(model, backend.is_int8, self._load_text, progress)
         self._lock = threading.Lock()
 
     def load_image_tower(self) -> None:
@@ -55,13 +53,7 @@ class OnnxRuntime:
         return self._image_session()(np.concatenate(parts))
 
     def encode_tokens(self, ids: NDArray[np.int64]) -> NDArray[np.float32]:
-        table, session = self._text_session()
-        try:
-            feed = table.feed(ids)
-        except DamagedTable:
-            table, session = self._text_session(repair=True)
-            feed = table.feed(ids)
-        return session.outputs(feed)[0]
+        return self._text_tower(ids)
 
     def _image_session(self) -> OnnxSession:
         with self._lock:
@@ -70,23 +62,9 @@ class OnnxRuntime:
                 self._image_tower = open_export(path, threads=1, quick_start=False)
             return self._image_tower
 
-    def _text_session(self, repair: bool = False) -> tuple[TokenTable, OnnxSession]:
-        """Return the text tower. `repair` checks every file whole, and exports again if need be."""
-        with self._lock:
-            if self._text_tower is None or repair:
-                is_int8 = self._backend.is_int8
-                needed = "table" if is_int8 else "text"
-                folder = export_towers(
-                    self._model, self._progress, towers="both" if repair else needed
-                )
-                path = (
-                    int8_graph(self._model, "text", self._progress)
-                    if is_int8
-                    else text_graph(folder)
-                )
-                session = open_export(path, self.concurrency, self._backend.quick_start)
-                self._text_tower = (TokenTable(folder), session)
-            return self._text_tower
+    def _load_text(self, path: Path) -> TextGraph:
+        session = open_export(path, self.concurrency, self._backend.quick_start)
+        return lambda feed: session.outputs(feed)[0]
 
 
 class OnnxTower:

@@ -84,18 +84,22 @@ def with_cpu_encoder(plan: Plan, request: Request, judge: Judge) -> Plan:
 
 
 def cpu_text_backend(request: Request, judge: Judge) -> Backend:
-    """Return what encodes texts on a CPU: ONNX Runtime, in eight bits if they hold the bound."""
+    """Return what encodes texts on a CPU: the fastest backend that holds the bound.
+
+    For one query that is never OpenVINO, which takes longer to start than it then saves.
+    """
     if request.runtime == "torch" or missing_module("onnxruntime"):
         return Backend("torch")
-    int8 = Backend("onnxruntime", "int8")
-    if int8.has_precision(request.precision) and _holds(judge("text", int8), _TEXT_BOUND):
-        return int8
-    return _REFERENCE
+    runtimes = ["onnxruntime"] if request.one_query else _runtimes(request)
+    in_int8 = [Backend(runtime, "int8") for runtime in runtimes]
+    named = [backend for backend in in_int8 if backend.has_precision(request.precision)]
+    verdicts = {backend: judge("text", backend) for backend in named}
+    return _fastest(verdicts, _TEXT_BOUND) or _REFERENCE
 
 
 def _candidates(request: Request) -> list[Backend]:
     """List the backends to try for the image tower. Photos may always need fp32."""
-    runtimes = [request.runtime] if request.runtime != "auto" else _usable_runtimes()
+    runtimes = _runtimes(request)
     return [
         backend
         for backend in CPU_BACKENDS
@@ -104,7 +108,9 @@ def _candidates(request: Request) -> list[Backend]:
     ]
 
 
-def _usable_runtimes() -> list[str]:
+def _runtimes(request: Request) -> list[str]:
+    if request.runtime != "auto":
+        return [request.runtime]
     runtimes = ["onnxruntime"]
     # A program that imported OpenVINO itself may generate kernels while we do, which gives wrong
     # vectors: see `_openvino._Turns`.
