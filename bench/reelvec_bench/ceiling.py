@@ -5,12 +5,15 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial, reduce
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from reelvec.models.model import EmbeddingModel
+from reelvec.progress import Progress
 from reelvec.runtimes import Backend
-from reelvec.runtimes.exports import OnnxSession
+from reelvec.runtimes.exports import OnnxSession, export_image_tower
 from reelvec.runtimes.selection import missing_module
 from reelvec.system import usable_cores
 from reelvec_bench.harness import race
@@ -112,23 +115,34 @@ def _gpu_ceiling(backend: Backend) -> Ceiling:
     return Ceiling(2 * _GPU_MATRIX_SIDE**3 * _CALLS, run)
 
 
-def export_operations(path: Path) -> float:
+def export_operations(model: EmbeddingModel) -> float:
     """Count the multiplications and additions of an exported image tower, for one frame."""
-    import onnx
     import onnx_ir as ir
 
-    model = onnx.load(path, load_external_data=False)
-    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 1
-    del model.graph.value_info[:]
-    graph = ir.from_proto(onnx.shape_inference.infer_shapes(model, data_prop=True)).graph
+    export = ir.load(export_image_tower(model, "fp32", Progress()))
+    graph = export.graph
+    products = [node for node in graph if node.op_type in ("MatMul", "Gemm", "Conv")]
+    # Some shapes are known only when the graph runs.
+    values = list(
+        {value for node in products for value in (node.inputs[0], *node.outputs) if value}
+    )
+    graph.outputs.clear()
+    graph.outputs.extend(values)
+    size = model.card.preprocess
+    frame = np.zeros((1, size.height, size.width, 3), np.uint8)
+    with TemporaryDirectory() as folder:
+        ir.save(export, Path(folder, "copy.onnx"), external_data="copy.data")
+        arrays = OnnxSession(Path(folder, "copy.onnx"), quick_start=True).outputs({"input": frame})
+    shapes: dict[Any, tuple[int, ...]] = {
+        value: array.shape for value, array in zip(values, arrays, strict=True)
+    }
     total = 0
-    for node in graph:
-        if node.op_type in ("MatMul", "Gemm", "Conv"):
-            rows, weights, output = (_sizes(value) for value in [*node.inputs[:2], *node.outputs])
-            inner_size = math.prod(weights[1:]) if node.op_type == "Conv" else rows[-1]
-            total += 2 * math.prod(output) * inner_size
+    for node in products:
+        inputs, weights = node.inputs[:2]
+        if node.op_type == "Conv":
+            assert weights and weights.shape
+            inner_size = math.prod(weights.shape.numpy()[1:])
+        else:
+            inner_size = shapes[inputs][-1]
+        total += 2 * math.prod(shapes[node.outputs[0]]) * inner_size
     return total
-
-
-def _sizes(value: Any) -> tuple[int, ...]:
-    return tuple(value.shape.numpy())

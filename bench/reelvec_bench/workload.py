@@ -23,7 +23,6 @@ from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
 from reelvec.runtimes import Backend, Runtime
 from reelvec.runtimes.encoder import open_runtime
-from reelvec.runtimes.exports import export_image_tower
 from reelvec.runtimes.selection import PrecisionName, Preset, RuntimeName
 from reelvec.system import usable_cores
 from reelvec_bench.ceiling import export_operations
@@ -156,7 +155,7 @@ class Workload:
         """Count what a backend really computes for a frame. Work that it skips is no credit."""
         if backend.gpu or backend.runtime == "torch":
             return self.model.load().frame_operations()
-        return export_operations(export_image_tower(self.model, "fp32", Progress()))
+        return export_operations(self.model)
 
 
 def embed_all(engine: Engine, clips: Sequence[str]) -> Vectors:

@@ -13,7 +13,6 @@ from PIL import Image
 
 from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
-from reelvec.runtimes.exports import export_image_tower
 from reelvec_bench import ceiling
 from reelvec_bench.benchmarks import embed, extract, fidelity, peer_races, peers, speed, suite
 from reelvec_bench.fixtures import footage, models, stills
@@ -148,7 +147,7 @@ def test_an_exports_operations_are_torchs_less_those_of_unpooled_tokens(tiny):
     model = EmbeddingModel(tiny, Progress())
     width, inner_width = models.TOWER["hidden_size"], models.TOWER["intermediate_size"]
     spared = 2 * 16 * width * (width + 2 * inner_width)  # the last layer's, for the 16 patches
-    counted = ceiling.export_operations(export_image_tower(model, "fp32", Progress()))
+    counted = ceiling.export_operations(model)
     assert counted == model.load().frame_operations() - spared
 
 

@@ -90,7 +90,8 @@ def test_texts_have_eight_bits_only_if_they_hold_their_bound(fidelity, precision
     assert cpu_text_backend(Request("cpu", precision=precision), judge).precision == want
 
 
-@pytest.mark.parametrize(("one_query", "want"), [(False, "openvino"), (True, "onnxruntime")])
-def test_one_query_takes_the_runtime_that_starts_sooner(one_query, want):
+@pytest.mark.parametrize("option", ["one_query", "texts_apart"])
+def test_one_query_and_a_servers_texts_stay_off_openvino(option):
     judge = judge_of({"onnxruntime/cpu/int8": (1, EXACT), "openvino/cpu/int8": (0.7, EXACT)})
-    assert cpu_text_backend(Request("cpu", one_query=one_query), judge).runtime == want
+    assert cpu_text_backend(Request("cpu"), judge).runtime == "openvino"
+    assert cpu_text_backend(Request("cpu", **{option: True}), judge).runtime == "onnxruntime"

@@ -6,7 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from reelvec.models.model import EmbeddingModel
+from reelvec.models.model import CacheError, EmbeddingModel
 from reelvec.progress import Progress
 from reelvec.runtimes import Backend, Verdict, verdicts
 from reelvec.runtimes.gpus import Gpu
@@ -83,3 +83,23 @@ def test_a_backend_that_crashes_is_only_ruled_out(monkeypatch):
     verdict = verdicts.run_trial("encoder", Backend("torch", "fp16", H100), "any/model")
     assert not verdict.passed
     assert verdict.detail == "it crashed (exit status -6)"
+
+
+@pytest.mark.parametrize("fault", [MemoryError("no room"), CacheError("no room")])
+def test_a_tower_that_cannot_be_quantised_only_rules_out_eight_bits(
+    model, run_trial, monkeypatch, fault
+):
+    monkeypatch.setattr(verdicts, "export_towers", Mock())
+    monkeypatch.setattr(verdicts, "int8_graph", Mock(side_effect=fault))
+    verdict = VerdictCache(model, Progress())("encoder", Backend("onnxruntime", "int8"))
+    assert not verdict.passed
+    assert "no room" in verdict.detail
+
+
+def test_a_lapsed_verdict_in_a_read_only_cache_stands(model, run_trial, monkeypatch):
+    monkeypatch.setattr(verdicts, "export_towers", Mock())
+    run_trial.return_value = Verdict.temporary_failure("it crashed", 0)
+    backend = Backend("openvino", "bf16")
+    VerdictCache(model, Progress())("encoder", backend)
+    monkeypatch.setattr("reelvec.models.model.FileLock", Mock(side_effect=PermissionError()))
+    assert not VerdictCache(model, Progress())("encoder", backend).passed

@@ -21,7 +21,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 
 Layout = tuple[int, int]  # how many batches are encoded at once, and the size of a batch
 Tower = Callable[[torch.Tensor], Any]
@@ -104,7 +103,7 @@ class _Features(torch.nn.Module):
 
 
 class TransformersRival(Rival):
-    """A script on transformers, in which torchcodec or Pillow decodes beside the encoder.
+    """A script on transformers, in which torchcodec or torchvision decodes beside the encoder.
 
     It holds one tower, "image" or "text". The model's own processor resizes or tokenizes.
     Subclasses change only what runs the tower.
@@ -130,6 +129,8 @@ class TransformersRival(Rival):
 
     def embed(self, paths: list[str], frame_counts: list[int], layout: Layout) -> Any:
         """Return each file's mean frame vector, as lists."""
+        if paths[0].endswith(".jpg"):
+            return self._embed_in_batches(self._load_photos, paths, layout)
         files_at_once, batch_size = layout
         torch.set_num_threads(self._cores // files_at_once)
         tower = self._tower_for(files_at_once, batch_size)
@@ -149,23 +150,29 @@ class TransformersRival(Rival):
 
     def embed_texts(self, texts: list[str], layout: Layout) -> Any:
         """Return each text's vector, as lists."""
+        return self._embed_in_batches(self._tokenize, texts, layout)
+
+    def _embed_in_batches(
+        self, load: Callable[[list[str]], Any], items: list[str], layout: Layout
+    ) -> Any:
         batches_at_once, batch_size = layout
         torch.set_num_threads(self._cores // batches_at_once)
         tower = self._tower_for(batches_at_once, batch_size)
 
         @torch.no_grad()
         def encode(start: int) -> Any:
-            return np.asarray(tower(self._tokenize(texts[start : start + batch_size])))
+            return np.asarray(tower(load(items[start : start + batch_size])))
 
         with ThreadPoolExecutor(batches_at_once) as pool:
-            return np.concatenate(list(pool.map(encode, range(0, len(texts), batch_size)))).tolist()
+            return np.concatenate(list(pool.map(encode, range(0, len(items), batch_size)))).tolist()
 
     def _load(self, path: str, count: int) -> Any:
-        if path.endswith(".jpg"):
-            pixels = Image.open(path).convert("RGB")
-        else:
-            pixels = self._read_frames(path, count, "approximate")
+        pixels = self._read_frames(path, count, "approximate")
         return self._processor(pixels, return_tensors="pt").pixel_values
+
+    def _load_photos(self, paths: list[str]) -> Any:
+        photos = [import_module("torchvision.io").decode_image(path, "RGB") for path in paths]
+        return self._processor(photos, return_tensors="pt").pixel_values
 
     def _tokenize(self, texts: list[str]) -> Any:
         return self._tokenizer(

@@ -46,7 +46,7 @@ _VIDEO_SECONDS = (10, 2 * 3600)
 
 def run_embed(options: WorkloadOptions, names: Sequence[str], out: Path | None = None) -> Figures:
     with Harness(SCENARIOS, names, out) as harness:
-        request = Request("cpu", options.runtime)
+        request = Request("cpu", options.runtime, precision=options.precision)
         work = options.prepare(harness.scratch)
         progress = Progress(visible=True)  # for the model's download and export
         model = EmbeddingModel(options.model, progress)

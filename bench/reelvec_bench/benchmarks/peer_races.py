@@ -36,6 +36,8 @@ DECODER_RIVALS = TORCHCODEC_RIVALS | {"decord": RivalSpec("DecordRival")}
 # These count as the best peer only if all their vectors hold the bound. The others have fp32.
 LOSSY_PEERS = ("openvino, default", "onnxruntime, int8", "nncf, int8")
 BOUND = 0.999
+_FP32_PEERS = ("transformers", "onnxruntime, fp32", "openvino, fp32")  # with the same pixels
+_PHOTOS_TO_TUNE_ON = 8  # for each core
 _FAR_BEHIND = 1.5  # times the best peer's first run: a peer this slow runs only once
 
 
@@ -214,6 +216,7 @@ def _race_peers(
 
 def _best_peer(timings: Mapping[str, Timing[Any]], reference: Vectors) -> str | None:
     """Name the fastest peer that holds the bound, if any ran."""
+    reference = _peers_reference(timings, reference)
 
     def holds_bound(name: str) -> bool:
         if name not in LOSSY_PEERS:
@@ -221,6 +224,12 @@ def _best_peer(timings: Mapping[str, Timing[Any]], reference: Vectors) -> str | 
         return Fidelity.of(np.asarray(timings[name].output), reference).lowest >= BOUND
 
     return min(filter(holds_bound, timings), key=lambda name: timings[name].median, default=None)
+
+
+def _peers_reference(timings: Mapping[str, Timing[Any]], reference: Vectors) -> Vectors:
+    """Return an fp32 peer's vectors if one ran, so that only arithmetic counts against a peer."""
+    outputs = (timings[name].output for name in _FP32_PEERS if name in timings)
+    return np.asarray(next(outputs, reference), np.float32)
 
 
 def _race_figures(
@@ -234,7 +243,8 @@ def _race_figures(
     best = _best_peer({name: timings[name] for name in timings if name in tuned.rivals}, reference)
     rivals = {}
     for name, timing in timings.items():
-        rivals[name] = _rival_figures(timing, count, reference, tuned.layouts.get(name), unit)
+        want = _peers_reference(timings, reference) if name in LOSSY_PEERS else reference
+        rivals[name] = _rival_figures(timing, count, want, tuned.layouts.get(name), unit)
         if best:
             rivals[name]["speedup"] = round(timings[best].median / timing.median, 2)
     return {unit: count, "rivals": rivals, "best_peer": best, "failed": tuned.failed}
@@ -276,12 +286,13 @@ def _frames_that_fast_encodes(work: Workload, clip: str) -> int:
 
 
 def _tune_peers(peers: PeerGroup, clips: list[str], frame_counts: list[int]) -> _TunedPeers:
-    """Find each peer's fastest layout, on one clip for each core, and warm the peer up in it."""
+    """Find each peer's fastest layout, on a few files for each core, and warm the peer up in it."""
     tuned = _TunedPeers()
-    cores = usable_cores()
+    is_photos = max(frame_counts) == 1
+    few = usable_cores() * (_PHOTOS_TO_TUNE_ON if is_photos else 1)
     for name, peer in peers.started.items():
         with tuned.noting_failure(name):
-            layout = _fastest_layout(peer, clips[:cores], frame_counts[:cores])
+            layout = _fastest_layout(peer, clips[:few], frame_counts[:few])
             # A last batch of a new size would be compiled on the clock.
             for size in sorted({count % layout.batch_size for count in frame_counts} - {0}):
                 peer.call("embed", clips[:1], [size], layout)

@@ -43,7 +43,7 @@ _READING_REPEAT_FACTOR = 3  # these runs are short, and some of their margins na
 _LIBRARY_SIZES = (1000, 10_000)  # in files, which are copies of a few clips
 _DISTINCT_CLIPS = 50
 _QUERIES = 100
-_PHOTOS = 24
+_PHOTOS = 32
 _TEXTS = 64
 _RACE_UNITS = {"files": "frames", "texts": "texts"}  # by scenario
 # These are never near the lead, and take minutes to start. They race on the short clips alone.

@@ -11,7 +11,7 @@ import statistics
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,7 +23,7 @@ import numpy as np
 import psutil
 from numpy.typing import NDArray
 
-from reelvec import Engine, maintenance
+from reelvec import maintenance
 from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
 from reelvec.runtimes.encoder import Encoder
@@ -107,12 +107,15 @@ class _ServeSetup:
     store_rows: int
 
     @cached_property
-    def bare_encoder(self) -> Callable[[Sequence[str]], object]:
-        """A function that runs the tokenizer and the text tower, and nothing else."""
+    def encoder(self) -> Encoder:
+        """The model on the backend that a server takes."""
         model = EmbeddingModel(self.model, Progress())
-        encoder = Encoder(model, Request(), Progress())
-        runtime = encoder.runtime(encoder.text_backend)
-        return lambda texts: runtime.encode_tokens(model.tokenize(texts))
+        return Encoder(model, Request(texts_apart=True), Progress())
+
+    def bare_encoder(self, texts: Sequence[str]) -> object:
+        """Run the tokenizer and the text tower, and nothing else."""
+        runtime = self.encoder.runtime(self.encoder.text_backend)
+        return runtime.encode_tokens(self.encoder.model.tokenize(texts))
 
 
 def run_serve(
@@ -194,7 +197,7 @@ def _embed_by_clients(url: str, texts: Sequence[str], clients: int) -> list[floa
 
 def _overload(setup: _ServeSetup) -> Figures:
     """Send three times what the server can take. Each reply should be right, or a refusal."""
-    expected = Engine(model=setup.model).embed_texts(setup.texts)
+    expected = setup.encoder.embed_texts(setup.texts)
     with served("--model", setup.model) as server:
         seconds = time_call(_embed_by_clients, server.url, setup.texts, _CLIENTS)
         rate = _OVERLOAD_FACTOR * len(setup.texts) / seconds

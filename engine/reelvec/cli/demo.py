@@ -296,13 +296,10 @@ def _export_int8(
     try:
         if out:
             return write_int8_towers(model, out, progress)
-        files: dict[str, Path] = {
-            tower: int8_graph(model, tower, progress, force) for tower in TOWERS
-        }
+        _ = Encoder(model, Request("cpu", precision="int8"), progress, retry=force).plan
+        return {tower: int8_graph(model, tower, progress) for tower in TOWERS}
     except ParityError as error:
         raise ModelError(f"cannot export {model.name!r} in int8: {error}") from error
-    _ = Encoder(model, Request("cpu", precision="int8"), progress, retry=force).plan
-    return files
 
 
 def _export_tensorrt(

@@ -6,6 +6,7 @@ back from the cache undecoded, and goes into the next pass only if it does need 
 """
 
 import json
+import logging
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
@@ -115,6 +116,19 @@ class IndexRun:
         self._attacher = MetadataAttacher(self._store, listing, self._missing)
         self._removed = RemovedFiles(self._store, named)
         self._last_run = _LastRun(self._store, named, shard)
+        if self._encoder.request.precision != "auto":
+            self._warn_of_other_backends()
+
+    def _warn_of_other_backends(self) -> None:
+        """Say so if the store has frames of another precision than the one that was named."""
+        planned = {name.rpartition("/")[2] for name in self._encoder.plan.image_backends}
+        others = [name for name in self._store.backends() if name.rpartition("/")[2] not in planned]
+        if others:
+            logging.getLogger(__name__).warning(
+                "the store keeps its vectors from %s; for %s alone, index into a new store",
+                ", ".join(others),
+                self._encoder.request.precision,
+            )
 
     def _files_to_read(self, listing: Listing) -> list[FileRequest]:
         """Count the files that are up to date, from sizes and times alone, and return the rest.

@@ -5,18 +5,20 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from queue import Queue
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 from reelvec.errors import MediaError
 from reelvec.media.requests import Chunk
 from reelvec.pipeline import EncodedFrame, FileResult, Update
 from reelvec.runtimes import Backend, Runtime
 from reelvec.runtimes.encoder import Encoder
+from reelvec.runtimes.precisions import MIN_POOLED_FRAMES
 
 _FP16_MAX = float(np.finfo(np.float16).max)
 _MAX_WAITING_FRAMES = 8192  # whose vectors wait for a caller that is busy
@@ -30,6 +32,8 @@ class OpenFile:
     queues_left: int  # how many queues have yet to deliver its end
     frames_due: int = 0
     frames_done: int = 0
+    # By encoder, and then by the hash of its pixels, when each of the first few pictures appeared.
+    first_times: dict[str, dict[int, int]] = field(default_factory=dict)
 
 
 class Message(NamedTuple):
@@ -111,8 +115,25 @@ class Batcher:
 
     def _backend_for(self, message: Message) -> Backend | None:
         assert self._encoder
-        photo_backend = self._encoder.plan.photo_backend if message.is_photo else None
-        return photo_backend or self._video_backend
+        photo_backend = self._encoder.plan.photo_backend
+        if photo_backend and (message.is_photo or self._repeats_a_still(message)):
+            return photo_backend
+        return self._video_backend
+
+    def _repeats_a_still(self, message: Message) -> bool:
+        """Say whether a frame repeats one of the few pictures that its video has shown so far.
+
+        Equal frames have equal errors, which pooling does not cancel.
+        """
+        assert message.chunk
+        first_times = message.file.first_times.setdefault(self._name, {})
+        if len(first_times) >= MIN_POOLED_FRAMES:
+            return False
+        frames = zip(message.chunk.pixels, message.chunk.times_us, strict=True)
+        return any(
+            first_times.setdefault(xxh3_64_intdigest(pixels.tobytes()), time_us) != time_us
+            for pixels, time_us in frames
+        )
 
     def _fill_batch(self, update: Update) -> bool:
         """Move messages from the queue to the batch, and say whether the batch is full."""

@@ -37,6 +37,11 @@ class EncoderLoader:
         with self._lock:
             self._encoder = None
 
+    def keep_texts_apart(self) -> None:
+        """Load the model anew when it is next needed, with `Request.texts_apart`."""
+        self.request = replace(self.request, texts_apart=True)
+        self.unload()
+
     def current(self) -> Encoder:
         """Return the encoder for the store as it is now."""
         with snapshot_if_any(self.store) as reader:

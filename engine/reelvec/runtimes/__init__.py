@@ -16,6 +16,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from reelvec.errors import ModelError
 from reelvec.runtimes.gpus import Gpu
 from reelvec_export import Fidelity
 
@@ -26,6 +27,10 @@ Precision = Literal["fp32", "fp16", "bf16", "int8", "int8+bf16"]
 Subject = Literal["encoder", "text", "dali", "kernel", "faiss"]
 
 _EXACT = Fidelity(1.0, 1.0)
+
+
+class Unsupported(ModelError):
+    """This machine lacks what a backend needs, so no later trial would pass either."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +96,8 @@ class Verdict:
     Attributes:
         passed: Whether it ran, and agreed with its reference.
         detail: Its speed and error, or why it failed, in words for the user.
-        seconds: Its time for each item, if it passed.
+        seconds: Its time for each item, if it passed. On a CPU these are core-seconds, since two
+            trials may have had different cores.
         expires: When a failure that may have been bad luck lapses, as a Unix time.
         fidelity: On a CPU, the mean and the lowest cosine to fp32, if it passed.
     """

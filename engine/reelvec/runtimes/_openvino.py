@@ -1,6 +1,7 @@
 """The OpenVINO backend, which runs on a CPU: the image tower, and the text tower in eight bits."""
 
 import math
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -14,11 +15,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reelvec.errors import ModelError
 from reelvec.models.model import CacheError, EmbeddingModel, cached_folder
 from reelvec.models.names import digest_of
 from reelvec.progress import Progress
-from reelvec.runtimes import Backend, Precision
+from reelvec.runtimes import Backend, Precision, Unsupported
 from reelvec.runtimes.exports import unloadable_export
 from reelvec.runtimes.quantised import cpu_image_graph
 from reelvec.runtimes.text_tower import ExportedTextTower, TextGraph
@@ -71,17 +71,29 @@ class _Turns:
 _TURNS = _Turns()
 
 
+class _Stream:
+    """A stream's request, and the shapes that it has met."""
+
+    def __init__(self) -> None:
+        self.request: Any = None
+        self.shapes: set[tuple[int, ...]] = set()
+
+
+class _ThreadStream(_Stream, threading.local):
+    """The stream of whichever thread looks at it."""
+
+
 class OpenVinoTower:
     """A graph that is compiled for some cores, which its streams share. Threads may call it.
 
-    OpenVINO ties a stream to the thread that calls it. So each stream has a thread of its own here,
-    which knows the shapes that the stream has met.
+    OpenVINO ties a stream to the thread that calls it. So if there are several streams, each has a
+    thread of its own here.
     """
 
     def __init__(self, path: Path, precision: Precision, cores: int, streams: int) -> None:
         has_bf16 = precision.endswith("bf16")
         if has_bf16 and "BF16" not in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
-            raise ModelError("this CPU has no bf16 instructions")
+            raise Unsupported("this CPU has no bf16 instructions")
         self._settings = {
             "INFERENCE_PRECISION_HINT": "bf16" if has_bf16 else "f32",
             "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
@@ -91,11 +103,18 @@ class OpenVinoTower:
             "ENABLE_CPU_PINNING": False,  # two programs would pin themselves to the same cores
         }
         self._compiled = self._load(path, precision)
-        self._threads = ThreadPoolExecutor(streams)
-        self._stream = threading.local()
+        self._streams = streams
+        self._lock = threading.Lock()
+        self._only_stream = _Stream()
+        self._threads: dict[int, ThreadPoolExecutor] = {}  # by process, as a fork has none of them
+        self._thread_stream = _ThreadStream()
 
     def __call__(self, *inputs: NDArray[Any]) -> NDArray[np.float32]:
-        return self._threads.submit(self._infer, inputs).result()
+        with self._lock:
+            if self._streams == 1:
+                return self._infer(self._only_stream, inputs)
+            threads = self._threads.setdefault(os.getpid(), ThreadPoolExecutor(self._streams))
+        return threads.submit(self._infer, self._thread_stream, inputs).result()
 
     def count_tokens(self) -> int:
         """Return how many tokens an item becomes, or 1 for a tower that is no transformer."""
@@ -110,12 +129,10 @@ class OpenVinoTower:
         with _TURNS.alone():
             return core.compile_model(core.read_model(path), "CPU", self._settings)
 
-    def _infer(self, inputs: tuple[NDArray[Any], ...]) -> NDArray[np.float32]:
-        stream = self._stream
-        if not hasattr(stream, "request"):
+    def _infer(self, stream: _Stream, inputs: tuple[NDArray[Any], ...]) -> NDArray[np.float32]:
+        if stream.request is None:
             with _TURNS.alone():
                 stream.request = self._compiled.create_infer_request()
-                stream.shapes = set()
         shape = inputs[0].shape
         with _TURNS.beside_others() if shape in stream.shapes else _TURNS.alone():
             vectors: NDArray[np.float32] = stream.request.infer(list(inputs))[0]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -52,7 +53,7 @@ class Captioner:
             raise ModelError(f"{name!r} cannot write captions: {advice}")
         self.prompt = prompt or (_POOLED_PROMPT if self.family in POOLED_FAMILIES else _CHAT_PROMPT)
         try:
-            self.device = request.gpus()[0].device
+            self.device = replace(request, precision="auto").gpus()[0].device
             self.batch_size = _GPU_BATCH
         except NoGpu:
             self.device = "cpu"

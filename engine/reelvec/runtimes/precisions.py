@@ -50,7 +50,7 @@ def suited_to(card: ModelCard, request: Request) -> Request:
 def with_cpu_encoder(plan: Plan, request: Request, judge: Judge) -> Plan:
     """Return a CPU's plan with the fastest backends that hold the bounds. Others stay as they are.
 
-    A precision that is named is for videos, and for photos and texts if they too hold their bounds.
+    A precision that is named is for videos. Photos take it if it holds their bound and beats fp32.
     """
     stays_on_torch = plan.runtime.name == "torch" and _REFERENCE.has_precision(request.precision)
     if plan.backends[0].gpu or stays_on_torch:
@@ -86,11 +86,12 @@ def with_cpu_encoder(plan: Plan, request: Request, judge: Judge) -> Plan:
 def cpu_text_backend(request: Request, judge: Judge) -> Backend:
     """Return what encodes texts on a CPU: the fastest backend that holds the bound.
 
-    For one query that is never OpenVINO, which takes longer to start than it then saves.
+    OpenVINO takes longer to start than it saves on one query, and its towers share their threads.
     """
     if request.runtime == "torch" or missing_module("onnxruntime"):
         return Backend("torch")
-    runtimes = ["onnxruntime"] if request.one_query else _runtimes(request)
+    avoids_openvino = request.one_query or request.texts_apart
+    runtimes = ["onnxruntime"] if avoids_openvino else _runtimes(request)
     in_int8 = [Backend(runtime, "int8") for runtime in runtimes]
     named = [backend for backend in in_int8 if backend.has_precision(request.precision)]
     verdicts = {backend: judge("text", backend) for backend in named}

@@ -69,6 +69,7 @@ class Request:
         one_query: Start a text search sooner, and take longer over each query.
         preset: With "fast", a CPU's vectors may be further from those of fp32.
         precision: The arithmetic for a video's frames.
+        texts_apart: Give a CPU's texts threads of their own, so that frames never hold them up.
     """
 
     device: str = "auto"
@@ -78,6 +79,7 @@ class Request:
     one_query: bool = False
     preset: Preset = "exact"
     precision: PrecisionName = "auto"
+    texts_apart: bool = False
 
     def __post_init__(self) -> None:
         self._check_names()

@@ -32,7 +32,7 @@ from reelvec.models import probes
 from reelvec.models.model import EmbeddingModel, cached_folder
 from reelvec.models.names import digest_of
 from reelvec.progress import Progress
-from reelvec.runtimes import Backend, Runtime, Subject, Verdict
+from reelvec.runtimes import Backend, Runtime, Subject, Unsupported, Verdict
 from reelvec.runtimes.encoder import open_runtime, open_scorer
 from reelvec.runtimes.gpus import GpuIndexCopy, is_out_of_memory
 from reelvec.runtimes.quantised import PASS_VERSION, TRIAL_SEEDS, Tower, drawn_inputs
@@ -76,15 +76,16 @@ def try_backend(subject: Subject, backend: Backend, model: EmbeddingModel) -> Ve
     }
     try:
         result = trials[subject](backend, model)
-    except ParityError as error:
+    except (ParityError, Unsupported) as error:
         return Verdict(False, str(error))
     except Exception as error:  # noqa: BLE001 (whatever it is, it rules the backend out)
         is_crowded = is_out_of_memory(error) or "busy or unavailable" in str(error)
         return Verdict.temporary_failure(first_line(error), 0 if is_crowded else DAY_SECONDS)
     speed = f"{1 / result.seconds:,.0f} {result.items}/s"
+    seconds = result.seconds if backend.gpu else result.seconds * usable_cores()
     if isinstance(result.error, Fidelity):
-        return Verdict(True, f"{speed} at {result.error}", result.seconds, fidelity=result.error)
-    return Verdict(True, f"{speed}, and {result.error:.2g} from the reference", result.seconds)
+        return Verdict(True, f"{speed} at {result.error}", seconds, fidelity=result.error)
+    return Verdict(True, f"{speed}, and {result.error:.2g} from the reference", seconds)
 
 
 def _try_cpu_images(backend: Backend, model: EmbeddingModel) -> _TrialResult:

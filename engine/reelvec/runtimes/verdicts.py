@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from reelvec import __version__
+from reelvec.errors import first_line
 from reelvec.models.model import CacheError, EmbeddingModel, cached_folder
 from reelvec.models.names import digest_of
 from reelvec.progress import Progress
@@ -50,7 +51,8 @@ _GPU_PACKAGES = (
 class VerdictCache:
     """The verdicts on one model's backends. Calling it returns one, after a trial if need be.
 
-    GPUs of one kind share a verdict. With `retry`, each trial is run again, once.
+    GPUs of one kind share a verdict. With `retry`, each trial is run again, once, and so is the
+    quantising before it.
     """
 
     def __init__(self, model: EmbeddingModel, progress: Progress, retry: bool = False) -> None:
@@ -58,12 +60,11 @@ class VerdictCache:
         self._progress = progress
         self._retry = retry
         self._tried_on: dict[str, Gpu | None] = {}  # by key, for the trials that this object ran
+        self._quantised: dict[Tower, Verdict | None] = {}  # with any failure
 
     def __call__(self, subject: Subject, backend: Backend) -> Verdict:
-        key = self._key(subject, backend)
-        must_retry = self._retry and key not in self._tried_on
         try:
-            verdict = self._read(key, subject, backend, force=must_retry)
+            return self._current_verdict(subject, backend)
         except CacheError as error:
             if backend.gpu:
                 raise
@@ -71,6 +72,11 @@ class VerdictCache:
                 return Verdict(False, str(error))
             export_towers(self._model, self._progress)  # a read-only cache may have this much
             return run_trial(subject, backend, self._model.card.pinned_name)
+
+    def _current_verdict(self, subject: Subject, backend: Backend) -> Verdict:
+        key = self._key(subject, backend)
+        must_retry = self._retry and key not in self._tried_on
+        verdict = self._read(key, subject, backend, force=must_retry)
         # A failure that has just happened stands, but one GPU being full says nothing of the next.
         was_just_tried = key in self._tried_on and self._tried_on[key] == backend.gpu
         if verdict.has_lapsed and not was_just_tried:
@@ -96,12 +102,12 @@ class VerdictCache:
         return Verdict.from_json((folder / "verdict.json").read_bytes())
 
     def _try_and_write(self, key: str, subject: Subject, backend: Backend, folder: Path) -> None:
-        try:
-            if not backend.gpu:
-                self._prepare_files(subject, backend)
-        except ParityError as error:
-            verdict = Verdict(False, str(error))
-        else:
+        verdict = None
+        if not backend.gpu:  # its files are made here, where they show progress
+            export_towers(self._model, self._progress)  # whose errors are no verdict
+            if backend.is_int8:
+                verdict = self._quantise("text" if subject == "text" else "image")
+        if verdict is None:
             name = {"encoder": backend.name, "text": f"{backend.name} on texts"}.get(subject)
             with self._progress.stage(f"Trying {name or subject} (once)", 1, "trial") as advance:
                 verdict = run_trial(subject, backend, self._model.card.pinned_name)
@@ -109,12 +115,17 @@ class VerdictCache:
         (folder / "verdict.json").write_text(json.dumps(asdict(verdict)), encoding="utf-8")
         self._tried_on[key] = backend.gpu
 
-    def _prepare_files(self, subject: Subject, backend: Backend) -> None:
-        """Make a CPU's files here, where they show progress and their errors are no verdict."""
-        export_towers(self._model, self._progress)
-        if backend.is_int8:
-            tower: Tower = "text" if subject == "text" else "image"
-            int8_graph(self._model, tower, self._progress)
+    def _quantise(self, tower: Tower) -> Verdict | None:
+        """Make sure of a tower in eight bits, and return the verdict if that fails."""
+        if tower not in self._quantised:
+            try:
+                int8_graph(self._model, tower, self._progress, force=self._retry)
+                self._quantised[tower] = None
+            except ParityError as error:
+                self._quantised[tower] = Verdict(False, str(error))
+            except Exception as error:  # noqa: BLE001 (whatever it is, fp32 may still work)
+                self._quantised[tower] = Verdict.temporary_failure(first_line(error), DAY_SECONDS)
+        return self._quantised[tower]
 
 
 def run_trial(subject: Subject, backend: Backend, model_name: str) -> Verdict:

@@ -103,6 +103,7 @@ def _listen(settings: ServerSettings) -> socket.socket:
 
 
 def _warm_up(engine: Engine) -> None:
+    engine.loader.keep_texts_apart()
     engine.embed_texts("warm up")
     if engine.store:
         for _ in range(2):  # the second search reads a large store's index into memory

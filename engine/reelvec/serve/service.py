@@ -102,7 +102,7 @@ class Service:
             settings.file_queue,
             batch_size=cores,
             # OpenVINO's threads serve both kinds of file, at the priority of whichever starts them.
-            background=encoder.plan.runtime.name == "openvino",
+            background=any(name.startswith("openvino") for name in encoder.plan.image_backends),
         )
         self._search_calls = self._open_queue("searches", _call_each, _MAX_WAITING_CALLS)
         self._background_calls = self._open_queue(

@@ -146,10 +146,14 @@ class StoreReader:
             "frame_vectors": self._count("frames"),
             "failed_files": self._count("items WHERE failure IS NOT NULL"),
             "fast_files": self.count_fast_files(),
-            "backends": [name for (name,) in self.connection.execute("SELECT name FROM backends")],
+            "backends": self.backends(),
             "search": index.describe() if index else "exact",
             "bytes": database_bytes + (index.size if index else 0),
         }
+
+    def backends(self) -> list[str]:
+        """Return the names of the backends that have written frames."""
+        return [name for (name,) in self.connection.execute("SELECT name FROM backends")]
 
     # Items.
 

@@ -61,7 +61,9 @@ class SuiteModel:
         self._is_text_tower_loaded = False
 
         # A run that names a backend is there to measure it, and takes no other's vectors.
-        backends = encoder.plan.image_backends if encoder.request.names_backend else None
+        is_measured = encoder.request.names_backend
+        frame_backends = encoder.plan.image_backends if is_measured else None
+        backends = self.backends if is_measured else None
         # All that decides a text's vector or an answer, as a part of its key in the cache.
         self.cache_key = names.digest_of([self.card.recipe, asdict(self.card.text), backends])
 
@@ -69,7 +71,7 @@ class SuiteModel:
             store = stack.enter_context(open_writer(folder / names.digest_of(self.card.recipe)))
             with store.transaction():
                 store.adopt(self.card, DEFAULT_FRAMES)
-            self.frames = StoredFrames(store, self.card.recipe, backends)
+            self.frames = StoredFrames(store, self.card.recipe, frame_backends)
             stack.enter_context(closing(self.frames))
             self._open_store = stack.pop_all()
 
@@ -81,8 +83,14 @@ class SuiteModel:
 
     @property
     def backends(self) -> list[str]:
-        """The names of the backends that encode its frames. Choosing them may take a trial."""
-        return self.encoder.plan.image_backends
+        """The names of the backends of its frames, and of its texts if those have eight bits.
+
+        Choosing them may take a trial. A causal text tower is packed, and then has fp32.
+        """
+        frames = self.encoder.plan.image_backends
+        texts = self.encoder.text_backend
+        has_int8_texts = texts.is_int8 and self.card.text.is_siglip
+        return [*frames, f"{texts.name} for texts"] if has_int8_texts else frames
 
     def count_frame_gflops(self) -> Work[float]:
         """Return the image tower's arithmetic for one frame, a cost that no machine changes."""
