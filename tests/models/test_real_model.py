@@ -53,12 +53,13 @@ def test_the_quick_tokenizer_gives_those_ids_for_real_captions(
     assert tokenized_otherwise(quick_tokenize, reference, table.read_text().splitlines()) == []
 
 
-def test_text_vectors_match_alone_and_in_a_batch(reference):
-    engine = Engine()
+@pytest.mark.parametrize(("precision", "bound"), [("fp32", SAME), ("auto", EXACT)])
+def test_text_vectors_match_alone_and_in_a_batch(reference, precision, bound):
+    engine = Engine(precision=precision)
     texts = ["a man surfing a wave", "Café 视频!", *awkward_texts(0)[:4]]
     want = reference.texts(texts)
-    assert cosines(engine.embed_texts(texts), want).min() > SAME
-    assert cosines([engine.embed_texts(text)[0] for text in texts], want).min() > SAME
+    assert cosines(engine.embed_texts(texts), want).min() > bound
+    assert cosines([engine.embed_texts(text)[0] for text in texts], want).min() > bound
 
 
 def test_video_vectors_match_on_real_clips(reference, real_data):
