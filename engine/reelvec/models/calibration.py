@@ -28,6 +28,11 @@ _PLACES = (
     "on TV|in a video game|in 1998|under a bridge|in New York|in front of a white wall|in the snow|"
     "while others watch|, close-up|for 30 seconds"
 )
+_CLASSES = (
+    "Darts|kneading dough|Curling|peeling garlic|Sprint|folding towels|Judo|grating cheese|Kick|"
+    "sanding wood|Chess|feeding ducks|Lacrosse|brewing coffee|Sneeze|mopping floor|Polo|whittling"
+)
+_SYLLABLES = "ba|bur|da|fen|go|ki|lan|lo|mar|mi|nu|pel|ra|ri|sho|ta|tor|vi|wen|zu"
 _SHORT_TEXTS = (
     "sunset|wedding|invoice no. 4711|archery|a photo of a tulip|a video of ice hockey|logo|"
     "Question: what is on the table? Answer: bread|who is talking?|screenshot of a spreadsheet|"
@@ -47,6 +52,14 @@ def text(seed: int) -> str:
         parts = [str(random.choice(part.split("|"))) for part in (_SUBJECTS, _ACTIONS, _PLACES)]
         sentences.append(" ".join(parts[: random.integers(2, 4)]))
     return ". ".join(sentences)
+
+
+def label(seed: int) -> str:
+    """Return a class's prompt, or a lone rare word. Eight bits move these more than sentences."""
+    random = np.random.default_rng(seed)
+    if seed % 2:
+        return f"a video of {random.choice(_CLASSES.split('|'))}"
+    return "".join(random.choice(_SYLLABLES.split("|"), 2))
 
 
 def picture(seed: int) -> Image.Image:

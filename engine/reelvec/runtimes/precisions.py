@@ -35,7 +35,7 @@ _MIN_DIMENSION = 128  # a model with narrower vectors is too small to gain from 
 # The least fidelity that a trial must show.
 _VIDEO_BOUND = Fidelity(mean=0.99955, lowest=0.997)
 _PHOTO_BOUND = Fidelity(mean=0.99995, lowest=0.9999)
-_TEXT_BOUND = Fidelity(mean=0.9997, lowest=0.9993)
+_TEXT_BOUND = Fidelity(mean=0.99988, lowest=0.9995)
 _FAST_BOUND = Fidelity(mean=0.998, lowest=0.98)  # for videos and photos under the preset fast
 
 
