@@ -23,6 +23,7 @@ from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
 from reelvec.runtimes import Backend, Runtime
 from reelvec.runtimes.encoder import open_runtime
+from reelvec.runtimes.prompts import label_words
 from reelvec.runtimes.selection import PrecisionName, Preset, RuntimeName
 from reelvec.system import usable_cores
 from reelvec_bench.ceiling import export_operations
@@ -181,6 +182,17 @@ def encode_batches(
 def open_reference(model: EmbeddingModel) -> Runtime:
     """Return the runtime that others' vectors are held against: torch, in fp32 on the CPU."""
     return open_runtime(Backend("torch"), model, usable_cores(), Progress())
+
+
+def class_names(labels: Sequence[str]) -> list[str]:
+    """Return the distinct labels as lower-case words, which is how `class_of` gives them."""
+    return list(dict.fromkeys(label_words(label).lower() for label in labels))
+
+
+def class_of(path: str) -> str:
+    """Return the class that a file's folder names."""
+    [name] = class_names([Path(path).absolute().parent.name])
+    return name
 
 
 def cosines(vectors: Vectors, reference: Vectors) -> dict[str, float]:

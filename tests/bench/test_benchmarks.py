@@ -154,6 +154,8 @@ def test_an_exports_operations_are_torchs_less_those_of_unpooled_tokens(tiny):
 def test_fidelity_sees_what_eight_bits_change(tiny, videos, tmp_path):
     texts = tmp_path / "texts.txt"
     texts.write_text("a red car\na blue sky\n")
+    (videos / "a_red_car").mkdir()
+    (videos / "a.mp4").rename(videos / "a_red_car" / "a.mp4")
     options = ["--model", tiny, "--stills", 1, "--labels", texts, "--captions", texts]
     out = tmp_path / "report.json"
     report = cli_json("bench", "fidelity", videos, *options, "--precision", "int8", "-o", out)
@@ -162,6 +164,7 @@ def test_fidelity_sees_what_eight_bits_change(tiny, videos, tmp_path):
     assert figures["vectors"]["frames"]["count"] == 12
     assert 0.999 < figures["vectors"]["frames"]["lowest_cosine"] < 1
     assert figures["top10_overlap"] == 1
+    assert figures["labelled_videos"] == 1
     [table] = fidelity.tables(report)
     assert len(table.rows) == 10
 

@@ -24,7 +24,7 @@ from reelvec.store.reader import snapshot
 from reelvec_bench.fixtures.stills import write_hard_stills
 from reelvec_bench.harness import Harness, new_folder
 from reelvec_bench.report import Figures, ReportTable, shown_name
-from reelvec_bench.workload import Vectors, cosines, embed_all
+from reelvec_bench.workload import Vectors, class_names, class_of, cosines, embed_all
 
 _TOP = 10
 
@@ -78,7 +78,11 @@ def _compare(model: str, setup: _FidelitySetup) -> Figures:
     }
     if {"videos", "labels"} <= got.keys():
         is_changed = _best(got, "videos", "labels", 1) != _best(want, "videos", "labels", 1)
+        classes = class_names(setup.inputs.labels)
+        is_labelled = np.isin([class_of(video) for video in setup.files["videos"]], classes)
         figures["top1_changes"] = int(is_changed.sum())
+        figures["labelled_videos"] = int(is_labelled.sum())
+        figures["labelled_top1_changes"] = int(is_changed[is_labelled].sum())
     if {"videos", "captions"} <= got.keys():
         our_hits = _best(got, "captions", "videos", _TOP)
         exact_hits = _best(want, "captions", "videos", _TOP)
@@ -147,6 +151,11 @@ def tables(report: Figures) -> Iterator[ReportTable]:
         notes = [figures["backends"]]
         if "top1_changes" in figures:
             notes.append(f"the best label changes for {figures['top1_changes']} of the videos")
+        if figures.get("labelled_videos"):
+            notes.append(
+                f"it changes for {figures['labelled_top1_changes']} of the "
+                f"{figures['labelled_videos']} whose folders are named by a label"
+            )
         if "top10_overlap" in figures:
             notes.append(
                 f"the captions' best {_TOP} videos overlap by {figures['top10_overlap']:.1%}"

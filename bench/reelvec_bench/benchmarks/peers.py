@@ -18,7 +18,7 @@ from reelvec.engine import Engine
 from reelvec.errors import InputError, ReelvecError
 from reelvec.media.discovery import list_media
 from reelvec.models.names import find_source
-from reelvec.runtimes.prompts import DEFAULT_TEMPLATE, label_prompts, label_words
+from reelvec.runtimes.prompts import DEFAULT_TEMPLATE, label_prompts
 from reelvec_bench.baselines import PeerGroup, RivalSpec, start_peers
 from reelvec_bench.benchmarks.peer_races import (
     BOUND,
@@ -35,7 +35,15 @@ from reelvec_bench.fixtures import footage, stills
 from reelvec_bench.fixtures.models import VIT_B_16, save_random_clip, save_tiny_clip
 from reelvec_bench.harness import Harness, new_folder, race, timings_to_json
 from reelvec_bench.report import ChartBar, ChartPanel, Figures, ReportTable, shown_name
-from reelvec_bench.workload import PRESETS, Workload, WorkloadOptions, cosines, embed_all
+from reelvec_bench.workload import (
+    PRESETS,
+    Workload,
+    WorkloadOptions,
+    class_names,
+    class_of,
+    cosines,
+    embed_all,
+)
 
 _VIT_B_32 = VIT_B_16 | {"patch_size": 32}
 _VIT_B_32_WIDTH = 512
@@ -91,17 +99,13 @@ class _LabelledVideos(NamedTuple):
     @classmethod
     def find(cls, paths: Sequence[str], labels: Sequence[str]) -> "_LabelledVideos":
         files = list(list_media(paths).files)
-        classes = list(dict.fromkeys(label_words(label).lower() for label in labels))
+        classes = class_names(labels)
         if not files:
             raise InputError("--labels needs a PATH with videos in folders named by them")
         for file in files:
-            if _class_of(file) not in classes:
+            if class_of(file) not in classes:
                 raise InputError(f"the folder of {file} is not named by any of the labels")
         return cls(files, classes)
-
-
-def _class_of(path: str) -> str:
-    return label_words(Path(path).absolute().parent.name).lower()
 
 
 @dataclass(frozen=True)
@@ -217,7 +221,7 @@ def _accuracy(setup: _PeersSetup) -> Figures:
     if not setup.labelled:
         return {"absent": {"accuracy": "it needs --labels, and clips in folders named by them"}}
     files, classes = setup.labelled
-    truth = np.array([classes.index(_class_of(file)) for file in files])
+    truth = np.array([classes.index(class_of(file)) for file in files])
     vectors = {}
     for preset in PRESETS:
         with setup.work.engine(preset) as engine:
@@ -269,7 +273,7 @@ def _is_found(moment: footage.TalkMoment, engine: Engine, setup: _PeersSetup) ->
     if moment.slide_title:
         [hit] = engine.search(f"a slide titled {moment.slide_title}", k=1, moments=True)
     elif setup.labelled:
-        [hit] = engine.search(DEFAULT_TEMPLATE.format(_class_of(event_clip)), k=1, moments=True)
+        [hit] = engine.search(DEFAULT_TEMPLATE.format(class_of(event_clip)), k=1, moments=True)
     else:
         [hit] = engine.search(like=event_clip, k=1, moments=True)
     return moment.start_seconds <= hit.seconds < moment.end_seconds
