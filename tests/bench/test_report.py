@@ -31,7 +31,8 @@ OLD = report_of([1.0, 1.0, 1.3])
     ("name", "cell"),
     [
         ("speed-cpu", "1,646.1"),
-        ("peers-cpu", "1.63x"),
+        ("peers-cpu", "1.46x"),
+        ("fidelity-cpu", "620"),
         ("search-cpu", "31.6x"),
         ("serve-cpu", "18623"),
         ("extract-cpu", "98.3%"),
@@ -55,7 +56,7 @@ def test_a_published_report_can_be_shown_as_tables(name, cell):
 
 def test_a_published_report_can_be_drawn(tmp_path):
     panels = list(peers.panels(published("peers-cpu")))
-    assert len(panels) == 6
+    assert len(panels) == 9
     draw_chart(panels[-2:], "a caption", tmp_path / "chart.png")
     assert Image.open(tmp_path / "chart.png").width > 500
 
