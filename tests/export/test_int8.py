@@ -89,7 +89,8 @@ def test_the_pass_is_deterministic(network):
 
 @pytest.mark.parametrize("any_cpu", [True, False])
 def test_only_weights_for_any_cpu_cannot_overflow_16_bits(network, any_cpu):
-    levels = np.stack(levels_of(quantised(network, any_cpu=any_cpu)))
+    any_fidelity = Fidelity(0, 0)  # on a CPU without VNNI, the other weights do overflow
+    levels = np.stack(levels_of(quantised(network, any_fidelity, any_cpu=any_cpu)))
     largest_pair_sum = 255 * np.abs(levels[:, ::2] + levels[:, 1::2]).max()
     assert (largest_pair_sum < 2**15) == any_cpu
 

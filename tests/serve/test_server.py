@@ -7,6 +7,7 @@ import threading
 import time
 from contextlib import closing
 from types import SimpleNamespace
+from unittest.mock import Mock
 from urllib.parse import urlsplit
 
 import httpx2
@@ -65,7 +66,7 @@ def test_the_port_is_held_while_the_model_loads():
     with socket.create_server(("127.0.0.1", 0)) as free_socket:
         _, port = free_socket.getsockname()
     settings = ServerSettings(port=port)
-    loading_engine = SimpleNamespace(store=None, embed_texts=start_another_server_and_stop)
+    loading_engine = Mock(store=None, embed_texts=start_another_server_and_stop)
     with pytest.raises(InterruptedError):
         run_server(loading_engine, settings, print)
 
