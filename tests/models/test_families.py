@@ -16,9 +16,10 @@ from reelvec import Engine, read_frames
 from reelvec.models.model import EmbeddingModel
 from reelvec.models.probes import picture
 from reelvec.progress import Progress
+from reelvec.runtimes import quantised
 from reelvec.runtimes.exports import OnnxSession
-from reelvec.runtimes.quantised import write_int8_towers
 from reelvec_bench.fixtures.models import TOWER, save_tiny_clip
+from reelvec_export import Fidelity
 from support.clips import write_clip
 from support.reference import (
     RESIZED,
@@ -136,10 +137,12 @@ def test_vectors_match_the_librarys_own(family, runtime, tmp_path):
 
 
 @pytest.mark.slow
-def test_both_towers_keep_their_vectors_in_eight_bits(family, tmp_path):
+def test_both_towers_keep_their_vectors_in_eight_bits(family, tmp_path, monkeypatch):
+    # Towers this narrow average fewer errors away than real ones, so they get no margin.
+    monkeypatch.setitem(quantised._BOUNDS, "text", Fidelity(0.9995, 0.999))
     name, reference = family
     model = EmbeddingModel(name, Progress())
-    files = write_int8_towers(model, tmp_path, Progress())
+    files = quantised.write_int8_towers(model, tmp_path, Progress())
     pictures = [picture(seed) for seed in range(4)]
     pixels = np.stack([model.card.preprocess.apply(image) for image in pictures])
     want = [reference.video(np.asarray(image)[None]) for image in pictures]

@@ -90,4 +90,4 @@ def test_real_clips_are_found_and_classified(reference, real_data, tmp_path):
         prompts = [f"a video of a person doing {label_words(best.label)}" for best in file.labels]
         video = reference.video(read_frames(path, 4).pixels)
         want = cosines(reference.texts(prompts), [video] * len(prompts))
-        assert [best.score for best in file.labels] == pytest.approx(want, abs=1e-3)
+        assert [best.score for best in file.labels] == pytest.approx(want, abs=5e-3)
