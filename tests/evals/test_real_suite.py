@@ -39,9 +39,11 @@ def predictions(real_data, tmp_path_factory):
     tasks = ["ucf101", "msvd-retrieval", "msrvtt-mc", "msvd-qa"]
     # An empty store, or the suite would only read back what an earlier test run kept.
     store = folder / "store"
-    evaluate(
-        Suite(real_data, tasks, frames=FRAMES, limit=8, answers=QA_ANSWERS, store=store), folder
+    # In fp32, since fewer bits may swap the ranks of a near tie.
+    suite = Suite(
+        real_data, tasks, frames=FRAMES, limit=8, answers=QA_ANSWERS, store=store, precision="fp32"
     )
+    evaluate(suite, folder)
     by_task = {task: [] for task in tasks}
     for line in (folder / "predictions.jsonl").read_text().splitlines():
         record = json.loads(line)

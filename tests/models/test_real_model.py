@@ -62,6 +62,10 @@ def test_text_vectors_match_alone_and_in_a_batch(reference, precision, bound):
     assert cosines([engine.embed_texts(text)[0] for text in texts], want).min() > bound
 
 
+def test_eight_bits_pass_their_trial():
+    assert Engine(precision="int8").plan.backends[0].is_int8
+
+
 def test_video_vectors_match_on_real_clips(reference, real_data):
     datasets = ("ucf101", "msvd", "msrvtt")
     paths = [min((real_data / name).rglob("videos/**/*.*")) for name in datasets]

@@ -31,14 +31,15 @@ Tower = Literal["image", "text"]
 _Feed = dict[str, NDArray[Any]]
 
 TOWERS: tuple[Tower, ...] = get_args(Tower)
-PASS_VERSION = 2  # raise it when the pass, or what it is calibrated on, gives other weights
+PASS_VERSION = 3  # raise it when the pass, or what it is calibrated on, gives other weights
 # No two of these share an input. The channels are measured on the first, the layers are chosen on
 # the second, and the third is kept for the trials.
 _CALIBRATION_SEEDS = range(16)
 _CHECK_SEEDS = range(16, 32)
 TRIAL_SEEDS = range(32, 56)
 # Stricter than what `precisions` asks of frames and texts, so that a trial's inputs hold that too.
-_BOUNDS = {"image": Fidelity(0.9996, 0.998), "text": Fidelity(0.9999, 0.9998)}
+# The pass takes the first choice of layers that holds these, which may be a lucky one.
+_BOUNDS = {"image": Fidelity(0.99964, 0.998), "text": Fidelity(0.9999, 0.9998)}
 _VNNI_FLAG = re.compile(r"\bavx(512)?_vnni\b")
 
 
