@@ -138,8 +138,8 @@ def test_vectors_match_the_librarys_own(family, runtime, tmp_path):
 
 @pytest.mark.slow
 def test_both_towers_keep_their_vectors_in_eight_bits(family, tmp_path, monkeypatch):
-    # Towers this narrow average fewer errors away than real ones, so they get no margin.
-    monkeypatch.setitem(quantised._BOUNDS, "text", Fidelity(0.9995, 0.999))
+    # Towers this narrow average fewer errors away than real ones, and need a looser bound.
+    monkeypatch.setitem(quantised._BOUNDS, "text", Fidelity(0.99985, 0.9996))
     name, reference = family
     model = EmbeddingModel(name, Progress())
     files = quantised.write_int8_towers(model, tmp_path, Progress())
