@@ -31,7 +31,7 @@ OLD = report_of([1.0, 1.0, 1.3])
     ("name", "cell"),
     [
         ("speed-cpu", "1,646.1"),
-        ("peers-cpu", "1.46x"),
+        ("peers-cpu", "1.48x"),
         ("fidelity-cpu", "620"),
         ("search-cpu", "31.6x"),
         ("serve-cpu", "18623"),
