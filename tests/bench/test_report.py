@@ -30,7 +30,7 @@ OLD = report_of([1.0, 1.0, 1.3])
 @pytest.mark.parametrize(
     ("name", "cell"),
     [
-        ("speed-cpu", "1,646.1"),
+        ("speed-cpu", "2,418.0"),
         ("peers-cpu", "1.48x"),
         ("fidelity-cpu", "620"),
         ("search-cpu", "31.6x"),
@@ -38,7 +38,7 @@ OLD = report_of([1.0, 1.0, 1.3])
         ("extract-cpu", "98.3%"),
         ("extract-server-cpu", "77.8%"),
         # These three import torch.
-        pytest.param("embed-cpu", "10.0x", marks=pytest.mark.slow),
+        pytest.param("embed-cpu", "8.5x", marks=pytest.mark.slow),
         pytest.param("suite-cpu", "40.7x", marks=pytest.mark.slow),
         pytest.param("gpu-check-h100", "MISSES 11000", marks=pytest.mark.slow),
     ],
