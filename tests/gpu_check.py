@@ -19,6 +19,7 @@ from xml.etree import ElementTree
 ROOT = Path(__file__).resolve().parents[1]
 SECONDS = {"all": 465, "tests": 170, "sanitizer": 50}
 PYTHON = [sys.executable, "-P"]
+OFTEN_MISSING = ("av", "cykooz_resizer", "platformdirs", "webencodings", "xxhash")
 KERNEL_TESTS = ["tests/gpu/test_kernel.py", "-k", "equal_the_reference or wild_offsets"]
 REHEARSED_BENCH = """
 import pathlib, sys, pytest
@@ -119,7 +120,7 @@ class Check:
 def install_missing_packages(folder):
     """Install the wheels of `make gpu-wheels` if this Python needs them, and say whether it did."""
     wheels = sorted(ROOT.glob(".whl/*.whl"))
-    has_all = all(map(find_spec, ("av", "platformdirs", "webencodings", "xxhash")))
+    has_all = all(map(find_spec, OFTEN_MISSING))
     if has_all or not wheels:
         return False
     pip = [*PYTHON, "-m", "pip", "install", "-q", "--no-index", "--no-deps"]

@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 
 ALLOWED = (
     *("torch", "transformers", "av", "numpy", "pillow", "filelock", "platformdirs", "psutil"),
-    *("typer", "webencodings", "xxhash", "pytest", "hypothesis"),
+    *("typer", "cykooz-resizer", "webencodings", "xxhash", "pytest", "hypothesis"),
 )
 SHARED_FOLDERS = ("nvidia", "cuda")  # several packages install into each of these
 
