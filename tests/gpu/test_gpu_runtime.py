@@ -112,6 +112,31 @@ def test_a_gpu_with_no_room_for_one_frame_is_named(gpu, model, pixels, monkeypat
 
 
 @pytest.mark.slow
+def test_onnx_runtime_sees_only_a_few_batch_sizes(gpu, need, model, pixels, monkeypatch):
+    need("onnxruntime")
+    import onnxruntime
+
+    runtime = open_on_gpu(model, gpu, "onnxruntime")
+    runtime.load_image_tower()
+    bind_input = onnxruntime.IOBinding.bind_input
+    bound_sizes = []
+
+    def note_size(binding, name, device_type, device_id, element_type, shape, address):
+        bound_sizes.append(shape[0])
+        bind_input(binding, name, device_type, device_id, element_type, shape, address)
+
+    monkeypatch.setattr(onnxruntime.IOBinding, "bind_input", note_size)
+    for count in range(1, BATCH_SIZE + 1):
+        assert len(runtime.encode_images(pixels[:count])) == count
+    assert bound_sizes == [1, 2, 4, 4, 8, 8, 8, 8]
+
+
+def test_onnx_runtime_does_not_time_every_convolution(cpu_as_gpu):
+    _, settings = _cuda_provider(0)
+    assert settings["cudnn_conv_algo_search"] == "HEURISTIC"
+
+
+@pytest.mark.slow
 def test_onnx_runtime_may_not_slip_back_to_the_cpu(cpu_as_gpu, model, monkeypatch):
     pytest.importorskip("onnxruntime")
     monkeypatch.setattr("reelvec.runtimes.onnx_runtime._cuda_provider", _cuda_provider)

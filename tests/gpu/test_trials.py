@@ -8,6 +8,8 @@ import torch
 
 from reelvec.models.towers import ImageTower
 from reelvec.runtimes import Backend, verdicts
+from reelvec.runtimes._gpu import BATCH_SIZE, GpuRuntime
+from reelvec.runtimes.padding import Padder
 from reelvec.runtimes.trials import try_backend
 from reelvec.runtimes.verdicts import run_trial as run_trial_in_a_child
 from support.stand_in import STAND_IN
@@ -30,6 +32,27 @@ def test_a_trial_in_its_own_process_passes(gpu, tiny, monkeypatch):
     verdict = run_trial_in_a_child("encoder", Backend("torch", "fp16", gpu), tiny)
     assert verdict.passed, verdict.detail
     assert verdict.seconds > 0
+
+
+def test_the_time_is_for_a_frame_in_batches_of_every_padded_size(cpu_as_gpu, model, monkeypatch):
+    encode_images = GpuRuntime.encode_images
+    sizes = []
+
+    def note_size(runtime, *parts):
+        sizes.append(sum(map(len, parts)))
+        return encode_images(runtime, *parts)
+
+    def take_one_second(run):
+        sizes.clear()
+        run()
+        return 1.0
+
+    monkeypatch.setattr(GpuRuntime, "encode_images", note_size)
+    monkeypatch.setattr("reelvec.runtimes.trials._best_seconds", take_one_second)
+    verdict = try_backend("encoder", Backend("torch", "fp32", cpu_as_gpu), model)
+    assert verdict.seconds == 1 / sum(sizes)
+    padder = Padder(torch.zeros(BATCH_SIZE))
+    assert {len(padder.pad(torch.zeros(size))) for size in sizes} == set(padder.sizes)
 
 
 @pytest.mark.parametrize(("factor", "message"), [(torch.inf, "not finite"), (1.05, "off by 0.05")])

@@ -124,7 +124,7 @@ class GpuRuntime:
         if backend.runtime == "onnxruntime":
             from reelvec.runtimes.onnx_runtime import OnnxTower
 
-            return OnnxTower(backend, self._model, self._progress)
+            return OnnxTower(backend, self._model, self.batch_size, self._progress)
         from reelvec.runtimes._torch_cuda import open_tower
 
         towers = self._model.load().copy_towers(self._device, backend.precision)

@@ -11,6 +11,7 @@ import torch
 from reelvec.media.preprocess import Preprocess
 from reelvec.models.towers import ImageTower
 from reelvec.runtimes import Backend
+from reelvec.runtimes.padding import Padder
 
 _Run = Callable[[torch.Tensor], torch.Tensor]
 _WARM_UPS = 2  # cuBLAS, cuDNN and the compiler do their first-call work outside the capture
@@ -30,22 +31,20 @@ def open_tower(
 
 
 class Graphs:
-    """A tower that is captured as CUDA graphs, for a full batch and for some fractions of one.
+    """A tower that is captured as CUDA graphs, one for each size that a `Padder` gives.
 
-    All graphs read the start of `inputs`. A batch runs on the smallest graph that holds it, and is
-    padded with whatever rows earlier batches left there.
+    All graphs read the start of `inputs`.
     """
 
     def __init__(self, run: _Run, inputs: torch.Tensor) -> None:
         self._run = run  # a graph does not keep its weights alive
-        self._inputs = inputs
+        self._padder = Padder(inputs)
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, torch.Tensor]] = {}
         gc.collect()  # old graphs that were collected during a capture would spoil it
         pool = torch.cuda.graph_pool_handle()
         stream = torch.cuda.current_stream()
-        sizes = {max(1, len(inputs) // divisor) for divisor in (1, 2, 4, 16)}
         # The largest first, so that the others fit in the memory that it leaves in the pool.
-        for size in sorted(sizes, reverse=True):
+        for size in self._padder.sizes:
             for _ in range(_WARM_UPS):
                 run(inputs[:size])
             graph = torch.cuda.CUDAGraph()
@@ -54,9 +53,7 @@ class Graphs:
             self._graphs[size] = graph, vectors
 
     def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
-        count = len(pixels)
-        smallest_fit = min(size for size in self._graphs if size >= count)
-        graph, vectors = self._graphs[smallest_fit]
-        self._inputs[:count].copy_(pixels)
+        padded = self._padder.pad(pixels)
+        graph, vectors = self._graphs[len(padded)]
         graph.replay()
-        return vectors[:count].clone()  # the next replay of any graph may write here
+        return vectors[: len(pixels)].clone()  # the next replay of any graph may write here

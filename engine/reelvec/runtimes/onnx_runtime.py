@@ -18,6 +18,7 @@ from reelvec.runtimes.exports import (
     import_onnxruntime,
     open_export,
 )
+from reelvec.runtimes.padding import Padder
 from reelvec.runtimes.quantised import cpu_image_graph
 from reelvec.runtimes.text_tower import ExportedTextTower, TextGraph
 
@@ -70,10 +71,15 @@ class OnnxRuntime:
 class OnnxTower:
     """The image tower on ONNX Runtime's CUDA provider, which works in place on torch's tensors.
 
-    Make it and call it on one stream.
+    It takes batches of up to `batch_size` frames, and pads them. Make it and call it on one stream,
+    one caller at a time.
     """
 
-    def __init__(self, backend: Backend, model: EmbeddingModel, progress: Progress) -> None:
+    def __init__(
+        self, backend: Backend, model: EmbeddingModel, batch_size: int, progress: Progress
+    ) -> None:
+        import torch
+
         assert backend.gpu
         onnxruntime = import_onnxruntime()
         path = export_image_tower(model, backend.precision, progress)
@@ -94,23 +100,29 @@ class OnnxTower:
                 f"ONNX Runtime cannot start its {provider}: it needs the gpu extra in place of the "
                 "cpu extra, and a driver for its CUDA version"
             )
+        shape = (batch_size, model.card.preprocess.height, model.card.preprocess.width, 3)
+        self._padder = Padder(torch.zeros(shape, dtype=torch.uint8, device=backend.gpu.device))
 
     def __call__(self, pixels: "Tensor") -> "Tensor":
         import torch
 
-        pixels = pixels.contiguous()
-        vectors = pixels.new_empty((len(pixels), self._dimension), dtype=torch.float32)
-        device = (pixels.device.type, self._gpu_index)
+        padded = self._padder.pad(pixels)
+        vectors = padded.new_empty((len(padded), self._dimension), dtype=torch.float32)
+        device = (padded.device.type, self._gpu_index)
         binding = self._session.io_binding()
-        binding.bind_input("input", *device, np.uint8, pixels.shape, pixels.data_ptr())
+        binding.bind_input("input", *device, np.uint8, padded.shape, padded.data_ptr())
         binding.bind_output("vectors", *device, np.float32, vectors.shape, vectors.data_ptr())
         self._session.run_with_iobinding(binding)
-        return vectors
+        return vectors[: len(pixels)]
 
 
 def _cuda_provider(gpu_index: int) -> tuple[str, dict[str, Any]]:
-    """Return the provider's name, and the settings that put it on torch's current stream."""
+    """Return the provider's name, and its settings, which put it on torch's current stream."""
     import torch
 
     stream = torch.cuda.current_stream().cuda_stream
-    return "CUDAExecutionProvider", {"device_id": gpu_index, "user_compute_stream": str(stream)}
+    return "CUDAExecutionProvider", {
+        "device_id": gpu_index,
+        "user_compute_stream": str(stream),
+        "cudnn_conv_algo_search": "HEURISTIC",  # by default it times every algorithm at each size
+    }

@@ -51,6 +51,8 @@ _TIMED_RUNS = 5
 _CLIP_CODEC = "libx264"
 _CLIP_FRAMES = 4
 _SCORED_VIDEOS = 64
+# The sizes of a GPU's trial batches, as shares of a full one. They reach every padded size.
+_BATCH_SHARES = (1, 0.4, 1, 0.2, 0.8, 0.05)
 
 
 class _TrialResult(NamedTuple):
@@ -144,7 +146,11 @@ def _fidelity(got: NDArray[np.float32], want: NDArray[np.float32]) -> Fidelity:
 
 
 def _try_gpu_encoder(backend: Backend, model: EmbeddingModel) -> _TrialResult:
-    """Compare both towers with torch's in fp32 on the CPU."""
+    """Compare both towers with torch's in fp32 on the CPU.
+
+    The time is for batches of mixed sizes, as a run sends them: a change of size slows some
+    backends down, and others pay for padding.
+    """
     pictures = [probes.picture(seed) for seed in range(4)]
     pixels = _resize(pictures, model)
     ids = model.tokenize(probes.TEXTS[:4])
@@ -152,16 +158,20 @@ def _try_gpu_encoder(backend: Backend, model: EmbeddingModel) -> _TrialResult:
     reference = _open_on_all_cores(Backend("torch"), model)
     want = reference.encode_images(pixels)
     tolerance = QUANTISED_TOLERANCE if backend.image_onnx else HALF_TOLERANCE
-    rows = np.arange(runtime.batch_size) % len(pixels)
-    full_batch = pixels[rows]  # which runs other kernels than a small one
+    sizes = [math.ceil(share * runtime.batch_size) for share in _BATCH_SHARES]
+    rows_by_batch = [np.arange(size) % len(pixels) for size in sizes]
+    batches = [pixels[rows] for rows in rows_by_batch]
+
+    def encode_batches() -> NDArray[np.float32]:
+        return np.concatenate([runtime.encode_images(batch) for batch in batches])
+
     to_resize_on_gpu = np.array(pictures[2:])
     error = max(
         check_parity(runtime.encode_images(pixels[:2], to_resize_on_gpu), want, tolerance),
-        check_parity(runtime.encode_images(full_batch), want[rows], tolerance),
+        check_parity(encode_batches(), want[np.concatenate(rows_by_batch)], tolerance),
         check_parity(runtime.encode_tokens(ids), reference.encode_tokens(ids), HALF_TOLERANCE),
     )
-    seconds = _best_seconds(lambda: runtime.encode_images(full_batch))
-    return _TrialResult(error, seconds / len(full_batch), "frames")
+    return _TrialResult(error, _best_seconds(encode_batches) / sum(sizes), "frames")
 
 
 def _try_dali(backend: Backend, model: EmbeddingModel) -> _TrialResult:
