@@ -21,7 +21,7 @@ from support.stand_in import STAND_IN, dali_on_the_cpu, stand_in, try_in_process
 
 PACKAGES_ON_A_GPU = {
     "dali": "nvidia-dali-cuda130",
-    "faiss": "faiss-gpu",
+    "faiss": "faiss-cpu",
     "onnxruntime": "onnxruntime-gpu",
     "tensorrt": "tensorrt-cu13",
 }

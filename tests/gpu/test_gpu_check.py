@@ -8,7 +8,7 @@ from gpu_check import read_cases
 @pytest.mark.parametrize(
     ("outcome", "state", "absent"),
     [
-        ('<skipped message="absent: faiss-gpu"/>', "passed", ["faiss-gpu"]),
+        ('<skipped message="absent: faiss-cpu"/>', "passed", ["faiss-cpu"]),
         ('<skipped message="no GPU"/>', "failed", []),
         ('<failure message="absent: of mind"/>', "failed", []),
     ],

@@ -113,7 +113,7 @@ def test_what_is_named_and_fails_raises(plan_for_gpus, options):
 
 
 @pytest.mark.parametrize(
-    ("passing", "scorer", "search"), [("faiss", "numpy", "faiss-gpu"), ("kernel", "fused", "faiss")]
+    ("passing", "scorer", "search"), [("search", "numpy", "torch"), ("kernel", "fused", "faiss")]
 )
 def test_each_stage_is_judged_apart(plan_for_gpus, passing, scorer, search):
     plan = plan_for_gpus({"torch fp16": 1, passing: 1})

@@ -142,6 +142,7 @@ def stand_in(patch):
     patch.setattr("reelvec.runtimes.selection.find_gpus", lambda: [STAND_IN])
     patch.setattr("reelvec.runtimes._gpu.torch", _torch_with_a_gpu())
     patch.setattr("reelvec.runtimes._torch_cuda.Graphs", lambda run, inputs: run)
+    patch.setattr("reelvec.runtimes._gpu_search.free_bytes", lambda index: 80 << 30)
     cpu_provider = ("CPUExecutionProvider", {})
     patch.setattr("reelvec.runtimes.onnx_runtime._cuda_provider", lambda index: cpu_provider)
     patch.setattr(torch.cuda, "device", _NoDeviceSwitch)

@@ -23,8 +23,8 @@ from reelvec_export import Fidelity
 # In "int8" the linear layers have eight bits and the rest fp32. In "int8+bf16" the rest has bf16.
 Precision = Literal["fp32", "fp16", "bf16", "int8", "int8+bf16"]
 # What a trial tests: the encoder (on a CPU, only its image tower), a CPU's text tower, DALI's
-# decoding, the fused scoring kernel or FAISS on a GPU.
-Subject = Literal["encoder", "text", "dali", "kernel", "faiss"]
+# decoding, the fused scoring kernel or exact search on a GPU.
+Subject = Literal["encoder", "text", "dali", "kernel", "search"]
 
 _EXACT = Fidelity(1.0, 1.0)
 

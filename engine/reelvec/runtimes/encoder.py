@@ -14,7 +14,7 @@ from reelvec.models.card import ModelCard
 from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
 from reelvec.runtimes import Backend, Runtime
-from reelvec.runtimes.gpus import free_bytes
+from reelvec.runtimes.gpus import Gpu, free_bytes
 from reelvec.runtimes.precisions import cpu_text_backend, suited_to, with_cpu_encoder
 from reelvec.runtimes.prompts import check_text
 from reelvec.runtimes.selection import Plan, Request, make_plan, missing_module, recipe_of
@@ -95,11 +95,10 @@ class Encoder:
                 self._runtimes[backend] = runtime
             return self._runtimes[backend]
 
-    def search_gpu(self) -> int | None:
-        """Return the number of the GPU on which exact search runs, if it runs on one."""
+    def search_gpu(self) -> Gpu | None:
+        """Return the GPU on which exact search runs, if it runs on one."""
         plan = self.device_plan
-        gpu = plan.backends[0].gpu
-        return gpu.index if gpu and plan.search.name == "faiss-gpu" else None
+        return plan.backends[0].gpu if plan.search.name == "torch" else None
 
     def text_encoder(self, *, packed: bool = False) -> TextEncoder:
         """Return the text tower.

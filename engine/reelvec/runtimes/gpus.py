@@ -1,26 +1,19 @@
-"""Finding this machine's NVIDIA GPUs, and searching on one, without torch.
+"""Finding this machine's NVIDIA GPUs, without torch.
 
 Which GPUs there are, and how much memory each has free, is asked of the driver itself, since
-importing torch would take seconds. Search needs no torch either, so FAISS's use of a GPU is here.
+importing torch would take seconds.
 """
 
 import ctypes
 import re
 import sys
-import threading
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import Any, Self
-
-import numpy as np
-from numpy.typing import NDArray
 
 _DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _CAPABILITY_MAJOR = 75  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
 _CAPABILITY_MINOR = 76
 _OUT_OF_MEMORY = re.compile(r"out ?of ?memory|alloc_failed|failed to allocate", re.IGNORECASE)
-_FAISS_SCRATCH_BYTES = 256 << 20  # FAISS would take 1.5 GiB from the encoder
-_FAISS_SPARE_BYTES = 1 << 30  # for that scratch, streams, cuBLAS and the kernels
 
 
 @dataclass(frozen=True)
@@ -108,43 +101,3 @@ class _CudaDriver:
         result = ctypes.c_int()
         self.call(function, ctypes.byref(result), *arguments)
         return result.value
-
-
-class GpuIndexCopy:
-    """A copy of a flat FAISS index on a GPU. It is only a cache: the CPU's index stays whole.
-
-    Making one, and each of its methods, raises `RuntimeError` when the GPU is full.
-    """
-
-    max_count = 2048  # the most neighbours that FAISS finds on a GPU
-
-    def __init__(self, index: Any, gpu_index: int) -> None:
-        import faiss
-
-        # FAISS raises if its vectors do not fit, but ends the process if its own setup does not.
-        vector_bytes = 4 * index.ntotal * index.d
-        if free_bytes(gpu_index) < _FAISS_SPARE_BYTES + vector_bytes:
-            raise RuntimeError(f"cuda:{gpu_index} is out of memory")
-        self._resources = faiss.StandardGpuResources()  # it must outlive the index
-        self._resources.setTempMemory(_FAISS_SCRATCH_BYTES)
-        self._index = faiss.index_cpu_to_gpu(self._resources, gpu_index, index)
-        self._lock = threading.Lock()  # resources serve one thread at a time, even to search
-
-    @classmethod
-    def of_vectors(cls, vectors: NDArray[np.float32], gpu_index: int) -> Self:
-        import faiss
-
-        copy = cls(faiss.IndexFlatIP(vectors.shape[1]), gpu_index)
-        copy.add(vectors)
-        return copy
-
-    def add(self, vectors: NDArray[np.float32]) -> None:
-        with self._lock:
-            self._index.add(vectors)
-
-    def nearest(self, query: NDArray[np.float32], count: int) -> NDArray[np.int64]:
-        """Return the rows of the `count` best inner products with `query` [D], best first."""
-        with self._lock:
-            _, rows_by_query = self._index.search(query[None], count)
-        rows: NDArray[np.int64] = rows_by_query[0]
-        return rows[rows >= 0]  # FAISS pads a short result with -1

@@ -186,7 +186,7 @@ class Plan:
         precision: The arithmetic for a video's frames. Its reason has that for photos and texts.
         decoder: What decodes files: "pyav", "dali" or "dali+pyav".
         scorer: What pools frames and ranks labels: "numpy" or "fused".
-        search: What searches a store: "numpy", "faiss" or "faiss-gpu".
+        search: What searches a store: "numpy" or "faiss", or "torch" if a GPU does exact search.
         cores: The number of CPU cores that the process may use.
         backends: The runtime, precision and GPU of each device in use.
         photo_backend: What encodes photos on a CPU, if they need more precision than videos do.
@@ -368,9 +368,7 @@ def _gpu_plan(request: Request, judge: Judge, usable: list[_GpuPick], faults: li
         decoder = _choose_stage(judge, gpus, "dali", "dali+pyav", fallback=on_cpu.decoder)
         if decoder.name == "pyav":
             raise ModelError(f"cannot use DALI: {decoder.reason}")
-    search = on_cpu.search
-    if installed_version("faiss-gpu"):
-        search = _choose_stage(judge, gpus, "faiss", "faiss-gpu", fallback=on_cpu.search)
+    search = _choose_stage(judge, gpus, "search", "torch", fallback=on_cpu.search)
     scorer = _choose_stage(judge, gpus, "kernel", "fused", fallback=on_cpu.scorer)
 
     names = [f"{gpu.device} is {gpu.name}" for gpu in gpus]

@@ -34,7 +34,7 @@ from reelvec.models.names import digest_of
 from reelvec.progress import Progress
 from reelvec.runtimes import Backend, Runtime, Subject, Unsupported, Verdict
 from reelvec.runtimes.encoder import open_runtime, open_scorer
-from reelvec.runtimes.gpus import GpuIndexCopy, is_out_of_memory
+from reelvec.runtimes.gpus import is_out_of_memory
 from reelvec.runtimes.quantised import PASS_VERSION, TRIAL_SEEDS, Tower, drawn_inputs
 from reelvec.runtimes.verdicts import DAY_SECONDS
 from reelvec.system import usable_cores
@@ -74,7 +74,7 @@ def try_backend(subject: Subject, backend: Backend, model: EmbeddingModel) -> Ve
         "text": _try_cpu_texts,
         "dali": _try_dali,
         "kernel": _try_kernel,
-        "faiss": _try_faiss,
+        "search": _try_search,
     }
     try:
         result = trials[subject](backend, model)
@@ -238,13 +238,15 @@ def _try_kernel(backend: Backend, model: EmbeddingModel) -> _TrialResult:
     return _TrialResult(error, seconds / _SCORED_VIDEOS, "videos")
 
 
-def _try_faiss(backend: Backend, model: EmbeddingModel) -> _TrialResult:
-    """Compare the scores of the neighbours that FAISS finds on the GPU with NumPy's."""
+def _try_search(backend: Backend, model: EmbeddingModel) -> _TrialResult:
+    """Compare the scores of the neighbours that the GPU finds with NumPy's."""
+    from reelvec.runtimes._gpu_search import GpuIndexCopy
+
     assert backend.gpu
     shape = (4096, model.card.dimension)
     vectors = unit_length(np.random.default_rng(0).standard_normal(shape, np.float32))
     query = vectors[0]
-    copy = GpuIndexCopy.of_vectors(vectors, backend.gpu.index)
+    copy = GpuIndexCopy(vectors, backend.gpu)
     scores = vectors[copy.nearest(query, 10)] @ query
     want_scores, _ = top_k(query[None], vectors, 10)
     error = check_parity(scores[None], want_scores)

@@ -42,7 +42,6 @@ _GPU_PACKAGES = (
     "tensorrt",
     "tensorrt-cu13",
     "nvidia-dali-cuda130",
-    "faiss-gpu",
     "cuda-bindings",
     "av",
 )

@@ -7,23 +7,26 @@ its approximate index was last updated.
 import math
 from array import array
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64
 
-from reelvec.runtimes.gpus import GpuIndexCopy
+from reelvec.runtimes.gpus import Gpu
 from reelvec.store.database import FILE_NAME, file_state
 from reelvec.store.reader import StoreReader
 from reelvec_kernels import top_k
+
+if TYPE_CHECKING:
+    from reelvec.runtimes._gpu_search import GpuIndexCopy
 
 GPU_ROWS = 50_000  # fewer are searched on a CPU in about the time that a text takes to encode
 _CANDIDATES_PER_HIT = 2  # as some are of one file, or of a deleted one
 
 Vectors = NDArray[np.float32]
 Integers = NDArray[np.int64]
-FindGpu = Callable[[], int | None]  # returns the index of a GPU that may be used, if there is one
+FindGpu = Callable[[], Gpu | None]  # returns a GPU that may be used, if there is one
 
 
 class Wanted(NamedTuple):
@@ -51,9 +54,7 @@ class ExactIndex:
     """
 
     def __init__(self, backend: str, dimension: int, find_gpu: FindGpu, after: int) -> None:
-        self._matrix: _Matrix = (
-            FaissIndex(dimension, find_gpu) if backend == "faiss" else _NumpyIndex()
-        )
+        self._matrix = MirroredMatrix(backend, dimension, find_gpu)
         self._after = after
         self._newest = after
         self._ids = array("q")  # the window id of each row of the matrix
@@ -113,9 +114,12 @@ class ExactIndex:
 class _Matrix(Protocol):
     """Vectors that can be searched. Rows are numbered in the order in which they were added."""
 
-    def add(self, vectors: NDArray[np.float32]) -> None: ...
+    def add(self, vectors: Vectors) -> None: ...
 
-    def nearest(self, query: NDArray[np.float32], count: int) -> NDArray[np.int64]:
+    def vectors(self) -> Vectors:
+        """Return all rows, of which there must be some. The array is valid until the next `add`."""
+
+    def nearest(self, query: Vectors, count: int) -> Integers:
         """Return the rows with the largest inner products. `count` is from 1 to the row count."""
 
 
@@ -123,60 +127,86 @@ class _NumpyIndex:
     """A `_Matrix` that needs no optional library."""
 
     def __init__(self) -> None:
-        self._blocks: list[NDArray[np.float32]] = []
+        self._blocks: list[Vectors] = []
 
-    def add(self, vectors: NDArray[np.float32]) -> None:
+    def add(self, vectors: Vectors) -> None:
         self._blocks.append(vectors)
 
-    def nearest(self, query: NDArray[np.float32], count: int) -> NDArray[np.int64]:
+    def vectors(self) -> Vectors:
         if len(self._blocks) > 1:
             self._blocks = [np.concatenate(self._blocks)]
-        _, rows = top_k(query[None], self._blocks[0], count)
-        best_rows: NDArray[np.int64] = rows[0]
+        return self._blocks[0]
+
+    def nearest(self, query: Vectors, count: int) -> Integers:
+        _, rows = top_k(query[None], self.vectors(), count)
+        best_rows: Integers = rows[0]
         return best_rows
 
 
-class FaissIndex:
-    """A `_Matrix` in FAISS's flat index, which is searched through a copy on a GPU when that pays.
+class _FaissIndex:
+    """A `_Matrix` in FAISS's flat index."""
 
-    `find_gpu` is asked once, when a large index is searched a second time. If the GPU is full, the
-    copy is dropped, and the CPU answers.
-    """
-
-    def __init__(self, dimension: int, find_gpu: FindGpu) -> None:
+    def __init__(self, dimension: int) -> None:
         import faiss
 
         self._index = faiss.IndexFlatIP(dimension)
+
+    def add(self, vectors: Vectors) -> None:
+        self._index.add(vectors)
+
+    def vectors(self) -> Vectors:
+        import faiss
+
+        index = self._index
+        numbers: Vectors = faiss.rev_swig_ptr(index.get_xb(), index.ntotal * index.d)  # no copy
+        return numbers.reshape(index.ntotal, index.d)
+
+    def nearest(self, query: Vectors, count: int) -> Integers:
+        _, [rows] = self._index.search(query[None], count)
+        found: Integers = rows[rows >= 0]  # FAISS pads a short answer with -1
+        return found
+
+
+class MirroredMatrix:
+    """A `_Matrix` in the host's memory, which is searched through a copy on a GPU when that pays.
+
+    `find_gpu` is asked once, when a large matrix is searched a second time. If the GPU is full, the
+    copy is dropped, and the CPU answers.
+    """
+
+    def __init__(self, backend: str, dimension: int, find_gpu: FindGpu) -> None:
+        self._on_host: _Matrix = _FaissIndex(dimension) if backend == "faiss" else _NumpyIndex()
         self._find_gpu = find_gpu
+        self._row_count = 0
         self._large_searches = 0
         self._copy: GpuIndexCopy | None = None
 
-    def add(self, vectors: NDArray[np.float32]) -> None:
-        self._index.add(vectors)
+    def add(self, vectors: Vectors) -> None:
+        self._on_host.add(vectors)
+        self._row_count += len(vectors)
         try:
             if self._copy:
                 self._copy.add(vectors)
         except RuntimeError:
             self._copy = None
 
-    def nearest(self, query: NDArray[np.float32], count: int) -> NDArray[np.int64]:
-        if self._index.ntotal >= GPU_ROWS:
+    def nearest(self, query: Vectors, count: int) -> Integers:
+        if self._row_count >= GPU_ROWS:
             self._large_searches += 1
         try:
             if self._large_searches == 2:
                 self._copy_to_gpu()
-            if self._copy and count <= self._copy.max_count:
+            if self._copy:
                 return self._copy.nearest(query, count)
         except RuntimeError:
             self._copy = None
-        _, [rows] = self._index.search(query[None], count)
-        found: NDArray[np.int64] = rows[rows >= 0]  # FAISS pads a short answer with -1
-        return found
+        return self._on_host.nearest(query, count)
 
     def _copy_to_gpu(self) -> None:
-        gpu_index = self._find_gpu()
-        if gpu_index is not None:
-            self._copy = GpuIndexCopy(self._index, gpu_index)
+        if gpu := self._find_gpu():
+            from reelvec.runtimes._gpu_search import GpuIndexCopy
+
+            self._copy = GpuIndexCopy(self._on_host.vectors(), gpu)
 
 
 def _hash_windows(store: StoreReader, fingerprint: xxh3_64, after: int, last: int) -> None:
