@@ -39,6 +39,21 @@ def test_without_the_cpu_extra_auto_falls_back_and_a_named_backend_raises(monkey
         Engine(runtime="onnxruntime")
 
 
+@pytest.mark.parametrize(
+    ("options", "extra"),
+    [
+        ({"runtime": "tensorrt"}, "tensorrt"),
+        ({"runtime": "openvino"}, "cpu"),
+        ({"decoder": "dali"}, "gpu"),
+    ],
+)
+def test_a_missing_backend_names_its_extra(options, extra, monkeypatch):
+    monkeypatch.setattr(selection, "find_gpus", lambda: [H100])
+    monkeypatch.setattr(selection, "find_spec", lambda name: None)
+    with pytest.raises(ModelError, match=f"install reelvec with its {extra} extra"):
+        Request(**options)
+
+
 @pytest.fixture
 def plan_for_gpus(monkeypatch):
     """A function that plans for an H100 and a T4, with every backend installed.

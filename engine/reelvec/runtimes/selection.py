@@ -51,6 +51,12 @@ _REQUIRED_MODULES = {
     "dali": ("nvidia", "nvidia.dali"),
     "faiss": ("faiss",),
 }
+_EXTRAS = {  # that bring those modules, for each runtime and decoder
+    "onnxruntime": "cpu extra or its gpu extra",
+    "openvino": "cpu extra or its gpu extra",
+    "tensorrt": "tensorrt extra",
+    "dali": "gpu extra",
+}
 RETRY_HINT = "`reelvec doctor --retry` tries again"
 
 
@@ -158,8 +164,7 @@ class Request:
                 raise ModelError(f"cannot use CUDA: {error}") from None
         for name in (self.runtime, self.decoder):
             if absent := missing_module(name):
-                is_in_both = name in ("onnxruntime", "openvino")
-                extra = "cpu extra or its gpu extra" if is_in_both else "gpu extra"
+                extra = _EXTRAS[name]
                 raise ModelError(f"{name} needs {absent}: install reelvec with its {extra}")
 
 
