@@ -9,7 +9,7 @@ GPU_PYTHON ?= 3.12
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 PEERS ?= build/peers
 
-.PHONY: install demo docs test test-all faults lint peers install-check vllm-check kernel-check gpu-check gpu-rehearsal gpu-wheels
+.PHONY: install demo docs test test-all faults lint peers install-check extras-check vllm-check kernel-check gpu-check gpu-rehearsal gpu-wheels
 
 install: $(VENV)/.dev
 
@@ -53,6 +53,9 @@ peers: install
 
 install-check: install
 	$(BIN)/python tests/install_check.py
+
+extras-check: install
+	$(BIN)/python tests/extras_check.py
 
 # vLLM's wheel is only read: its source says what the calls to it must look like.
 vllm-check: install
