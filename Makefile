@@ -77,5 +77,6 @@ gpu-rehearsal: install
 gpu-wheels:
 	rm -rf .whl
 	$(PYTHON) -m pip download --quiet --dest .whl --no-deps --only-binary :all: \
-		--python-version $(GPU_PYTHON) --platform manylinux_2_28_x86_64 $(GPU_WHEELS)
+		--python-version $(GPU_PYTHON) --platform manylinux_2_28_x86_64 \
+		--platform manylinux2014_x86_64 $(GPU_WHEELS)
 	test $$(du -sm .whl | cut -f1) -lt 60
