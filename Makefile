@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OUT ?= gpu-check
 # What a stock CUDA image with torch and transformers lacks, and the Python that it has.
-GPU_WHEELS ?= 'av>=18,<19' cykooz-resizer 'pillow>=13,<13.1' platformdirs webencodings xxhash
+GPU_WHEELS ?= 'av>=18,<20' cykooz-resizer 'pillow>=13,<13.1' platformdirs webencodings xxhash
 GPU_PYTHON ?= 3.12
 
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
