@@ -34,12 +34,12 @@ def pool_videos(
         normalise_frames: Scale each frame to unit length before the mean is taken.
     """
     check_offsets(offsets, len(frames))
-    pooled = np.zeros((len(offsets) - 1, frames.shape[1]), np.float32)
-    for row, (start, end) in zip(pooled, pairwise(offsets.tolist()), strict=True):
+    means = np.zeros((len(offsets) - 1, frames.shape[1]), np.float32)
+    for mean, (start, end) in zip(means, pairwise(offsets.tolist()), strict=True):
         if end > start:
-            video = frames[start:end]
-            row[:] = pool(unit_length(video) if normalise_frames else video)
-    return pooled
+            video = unit_length(frames[start:end]) if normalise_frames else frames[start:end]
+            np.divide(np.add.reduce(video, dtype=np.float32), end - start, out=mean)
+    return unit_length(means)
 
 
 def score_videos(
@@ -64,8 +64,8 @@ def score_videos(
 
 def check_offsets(offsets: NDArray[np.int64], frame_count: int) -> None:
     """Raise `ValueError` unless the offsets cut `frame_count` frames into videos, in order."""
-    steps = np.diff(offsets, prepend=0, append=frame_count)
-    if len(offsets) == 0 or (steps < 0).any():
+    is_inside = len(offsets) > 0 and offsets[0] >= 0 and offsets[-1] <= frame_count
+    if not is_inside or (offsets[1:] < offsets[:-1]).any():
         raise ValueError(f"offsets must rise within 0 to {frame_count}, the number of frames")
 
 

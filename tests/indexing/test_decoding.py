@@ -3,13 +3,13 @@
 import os
 import sys
 import time
-from queue import Queue
 
 import numpy as np
 import pytest
 
 from reelvec import Engine
 from reelvec.media import decoder
+from reelvec.pipeline.batching import Batcher
 from support.clips import write_clip
 from support.stores import IndexCounts, counts, next_tick
 
@@ -40,17 +40,18 @@ def test_a_file_that_is_indexed_while_it_is_saved_keeps_its_metadata(
 # A decoder process that runs FAULT at the third picture of a file with "fault" in its name.
 FAULTY_DECODER = """
 import os, time
-from reelvec.media import preprocess, worker
+from reelvec.media import chunking, worker
+chunking._FRAMES_PER_CHUNK = 1
 opener = worker.open_media
-resize = preprocess.Preprocess.apply
+resize = chunking.resize
 def open_media(path, beat):
-    pictures = []
-    def apply(self, picture):
-        pictures.append(picture)
-        if len(pictures) == 3 and "fault" in os.path.basename(path):
+    rasters = []
+    def resize_or_fail(raster, preprocess):
+        rasters.append(raster)
+        if len(rasters) == 3 and "fault" in os.path.basename(path):
             FAULT
-        return resize(self, picture)
-    preprocess.Preprocess.apply = apply
+        return resize(raster, preprocess)
+    chunking.resize = resize_or_fail
     return opener(path, beat)
 worker.open_media = open_media
 worker.main()
@@ -107,17 +108,17 @@ def test_batches_span_files_and_decoders_wait_for_the_encoder(tiny, tmp_path, mo
     paths = [write_clip(tmp_path / f"{seed}.mp4", seed) for seed in range(40)]
     runtime = SlowRuntime()
     queue_sizes = []
-    put = Queue.put
+    put = Batcher.put
 
-    def put_and_measure(queue, message, **options):
-        put(queue, message, **options)
-        queue_sizes.append(queue.qsize())
+    def put_and_measure(batcher, file, chunk):
+        put(batcher, file, chunk)
+        queue_sizes.append(batcher._queued_frames)
 
     monkeypatch.setattr("reelvec.runtimes.encoder.open_runtime", lambda *_: runtime)
     monkeypatch.setattr("reelvec.pipeline.run.usable_cores", lambda: 2)
-    monkeypatch.setattr(Queue, "put", put_and_measure)
+    monkeypatch.setattr(Batcher, "put", put_and_measure)
     with Engine(model=tiny, frames=4) as engine:
         assert len(engine.embed(paths).paths) == 40
     assert sum(runtime.batches) == 160
     assert max(runtime.batches) == 6
-    assert max(queue_sizes) <= 32
+    assert max(queue_sizes) < 32 + 4

@@ -125,6 +125,21 @@ def test_several_threads_read_the_pictures_that_one_does(large_video):
     assert by_three == by_one
 
 
+def test_only_keyframes_lose_the_loop_filter(tmp_path):
+    path = str(tmp_path / "blocky.mp4")
+    pictures = (picture.resize((1280, 720)) for picture in probes.footage(24))
+    options = {"preset": "ultrafast", "g": "24", "crf": "40", "x264-params": "deblock=1"}
+    write_video(tmp_path / "blocky.mp4", pictures, 30, options=options)
+
+    def is_filtered(time_us):
+        with open_media(path) as media, open_media(path) as plain:
+            fast = read_in_parallel(media, None, [time_us], side=720, threads=1)
+            return list(fast) == list(plain.pictures([time_us]))
+
+    assert not is_filtered(0)
+    assert is_filtered(100_000)
+
+
 def test_a_frame_that_is_shrunk_as_it_is_converted_is_the_same_picture(large_video):
     with open_media(large_video) as media:
         [shrunk] = media.pictures([0], side=90)

@@ -33,13 +33,13 @@ def test_a_pipe_is_not_opened(tmp_path):
 
 def test_a_file_that_changes_while_it_is_read_gives_no_frames(tmp_path, monkeypatch):
     path = write_numbered(tmp_path / "a.ts", 10)
-    arrays = Video.arrays
+    rasters = Video.rasters
 
     def append_and_decode(video, times_us):
         path.write_bytes(path.read_bytes() * 2)
-        return arrays(video, times_us)
+        return rasters(video, times_us)
 
-    monkeypatch.setattr(Video, "arrays", append_and_decode)
+    monkeypatch.setattr(Video, "rasters", append_and_decode)
     with pytest.raises(MediaError, match="changed while it was being read"):
         read_frames(path)
 

@@ -106,14 +106,22 @@ def test_a_short_clip_gets_fewer_fast_samples(seconds, most_frames, expected):
 @pytest.mark.parametrize(
     ("keyframes", "fast", "expected_seconds"),
     [
-        ([90], True, [1, 3.6, 5, 7]),
-        ([0, 90], True, [0, 3, 5, 7]),  # 3.6 would be too long after 0
+        ([90], True, [1, 3.6, 4, 7]),  # 4 is the cheapest frame of its span
+        ([0, 90], True, [0, 3, 4, 7]),  # 3.6 would be too long after 0
         ([90], False, [1, 3, 5, 7]),
     ],
 )
 def test_a_fast_sample_moves_to_a_keyframe_in_its_span(keyframes, fast, expected_seconds):
     [window] = Sampling(4, fast=fast).windows(even_timeline(200, keyframes))
     assert [time_us / MICROSECONDS for time_us in window.times_us] == expected_seconds
+
+
+@given(st.integers(60, 4000))
+def test_with_a_keyframe_every_two_seconds_fast_decodes_little_else(seconds):
+    timeline = even_timeline(25 * seconds, list(range(0, 25 * seconds, 50)))
+    samples = sample_times(Sampling(16, WINDOW_US, fast=True).windows(timeline))
+    frames_past_keyframes = np.array(samples) % (2 * MICROSECONDS) // FRAME_US
+    assert frames_past_keyframes.mean() < 0.5
 
 
 @given(timelines_with_keyframes(), st.randoms(use_true_random=False))

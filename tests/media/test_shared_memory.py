@@ -3,6 +3,7 @@
 import mmap
 import os
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,13 +20,13 @@ pytestmark = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="needs L
 
 @pytest.fixture
 def decoder():
-    with closing(Decoder(bulk=True)) as decoder:
+    with closing(Decoder(for_gpu=True)) as decoder:
         yield decoder
 
 
 @pytest.fixture
 def slots():
-    descriptor = make_shared_memory()
+    descriptor = make_shared_memory(slot_count=2)
     yield FrameSlots(descriptor)
     os.close(descriptor)
 
@@ -52,6 +53,15 @@ def test_frames_that_are_kept_stay_right_when_the_slots_run_out(decoder, tmp_pat
 
 def test_slots_come_back(decoder, videos):
     assert all(is_shared(decode(decoder, videos / "a.mp4")) for _ in range(40))
+
+
+def test_a_cpus_frames_are_shared_too_in_memory_that_has_no_name(videos):
+    requests = {"pictures": FrameRequest((Sampling(4),), None)}
+    path = str(videos / "a.mp4")
+    with closing(Decoder()) as decoder:
+        chunks = list(decoder.decode(path, stamp_file(path), requests).chunks)
+        assert all(is_shared(chunk.pixels) for chunk in chunks)
+        assert "/memfd:reelvec-frames (deleted)" in Path("/proc/self/maps").read_text()
 
 
 def test_a_view_keeps_its_slot(decoder, videos):

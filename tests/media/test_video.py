@@ -183,3 +183,15 @@ def test_the_heap_is_trimmed_once_in_four_4k_videos(tmp_path, monkeypatch):
     for _ in range(8):
         read_frames(tmp_path / "a.mp4", 1)
     assert trim_heap.call_count == 2
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi"])
+def test_tags_that_are_not_utf8_do_no_harm(name, ffmpeg, tmp_path):
+    source = write_numbered(tmp_path / "source.mp4", 20, bf="0")
+    path = tmp_path / name
+    tags = "-metadata title=cafe_ -metadata:s:v title=cafe_ -metadata:s:v handler_name=cafe_"
+    ffmpeg("-i", source, "-c copy", tags, path)
+    assert path.read_bytes().count(b"cafe_") >= 2
+    want = sampled_numbers(path, 4)
+    path.write_bytes(path.read_bytes().replace(b"cafe_", b"caf\xe9\xff"))
+    assert sampled_numbers(path, 4) == want

@@ -287,8 +287,8 @@ def test_only_a_plain_video_is_given_to_dali(kind, video):
     assert has_plan == (kind == "plain")
 
 
-def test_arrays_equal_pictures(video):
-    assert np.array_equal(next(video.arrays([0])), next(video.pictures([0])))
+def test_a_raster_shows_the_picture(video):
+    assert np.array_equal(next(video.rasters([0])).shown(), next(video.pictures([0])))
 
 
 def test_a_shrunk_picture_is_the_same_picture(video):

@@ -67,7 +67,8 @@ def ensure(cache, *requests):
     """Return the finished files, and the encoder's name for each frame that was encoded."""
     updates = list(cache.ensure(requests))
     files = [file for update in updates for file in update.finished]
-    return files, sorted(frame.encoder for update in updates for frame in update.frames)
+    parts = [frames for update in updates for frames in update.frames]
+    return files, sorted(part.encoder for part in parts for _ in part.times_us)
 
 
 def test_each_encoder_gets_the_frames_of_its_own_request(cache, request_for, videos):

@@ -217,9 +217,10 @@ class IndexRun:
 
     def _commit(self, update: Update) -> float:
         """Commit an update's finished files, then count them. Return the progress, in files."""
-        self._report.frames_encoded += len(update.frames)
+        self._report.frames_encoded += update.frame_count
         with self._store.transaction():
-            outcomes = [self._record(file) for file in update.finished]
+            samplings = [self._cut_scenes(file) for file in update.finished]
+            outcomes = list(map(self._record, update.finished, samplings))
         self._report.added += outcomes.count(_Outcome.ADDED)
         self._report.unchanged += outcomes.count(_Outcome.UNCHANGED)
         for file, outcome in zip(update.finished, outcomes, strict=True):
@@ -227,8 +228,11 @@ class IndexRun:
                 self._report.failed.append(Failure(file.path, file.error.reason))
         return update.files_done - outcomes.count(_Outcome.POSTPONED)
 
-    def _record(self, file: FileResult) -> _Outcome:
-        """Write a finished file's item, or else keep the file out or put it in the next pass."""
+    def _record(self, file: FileResult, sampling: int | None) -> _Outcome:
+        """Write a finished file's item, or else keep the file out or put it in the next pass.
+
+        `sampling` is that of its scenes, if it was decoded.
+        """
         if file.digest:
             self._store.departures.unseal_content(file.digest)
         before = self._store.item(file.path)
@@ -245,7 +249,7 @@ class IndexRun:
             self._record_failure(file, before, facts)
             return _Outcome.FAILED
 
-        sampling = self._sampling_of(file)
+        sampling = sampling or self._stored_sampling(file)
         if sampling is None:
             self._next_pass.append(FileRequest(file.path, file.stamp, file.digest, _NO_FRAMES))
             return _Outcome.POSTPONED
@@ -271,12 +275,17 @@ class IndexRun:
             self._store.put_item(file.path, file.stamp, file.digest, None, failure, facts)
         self._attacher.release(file.path)
 
-    def _sampling_of(self, file: FileResult) -> int | None:
-        """Cut a decoded file's frames into scenes, or find a sampling for an undecoded file."""
+    def _cut_scenes(self, file: FileResult) -> int | None:
+        """Cut a decoded file's frames into scenes, and return their sampling."""
+        if file.error or not file.windows:
+            return None
         assert file.digest
-        if file.windows:
-            [(sampling, windows)] = file.windows[self._encoder.name].items()
-            return self._store.add_scenes(file.digest, self._recipe, sampling.frames, windows)
+        [(sampling, windows)] = file.windows[self._encoder.name].items()
+        return self._store.add_scenes(file.digest, self._recipe, sampling.frames, windows)
+
+    def _stored_sampling(self, file: FileResult) -> int | None:
+        """Return a sampling that will do for an undecoded file, if the store has one."""
+        assert file.digest
         if self._store.revision(file.digest) < CURRENT_REVISION:
             return None
         return self._reuse.find(self._store, file.digest)

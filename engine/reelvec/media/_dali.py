@@ -47,8 +47,8 @@ _ON_CPU = DaliAbilities(
 class DaliDecoder(Decoder):
     """A decoder that gives what it can to DALI: on a GPU or, with no `gpu_index`, on the CPU."""
 
-    def __init__(self, gpu_index: int | None, bulk: bool = False) -> None:
-        super().__init__(bulk)
+    def __init__(self, gpu_index: int | None, for_gpu: bool = False) -> None:
+        super().__init__(for_gpu)
         self.frames_given = 0  # that came from DALI, and not from PyAV
         self._gpu_index = gpu_index
         self._abilities = _ON_CPU if gpu_index is None else _ON_GPU

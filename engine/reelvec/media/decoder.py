@@ -5,7 +5,7 @@ child's stdin as a pickled (method name, arguments) pair. Its replies come up st
 (kind, value) pairs: any number of "item" and "beat", and at last one "done" or "error". A beat
 only shows that the child is still at work.
 
-Frames cross the same pipe or, when there are many, lie in shared memory: see `FrameSlots`.
+Frames lie in shared memory, and only their slots' numbers cross the pipe: see `FrameSlots`.
 """
 
 import math
@@ -34,23 +34,30 @@ STALL_SECONDS = 60.0  # a child that sends nothing for this long is killed
 _CHECKS_PER_STALL = 20
 # Not `multiprocessing`: its spawn would run the user's script again, and a fork is unsafe here.
 _COMMAND = [sys.executable, "-P", "-W", "ignore", "-m", "reelvec.media.worker"]
+_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    # Or glibc hands each large frame's memory back to the system, and the next one faults it in.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
 
 SLOT_BYTES = 4 << 20
-_SLOT_COUNT = 16  # the lowest free one is taken, so the others cost no memory until they are needed
-_MARKS_START = _SLOT_COUNT * SLOT_BYTES  # after the slots comes a byte for each: is it lent?
+# The lowest free slot is taken, so the others cost no memory until they are needed.
+_GPU_SLOTS = 16
+_CPU_SLOTS = 4  # a CPU's encoder is slower than its decoders, which would fill any number
 
 
 class Decoder:
     """One decoder process, started on first use and again after it dies. One caller at a time.
 
-    Frames come one by one, resized. With `bulk`, for a GPU, they come several at a time in shared
-    memory, and small video is left at its own size. Every request raises `MediaError` if the file
-    cannot be read or no longer has the given stamp.
+    Frames come resized, several at a time. With `for_gpu`, small video is left at its own size.
+    Every request raises `MediaError` if the file cannot be read or no longer has the given stamp.
     """
 
-    def __init__(self, bulk: bool = False) -> None:
+    def __init__(self, for_gpu: bool = False) -> None:
         self.threads = 1  # that a fast request may use for one long video
-        self._bulk = bulk
+        self._for_gpu = for_gpu
+        self._open_path: str | None = None  # of the file that `digest` has left open in the child
         self._process: subprocess.Popen[bytes] | None = None
         self._slots: FrameSlots | None = None
         self._is_busy = False
@@ -59,14 +66,20 @@ class Decoder:
 
     def decode(self, path: str, stamp: Stamp, requests: Mapping[str, FrameRequest]) -> Decoded:
         """Return each request's windows, and those of their frames that are not in `known_us`."""
-        replies = self._ask("decode", path, stamp, requests, self._bulk, self.threads)
+        replies = self._ask("decode", path, stamp, requests, self._for_gpu, self.threads)
         windows = next(replies)
         return Decoded(windows, self._receive_chunks(replies, windows))
 
     def digest(self, path: str, stamp: Stamp) -> bytes:
-        """Return the SHA-256 of the whole file."""
-        [digest] = self._ask("digest", path, stamp)
+        """Return the SHA-256 of the whole file, which may stay open until the next request."""
+        [(digest, is_open)] = self._ask("digest", path, stamp)
+        self._open_path = path if is_open else None
         return bytes(digest)
+
+    def release(self) -> None:
+        """Close the file that was last hashed, if it is still open."""
+        if self._open_path:
+            list(self._ask("release", self._open_path))
 
     def revision(self, path: str, stamp: Stamp) -> int:
         """Return the oldest revision of the readers that gives the file the same frames as now."""
@@ -121,6 +134,7 @@ class Decoder:
         assert process.stdin and process.stdout
         self._is_busy = True
         self._has_stalled = False
+        self._open_path = None
         try:
             # The child's working folder is the one that this process had when it was started.
             full_path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
@@ -160,7 +174,7 @@ class Decoder:
 
         with ExitStack() as stack:
             descriptors = []
-            shared_memory = make_shared_memory() if self._bulk else None
+            shared_memory = make_shared_memory(_GPU_SLOTS if self._for_gpu else _CPU_SLOTS)
             if shared_memory is not None:
                 stack.callback(os.close, shared_memory)
                 descriptors.append(shared_memory)
@@ -170,7 +184,7 @@ class Decoder:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 pass_fds=descriptors,
-                env=child_environment() | {"OPENBLAS_NUM_THREADS": "1"},
+                env=child_environment() | _ENVIRONMENT,
                 start_new_session=True,  # Ctrl-C is the parent's to handle
             )
         threading.Thread(target=self._kill_on_stall, args=(process,), daemon=True).start()
@@ -210,12 +224,14 @@ class FrameSlots:
 
     def __init__(self, descriptor: int) -> None:
         self._memory = mmap.mmap(descriptor, 0)
+        # After the slots comes a byte for each, which says whether it is lent.
+        self._marks_start = len(self._memory) // SLOT_BYTES * SLOT_BYTES
         self._filling: dict[int, int] = {}  # the slots that the child is filling, by their address
 
     def allocate(self, shape: tuple[int, ...]) -> NDArray[np.uint8]:
         """In the child: return an array to fill, which lies in a slot if one is free."""
         if math.prod(shape) <= SLOT_BYTES:
-            for slot, is_lent in enumerate(self._memory[_MARKS_START:]):
+            for slot, is_lent in enumerate(self._memory[self._marks_start :]):
                 if not is_lent and slot not in self._filling.values():
                     pixels = self._array(slot, shape)
                     self._filling[pixels.ctypes.data] = slot
@@ -227,7 +243,7 @@ class FrameSlots:
         slot = self._filling.pop(pixels.ctypes.data, None)
         if slot is None:
             return pixels
-        self._memory[_MARKS_START + slot] = True
+        self._memory[self._marks_start + slot] = True
         return SlotLoan(slot, pixels.shape)
 
     def drop_unlent(self) -> None:
@@ -241,13 +257,13 @@ class FrameSlots:
         return pixels
 
     def _give_back(self, slot: int) -> None:
-        self._memory[_MARKS_START + slot] = False
+        self._memory[self._marks_start + slot] = False
 
     def _array(self, slot: int, shape: tuple[int, ...]) -> NDArray[np.uint8]:
         return np.ndarray(shape, np.uint8, self._memory, slot * SLOT_BYTES)
 
 
-def make_shared_memory() -> int | None:
+def make_shared_memory(slot_count: int) -> int | None:
     """Return a descriptor for `FrameSlots`, or None where the system has no such memory.
 
     The memory has no name, so it takes no room in /dev/shm and cannot outlive the two processes.
@@ -257,7 +273,7 @@ def make_shared_memory() -> int | None:
     except (AttributeError, OSError):
         return None
     try:
-        os.ftruncate(descriptor, _MARKS_START + _SLOT_COUNT)
+        os.ftruncate(descriptor, slot_count * (SLOT_BYTES + 1))
     except OSError:  # as under a limit on the size of files
         os.close(descriptor)
         return None

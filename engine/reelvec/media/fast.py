@@ -1,7 +1,8 @@
-"""Two shortcuts that the preset fast takes while it decodes.
+"""The shortcuts that the preset fast takes while it decodes.
 
 `RepeatFilter` passes over each frame that looks like the last one kept, so that a still scene is
-encoded once. `read_in_parallel` shares the GOPs of one long video among several threads.
+encoded once. `read_in_parallel` shares the GOPs of one long video among several threads, and skips
+the loop filter where no tower would notice.
 """
 
 from collections import deque
@@ -15,7 +16,9 @@ from PIL.Image import Image, Resampling
 
 from reelvec.media.reader import Media
 from reelvec.media.requests import FrameRequest, Windows
+from reelvec.media.resizing import Raster
 from reelvec.media.sampling import distinct_times, without_repeats
+from reelvec.media.video import Video
 
 _ReadPictures = Callable[[list[int], int], Iterator[Image]]  # as `Media.pictures`
 _Reopen = Callable[[], AbstractContextManager[Media]]
@@ -27,6 +30,11 @@ _GRID = (64, 64)
 _MAX_CELL_CHANGE = 12
 _MAX_MEAN_CHANGE = 1.5
 _FULL_CONTRAST = 128  # in a picture with less, a change counts for up to four times as much
+
+# Without the loop filter, a keyframe of 720p keeps a cosine of 0.999. In a smaller one the blocks
+# survive the resize, and any other frame inherits the errors of all those that it refers to.
+_MIN_UNFILTERED_SIDE = 720
+_MIN_KEYFRAME_SHARE = 0.9
 
 _MIN_FRAMES_PER_THREAD = 16  # fewer do not pay for another scan of the file
 _READ_AHEAD = 16  # pictures that a thread may have ready
@@ -41,13 +49,12 @@ class RepeatFilter:
 
     def __init__(self, request: FrameRequest, windows: Windows, read: _ReadPictures) -> None:
         [(self._sampling, self._windows)] = windows.items()
-        preprocess = request.preprocess
-        assert preprocess
-        self._side = preprocess.short_edge or max(preprocess.width, preprocess.height)
+        assert request.preprocess
+        self._side = request.preprocess.side
         self._read = read
         self._repeats: dict[int, int] = {}  # the time of the kept frame, by that of its repeat
 
-    def __iter__(self) -> Iterator[tuple[int, Image]]:
+    def __iter__(self) -> Iterator[tuple[int, Raster]]:
         times_us = distinct_times(self._windows)
         kept_time_us = 0
         kept_cells = None
@@ -58,7 +65,7 @@ class RepeatFilter:
             else:
                 kept_time_us = time_us
                 kept_cells = cells
-                yield time_us, picture
+                yield time_us, Raster.of(picture)
 
     def windows(self) -> Windows:
         """Once all frames are taken, return the request's windows in terms of the kept ones."""
@@ -75,7 +82,7 @@ def _look_alike(cells: NDArray[np.int16], other_cells: NDArray[np.int16]) -> boo
 def read_in_parallel(
     media: Media, reopen: _Reopen, times_us: Sequence[int], side: int, threads: int
 ) -> Iterator[Image]:
-    """Yield what `media.pictures(times_us, side)` does, decoded by up to `threads` threads.
+    """Yield about what `media.pictures(times_us, side)` does, decoded by up to `threads` threads.
 
     The GOPs that hold a wanted frame are dealt out in turn. The caller's thread takes the first
     share, and each further thread opens the file anew with `reopen`.
@@ -88,16 +95,32 @@ def read_in_parallel(
     def share_of(thread: int) -> list[int]:
         return list(np.array(times_us)[thread_of_frame == thread].tolist())
 
+    skips_loop_filter = _may_skip_loop_filter(media, times_us)
+
+    def pictures_of(source: Media, thread: int) -> Iterator[Image]:
+        if skips_loop_filter and isinstance(source, Video):
+            source.skip_loop_filter()
+        return source.pictures(share_of(thread), side)
+
     def read_share(thread: int) -> Generator[Image, None, None]:
         with reopen() as copy:
-            yield from copy.pictures(share_of(thread), side)
+            yield from pictures_of(copy, thread)
 
     with ExitStack() as stack:
-        shares = [media.pictures(share_of(0), side)]
+        shares = [pictures_of(media, 0)]
         for thread in range(1, thread_count):
             shares.append(_read_ahead(read_share(thread), stack))
         for thread in thread_of_frame:
             yield next(shares[thread])
+
+
+def _may_skip_loop_filter(media: Media, times_us: Sequence[int]) -> bool:
+    if not isinstance(media, Video):
+        return False
+    decoder = media.track.decoder
+    is_large = min(decoder.width, decoder.height) >= _MIN_UNFILTERED_SIDE
+    keyframe_share = np.isin(times_us, media.timeline.keyframes_us).mean()
+    return bool(is_large and keyframe_share >= _MIN_KEYFRAME_SHARE)
 
 
 def _read_ahead(pictures: Generator[Image, None, None], stack: ExitStack) -> Iterator[Image]:

@@ -33,8 +33,16 @@ class Preprocess:
     mean: tuple[float, ...]  # per channel, on the 0-1 scale
     std: tuple[float, ...]
 
+    @property
+    def side(self) -> int:
+        """The length to which a picture's shorter side is resized, at most."""
+        return self.short_edge or max(self.width, self.height)
+
     def apply(self, picture: "Image") -> NDArray[np.uint8]:
-        """Resize and crop an RGB picture to uint8 [height, width, 3]."""
+        """Resize and crop an RGB picture to uint8 [height, width, 3], with Pillow.
+
+        This is the reference for the faster ways: `resizing` on a CPU, and `weights` on a GPU.
+        """
         box = self.box(picture.width, picture.height)
         return np.asarray(picture.resize((self.width, self.height), self._filter(), box))
 
@@ -50,28 +58,18 @@ class Preprocess:
         top, bottom = self._kept_range(height, self.short_edge * height // shorter, self.height)
         return left, top, right, bottom
 
+    def is_across_first(self, width: int, height: int) -> bool:
+        """Say whether Pillow resizes the rows of a picture of this size before its columns."""
+        rows_lost = height - self.height
+        columns_lost = width - self.width
+        return rows_lost <= max(0, 2 * columns_lost)
+
     def weights(self, width: int, height: int) -> ResizeMatrices:
-        """Return `apply` for pictures of one size as matrices, so that a GPU can do the same.
-
-        They are read off Pillow's own results. Nothing less will do: on soft video, rounding that
-        differs by a level here and there moves SigLIP's vector to a cosine of 0.995.
-        """
-        from PIL import Image
-
+        """Return `apply` for pictures of one size as matrices, read off Pillow's own results."""
         left, top, right, bottom = self.box(width, height)
         across = self._resized_identity(width, self.width, left, right)
         down = self._resized_identity(height, self.height, top, bottom).T
-
-        # Which pass comes first depends on the size, by a rule that Pillow has changed before.
-        # So both orders are tried on noise.
-        noise = np.random.default_rng(0).integers(0, 256, (height, width), np.uint8)
-        expected = self.apply(Image.fromarray(noise))
-        across_first = _to_levels(down @ _to_levels(noise @ across))
-        down_first = _to_levels(_to_levels(down @ noise) @ across)
-        is_across_first = (
-            np.abs(across_first - expected).sum() <= np.abs(down_first - expected).sum()
-        )
-        return ResizeMatrices(across, down, bool(is_across_first))
+        return ResizeMatrices(across, down, self.is_across_first(width, height))
 
     def _filter(self) -> "Resampling":
         from PIL.Image import Resampling
@@ -91,7 +89,3 @@ class Preprocess:
 
         identity = Image.fromarray(np.eye(length, dtype=np.float32))
         return np.array(identity.resize((kept, length), self._filter(), (start, 0, end, length)))
-
-
-def _to_levels(values: NDArray[np.floating]) -> NDArray[np.floating]:
-    return values.round().clip(0, 255)

@@ -18,6 +18,7 @@ from PIL import Image, ImageOps
 from reelvec.errors import InputError, MediaError, first_line
 from reelvec.media import MAX_READ_BYTES, Heartbeat, Unreadable, check_frame_count
 from reelvec.media.files import IMAGE_SUFFIXES, stamp_file, suffix_of, unchanged
+from reelvec.media.resizing import Raster
 from reelvec.media.sampling import DEFAULT_FRAMES, MICROSECONDS, Sampling, Timeline, distinct_times
 from reelvec.media.stills import open_picture
 from reelvec.media.video import Video
@@ -42,8 +43,12 @@ class Media(Protocol):
         With `side`, a large one may be shrunk on the way, until its shorter side is that long.
         """
 
-    def arrays(self, times_us: Sequence[int]) -> Iterator[NDArray[np.uint8]]:
-        """Yield the same pictures as [H, W, 3], each valid until the next is taken."""
+    def rasters(self, times_us: Sequence[int], tower_side: int | None = None) -> Iterator[Raster]:
+        """Yield the same pictures as rasters, each valid until the next is taken.
+
+        With `tower_side`, they are for a tower of that size. A large JPEG may then come smaller, as
+        far as its vector stays within the fidelity rule.
+        """
 
     def revision(self) -> int:
         """Return the oldest revision of the readers that gives this file the same frames as now.
@@ -127,7 +132,8 @@ def read_frames(path: str | os.PathLike[str], count: int = DEFAULT_FRAMES) -> Fr
         sampled_us = np.array(window.times_us)
         distinct_us = distinct_times([window])
         pixels = None
-        for time_us, frame in zip(distinct_us, media.arrays(distinct_us), strict=True):
+        for time_us, raster in zip(distinct_us, media.rasters(distinct_us), strict=True):
+            frame = raster.shown()
             if pixels is None:
                 pixels = _allocate_frames(len(sampled_us), frame.shape)
             first_row = sampled_us.searchsorted(time_us)

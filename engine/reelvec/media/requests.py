@@ -46,6 +46,10 @@ class Chunk(NamedTuple):
     times_us: list[int]
     pixels: Any  # RGB uint8 [N, H, W, 3]: a NumPy array, or DLPack memory on a GPU
 
+    def part(self, start: int, end: int | None) -> "Chunk":
+        """Return a range of its frames, in place. They must be in a NumPy array."""
+        return Chunk(self.request, self.times_us[start:end], self.pixels[start:end])
+
 
 class Decoded(NamedTuple):
     """A decoder's answer. A fast request's windows are final only once all chunks are taken."""

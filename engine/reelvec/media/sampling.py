@@ -7,6 +7,7 @@ that are on screen at the middles of those. A store groups them anew, into scene
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -100,27 +101,38 @@ def _middles(duration_us: int, span_count: int) -> list[int]:
 
 
 def _moments_at_keyframes(duration_us: int, span_count: int, timeline: Timeline) -> list[int]:
-    """Return the middle of each span, moved to the nearest keyframe that the span has, if any."""
-    moments_us = []
-    previous_us = 0
-    for span, middle_us in enumerate(_middles(duration_us, span_count)):
-        earliest_us = duration_us * span // span_count
-        end_us = duration_us * (span + 1) // span_count
-        span_us = end_us - earliest_us
-        if span_us < EVENT_US:  # keep both neighbours within an event's length
-            next_middle_us = (middle_us - 1) + span_us
-            earliest_us = max(earliest_us, next_middle_us - EVENT_US)
-            end_us = min(end_us, previous_us + EVENT_US)
-        previous_us = _nearest_keyframe(timeline.keyframes_us, middle_us, earliest_us, end_us)
-        moments_us.append(previous_us)
+    """Return a moment in each span that is cheap to decode, or else the span's middle."""
+    middles_us = _middles(duration_us, span_count)
+    edges_us = [duration_us * span // span_count for span in range(span_count + 1)]
+    moments_us = [
+        _cheap_moment(timeline.keyframes_us, middle_us, start_us, end_us)
+        for middle_us, (start_us, end_us) in zip(middles_us, pairwise(edges_us), strict=True)
+    ]
+    if duration_us // span_count < EVENT_US:
+        _close_gaps(moments_us, middles_us)
     return moments_us
 
 
-def _nearest_keyframe(
-    keyframes_us: NDArray[np.int64], moment_us: int, start_us: int, end_us: int
+def _cheap_moment(
+    keyframes_us: NDArray[np.int64], middle_us: int, start_us: int, end_us: int
 ) -> int:
-    """Return the keyframe in [start, end) that is nearest to a moment, or else that moment."""
-    following = int(keyframes_us.searchsorted(moment_us))
+    """Return the span's keyframe nearest to its middle, or its start if one comes just before."""
+    following = int(keyframes_us.searchsorted(middle_us))
     on_both_sides: list[int] = keyframes_us[max(following - 1, 0) : following + 1].tolist()
-    allowed = [time_us for time_us in on_both_sides if start_us <= time_us < end_us]
-    return min(allowed, key=lambda time_us: abs(time_us - moment_us), default=moment_us)
+    if inside := [time_us for time_us in on_both_sides if start_us <= time_us < end_us]:
+        return min(inside, key=lambda time_us: abs(time_us - middle_us))
+    halves_the_work = following > 0 and start_us - on_both_sides[0] < middle_us - start_us
+    return start_us if halves_the_work else middle_us
+
+
+def _close_gaps(moments_us: list[int], middles_us: list[int]) -> None:
+    """Put moments back in their spans' middles, until no two are further apart than an event."""
+    span = 1
+    while span < len(moments_us):
+        if moments_us[span] - moments_us[span - 1] <= EVENT_US + 1:  # which `_middles` adds
+            span += 1
+        elif moments_us[span] > middles_us[span]:
+            moments_us[span] = middles_us[span]
+        else:
+            moments_us[span - 1] = middles_us[span - 1]
+            span = max(span - 1, 1)  # which may have opened a gap before it

@@ -1,7 +1,7 @@
 """The program that a decoder process runs. `decoder` is the other end, and describes the messages.
 
-It opens each file with `open_media`, decodes the frames that the requests lack, resizes them and
-sends them in chunks. For DALI it only probes a file, and says how DALI should decode it.
+It opens each file with `open_media`, decodes the frames that the requests lack, and sends them as
+`chunking` packs them. For DALI it only probes a file, and says how DALI should decode it.
 
 Its one argument, if it has any, is the descriptor of shared memory for frames.
 """
@@ -13,41 +13,36 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from functools import cache, partial
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from queue import SimpleQueue
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from av import VideoFrame
 from numpy.typing import NDArray
-from PIL import Image
 
 from reelvec.errors import MediaError
+from reelvec.media import Heartbeat
+from reelvec.media.chunking import Chunker
 from reelvec.media.colour import HDR_CURVES
-from reelvec.media.decoder import SLOT_BYTES, FrameSlots, ReplyKind
+from reelvec.media.decoder import FrameSlots, ReplyKind
 from reelvec.media.fast import RepeatFilter, read_in_parallel
 from reelvec.media.files import Stamp, check_unchanged, unchanged
 from reelvec.media.preprocess import Preprocess
 from reelvec.media.reader import Media, open_media
-from reelvec.media.requests import Chunk, DaliAbilities, DaliCall, DaliPlan, FrameRequest, View
+from reelvec.media.requests import DaliAbilities, DaliCall, DaliPlan, FrameRequest, View
+from reelvec.media.resizing import Raster
 from reelvec.media.video import Video, plan_runs
 from reelvec.media.video.packets import PacketTable
 from reelvec.media.writing import render
 
-_Pixels = NDArray[np.uint8]
-_ImageOrArray = Image.Image | _Pixels  # an array is valid only until the next frame is taken
-_Allocate = Callable[[tuple[int, ...]], _Pixels]
 _Call = tuple[str, tuple[Any, ...]]  # a method's name and its arguments
 
 _BEAT_SECONDS = 0.2
 _HASH_BLOCK_BYTES = 1 << 20
-_BULK_FRAMES_PER_CHUNK = 16
-# A frame up to this size costs less to send to a GPU than to resize here.
-_SMALL_FRAME_PIXELS = 640 * 480
-_SMALL_FRAME_SIDE = 1024
+_MAX_CACHED_BYTES = 64 << 20  # a smaller file is still in the system's cache after it is hashed
 
 _FRAMES_PER_DALI_CALL = 64
 _PIXELS_PER_DALI_CALL = 1 << 26  # DALI holds all the frames of a call at their full size
@@ -87,11 +82,14 @@ class _DecodeServer:
     def __init__(self, replies: BinaryIO, slots: FrameSlots | None) -> None:
         self._replies = replies
         self._slots = slots
-        self._last_reply_time = 0.0
+        self._last_flush_time = 0.0
         self._reply_lock = threading.Lock()  # a fast request's threads all send beats
+        self._scanned: _ScannedFile | None = None  # by `digest`, for the request that follows
 
     def handle(self, method: str, arguments: tuple[Any, ...]) -> None:
         """Run one request, and end its replies with "done" or "error"."""
+        self._last_flush_time = time.monotonic()
+        scanned = self._scanned
         try:
             getattr(self, method)(*arguments)
         except MediaError as error:
@@ -100,13 +98,18 @@ class _DecodeServer:
             self._send("done", None)
         if self._slots:
             self._slots.drop_unlent()
+        if scanned:
+            scanned.opening.close()
+            if scanned is self._scanned:
+                self._scanned = None
+        self._flush()
 
     def decode(
         self,
         path: str,
         stamp: Stamp,
         requests: Mapping[str, FrameRequest],
-        bulk: bool,
+        for_gpu: bool,
         threads: int,
     ) -> None:
         """Send the requests' windows, then their chunks, and last a fast one's final windows."""
@@ -117,35 +120,35 @@ class _DecodeServer:
                 name: set(request.missing_times(windows[name]))
                 for name, request in requests.items()
             }
-            chunker = _Chunker(requests, missing, bulk, self._allocate)
+            chunker = Chunker(requests, missing, for_gpu, self._allocate)
             if any(request.is_fast for request in requests.values()):
                 [(name, request)] = requests.items()  # it cannot share a decode
                 reopen = partial(open_media, path, self._beat)
                 read = partial(read_in_parallel, media, reopen, threads=threads)
                 kept_frames = RepeatFilter(request, windows[name], read)
-                self._send_chunks(path, stamp, chunker.chunks(kept_frames))
+                self._send_chunks(path, stamp, chunker, kept_frames)
                 self._send("item", {name: kept_frames.windows()})
             else:
-                times_us = chunker.times_us
-                # A GPU takes small video as it is, which then needs none of Pillow's copies.
-                decoded = (
-                    media.arrays(times_us) if chunker.sends_whole else media.pictures(times_us)
-                )
-                frames: Iterable[tuple[int, Any]] = zip(times_us, decoded, strict=True)
-                self._send_chunks(path, stamp, chunker.chunks(frames))
+                rasters = media.rasters(chunker.times_us, chunker.tower_side)
+                self._send_chunks(path, stamp, chunker, zip(chunker.times_us, rasters, strict=True))
 
     def digest(self, path: str, stamp: Stamp) -> None:
+        """Send a file's hash, and whether it is left open: a large video is scanned on the way."""
         check_unchanged(path, stamp)
-        digest = hashlib.sha256()
+        earlier_scan = self._scanned
         try:
             with open(path, "rb", buffering=0) as file:
-                while block := file.read(_HASH_BLOCK_BYTES):
-                    digest.update(block)
-                    self._beat()
+                digest = _RunningDigest(file, self._beat)
+                if stamp.size > _MAX_CACHED_BYTES:
+                    self._scan(path, stamp, digest)
+                digest.read_to(stamp.size)
         except OSError as error:
             raise MediaError(path, f"cannot be read: {error.strerror}", lasting=False) from error
         check_unchanged(path, stamp)
-        self._send("item", digest.digest())
+        self._send("item", (digest.value, self._scanned is not earlier_scan))
+
+    def release(self, path: str) -> None:
+        """Do nothing. Like any request, it closes the file that `digest` has left open."""
 
     def revision(self, path: str, stamp: Stamp) -> None:
         with self._open(path, stamp) as media:
@@ -179,151 +182,113 @@ class _DecodeServer:
                 plan = plan_for_dali(media, times_us, request.preprocess, abilities)
             self._send("item", (windows, plan))
 
+    def _scan(self, path: str, stamp: Stamp, digest: "_RunningDigest") -> None:
+        """Scan a video's packets with the hash following, so that the disk reads each part once."""
+        # The decode will meet any fault again, and name it.
+        with suppress(MediaError), ExitStack() as opening:
+            media = opening.enter_context(open_media(path, self._beat))
+            if isinstance(media, Video):
+                media.scan(digest.read_to)
+            self._scanned = _ScannedFile(path, stamp, media, opening.pop_all())
+
     @contextmanager
     def _open(self, path: str, stamp: Stamp) -> Iterator[Media]:
-        with unchanged(path, stamp), open_media(path, self._beat) as media:
-            yield media
+        scanned = self._scanned
+        with unchanged(path, stamp):
+            if scanned and (scanned.path, scanned.stamp) == (path, stamp):
+                with scanned.opening:
+                    yield scanned.media
+            else:
+                with open_media(path, self._beat) as media:
+                    yield media
 
-    def _allocate(self, shape: tuple[int, ...]) -> _Pixels:
+    def _allocate(self, shape: tuple[int, ...]) -> NDArray[np.uint8]:
         return self._slots.allocate(shape) if self._slots else np.empty(shape, np.uint8)
 
-    def _send_chunks(self, path: str, stamp: Stamp, chunks: Iterable[Chunk]) -> None:
-        for chunk in chunks:
+    def _send_chunks(
+        self, path: str, stamp: Stamp, chunker: Chunker, frames: Iterable[tuple[int, Raster]]
+    ) -> None:
+        for chunk in chunker.chunks(frames):
             # Frames are stored under the content's hash as they come, so none may be from a later
             # version of the file.
             check_unchanged(path, stamp)
             pixels = self._slots.lend(chunk.pixels) if self._slots else chunk.pixels
             self._send("item", chunk._replace(pixels=pixels))
+            if chunk.times_us[-1:] != chunker.times_us[-1:]:  # the last one goes with "done"
+                self._flush()
 
     def _beat(self) -> None:
-        if time.monotonic() - self._last_reply_time > _BEAT_SECONDS:
+        if time.monotonic() - self._last_flush_time > _BEAT_SECONDS:
             self._send("beat", None)
+            self._flush()
 
     def _send(self, kind: ReplyKind, value: object) -> None:
+        """Add a reply to those that the next flush sends: each wakes the parent, at some cost."""
+        with self._writing():
+            pickle.dump((kind, value), self._replies, pickle.HIGHEST_PROTOCOL)
+
+    def _flush(self) -> None:
+        with self._writing():
+            self._replies.flush()
+        self._last_flush_time = time.monotonic()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
         try:
             with self._reply_lock:
-                pickle.dump((kind, value), self._replies, pickle.HIGHEST_PROTOCOL)
-                self._replies.flush()
+                yield
         except BrokenPipeError:
             os._exit(0)
-        self._last_reply_time = time.monotonic()
 
 
-class _Chunker:
-    """Resizes a file's frames for the requests that lack them, and packs them into chunks.
+class _ScannedFile(NamedTuple):
+    """A file that was opened while it was hashed. Closing `opening` closes it."""
 
-    `missing` has the times of the frames that each request lacks, by its name.
-    """
-
-    def __init__(
-        self,
-        requests: Mapping[str, FrameRequest],
-        missing: Mapping[str, set[int]],
-        bulk: bool,
-        allocate: _Allocate,
-    ) -> None:
-        self.times_us = sorted(set().union(*missing.values()))  # that any request lacks
-        self.sends_whole = bulk and len(self.times_us) > 1  # small frames, for a GPU to resize
-        self._requests = requests
-        self._missing = missing
-        capacity = _BULK_FRAMES_PER_CHUNK if bulk else 1
-        self._buffers = {name: _ChunkBuffer(name, capacity, allocate) for name in requests}
-
-    def chunks(self, frames: Iterable[tuple[int, _ImageOrArray]]) -> Iterator[Chunk]:
-        """Yield the chunks of these timed frames. Requests that resize alike share one resize."""
-        for time_us, frame in frames:
-            resized: dict[Preprocess | None, _Pixels] = {}
-            for name, request in self._requests.items():
-                if time_us not in self._missing[name]:
-                    continue
-                resize = self._resize_for(frame, request.preprocess)
-                if resize not in resized:
-                    resized[resize] = (
-                        resize.apply(_as_image(frame)) if resize else np.asarray(frame)
-                    )
-                yield from self._buffers[name].add(time_us, resized[resize])
-        for buffer in self._buffers.values():
-            yield from buffer.flush()
-
-    def _resize_for(self, frame: _ImageOrArray, preprocess: Preprocess | None) -> Preprocess | None:
-        """Return the resize to apply here, or None if the frame is sent at its own size."""
-        if preprocess is None:
-            return None
-        if self.sends_whole:
-            width, height = _size_of(frame)
-            is_small = (
-                width * height <= _SMALL_FRAME_PIXELS and max(width, height) <= _SMALL_FRAME_SIDE
-            )
-            # A frame of the tower's own size would be taken for one that is resized already.
-            if is_small and (width, height) != (preprocess.width, preprocess.height):
-                return None
-        return _without_normalising(preprocess)
+    path: str
+    stamp: Stamp
+    media: Media
+    opening: ExitStack
 
 
-class _ChunkBuffer:
-    """Collects one request's frames until a chunk is full, or the size of the frames changes."""
+class _RunningDigest:
+    """The SHA-256 of a file's bytes up to some position."""
 
-    def __init__(self, request: str, capacity: int, allocate: _Allocate) -> None:
-        self._request = request
-        self._capacity = capacity
-        self._allocate = allocate
-        self._times_us: list[int] = []
-        self._pixels: _Pixels = np.empty(0, np.uint8)
+    def __init__(self, file: BinaryIO, beat: Heartbeat) -> None:
+        self._file = file
+        self._beat = beat
+        self._hash = hashlib.sha256()
+        self._position = 0
 
-    def add(self, time_us: int, frame: _Pixels) -> Iterator[Chunk]:
-        """Copy a frame in, and yield any chunk that is then complete."""
-        if frame.shape != self._pixels.shape[1:]:
-            yield from self.flush()
-        if not self._times_us:
-            count = max(1, min(self._capacity, SLOT_BYTES // frame.size))
-            self._pixels = self._allocate((count, *frame.shape))
-        self._pixels[len(self._times_us)] = frame
-        self._times_us.append(time_us)
-        if len(self._times_us) == len(self._pixels):
-            yield from self.flush()
+    @property
+    def value(self) -> bytes:
+        return self._hash.digest()
 
-    def flush(self) -> Iterator[Chunk]:
-        """Yield the frames that are waiting, if there are any, as one chunk."""
-        if times_us := self._times_us:
-            self._times_us = []
-            yield Chunk(self._request, times_us, self._pixels[: len(times_us)])
-
-
-@cache
-def _without_normalising(preprocess: Preprocess) -> Preprocess:
-    """Return a value that is equal for all models that resize alike."""
-    return replace(preprocess, mean=(), std=())
-
-
-def _as_image(frame: _ImageOrArray) -> Image.Image:
-    return frame if isinstance(frame, Image.Image) else Image.fromarray(frame)
-
-
-def _size_of(frame: _ImageOrArray) -> tuple[int, int]:
-    if isinstance(frame, Image.Image):
-        return frame.size
-    height, width, _ = frame.shape
-    return width, height
+    def read_to(self, position: int) -> None:
+        """Read on, in whole blocks, until this position or the file's end is reached."""
+        while self._position < position and (block := self._file.read(_HASH_BLOCK_BYTES)):
+            self._hash.update(block)
+            self._position += len(block)
+            self._beat()
 
 
 def plan_for_dali(
     video: Video, times_us: Sequence[int], preprocess: Preprocess, abilities: DaliAbilities
 ) -> DaliPlan | None:
     """Return how DALI should decode these frames, or None if it might not give PyAV's pictures."""
-    stream = video.track.stream
+    decoder = video.track.stream.codec_context
     table = video.table
-    video_format = (video.track.demuxer, stream.codec_context.codec.canonical_name)
+    video_format = (video.track.demuxer, decoder.codec.canonical_name)
     if video_format not in abilities.formats or not _dali_finds_the_same_frames(video):
         return None
 
     indices = np.searchsorted(table.timeline.times_us, times_us).tolist()
-    frames_that_fit = _PIXELS_PER_DALI_CALL // max(stream.width * stream.height, 1)
+    frames_that_fit = _PIXELS_PER_DALI_CALL // max(decoder.width * decoder.height, 1)
     per_call = max(1, min(_FRAMES_PER_DALI_CALL, frames_that_fit))
     first_of_calls = indices[::per_call]
 
     # Size and colour change only at keyframes, so those of the wanted frames speak for them all.
     inspected = sorted({*_keyframe_indices(table, indices), *first_of_calls})
-    stored_size = (stream.width, stream.height)
+    stored_size = (decoder.width, decoder.height)
     colour_kinds = set()
     expected_firsts = []
     for index, frame in zip(inspected, video.frames(table.shown[inspected].tolist()), strict=True):

@@ -44,10 +44,11 @@ def write_video(
         with av.open(f"file:{draft}", "w") as container:
             stream = container.add_stream(codec, rate, dict(options or {}))
             assert isinstance(stream, av.VideoStream)
-            stream.width, stream.height = first.size
-            stream.pix_fmt = "yuv420p"
+            encoder = stream.codec_context
+            encoder.width, encoder.height = first.size
+            encoder.pix_fmt = "yuv420p"
             if bt709:
-                stream.codec_context.colorspace = Colorspace.ITU709
+                encoder.colorspace = Colorspace.ITU709
             previous = None
             for number, picture in enumerate(chain([first], remaining)):
                 if picture is not previous:  # a picture that stays is converted once
@@ -60,7 +61,7 @@ def write_video(
 
 
 def _to_yuv(picture: Image, bt709: bool) -> av.VideoFrame:
-    frame: av.VideoFrame = av.VideoFrame.from_image(picture)  # type: ignore[no-untyped-call]
+    frame: av.VideoFrame = av.VideoFrame.from_image(picture)  # type: ignore[no-untyped-call, unused-ignore]
     if bt709:
         return frame.reformat(format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG")
     return frame.reformat(format="yuv420p")

@@ -50,14 +50,14 @@ class FileResult:
         return [self.pictures[time] for time in self.sampled_times(WHOLE_PICTURES, sampling)]
 
 
-class EncodedFrame(NamedTuple):
-    """One frame's vector, with the file and the encoder that it came from."""
+class EncodedFrames(NamedTuple):
+    """The vectors of some of a file's frames, with the encoder that made them."""
 
     file: FileResult
     encoder: str  # its name
     backend: str
-    time_us: int
-    vector: NDArray[np.float32]  # raw, [D]
+    times_us: list[int]
+    vectors: NDArray[np.float32]  # raw, [N, D]
 
 
 @dataclass
@@ -67,9 +67,13 @@ class Update:
     A finished file's frames are all in this update or in earlier ones.
     """
 
-    frames: list[EncodedFrame] = field(default_factory=list)
+    frames: list[EncodedFrames] = field(default_factory=list)
     finished: list[FileResult] = field(default_factory=list)
     files_done: float = 0.0  # for a progress bar: unfinished files count in part
+
+    @property
+    def frame_count(self) -> int:
+        return sum(len(frames.times_us) for frames in self.frames)
 
 
 class Lookup(Protocol):

@@ -13,10 +13,11 @@ from reelvec.errors import MediaError
 from reelvec.media.decoder import Decoder
 from reelvec.media.remote import local_copy
 from reelvec.media.sampling import Sampling
-from reelvec.pipeline import EncodedFrame, FileRequest, FileResult, Pipeline, Update
+from reelvec.pipeline import EncodedFrames, FileRequest, FileResult, Pipeline, Update
 from reelvec.pipeline.run import MAX_DECODERS
 from reelvec.progress import Progress
-from reelvec.store.frames import FrameLookup, NewFrames, StoredFrames
+from reelvec.store.frames import FrameLookup, StoredFrames
+from reelvec.store.records import FrameGroup
 from reelvec.system import usable_cores
 
 _FILES_PER_COMMIT = 64  # where no frame is encoded, so that the pipeline sets no pace
@@ -42,7 +43,7 @@ class FrameCache:
         self._progress = progress
         self._saves_frames = saves_frames
         self._postponed: set[str] = set()  # the paths that have once waited for a copy
-        self._unsaved: dict[FileResult, list[EncodedFrame]] = defaultdict(list)
+        self._unsaved: dict[FileResult, list[EncodedFrames]] = defaultdict(list)
 
     def ensure(self, requests: Sequence[FileRequest]) -> Generator[Update, None, None]:
         """Encode the missing frames, and yield updates. A file is finished once it has them all.
@@ -71,8 +72,8 @@ class FrameCache:
                 if self._saves_frames:
                     self._save(update.frames)
                 else:
-                    for frame in update.frames:
-                        self._unsaved[frame.file].append(frame)
+                    for frames in update.frames:
+                        self._unsaved[frames.file].append(frames)
                 yield update
                 for file in update.finished:
                     self._unsaved.pop(file, None)
@@ -80,26 +81,28 @@ class FrameCache:
     def vectors(self, file: FileResult, encoder: str, sampling: Sampling) -> NDArray[np.float32]:
         """Return the raw vectors [frames, D] of a file in the update that was last yielded."""
         times_us = file.sampled_times(encoder, sampling)
-        unsaved = self._unsaved.get(file, ())
-        vectors = {frame.time_us: frame.vector for frame in unsaved if frame.encoder == encoder}
+        vectors: dict[int, NDArray[np.float32]] = {}
+        for frames in self._unsaved.get(file, ()):
+            if frames.encoder == encoder:
+                vectors.update(zip(frames.times_us, frames.vectors, strict=True))
         if stored_times := [time_us for time_us in times_us if time_us not in vectors]:
             assert file.digest
             stored = self._stores[encoder].vectors(file.digest, stored_times)
             vectors.update(zip(stored_times, stored.astype(np.float32), strict=True))
         return np.stack([vectors[time_us] for time_us in times_us])
 
-    def _save(self, frames: list[EncodedFrame]) -> None:
-        groups: dict[str, dict[tuple[bytes, str], NewFrames]] = defaultdict(dict)
-        for file, encoder, backend, time_us, vector in frames:
-            assert file.digest
-            key = file.digest, backend
-            if key not in groups[encoder]:
-                groups[encoder][key] = NewFrames(file.digest, backend, [], [])
-            group = groups[encoder][key]
-            group.times_us.append(time_us)
-            group.vectors.append(vector)
-        for encoder, by_content in groups.items():
-            self._stores[encoder].add(by_content.values())
+    def _save(self, frames: list[EncodedFrames]) -> None:
+        parts: dict[tuple[str, bytes, str], list[EncodedFrames]] = defaultdict(list)
+        for part in frames:
+            assert part.file.digest
+            parts[part.encoder, part.file.digest, part.backend].append(part)
+        groups: dict[str, list[FrameGroup]] = defaultdict(list)
+        for (encoder, digest, backend), its_parts in parts.items():
+            times_us = [time_us for part in its_parts for time_us in part.times_us]
+            vectors = np.concatenate([part.vectors for part in its_parts])
+            groups[encoder].append(FrameGroup(digest, backend, times_us, vectors))
+        for encoder, its_groups in groups.items():
+            self._stores[encoder].add(its_groups)
 
     def _check_revisions(self, requests: Sequence[FileRequest]) -> dict[bytes | None, MediaError]:
         """Set aside the stored frames of the files that today's readers show otherwise.

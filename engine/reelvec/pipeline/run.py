@@ -1,10 +1,10 @@
 """The pipeline on this machine, in which decoding, encoding and the caller's work overlap.
 
-    decoder processes -> a bounded queue of frames -> batches -> updates for the caller
+    decoder processes -> bounded queues of frames -> batches -> a ledger -> updates for the caller
 
-Each device has its own decoders, which all take files from one list, and a queue for each encoder.
-One decode fills all of its device's queues. A queue keeps its order, so a file finishes after its
-last frame.
+Each device has its own decoders, which all take files from one list, and its own `Batcher`s. One
+decode feeds all of its device's encoders. Every stage has threads of its own, so the caller's
+thread is left to write the store, and no batch waits for a commit.
 """
 
 import math
@@ -13,23 +13,22 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
-from queue import Full
 
 from reelvec.errors import MediaError
 from reelvec.media.decoder import Decoder
 from reelvec.media.files import Stamp
 from reelvec.media.remote import local_copy
-from reelvec.media.requests import FrameRequest, Windows
-from reelvec.media.sampling import distinct_times
+from reelvec.media.requests import FrameRequest
 from reelvec.pipeline import WHOLE_PICTURES, FileRequest, FileResult, Lookup, Update
-from reelvec.pipeline.batching import Batcher, FrameQueue, Message, OpenFile, stepping_in_background
+from reelvec.pipeline.batching import Batcher
+from reelvec.pipeline.ledger import Ledger, OpenFile
+from reelvec.pipeline.routing import EncoderBatchers, FrameRouter
 from reelvec.runtimes import Backend
 from reelvec.runtimes.encoder import Encoder
 from reelvec.runtimes.gpus import Gpu
-from reelvec.runtimes.precisions import MIN_POOLED_FRAMES
 from reelvec.system import usable_cores
 
 UPDATE_SECONDS = 0.25  # the caller commits each update, so this bounds what a kill loses
@@ -49,11 +48,11 @@ class _Device:
 
 @dataclass(frozen=True)
 class _Work:
-    """What all the threads of a run share. `wake` is set whenever there is news for the caller."""
+    """What all the threads of a run share."""
 
     waiting: deque[FileRequest]
     lookup: Lookup
-    wake: threading.Event = field(default_factory=threading.Event)
+    ledger: Ledger
 
 
 class LocalPipeline:
@@ -74,7 +73,7 @@ class LocalPipeline:
         """Finish every file once, with or without an error. Close the generator to stop early."""
         if not requests:
             return
-        work = _Work(deque(requests), lookup)
+        work = _Work(deque(requests), lookup, Ledger(len(requests)))
         devices = self._devices[: len(requests)]
         if self._decoder_name != "pyav":
             self._load_image_towers(devices)
@@ -83,7 +82,7 @@ class LocalPipeline:
             batchers = []
             for device in devices:
                 batchers += stack.enter_context(self._started(device, work, files_per_device))
-            yield from _updates(batchers, len(requests), work.wake)
+            yield from _updates(batchers, work.ledger)
 
     def _load_image_towers(self, devices: list[_Device]) -> None:
         """Load the towers before DALI starts, as it must not use a GPU during a graph's capture."""
@@ -97,16 +96,21 @@ class LocalPipeline:
         decoders = device.decoders[:file_count]
         for decoder in decoders:  # with few files, the idle decoders' cores go to the busy ones
             decoder.threads = min(len(device.decoders) // len(decoders), _MAX_THREADS_PER_DECODER)
-        names = list(device.backends) or [WHOLE_PICTURES]  # files' ends need a queue in any case
-        queues = {name: FrameQueue(max(32, 4 * len(decoders))) for name in names}
-        with closing(_DecoderThreads(work, decoders, queues)), ExitStack() as stack:
-            batchers = [
-                Batcher(queue, work.wake, name, self._encoders.get(name), device.backends.get(name))
-                for name, queue in queues.items()
-            ]
-            for batcher in batchers:
-                stack.callback(batcher.close)
+        by_encoder = {
+            name: _make_batchers(self._encoders[name], backend, work.ledger)
+            for name, backend in device.backends.items()
+        }
+        batchers = [batcher for pair in by_encoder.values() for batcher in pair if batcher]
+        threads = _DecoderThreads(work, decoders, by_encoder)
+        try:
             yield batchers
+        finally:
+            work.ledger.close()
+            for batcher in batchers:
+                batcher.stop()
+            threads.close()
+            for batcher in batchers:
+                batcher.join()
 
     @property
     def _decoder_name(self) -> str:
@@ -133,41 +137,38 @@ class LocalPipeline:
         return devices
 
 
-def _updates(
-    batchers: list[Batcher], file_count: int, wake: threading.Event
-) -> Generator[Update, None, None]:
-    """The main loop: step the batchers until every file is finished."""
-    unfinished = file_count
-    update = Update()
-    last_yield = time.monotonic()
-    while unfinished:
-        wake.wait(UPDATE_SECONDS)
-        wake.clear()
+def _make_batchers(encoder: Encoder, backend: Backend, ledger: Ledger) -> EncoderBatchers:
+    photo_backend = encoder.plan.photo_backend
+    photo_batcher = Batcher(encoder, photo_backend, ledger) if photo_backend else None
+    return EncoderBatchers(Batcher(encoder, backend, ledger), photo_batcher)
+
+
+def _updates(batchers: list[Batcher], ledger: Ledger) -> Generator[Update, None, None]:
+    """The caller's loop: take an update whenever one is due, until every file is finished."""
+    is_complete = False
+    due_time = time.monotonic() + UPDATE_SECONDS
+    while not is_complete:
+        ledger.wake.wait(due_time - time.monotonic())
+        ledger.wake.clear()
         for batcher in batchers:
-            batcher.step(update)
-        is_last = len(update.finished) == unfinished
-        is_due = time.monotonic() - last_yield > UPDATE_SECONDS
-        if is_last or (is_due and (update.frames or update.finished)):
-            unfinished -= len(update.finished)
-            ready = update
-            update = Update()
-            with stepping_in_background(batchers, update, wake):
-                yield ready
-            last_yield = time.monotonic()
-
-
-class _Stopped(Exception):
-    """The run was closed while a thread waited for room in a queue."""
+            batcher.start_if_needed()
+        is_complete = ledger.is_complete
+        if is_complete or time.monotonic() >= due_time:
+            update = ledger.take_update()
+            if update.frames or update.finished:
+                yield update
+            due_time = time.monotonic() + UPDATE_SECONDS
 
 
 class _DecoderThreads:
-    """A thread for each decoder, which takes waiting files and puts their frames in the queues."""
+    """A thread for each decoder, which takes waiting files and queues their frames."""
 
     def __init__(
-        self, work: _Work, decoders: Sequence[Decoder], queues: Mapping[str, FrameQueue]
+        self, work: _Work, decoders: Sequence[Decoder], batchers: Mapping[str, EncoderBatchers]
     ) -> None:
+        """`batchers` are by the encoder's name."""
         self._work = work
-        self._queues = queues
+        self._batchers = batchers
         self._stop = threading.Event()
         self._threads = {
             decoder: threading.Thread(target=self._drive, args=(decoder,), daemon=True)
@@ -185,19 +186,23 @@ class _DecoderThreads:
                 thread.join(0.1)
 
     def _drive(self, decoder: Decoder) -> None:
-        """Read waiting files until none is left, and mark each one's end in every queue."""
-        with suppress(_Stopped, IndexError):  # the latter when no file is waiting
-            while True:
+        """Read waiting files until none is left."""
+        ledger = self._work.ledger
+        with suppress(IndexError):  # when no file is waiting
+            while not self._stop.is_set():
                 request = self._work.waiting.popleft()
-                file = OpenFile(FileResult.of(request), len(self._queues))
+                file = OpenFile(FileResult.of(request))
                 try:
                     self._read(request, file, decoder)
                 except MediaError as error:
                     file.result.error = error.with_traceback(None)
                 except Exception as error:  # noqa: BLE001 (raised again by the caller's thread)
-                    self._put(next(iter(self._queues.values())), error)
-                for queue in self._queues.values():
-                    self._put(queue, Message(file, None))
+                    ledger.fail(error)
+                    return
+                ledger.end_decoding(file)
+        for batchers in self._batchers.values():
+            for batcher in filter(None, batchers):
+                batcher.stop_lingering()
 
     def _read(self, request: FileRequest, file: OpenFile, decoder: Decoder) -> None:
         """Hash a file if need be, and decode the frames that no store has."""
@@ -207,6 +212,8 @@ class _DecoderThreads:
                 file.result.digest = decoder.digest(path, stamp)
             if missing := self._missing_frames(request, file.result.digest):
                 self._decode(path, stamp, missing, file, decoder)
+            else:
+                decoder.release()
 
     def _missing_frames(
         self, request: FileRequest, digest: bytes | None
@@ -218,7 +225,7 @@ class _DecoderThreads:
         if known is None:
             return {}
         return {
-            name: replace(frames, known_us=known.get(name, ()))
+            name: replace(frames, known_us=known[name]) if name in known else frames
             for name, frames in request.frames.items()
         }
 
@@ -232,30 +239,15 @@ class _DecoderThreads:
     ) -> None:
         windows, chunks = decoder.decode(path, stamp, requests)
         file.result.windows = windows
-        photo_times = {}
+        routers = {}
         for name in requests.keys() - {WHOLE_PICTURES}:
             file.frames_due += len(requests[name].missing_times(windows[name]))
-            photo_times[name] = _photo_times(windows[name])
+            routers[name] = FrameRouter(file, windows[name], self._batchers[name])
         for chunk in chunks:
             if chunk.request == WHOLE_PICTURES:
                 file.result.pictures.update(zip(chunk.times_us, chunk.pixels, strict=True))
             else:
-                is_photo = not photo_times[chunk.request].isdisjoint(chunk.times_us)
-                self._put(self._queues[chunk.request], Message(file, chunk, is_photo))
-
-    def _put(self, queue: FrameQueue, message: Message | Exception) -> None:
-        while not self._stop.is_set():
-            with suppress(Full):
-                queue.put(message, timeout=0.1)
-                self._work.wake.set()
-                return
-        raise _Stopped
-
-
-def _photo_times(windows: Windows) -> set[int]:
-    """Return the times of the frames that some sampling pools with few others, or with none."""
-    by_sampling = map(distinct_times, windows.values())
-    return {time_us for times in by_sampling if len(times) < MIN_POOLED_FRAMES for time_us in times}
+                routers[chunk.request].put(chunk)
 
 
 def _make_decoders(name: str, gpu: Gpu | None, cores: int) -> list[Decoder]:
@@ -266,9 +258,9 @@ def _make_decoders(name: str, gpu: Gpu | None, cores: int) -> list[Decoder]:
 
         gpu_index = gpu.index if gpu else None
         count = cores if gpu_index is None else _DALI_DECODERS
-        decoders += [DaliDecoder(gpu_index, bulk=gpu is not None) for _ in range(count)]
+        decoders += [DaliDecoder(gpu_index, for_gpu=gpu is not None) for _ in range(count)]
     if name != "dali":
-        decoders += [Decoder(bulk=gpu is not None) for _ in range(cores)]
+        decoders += [Decoder(for_gpu=gpu is not None) for _ in range(cores)]
     return decoders
 
 

@@ -8,7 +8,7 @@ asks for, where searches still find them until the file is encoded again.
 
 import json
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,18 +17,10 @@ from numpy.typing import NDArray
 from reelvec.media import CURRENT_REVISION
 from reelvec.store.database import connect, store_errors
 from reelvec.store.reader import Backends, StoreReader
+from reelvec.store.records import FrameGroup
 from reelvec.store.writer import StoreWriter
 
 _OUTDATED_KEY = "outdated_readers"  # in a recipe
-
-
-class NewFrames(NamedTuple):
-    """Raw vectors of one content that one backend made, a vector for each time."""
-
-    digest: bytes
-    backend: str
-    times_us: list[int]
-    vectors: list[NDArray[np.float32]]
 
 
 class SamplingReuse(NamedTuple):
@@ -84,6 +76,11 @@ class StoredFrames:
         if self._writer:
             self._reader.connection.close()
 
+    def has_met(self, digest: bytes) -> bool:
+        """Say whether the store knows anything of a content. Most that are hashed are new to it."""
+        with self._lock, store_errors(self._folder):
+            return self._reader.has_met(digest)
+
     def may_change_request(self, digest: bytes) -> bool:
         """Say whether a caller that knew this content might ask for other frames, or for none."""
         with self._lock, store_errors(self._folder):
@@ -112,12 +109,11 @@ class StoredFrames:
         with self._lock, store_errors(self._folder):
             return self._reader.frame_vectors(digest, self._recipe, times_us, self._backends)
 
-    def add(self, groups: Iterable[NewFrames]) -> None:
+    def add(self, groups: Sequence[FrameGroup]) -> None:
         """Commit some new frames."""
         assert self._writer
         with store_errors(self._folder), self._writer.transaction():
-            for digest, backend, times_us, vectors in groups:
-                self._writer.add_frames(digest, self._recipe, backend, times_us, vectors)
+            self._writer.add_frame_groups(self._recipe, groups)
 
     def revise(self, revisions: Mapping[bytes, int]) -> None:
         """Commit each content's `Media.revision`, and set aside the frames that it outdates."""
@@ -154,12 +150,12 @@ class FrameLookup:
         `is_new_hash` says that the file has only just been hashed, so that its caller does not yet
         know its content.
         """
-        stores = self._stores.values()
-        if is_new_hash and any(store.may_change_request(digest) for store in stores):
+        stores = {name: store for name, store in self._stores.items() if store.has_met(digest)}
+        if is_new_hash and any(store.may_change_request(digest) for store in stores.values()):
             return None
         if self.saves_frames and self._gives_way_to_copy(path, digest):
             return None
-        return {name: store.times(digest) for name, store in self._stores.items()}
+        return {name: store.times(digest) for name, store in stores.items()}
 
     def _gives_way_to_copy(self, path: str, digest: bytes) -> bool:
         """Say whether a file is to wait, because a copy of it is being decoded in this pass.

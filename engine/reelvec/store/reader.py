@@ -215,6 +215,12 @@ class StoreReader:
         revision = self.first_value("SELECT revision FROM contents WHERE sha256 = ?", digest)
         return CURRENT_REVISION if revision is None else int(revision)
 
+    def has_met(self, digest: bytes) -> bool:
+        """Say whether this content is stored, or is remembered as removed."""
+        query = """SELECT 1 FROM contents WHERE sha256 = ?1
+            UNION ALL SELECT 1 FROM removals WHERE sha256 = ?1 LIMIT 1"""
+        return self.has_row(query, digest)
+
     def has_frames(self, digest: bytes) -> bool:
         """Say whether a content has any frame vector, under any recipe."""
         query = """SELECT 1 FROM frames JOIN contents ON contents.id = content

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +23,7 @@ NO_FRAME_TIMES = "[]"
 INDEX_SETTING = "search_index"
 COMPACTIONS_SETTING = "compactions"  # a searcher starts afresh when this count changes
 _MAX_METADATA_KIB = 64  # of one item
+_MAX_FRAME_VALUE = float(np.finfo(FRAME_DTYPE).max)
 
 checksum = xxh3_64_digest  # of a vector's bytes
 
@@ -117,6 +118,15 @@ class ItemFailure(NamedTuple):
 
     reason: str
     failed_with: str = ""  # the versions and settings; empty if any run should try again
+
+
+class FrameGroup(NamedTuple):
+    """Raw vectors [N, D] of one content that one backend made, a row for each time."""
+
+    digest: bytes
+    backend: str
+    times_us: Sequence[int]
+    vectors: NDArray[np.floating[Any]]
 
 
 class WindowRow(NamedTuple):
@@ -240,6 +250,11 @@ def hash_head(path: Path, size: int) -> str:
     """Return a quick hash of a file's first bytes."""
     with path.open("rb") as file:
         return xxh3_64_hexdigest(file.read(size))
+
+
+def is_storable(vectors: NDArray[np.floating[Any]]) -> bool:
+    """Say whether frame vectors stay finite in a store's 16 bits."""
+    return float(np.abs(vectors).max()) <= _MAX_FRAME_VALUE  # false for NaN too
 
 
 def is_intact(blob: object, stored_checksum: bytes | None) -> bool:

@@ -7,10 +7,11 @@ from the video itself: it is twice the usual *step*, the angle from one sample t
 
 import json
 import math
-from typing import Any, NamedTuple
+from itertools import accumulate, pairwise
+from statistics import median
+from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from reelvec.media.sampling import WINDOW_US, Window, sample_times
@@ -27,45 +28,39 @@ _MIN_STEP = math.acos(0.995)
 _MAX_ANGLE = math.radians(35)
 
 
-class _Sample(NamedTuple):
-    """One span of a window, and the time of the frame that stands for it."""
-
-    start_us: int
-    end_us: int
-    time_us: int
-
-
 def cut_scenes(windows: list[Window], vectors: NDArray[np.floating[Any]]) -> list[Window]:
     """Return a file's scenes, which cover the same time and have the same samples as its windows.
 
     `vectors` are raw [N, D], with a row for each sample of each window.
     """
-    samples = _samples_of(windows)
+    times_us = sample_times(windows)
+    edges_us = _span_edges(windows)
     units = unit_length(vectors)
-    least_cosines = np.cos(_cut_angles(units))
-    scenes = [[samples[0]]]
+    starts = [0]  # each scene's first sample
     total = units[0]  # of the last scene
-    for sample, unit, least_cosine in zip(samples[1:], units[1:], least_cosines, strict=True):
-        scene = scenes[-1]
-        is_same_frame = sample.time_us == scene[-1].time_us
-        is_alike = unit @ total >= least_cosine * np.linalg.norm(total)
-        has_room = sample.end_us - scene[0].start_us <= MAX_SCENE_US
+    for sample, cut_angle in enumerate(_cut_angles(units), start=1):
+        unit = units[sample]
+        is_same_frame = times_us[sample] == times_us[sample - 1]
+        is_alike = float(unit.dot(total)) >= math.cos(cut_angle) * math.sqrt(total.dot(total))
+        has_room = edges_us[sample + 1] - edges_us[starts[-1]] <= MAX_SCENE_US
         if is_same_frame or (is_alike and has_room):
-            scene.append(sample)
             total = total + unit
         else:
-            scenes.append([sample])
+            starts.append(sample)
             total = unit
-    return [_window_of(scene) for scene in scenes]
+    return [
+        Window(edges_us[start], edges_us[end], tuple(times_us[start:end]))
+        for start, end in pairwise([*starts, len(times_us)])
+    ]
 
 
 def pool_windows(windows: list[Window], vectors: NDArray[np.floating[Any]]) -> NDArray[np.float32]:
     """Return each window's unit vector. `vectors` are as for `cut_scenes`."""
-    offsets = np.cumsum([0, *(len(window.times_us) for window in windows)])
-    return pool_videos(vectors, offsets)
+    offsets = accumulate((len(window.times_us) for window in windows), initial=0)
+    return pool_videos(vectors, np.array(list(offsets)))
 
 
-def window_rows(windows: list[Window], vectors: NDArray[np.float16]) -> list[WindowRow]:
+def window_rows(windows: list[Window], vectors: NDArray[np.floating[Any]]) -> list[WindowRow]:
     """Return the windows as a store keeps them. `vectors` are as for `cut_scenes`."""
     pooled = pool_windows(windows, vectors).astype(WINDOW_DTYPE)
     return [
@@ -92,33 +87,25 @@ def sampling_scenes(store: StoreReader, sampling: int) -> list[WindowRow]:
     return rows if scenes == windows else window_rows(scenes, vectors)
 
 
-def _cut_angles(units: NDArray[np.float32]) -> NDArray[np.float32]:
+def _cut_angles(units: NDArray[np.float32]) -> list[float]:
     """Return, for each sample but the first, the angle to a scene at which it starts another."""
-    cosines = np.einsum("nd,nd->n", units[:-1], units[1:])
-    steps = np.arccos(np.clip(cosines, -1, 1))
-    if len(steps) == 0:
-        return np.empty(0, np.float32)
+    cosines: list[float] = np.vecdot(units[:-1], units[1:]).tolist()
+    if not cosines:
+        return []
+    steps = [math.acos(max(-1, min(cosine, 1))) for cosine in cosines]
     reach = min(2 * _NEIGHBOURS + 1, len(steps))
-    medians = np.median(sliding_window_view(steps, reach), axis=1)
-    # Near either end, a sample takes the median of the first or the last full stretch.
-    nearest = np.clip(np.arange(len(steps)) - _NEIGHBOURS, 0, len(medians) - 1)
-    usual_steps = np.maximum(medians[nearest], _MIN_STEP)
-    angles: NDArray[np.float32] = np.minimum(_STEPS_TO_A_CUT * usual_steps, _MAX_ANGLE)
-    return angles
+    usual_steps = [median(steps[start : start + reach]) for start in range(len(steps) - reach + 1)]
+    angles = [min(_STEPS_TO_A_CUT * max(step, _MIN_STEP), _MAX_ANGLE) for step in usual_steps]
+    # Near either end, a sample takes the angle of the first or the last full stretch.
+    padded = angles[:1] * _NEIGHBOURS + angles + angles[-1:] * _NEIGHBOURS
+    return padded[: len(steps)]
 
 
-def _samples_of(windows: list[Window]) -> list[_Sample]:
-    samples = []
+def _span_edges(windows: list[Window]) -> list[int]:
+    """Return the time at which each sample's span starts, and last the time at which they end."""
+    edges_us = []
     for window in windows:
         length_us = window.end_us - window.start_us
         count = len(window.times_us)
-        for index, time_us in enumerate(window.times_us):
-            start_us = window.start_us + length_us * index // count
-            end_us = window.start_us + length_us * (index + 1) // count
-            samples.append(_Sample(start_us, end_us, time_us))
-    return samples
-
-
-def _window_of(samples: list[_Sample]) -> Window:
-    times_us = tuple(sample.time_us for sample in samples)
-    return Window(samples[0].start_us, samples[-1].end_us, times_us)
+        edges_us += [window.start_us + length_us * index // count for index in range(count)]
+    return [*edges_us, windows[-1].end_us]

@@ -32,14 +32,17 @@ from reelvec.store.records import (
     FRAME_DTYPE,
     INDEX_SETTING,
     NO_METADATA,
+    FrameGroup,
     ItemFailure,
     StoredItem,
     WindowRow,
     checksum,
+    is_storable,
 )
 from reelvec.store.scenes import cut_scenes, sampling_scenes, window_rows
 
 _SAMPLINGS_PER_COMMIT = 500
+_FRAMES_PER_STATEMENT = 1024
 
 
 class ArrivalFacts(NamedTuple):
@@ -112,15 +115,28 @@ class StoreWriter(StoreReader):
         self, digest: bytes, recipe: str, backend: str, times_us: Sequence[int], vectors: ArrayLike
     ) -> None:
         """Store raw vectors [N, D] of one content, a row for each time. Stored ones stay."""
-        matrix = np.asarray(vectors).astype(FRAME_DTYPE)
-        assert np.isfinite(matrix).all(), "the pipeline holds such vectors back"
-        ids = self._content_id(digest), self.recipe_id(recipe), self._backend_id(backend)
-        blobs = [vector.tobytes() for vector in matrix]
-        frames = zip(times_us, blobs, strict=True)
+        self.add_frame_groups(recipe, [FrameGroup(digest, backend, times_us, np.asarray(vectors))])
+
+    def add_frame_groups(self, recipe: str, groups: Sequence[FrameGroup]) -> None:
+        """Do as `add_frames` does for many contents, in a few statements for them all."""
+        recipe_id = self.recipe_id(recipe)
+        backends = dict.fromkeys(group.backend for group in groups)
+        backend_ids = {name: self._backend_id(name) for name in backends}
+        self.connection.executemany(
+            "INSERT OR IGNORE INTO contents VALUES (NULL, ?, ?)",
+            [(group.digest, CURRENT_REVISION) for group in groups],
+        )
+        # SQLite cuts a group's bytes into rows, which takes half as long as handing it each row.
         self.connection.executemany(
             """INSERT OR IGNORE INTO frames (content, recipe, backend, time_us, vector, checksum)
-            VALUES (?, ?, ?, ?, ?, ?)""",
-            [(*ids, time_us, blob, checksum(blob)) for time_us, blob in frames],
+            SELECT contents.id, ?1, ?2, times.value, substr(?5, times.key * ?6 + 1, ?6),
+                substr(?7, times.key * 8 + 1, 8)
+            FROM contents CROSS JOIN json_each(?4) AS times WHERE sha256 = ?3""",
+            (
+                (recipe_id, backend_ids[group.backend], group.digest, *block)
+                for group in groups
+                for block in _frame_blocks(group)
+            ),
         )
 
     def add_scenes(self, digest: bytes, recipe: str, frames: int, windows: list[Window]) -> int:
@@ -128,7 +144,7 @@ class StoreWriter(StoreReader):
 
         The frames are read back from the store, so a resumed run gives an unbroken run's bytes.
         """
-        vectors = self.frame_vectors(digest, recipe, sample_times(windows))
+        vectors = self.frame_vectors(digest, recipe, sample_times(windows)).astype(np.float32)
         rows = window_rows(cut_scenes(windows, vectors), vectors)
         return self._put_sampling(digest, recipe, frames, rows)
 
@@ -393,6 +409,19 @@ class StoreWriter(StoreReader):
         cursor = self.connection.execute(f"INSERT INTO {table} VALUES (NULL, {marks})", values)
         assert cursor.lastrowid
         return cursor.lastrowid
+
+
+def _frame_blocks(group: FrameGroup) -> Iterator[tuple[str, bytes, int, bytes]]:
+    """Yield a group in blocks: the times as JSON, the vectors, a vector's size, the checksums."""
+    assert len(group.times_us) == len(group.vectors)
+    for start in range(0, len(group.vectors), _FRAMES_PER_STATEMENT):
+        block = slice(start, start + _FRAMES_PER_STATEMENT)
+        vectors = group.vectors[block]
+        assert is_storable(vectors), "the pipeline holds such vectors back"
+        data = vectors.astype(FRAME_DTYPE).tobytes()
+        size = len(data) // len(vectors)
+        checksums = [checksum(data[first : first + size]) for first in range(0, len(data), size)]
+        yield json.dumps(list(group.times_us[block])), data, size, b"".join(checksums)
 
 
 @contextmanager

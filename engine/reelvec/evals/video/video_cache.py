@@ -324,7 +324,7 @@ class VideoCache:
 
     def _record(self, update: Update) -> None:
         """Commit what an update says of its finished files: hashes, failures and sampled times."""
-        self.frames_encoded += len(update.frames)
+        self.frames_encoded += update.frame_count
         for file in update.finished:
             if file.digest and file.path not in self._files.known:
                 self._files.add(file.path, file.digest)

@@ -12,11 +12,10 @@ import struct
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 from PIL.BmpImagePlugin import BmpImageFile
 from PIL.PpmImagePlugin import PpmImageFile
@@ -30,6 +29,7 @@ from reelvec.media import (
     Unreadable,
 )
 from reelvec.media.containers import check_whole
+from reelvec.media.resizing import Raster
 from reelvec.media.sampling import Timeline
 from reelvec.media.stills.base import DAMAGED, PARSE_ERRORS, StillFile, open_with_ffmpeg
 from reelvec.media.stills.formats import PNG_SIGNATURE, Jpeg, Png, Tiff, open_rare_tiff
@@ -40,6 +40,9 @@ _Opener = Callable[[BinaryIO], StillFile]
 # Browsers ignore a frame's delay if it is this short, and show the frame for the default time.
 _MAX_IGNORED_DELAY_MS = 10
 _DEFAULT_DELAY_MS = 100
+
+# A JPEG that is reduced further than to this many of a tower's sides can break the fidelity rule.
+_MIN_TOWER_SIDES = 5
 
 _BMP_FILE_HEADER_BYTES = 14
 # Of version 5: its size, the kind of colour space, and the profile's offset and length.
@@ -68,14 +71,18 @@ class Picture:
         """Do nothing: an image's timeline is known as soon as it is open."""
 
     def pictures(self, times_us: Sequence[int], side: int | None = None) -> Iterator[Image.Image]:
-        for index in np.searchsorted(self.timeline.times_us, times_us).tolist():
-            self._beat()
+        for frame in self._frames_at(times_us):
             with _without_pillow_warnings():
-                picture = self._still.picture(self._still.frames[index], side)
+                picture = self._still.picture(frame, 2 * side if side else None)
             yield picture
 
-    def arrays(self, times_us: Sequence[int]) -> Iterator[NDArray[np.uint8]]:
-        return map(np.asarray, self.pictures(times_us))
+    def rasters(self, times_us: Sequence[int], tower_side: int | None = None) -> Iterator[Raster]:
+        still = self._still
+        for frame in self._frames_at(times_us):
+            if tower_side and isinstance(still, Jpeg):
+                yield _reduced_raster(still, _MIN_TOWER_SIDES * tower_side)
+            else:
+                yield _raster(still, frame)
 
     def revision(self) -> int:
         with _without_pillow_warnings():
@@ -84,6 +91,29 @@ class Picture:
 
     def close(self) -> None:
         self._still.image.close()
+
+    def _frames_at(self, times_us: Sequence[int]) -> Iterator[int]:
+        for index in np.searchsorted(self.timeline.times_us, times_us).tolist():
+            self._beat()
+            yield self._still.frames[index]
+
+
+def _raster(still: StillFile, frame: int, side: int | None = None) -> Raster:
+    with _without_pillow_warnings():
+        return Raster.of(still.shown(frame, side))
+
+
+def _reduced_raster(jpeg: Jpeg, least_side: int) -> Raster:
+    """Decode a JPEG at a half, a quarter or an eighth of its size, if enough of it is left."""
+
+    @cache
+    def at_full_size() -> Raster:
+        with _without_pillow_warnings():
+            jpeg.reopen()
+        return _raster(jpeg, frame=0)
+
+    side = jpeg.reduced_side(least_side)
+    return _raster(jpeg, 0, side)._replace(at_full_size=at_full_size if side else None)
 
 
 def open_picture(file: BinaryIO, beat: Heartbeat, may_be_video: bool = True) -> Picture | None:

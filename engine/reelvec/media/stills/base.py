@@ -69,7 +69,15 @@ class StillFile:
             self.frames = list(range(first, getattr(image, "n_frames", 1)))
 
     def picture(self, frame: int, side: int | None) -> Image.Image:
-        """Return a frame as a viewer shows it: a new RGB image, with no metadata.
+        """Return what `shown` does as a new image, with no metadata."""
+        image = self.shown(frame, side)
+        if image is self.image:
+            image = image.copy()
+        image.info = {}
+        return image
+
+    def shown(self, frame: int, side: int | None) -> Image.Image:
+        """Return a frame as a viewer shows it, in RGB. It may be the file's own open image.
 
         Transparency becomes white, and an image of more than `FULL_SIZE_PIXELS` is halved.
         """
@@ -95,20 +103,17 @@ class StillFile:
             image = _with_square_pixels(image, steps.stretch)
         if transpose is not None:
             image = image.transpose(transpose)
-        if image is stored:
-            image = image.copy()
-        image.info = {}
         return image
 
     def decode(self, side: int | None) -> Image.Image:
         """Return the current frame as it is stored.
 
-        A JPEG may come smaller: with `side`, down to twice that on both edges, and otherwise only
-        if it has more than `FULL_SIZE_PIXELS`.
+        A JPEG may come smaller: with `side`, down to that on both edges, and otherwise only if
+        it has more than `FULL_SIZE_PIXELS`.
         """
         width, height = self.image.size
         if side:  # a JPEG is then decoded at a half, a quarter or an eighth of its size
-            self.image.draft(None, (2 * side, 2 * side))
+            self.image.draft(None, (side, side))
         elif width * height > FULL_SIZE_PIXELS:
             self.image.draft(None, (width // 2, height // 2))
         self.image.load()

@@ -117,6 +117,20 @@ class Jpeg(StillFile):
         self.image = self._open_mended()
         return super().decode(side)
 
+    def reduced_side(self, least_side: int) -> int | None:
+        """Return the shortest `side` of at least this length that shrinks it by whole pixels."""
+        width, height = self.image.size
+        for factor in (8, 4, 2):
+            side = min(width, height) // factor
+            if side >= least_side and width % factor == 0 and height % factor == 0:
+                return side
+        return None
+
+    def reopen(self) -> None:
+        """Forget the decoded image, so that it can be decoded at another size."""
+        self._file.seek(0)
+        self.image = self._open_mended() if self._is_mended else _JpegImage(self._file)
+
     def _exif_says_adobe_rgb(self) -> bool:
         """Say whether a camera was set to Adobe RGB. Most then embed no profile."""
         image = self.image

@@ -37,6 +37,7 @@ from reelvec.media.stills.base import (
     image_of_frame,
     stretch_of,
 )
+from reelvec.media.video.track import LENIENT_TAGS
 
 _ORIENTATIONS_THAT_SWAP_SIDES = (5, 6, 7, 8)  # in EXIF
 # The entry that lists an EXIF block among a file's items, up to its type.
@@ -134,7 +135,7 @@ def open_transparent_avif(file: BinaryIO) -> StillFile:
     options = {"max_pixels": str(MAX_VIDEO_PIXELS)}
     frames = {}  # by stream's index
     try:
-        with av.open(file, "r", "mov", options=options, metadata_errors="ignore") as container:
+        with av.open(file, "r", "mov", options=options, **LENIENT_TAGS) as container:
             streams = container.streams.video
             if not has_alpha or len(streams) != 2:  # the rest would be tiles, or an animation
                 raise Unreadable(DAMAGED)

@@ -16,7 +16,7 @@ import heapq
 import math
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import chain
@@ -30,10 +30,11 @@ from PIL import Image
 
 from reelvec.media import AS_VIEWERS_SHOW, FIRST_REVISION, MAX_VIDEO_PIXELS, Heartbeat, Unreadable
 from reelvec.media.containers import check_whole
+from reelvec.media.resizing import Raster
 from reelvec.media.sampling import MICROSECONDS, Timeline
 from reelvec.media.video.packets import PacketReader, PacketTable
 from reelvec.media.video.painter import Deinterlacer, Painter
-from reelvec.media.video.track import MPEG_STREAMS, Track, VideoPacket
+from reelvec.media.video.track import MPEG_STREAMS, Track, VideoPacket, as_fraction
 
 # Behind these demuxers the codec states the pixels' shape, and may change it at a keyframe.
 _CODEC_GIVES_ASPECT = {*MPEG_STREAMS, "h264", "hevc", "mpegvideo"}
@@ -128,14 +129,22 @@ class Video:
     def timeline(self) -> Timeline:
         return self.table.timeline
 
+    def scan(self, reached: Callable[[int], None]) -> None:
+        """Make `table` now, and tell `reached` of each byte position that the scan comes to."""
+        self._packets.scan(reached)
+
+    def skip_loop_filter(self) -> None:
+        """Leave the edges of blocks unsmoothed, which is faster. Call it before any decoding."""
+        self._packets.add_decoder_options({"skip_loop_filter": "all"})
+
     def narrow(self, start_seconds: float, end_seconds: float) -> None:
         self._packets.narrow(start_seconds, end_seconds)
 
     def pictures(self, times_us: Sequence[int], side: int | None = None) -> Iterator[Image.Image]:
         return (self.painter.paint(frame, side) for frame in self.frames_at(times_us))
 
-    def arrays(self, times_us: Sequence[int]) -> Iterator[NDArray[np.uint8]]:
-        return map(self.painter.array, self.frames_at(times_us))
+    def rasters(self, times_us: Sequence[int], tower_side: int | None = None) -> Iterator[Raster]:
+        return map(self.painter.raster, self.frames_at(times_us))
 
     def revision(self) -> int:
         """Decode a few frames, and look for anything that the first revision showed otherwise."""
@@ -273,7 +282,7 @@ class Video:
             packet.pts = int(self.table.stamps[number])
         frames = decoder.decode(packet)
         if packet.is_keyframe and self.track.demuxer in _CODEC_GIVES_ASPECT:
-            self._pixel_aspects[number] = decoder.sample_aspect_ratio or Fraction(1)
+            self._pixel_aspects[number] = as_fraction(decoder.sample_aspect_ratio or 1)
         return frames
 
     def _decode_fully(self, wanted: list[int]) -> Iterator[VideoFrame]:

@@ -8,7 +8,7 @@ place in decode order, and its *stamp* is the time at which its frame is shown, 
 import math
 import os
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
@@ -28,6 +28,7 @@ from reelvec.media.video.track import (
     Track,
     VideoPacket,
     allows_excerpts,
+    as_fraction,
     find_excerpt,
 )
 
@@ -81,6 +82,8 @@ class PacketReader:
         self._excerpt: Excerpt | None = None
         self._table: PacketTable | None = None
         self._held: list[VideoPacket] = []  # all packets, or none
+        self._remaining: Iterator[VideoPacket] = iter(())
+        self._decoder_options: dict[str, str] = {}
         self._open()
 
     @property
@@ -93,6 +96,21 @@ class PacketReader:
             self._next_number = len(self._table.stamps)
             self._held = held if len(held) == len(self._table.stamps) else []
         return self._table
+
+    def scan(self, reached: Callable[[int], None]) -> PacketTable:
+        """Make the table, and give `reached` each packet's byte position as it is read."""
+
+        def reported(packet: VideoPacket) -> VideoPacket:
+            reached(packet.pos or 0)
+            return packet
+
+        self._remaining = map(reported, self._remaining)
+        return self.table
+
+    def add_decoder_options(self, options: dict[str, str]) -> None:
+        """Set FFmpeg's options for each decoder that has yet to take its first packet."""
+        self._decoder_options |= options
+        self.track.decoder.options |= options
 
     def narrow(self, start_seconds: float, end_seconds: float) -> None:
         """Limit the table and all reading to the packets around this stretch, if possible."""
@@ -153,6 +171,7 @@ class PacketReader:
 
     def _open(self) -> None:
         self.track = Track(self._path)
+        self.track.decoder.options |= self._decoder_options
         excerpt = self._excerpt
         self._remaining = excerpt.packets(self.track) if excerpt else self.track.packets()
         self._next_number = 0
@@ -217,7 +236,7 @@ class _PacketScan:
         self._track = track
         self._excerpt = excerpt
         self._is_mpeg_stream = track.demuxer in MPEG_STREAMS
-        self._tick = track.stream.time_base or Fraction(1, _FALLBACK_RATE)
+        self._tick = as_fraction(track.stream.time_base or Fraction(1, _FALLBACK_RATE))
         self._clock = StreamClock(file, track.demuxer, self._tick)
         self._counted = track.demuxer in _DEMUXERS_WITHOUT_CLOCK
         self._last_duration = 0  # in ticks, of the frame that is shown last
@@ -362,7 +381,7 @@ class _PacketScan:
         is_raw_h264 = self._track.demuxer == "h264"
         if is_raw_h264 and stream.codec_context.field_order > _PROGRESSIVE and duration:
             return 1 / (duration * self._tick)  # each field may be a packet
-        return Fraction(stream.guessed_rate or stream.average_rate or _FALLBACK_RATE)
+        return as_fraction(stream.guessed_rate or stream.average_rate or _FALLBACK_RATE)
 
     def _count_frames(self, rate: Fraction) -> None:
         """Replace the file's clock by one that ticks once for each packet."""
@@ -400,8 +419,8 @@ class _PacketScan:
         return self._track.demuxer in _DEMUXERS_WITH_DISPLAY_TIMES or not reorders_frames
 
     def _has_costly_gops(self) -> bool:
-        stream = self._track.stream
-        pixels = len(self._stamps) * stream.width * stream.height
+        decoder = self._track.stream.codec_context
+        pixels = len(self._stamps) * decoder.width * decoder.height
         return pixels > _CHEAP_GOP_PIXELS * len(self._keyframes)
 
 

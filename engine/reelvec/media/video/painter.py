@@ -26,7 +26,8 @@ from reelvec.media.colour import (
 )
 from reelvec.media.containers import CropBox, matroska_crop, mp4_crop
 from reelvec.media.requests import UPRIGHT, DisplayTransform, Turn
-from reelvec.media.video.track import Track
+from reelvec.media.resizing import Raster
+from reelvec.media.video.track import Track, as_fraction
 
 # Code points of ITU-T H.273. The first two mean the same for matrices and for primaries.
 _UNSPECIFIED = 2
@@ -95,13 +96,13 @@ class Painter:
     def for_track(cls, track: Track, file: BinaryIO) -> "Painter":
         """Return a painter that follows all that a video's container and tags say."""
         stream = track.stream
-        size = (stream.width, stream.height)
+        size = (stream.codec_context.width, stream.codec_context.height)
         crop = None
         if track.demuxer == "mov":
             crop = mp4_crop(file, stream.id, size)
         elif track.demuxer == "matroska":
             crop = matroska_crop(file, track.container.streams.video.index(stream), size)
-        pixel_aspect = stream.sample_aspect_ratio or Fraction(1)
+        pixel_aspect = as_fraction(stream.sample_aspect_ratio or 1)
         return cls(pixel_aspect, crop, converts_colours=True, may_pad_alpha=track.demuxer == "avi")
 
     def read_tags(self, frame: VideoFrame) -> None:
@@ -141,13 +142,16 @@ class Painter:
             picture = picture.rotate(self._tilt_degrees, Image.Resampling.BILINEAR)
         return picture
 
-    def array(self, frame: VideoFrame) -> NDArray[np.uint8]:
-        """Return `paint`'s pixels as an array. Most frames need none of Pillow's copies for it."""
-        if self.only_turns_and_stretches(frame) and self._turn == UPRIGHT:
-            width, _ = self._size_with_square_pixels(frame)
-            if width == frame.width and _is_opaque(frame):
-                return np.asarray(self._reformat(frame, "rgb24").to_ndarray(), np.uint8)
-        return np.asarray(self.paint(frame))
+    def raster(self, frame: VideoFrame) -> Raster:
+        """Return `paint`'s picture with any stretch and turn left undone, where that can be."""
+        self.read_tags(frame)
+        if self._tilt_degrees or self._colour_conversion(frame) or not _is_opaque(frame):
+            return Raster.of(self.paint(frame))
+        pixels = np.asarray(self._reformat(frame, "rgb24").to_ndarray(), np.uint8)
+        if crop := self._crop_for(frame):
+            pixels = pixels[crop.top : crop.bottom, crop.left : crop.right]
+        square_width, _ = self._size_with_square_pixels(frame)
+        return Raster(pixels, square_width, self._turn)
 
     def only_turns_and_stretches(self, frame: VideoFrame) -> bool:
         """Say whether `transform` can tell all that `paint` does to this frame's RGB pixels."""
@@ -221,7 +225,7 @@ class Painter:
         if size:
             width, height = size
             return self._reformatter.reformat(
-                frame, width, height, pixel_format, interpolation="BICUBIC", threads=1
+                frame, width, height, pixel_format, interpolation="AREA", threads=1
             )
         return self._reformatter.reformat(frame, format=pixel_format, threads=1)
 

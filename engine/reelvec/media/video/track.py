@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import dropwhile, islice
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import av
 from av import CodecContext, Packet, VideoCodecContext, VideoFrame, VideoStream
@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     VideoPacket = Packet[VideoStream]
 else:  # only its stub is generic
     VideoPacket = Packet
+
+# Arguments of `av.open`. Without them PyAV 18 refuses a file whose tags are not UTF-8.
+LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__ < "19" else {}
 
 # Only demuxers that read the one file they are given. FFmpeg picks a demuxer by content, so
 # without this list a playlist named clip.mp4 would open other files.
@@ -108,13 +111,18 @@ class Track:
         return is_hvcc and (record[21] >> 3) & 7 == 1
 
 
+def as_fraction(ratio: Any) -> Fraction:
+    """Return one of PyAV's ratios as a `Fraction`. PyAV 19 has a type of its own for them."""
+    return Fraction(ratio)
+
+
 def _open_container(path: str) -> InputContainer:
     try:
-        return av.open(
+        container: InputContainer = av.open(
             f"file:{path}",
             container_options={"format_whitelist": _ALLOWED_DEMUXERS, "protocol_whitelist": "file"},
             options={"max_pixels": str(MAX_VIDEO_PIXELS)},
-            metadata_errors="ignore",
+            **LENIENT_TAGS,
         )
     except av.FFmpegError as error:
         # Demuxers answer damage with EPERM and EIO too. Other system errors are passed on.
@@ -125,6 +133,7 @@ def _open_container(path: str) -> InputContainer:
         if is_mp4:
             raise Unreadable("the file is truncated or damaged: it has no index") from error
         raise Unreadable("not a video or an image in a supported format") from error
+    return container
 
 
 def _choose_stream(container: InputContainer) -> VideoStream:

@@ -1,0 +1,108 @@
+"""The SIMD resize against Pillow's, and when a JPEG may be decoded at a reduced size."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from reelvec.media import resizing
+from reelvec.media.preprocess import Preprocess
+from reelvec.media.reader import open_media
+from reelvec.media.requests import UPRIGHT
+from reelvec.media.resizing import Raster, resize
+from reelvec.media.video.painter import _TRANSPOSES
+from reelvec.models.probes import picture
+
+SQUASH = Preprocess(32, 32, None, False, "bilinear", (), ())
+
+sides = st.integers(1, 300)
+preprocesses = st.builds(
+    Preprocess,
+    height=st.just(48),
+    width=st.sampled_from([40, 48]),
+    short_edge=st.sampled_from([None, 48, 55]),
+    round_crop=st.booleans(),
+    resample=st.sampled_from(["bilinear", "bicubic", "lanczos", "hamming"]),
+    mean=st.just(()),
+    std=st.just(()),
+)
+
+
+def noise(width, height):
+    return np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+
+
+def differences(pixels, reference):
+    assert pixels.shape == reference.shape
+    return np.abs(pixels.astype(int) - reference)
+
+
+@given(sides, sides, preprocesses, st.sampled_from([UPRIGHT, *_TRANSPOSES]), st.booleans())
+def test_a_raster_is_resized_as_pillow_resizes_its_picture(
+    width, height, preprocess, turn, as_image
+):
+    pixels = noise(width, height)
+    stored = Image.fromarray(pixels)
+    shown = stored if turn == UPRIGHT else stored.transpose(_TRANSPOSES[turn])
+    raster = Raster(stored if as_image else pixels, width, turn)
+    assert np.array_equal(raster.shown(), shown)
+    levels = differences(resize(raster, preprocess), preprocess.apply(shown))
+    assert levels.max() <= 2
+    assert (levels > 0).mean() < 0.07  # the axes in the other order make this 0.15 or more
+
+
+@pytest.mark.parametrize("size", [(1280, 720), (720, 1280), (320, 240)])
+@pytest.mark.parametrize("has_simd", [True, False])
+def test_almost_no_value_of_a_soft_picture_differs(size, has_simd, monkeypatch):
+    monkeypatch.setattr(resizing, "_HAS_SIMD", has_simd and resizing._HAS_SIMD)
+    preprocess = Preprocess(224, 224, None, False, "bicubic", (), ())
+    frame = picture(0).resize(size)
+    resized = resize(Raster(np.asarray(frame), frame.width), preprocess)
+    assert differences(resized, preprocess.apply(frame)).mean() < 0.02
+
+
+@pytest.mark.parametrize("turn", [UPRIGHT, (0, 1, -1, 0)])
+def test_oblong_pixels_are_cropped_as_square_ones_are(turn):
+    preprocess = Preprocess(32, 32, 32, False, "bicubic", (), ())
+    raster = Raster(np.asarray(picture(0, 90, 80)), 160, turn)
+    in_two_steps = preprocess.apply(Image.fromarray(raster.shown()))
+    assert differences(resize(raster, preprocess), in_two_steps).mean() < 0.5
+
+
+def read_jpeg(path, pixels):
+    """Return the size at which a JPEG is first decoded, and how it differs from the full size."""
+    orientation = Image.Exif()
+    orientation[0x0112] = 6
+    Image.fromarray(pixels).save(path, quality=92, exif=orientation)
+    with open_media(str(path)) as media:
+        reference = SQUASH.apply(next(media.pictures([0])))
+    with open_media(str(path)) as media:
+        [raster] = media.rasters([0], SQUASH.side)
+        return raster.size, differences(resize(raster, SQUASH), reference)
+
+
+def blocks(width, height):
+    return np.asarray(Image.fromarray(noise(40, 30)).resize((width, height)))
+
+
+@pytest.mark.parametrize(
+    ("size", "decoded_size"),
+    [((400, 300), (300, 400)), ((480, 320), (160, 240)), ((960, 640), (160, 240))],
+)
+def test_a_large_jpeg_with_detail_is_decoded_at_a_reduced_size(size, decoded_size, tmp_path):
+    got_size, levels = read_jpeg(tmp_path / "a.jpg", blocks(*size))
+    assert got_size == decoded_size
+    assert levels.mean() < 0.7
+
+
+def test_a_jpeg_of_an_odd_size_is_not_reduced_as_that_would_shift_it(tmp_path):
+    size, _ = read_jpeg(tmp_path / "a.jpg", blocks(961, 640))
+    assert size == (640, 961)
+
+
+def test_a_smooth_jpeg_is_decoded_again_at_its_full_size(tmp_path):
+    ramp = np.linspace(40, 90, 960)[None, :, None] + noise(960, 640) / 40
+    size, levels = read_jpeg(tmp_path / "a.jpg", ramp.astype(np.uint8))
+    assert size == (160, 240)
+    assert levels.mean() < 0.005
