@@ -197,6 +197,33 @@ def fidelity(
 
 
 @bench.command()
+def feed(
+    paths: _Paths = None,
+    out: _Out = Path("bench-feed.json"),
+    only: Annotated[list[str] | None, _only("clips", "large", "fast", "photos")] = None,
+    photos: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Large JPEGs; by default they are made.")
+    ] = None,
+    model: Annotated[str, typer.Option(help="Any model that index takes.")] = DEFAULT_MODEL,
+    clips: Annotated[int, typer.Option(min=1, help="How many to make large copies of.")] = 6,
+    repeats: _Repeats = 3,
+    frames: _Frames = DEFAULT_FRAMES,
+    as_json: options.Json = False,
+) -> None:
+    """Measure how fast frames could reach a GPU, with a free encoder. It needs no GPU.
+
+    Example: reelvec bench feed clips/ --only clips
+    """
+    _check_installed("psutil", "torchcodec")
+    check_writable(out)
+    from reelvec_bench.benchmarks.feed import FeedOptions, run_feed, tables
+
+    feed_options = FeedOptions(paths or [], photos, model, clips, frames, repeats)
+    report = run_feed(feed_options, only or [], out)
+    _present(report, tables(report), out, as_json)
+
+
+@bench.command()
 def gpu(
     paths: _Paths = None,
     out: _Out = Path("bench-gpu.json"),

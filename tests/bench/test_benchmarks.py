@@ -26,8 +26,9 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(autouse=True)
 def smallest_sizes(monkeypatch):
-    for name in ("LONG_GOP", "_SHORT_CLIP", "_OTHER_CODEC", "_GIF", "_1080P", "_EVENT"):
+    for name in ("LONG_GOP", "_SHORT_CLIP", "_OTHER_CODEC", "_GIF", "_LARGE_COPY", "_EVENT"):
         monkeypatch.setattr(footage, f"{name}_SECONDS", 1)
+    monkeypatch.setattr(footage, "_MINUTE_SECONDS", 4)
     monkeypatch.setattr(footage, "_SLIDE_SECONDS", 2)
     monkeypatch.setattr(footage, "_720P", (160, 90))
     monkeypatch.setattr(footage, "_1080P", (192, 108))
@@ -220,3 +221,14 @@ def test_the_scoring_sets_have_the_sizes_that_are_stated(tmp_path):
     figures = extract.time_scoring(tmp_path, scale=0.01, repeats=1)
     assert figures["x1"]["products"] == 45
     assert figures["x4"]["pairs"] == 3801
+
+
+def test_feed_gives_every_rival_the_same_frames(run, videos):
+    report = run("feed", videos)
+    races = report["clips"] | report["large"]
+    assert list(races) == ["videos", "720p H.264", "1080p H.264", "720p HEVC", "1080p HEVC"]
+    for race in races.values():
+        frame_counts = {race[rival]["frames"] for rival in ("script", "bare", "GPU", "CPU")}
+        assert frame_counts == {4 * race["files"]}
+    assert report["fast"]["script_frames"] == 8
+    assert report["photos"]["lowest_cosine"] > EXACT

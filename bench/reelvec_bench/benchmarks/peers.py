@@ -187,7 +187,7 @@ def _files_to_vectors(setup: _PeersSetup) -> Figures:
 
 
 def _with_larger_pictures(work: Workload) -> dict[str, Workload]:
-    clips = footage.write_1080p_copies(work.clips, work.scratch / "1080p")
+    clips = footage.write_large_copies(work.clips, work.scratch / "1080p")
     photos = stills.write_camera_photos(work.clips, _PHOTOS, work.scratch / "photos")
     return {
         "1080p": replace(work, clips=clips),

@@ -3,10 +3,8 @@
 import math
 import os
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,17 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reelvec.errors import ReelvecError
-from reelvec.media.decoder import Decoder
-from reelvec.media.files import stamp_file
-from reelvec.media.reader import open_media
-from reelvec.media.sampling import Sampling, Window, distinct_times
-from reelvec.media.video import Video
+from reelvec.media.sampling import Sampling
 from reelvec.runtimes import Backend, Runtime
 from reelvec.runtimes.precisions import CPU_BACKENDS
 from reelvec.runtimes.selection import missing_module
-from reelvec.store.writer import open_writer
 from reelvec.system import installed_version, usable_cores
 from reelvec_bench.ceiling import find_ceiling
+from reelvec_bench.feeding import Feed
 from reelvec_bench.harness import (
     Harness,
     Timing,
@@ -46,7 +40,6 @@ from reelvec_bench.workload import (
     embed_all,
     encode_batches,
     open_reference,
-    split_batches,
 )
 from reelvec_export import ParityError
 
@@ -111,87 +104,43 @@ def _latency_figures(latencies: Sequence[float]) -> Figures:
     return {"calls": len(latencies), "latency_ms": percentiles_ms(latencies)}
 
 
-class _StageClock:
-    """The seconds that one pass over the clips spends in each stage of `index`."""
-
-    def __init__(self) -> None:
-        self.seconds: dict[str, float] = defaultdict(float)
-        self._cores = usable_cores()
-
-    @contextmanager
-    def stage(self, name: str, workers: int | None = None) -> Iterator[None]:
-        """Time work that `index` shares among `workers`, by default one on each core."""
-        start = time.perf_counter()
-        yield
-        self.seconds[name] += (time.perf_counter() - start) / (workers or self._cores)
-
-
 def _stages(setup: _SpeedSetup) -> Figures:
-    """Time each stage of `index` alone, to find the bottleneck."""
+    """Time each side of `index` without the others, to find the one that binds on this machine.
+
+    A side's seconds are those that it needs with all the cores or devices that it can use.
+    """
     work = setup.work
     with work.engine() as engine:
         backends = engine.plan.backends
     runtime = work.image_tower(backends[0])
     pixels = work.pixels()
-    with closing(Decoder()) as decoder, ThreadPoolExecutor(runtime.concurrency) as pool:
-
-        def time_pass(number: int, frames: Pixels) -> dict[str, float]:
-            clock = _StageClock()
-            windows = {}
-            for clip in work.clips:
-                with clock.stage("hash"):
-                    digest = decoder.digest(clip, stamp_file(clip))
-                windows[digest] = _time_reading(work, clip, clock)
-            with clock.stage("encode", workers=len(backends)):
-                batches = split_batches(frames, runtime.batch_size)
-                vectors = np.concatenate(list(pool.map(runtime.encode_images, batches)))
-            _time_storing(work, work.scratch / f"stages-{number}", windows, vectors[0], clock)
-            return clock.seconds
-
-        warm_up = time_pass(0, pixels[:1])
-        passes = [time_pass(1 + number, pixels) for number in range(work.repeats)]
-    timings = {stage: Timing([seconds[stage] for seconds in passes], None) for stage in warm_up}
+    encode = partial(
+        encode_batches, runtime.encode_images, pixels, runtime.batch_size, runtime.concurrency
+    )
+    as_gpu = backends[0].gpu is not None
+    feed = Feed(work.model, work.clips, Sampling(work.frames), work.scratch, as_gpu=as_gpu)
+    with closing(feed):
+        feed()
+        runtime.encode_images(pixels[: runtime.batch_size])
+        rivals: dict[str, Callable[[], Any]] = {"feed": feed, "encode": encode}
+        encoding = race(rivals, work.repeats, warm_up=False)["encode"]
+    encoded_share = feed.frames / len(pixels)  # `index` takes more frames of a long video
+    timings = {
+        "decode": _scaled(feed.decoders, 1 / usable_cores()),
+        "encode": _scaled(encoding, encoded_share / len(backends)),
+        "batch and store": feed.parent,
+    }
     total = sum(timing.median for timing in timings.values())
     return {
+        "frames": feed.frames,
         "seconds": timings_to_json(timings),
         "shares": {stage: round(timing.median / total, 4) for stage, timing in timings.items()},
         "bottleneck": max(timings, key=lambda stage: timings[stage].median),
     }
 
 
-def _time_reading(work: Workload, clip: str, clock: _StageClock) -> list[Window]:
-    """Read a clip's sampled frames one stage at a time, and return its windows."""
-    with ExitStack() as stack:
-        with clock.stage("open and scan"):
-            media = stack.enter_context(open_media(clip))
-            windows = Sampling(work.frames).windows(media.timeline)
-        times_us = distinct_times(windows)
-        video = media if isinstance(media, Video) else None  # others decode and convert at once
-        frames: Any = video.frames_at(times_us) if video else media.pictures(times_us)
-        for _ in times_us:
-            with clock.stage("decode"):
-                frame = next(frames)
-            with clock.stage("convert colours"):
-                picture = video.painter.paint(frame) if video else frame
-            with clock.stage("resize"):
-                work.model.card.preprocess.apply(picture)
-    return windows
-
-
-def _time_storing(
-    work: Workload,
-    store: Path,
-    windows_by_digest: dict[bytes, list[Window]],
-    vector: Vectors,
-    clock: _StageClock,
-) -> None:
-    """Commit each clip to a new store, with `vector` standing for every frame."""
-    with open_writer(store) as writer, clock.stage("pool and store", workers=1):
-        for digest, windows in windows_by_digest.items():
-            with writer.transaction():
-                times_us = distinct_times(windows)
-                writer.add_frames(digest, "bench", "bench", times_us, [vector] * len(times_us))
-                writer.add_scenes(digest, "bench", work.frames, windows)
+def _scaled(timing: Timing[Any], factor: float) -> Timing[None]:
+    return Timing([seconds * factor for seconds in timing.seconds], None)
 
 
 class _TowerRival:
@@ -365,7 +314,9 @@ def tables(report: Figures) -> Iterator[ReportTable]:
             [stage, f"{timing['median']:.3f}", f"{stages['shares'][stage]:.1%}"]
             for stage, timing in stages["seconds"].items()
         ]
-        note = f"the bottleneck is: {stages['bottleneck']}"
+        bottleneck = stages["bottleneck"]
+        rate = stages["frames"] / stages["seconds"][bottleneck]["median"]
+        note = f"the bottleneck is: {bottleneck}, which allows {rate:,.1f} frames/s"
         yield ReportTable("Stages", ["stage", "seconds", "share"], rows, [note])
     if images := report.get("images"):
         rows = [
