@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from reelvec import Engine
 from reelvec.media import resizing
 from reelvec.media.preprocess import Preprocess
 from reelvec.media.reader import open_media
@@ -106,3 +107,15 @@ def test_a_smooth_jpeg_is_decoded_again_at_its_full_size(tmp_path):
     size, levels = read_jpeg(tmp_path / "a.jpg", ramp.astype(np.uint8))
     assert size == (160, 240)
     assert levels.mean() < 0.005
+
+
+def test_a_named_fp32_is_the_reference_and_reduces_no_photo(tiny, tmp_path):
+    Image.fromarray(blocks(960, 640)).save(tmp_path / "a.jpg")
+    Image.open(tmp_path / "a.jpg").save(tmp_path / "same-pixels.png")
+
+    def distance(precision):
+        with Engine(model=tiny, precision=precision) as engine:
+            jpeg, png = engine.embed(tmp_path).vectors
+        return np.linalg.norm(jpeg - png)
+
+    assert distance("fp32") < 1e-6 < distance("auto") < 0.04

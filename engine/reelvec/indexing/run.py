@@ -200,8 +200,7 @@ class IndexRun:
                 count = self._reuse.frame_count(self._store, file.digest)
                 if count not in by_count:
                     sampling = replace(self._sampling, frames=count)
-                    request = FrameRequest((sampling,), self._encoder.card.preprocess)
-                    by_count[count] = {self._encoder.name: request}
+                    by_count[count] = {self._encoder.name: self._encoder.frame_request(sampling)}
                 frames = by_count[count]
             requests.append(file._replace(frames=frames))
         return requests

@@ -40,6 +40,7 @@ class Chunker:
     ) -> None:
         self.times_us = sorted(set().union(*missing.values()))
         self._sends_small_frames = for_gpu and len(self.times_us) > 1
+        self._requests = requests
         self._missing = missing
         self._resizes = {name: _resize_of(each.preprocess) for name, each in requests.items()}
         patience = math.inf if for_gpu else _CPU_PATIENCE_SECONDS
@@ -47,9 +48,13 @@ class Chunker:
 
     @property
     def tower_side(self) -> int | None:
-        """The largest side that a request resizes to, or None if one wants whole pictures."""
-        sides = [resize.side for resize in self._resizes.values() if resize]
-        return max(sides) if len(sides) == len(self._resizes) else None
+        """The largest side that a request resizes to, or None if one needs the full size."""
+        sides = []
+        for request in self._requests.values():
+            if request.preprocess is None or request.at_full_size:
+                return None
+            sides.append(request.preprocess.side)
+        return max(sides)
 
     def chunks(self, frames: Iterable[tuple[int, Raster]]) -> Iterator[Chunk]:
         """Yield the chunks of these timed frames. Requests that resize alike share one resize."""

@@ -24,6 +24,7 @@ class FrameRequest:
     samplings: tuple[Sampling, ...]
     preprocess: Preprocess | None  # None for whole pictures
     known_us: Collection[int] = ()  # the times of frames that the consumer has already
+    at_full_size: bool = False  # decode no photo at a reduced size, as for a reference
 
     @property
     def is_fast(self) -> bool:

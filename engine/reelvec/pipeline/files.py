@@ -219,7 +219,7 @@ class FileRunner:
             answers = _Answers[T](shard.of(listing) if shard else listing)
             stores = {encoder.name: _reusable_frames(store, encoder)} if store else {}
             cache = FrameCache(self.pipeline(encoder), stores, self._progress, saves_frames=False)
-            frames = {encoder.name: FrameRequest((sampling,), encoder.card.preprocess)}
+            frames = {encoder.name: encoder.frame_request(sampling)}
             try:
                 requests = [
                     FileRequest(path, stamp, _indexed_digest(store, path, stamp), frames)

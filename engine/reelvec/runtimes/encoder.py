@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.errors import InputError, ModelError
+from reelvec.media.requests import FrameRequest
+from reelvec.media.sampling import Sampling
 from reelvec.models.card import ModelCard
 from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
@@ -86,6 +88,11 @@ class Encoder:
         """What encodes texts. On a CPU, a model's first use runs a trial to find it."""
         backend = self.device_plan.backends[0]
         return backend if backend.gpu else self._cpu_text_backend
+
+    def frame_request(self, *samplings: Sampling) -> FrameRequest:
+        """Return what to ask a decoder for. A named fp32 is the reference, with no shortcut."""
+        is_reference = self.request.precision == "fp32"
+        return FrameRequest(samplings, self.card.preprocess, at_full_size=is_reference)
 
     def runtime(self, backend: Backend) -> Runtime:
         """Return the model's runtime on one backend."""

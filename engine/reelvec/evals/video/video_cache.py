@@ -193,7 +193,7 @@ class VideoCache:
                     samplings += needs.samplings
             missing = self._missing_samplings(path, model, list(dict.fromkeys(samplings)))
             if missing:
-                requests[model.name] = FrameRequest(tuple(missing), model.card.preprocess)
+                requests[model.name] = model.encoder.frame_request(*missing)
         return requests
 
     def _missing_samplings(
