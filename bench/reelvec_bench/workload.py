@@ -18,6 +18,7 @@ from reelvec.engine import Engine
 from reelvec.errors import ReelvecError
 from reelvec.media import check_frame_count
 from reelvec.media.reader import open_media
+from reelvec.media.resizing import resize
 from reelvec.media.sampling import Sampling
 from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
@@ -134,8 +135,9 @@ class Workload:
             with open_media(clip) as media:
                 [window] = Sampling(self.frames).windows(media.timeline)
                 times_us, picks = np.unique(window.times_us, return_inverse=True)
-                pictures = media.pictures(times_us.tolist())
-                resized = [self.model.card.preprocess.apply(picture) for picture in pictures]
+                rasters = media.rasters(times_us.tolist())
+                preprocess = self.model.card.preprocess
+                resized = [resize(raster, preprocess, with_pillow=True) for raster in rasters]
                 sampled.append(_SampledClip(np.stack(resized), picks))
         return sampled
 

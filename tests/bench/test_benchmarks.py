@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from reelvec.media.writing import write_video
 from reelvec.models.model import EmbeddingModel
 from reelvec.progress import Progress
 from reelvec_bench import ceiling
@@ -224,7 +225,10 @@ def test_the_scoring_sets_have_the_sizes_that_are_stated(tmp_path):
 
 
 def test_feed_gives_every_rival_the_same_frames(run, videos):
+    (videos / "copy.mp4").write_bytes((videos / "a.mp4").read_bytes())
+    write_video(videos / "raw.h264", footage.panning(0, 8, (64, 48)), 8)
     report = run("feed", videos)
+    assert report["clips"]["videos"]["files"] == 3
     races = report["clips"] | report["large"]
     assert list(races) == ["videos", "720p H.264", "1080p H.264", "720p HEVC", "1080p HEVC"]
     for race in races.values():

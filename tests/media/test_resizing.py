@@ -1,5 +1,7 @@
 """The SIMD resize against Pillow's, and when a JPEG may be decoded at a reduced size."""
 
+import struct
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,7 +9,6 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from reelvec import Engine
-from reelvec.media import resizing
 from reelvec.media.preprocess import Preprocess
 from reelvec.media.reader import open_media
 from reelvec.media.requests import UPRIGHT
@@ -54,13 +55,12 @@ def test_a_raster_is_resized_as_pillow_resizes_its_picture(
 
 
 @pytest.mark.parametrize("size", [(1280, 720), (720, 1280), (320, 240)])
-@pytest.mark.parametrize("has_simd", [True, False])
-def test_almost_no_value_of_a_soft_picture_differs(size, has_simd, monkeypatch):
-    monkeypatch.setattr(resizing, "_HAS_SIMD", has_simd and resizing._HAS_SIMD)
+@pytest.mark.parametrize("with_pillow", [True, False])
+def test_almost_no_value_of_a_soft_picture_differs(size, with_pillow):
     preprocess = Preprocess(224, 224, None, False, "bicubic", (), ())
     frame = picture(0).resize(size)
-    resized = resize(Raster(np.asarray(frame), frame.width), preprocess)
-    assert differences(resized, preprocess.apply(frame)).mean() < 0.02
+    resized = resize(Raster(np.asarray(frame), frame.width), preprocess, with_pillow)
+    assert differences(resized, preprocess.apply(frame)).mean() <= (0 if with_pillow else 0.02)
 
 
 @pytest.mark.parametrize("turn", [UPRIGHT, (0, 1, -1, 0)])
@@ -119,3 +119,16 @@ def test_a_named_fp32_is_the_reference_and_reduces_no_photo(tiny, tmp_path):
         return np.linalg.norm(jpeg - png)
 
     assert distance("fp32") < 1e-6 < distance("auto") < 0.04
+
+
+def test_a_large_lossless_jpeg_is_read_at_its_full_size(tmp_path):
+    """Every pixel of this one is its neighbour's grey, which takes one bit."""
+    side = 320
+    frame = struct.pack(">4BBHHB3B", 0xFF, 0xC3, 0, 11, 8, side, side, 1, 1, 0x11, 0)
+    table = bytes([0xFF, 0xC4, 0, 20, 0, 1, *[0] * 15, 0])
+    scan = bytes([0xFF, 0xDA, 0, 8, 1, 1, 0, 1, 0, 0]) + bytes(side * side // 8)
+    (tmp_path / "a.jpg").write_bytes(b"\xff\xd8" + frame + table + scan + b"\xff\xd9")
+    with open_media(str(tmp_path / "a.jpg")) as media:
+        [raster] = media.rasters([0], SQUASH.side)
+        assert raster.size == (side, side)
+        assert (resize(raster, SQUASH) == 128).all()

@@ -14,10 +14,13 @@ from pathlib import Path
 
 import numpy as np
 
+from reelvec.cli import output
+from reelvec.errors import InputError, first_line
+from reelvec.io.writing import file_sha256
 from reelvec.media import check_frame_count
 from reelvec.media.decoder import Decoder
 from reelvec.media.discovery import list_media
-from reelvec.media.files import stamp_file
+from reelvec.media.files import stamp_file, suffix_of
 from reelvec.media.reader import open_media
 from reelvec.media.requests import FrameRequest
 from reelvec.media.sampling import WINDOW_US, Sampling, distinct_times
@@ -57,10 +60,13 @@ class _FeedSetup:
 
     options: FeedOptions
     model: EmbeddingModel
+    photos: list[str]  # the user's
     scratch: Path
 
     def clips_of(self, paths: Sequence[str], count: int) -> list[str]:
-        return short_clips(paths, count, new_folder(self.scratch))
+        """Return up to `count` videos, less any copies, which `index` would not decode."""
+        clips = short_clips(paths, count, new_folder(self.scratch))
+        return list({file_sha256(Path(clip)): clip for clip in clips}.values())
 
     @cached_property
     def source_clips(self) -> list[str]:
@@ -86,6 +92,7 @@ def run_feed(options: FeedOptions, names: Sequence[str], out: Path | None = None
     import torch
 
     check_frame_count(options.frames)
+    photos = _jpegs_in(options.photos) if options.photos else []
     quieten_transformers()
     with Harness(SCENARIOS, names, out) as harness, ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
@@ -99,17 +106,26 @@ def run_feed(options: FeedOptions, names: Sequence[str], out: Path | None = None
             "cores": GPU_HOST_CORES,
         }
         model = EmbeddingModel(options.model, Progress())
-        return harness.run(_FeedSetup(options, model, harness.scratch))
+        return harness.run(_FeedSetup(options, model, photos, harness.scratch))
+
+
+def _jpegs_in(folder: str) -> list[str]:
+    jpegs = [path for path in list_media([folder]).files if suffix_of(path) in (".jpg", ".jpeg")]
+    if not jpegs:
+        raise InputError(f"no JPEGs were found in {folder}")
+    return jpegs
 
 
 def _clips(setup: _FeedSetup) -> Figures:
     """Race on the videos of each path, as they are."""
     if not setup.options.paths:
         return {"generated": _race_on_videos(setup, setup.source_clips)}
-    return {
-        Path(path).resolve().name: _race_on_videos(setup, setup.clips_of([path], _MAX_CLIPS))
-        for path in setup.options.paths
-    }
+    results: Figures = {}
+    for number, path in enumerate(setup.options.paths, start=1):
+        name = Path(path).resolve().name
+        distinct_name = f"{name} ({number})" if name in results else name
+        results[distinct_name] = _race_on_videos(setup, setup.clips_of([path], _MAX_CLIPS))
+    return results
 
 
 def _large_copies(setup: _FeedSetup) -> Figures:
@@ -123,8 +139,9 @@ def _large_copies(setup: _FeedSetup) -> Figures:
 
 
 def _race_on_videos(setup: _FeedSetup, files: list[str]) -> Figures:
-    counts = [setup.default_frame_count(path) for path in files]
     script = partial(read_with_script, size=setup.tower_size)
+    files = _readable_by(script, files)
+    counts = [setup.default_frame_count(path) for path in files]
     with ExitStack() as stack:
         feeds = {
             name: stack.enter_context(closing(setup.feed(files, as_gpu)))
@@ -150,6 +167,21 @@ def _race_on_videos(setup: _FeedSetup, files: list[str]) -> Figures:
     return results
 
 
+def _readable_by(script: Callable[[str, int], int], files: list[str]) -> list[str]:
+    """Return the files that the script can read, and name the others."""
+    readable = []
+    for path in files:
+        try:
+            script(path, 1)
+        except (RuntimeError, ValueError) as error:
+            output.note(f"{path} is left out, as torchcodec fails on it: {first_line(error)}")
+        else:
+            readable.append(path)
+    if not readable:
+        raise InputError("the script, which is the yardstick, can read none of the videos")
+    return readable
+
+
 def _fast_recording(setup: _FeedSetup) -> Figures:
     """Race the preset fast on a long 1080p recording, against the script at the default's count."""
     path = str(write_recording(setup.source_clips, _MINUTES, setup.scratch / "recording.mp4"))
@@ -169,9 +201,8 @@ def _fast_recording(setup: _FeedSetup) -> Figures:
 
 def _photos(setup: _FeedSetup) -> Figures:
     """Race a decoder process against Pillow on large JPEGs, and compare the model's vectors."""
-    if setup.options.photos:
-        photos = list(list_media([setup.options.photos]).files)
-    else:
+    photos = setup.photos
+    if not photos:
         clips = setup.source_clips
         photos = write_camera_photos(clips, len(clips), setup.scratch / "photos")
     preprocess = setup.model.card.preprocess

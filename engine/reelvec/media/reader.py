@@ -44,7 +44,7 @@ class Media(Protocol):
         """
 
     def rasters(self, times_us: Sequence[int], tower_side: int | None = None) -> Iterator[Raster]:
-        """Yield the same pictures as rasters, each valid until the next is taken.
+        """Yield the same pictures as rasters, each valid until the next is taken or `close`.
 
         With `tower_side`, they are for a tower of that size. A large JPEG may then come smaller, as
         far as its vector stays within the fidelity rule.

@@ -3,6 +3,7 @@
 The result must be that of `Preprocess.apply`, almost to the level: on soft video, rounding that
 differs in a tenth of the pixels moves SigLIP's vector to a cosine of 0.995. A resize rounds after
 each axis, so the axes are taken in Pillow's order. About one value in a thousand then differs.
+Oblong pixels are squared in the same resize, as a model's own code would take the decoded frame.
 
 A JPEG that was decoded at a reduced size does differ in a tenth of its pixels. Detail hides that
 from a tower, and a smooth picture does not. So such a picture is decoded again, at its full size.
@@ -74,14 +75,17 @@ class _AxisResize(NamedTuple):
     size: tuple[int, int]  # width and height
 
 
-def resize(raster: Raster, preprocess: Preprocess) -> _Pixels:
-    """Return a raster as the tower takes it: upright, cropped, and uint8 [height, width, 3]."""
+def resize(raster: Raster, preprocess: Preprocess, with_pillow: bool = False) -> _Pixels:
+    """Return a raster as the tower takes it: upright, cropped, and uint8 [height, width, 3].
+
+    `with_pillow` gives the reference, on any machine.
+    """
     steps = _plan(*raster.size, raster.square_width, raster.turn, preprocess)
-    has_simd = _HAS_SIMD and preprocess.resample in _SIMD_FILTERS
+    has_simd = _HAS_SIMD and preprocess.resample in _SIMD_FILTERS and not with_pillow
     run = _resize_with_simd if has_simd else _resize_with_pillow
     resized = run(raster.pixels, steps, preprocess.resample)
     if raster.at_full_size and not _has_detail(resized):
-        return resize(raster.at_full_size(), preprocess)
+        return resize(raster.at_full_size(), preprocess, with_pillow)
     return _turned(resized, raster.turn)
 
 

@@ -1,6 +1,6 @@
 """The steps from an image file, as Pillow opens it, to the picture that a viewer shows.
 
-`StillFile.picture` takes those steps for every format. What a format must add to Pillow's work, it
+`StillFile.shown` takes those steps for every format. What a format must add to Pillow's work, it
 says in a `DisplaySteps`. FFmpeg decodes the few images that Pillow cannot.
 """
 

@@ -112,10 +112,13 @@ class Jpeg(StillFile):
         try:
             return super().decode(side)
         except OSError as error:
-            if error.errno or self._is_mended:
+            if error.errno or (self._is_mended and not side):
                 raise
+        if side:  # a lossless JPEG cannot be reduced
+            self.reopen()
+            return self.decode(None)
         self.image = self._open_mended()
-        return super().decode(side)
+        return super().decode(None)
 
     def reduced_side(self, least_side: int) -> int | None:
         """Return the shortest `side` of at least this length that shrinks it by whole pixels."""
