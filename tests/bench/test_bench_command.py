@@ -10,7 +10,7 @@ from support.commands import cli
 
 def test_help_lists_only_the_commands_for_users():
     listed = re.findall(r"^\W{1,2}([a-z]+)  ", cli("bench", "--help").stdout, re.MULTILINE)
-    assert listed == ["speed", "peers", "fidelity", "gpu", "catalogue"]
+    assert listed == ["speed", "peers", "fidelity", "feed", "gpu", "catalogue"]
 
 
 @pytest.mark.slow

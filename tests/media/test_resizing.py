@@ -13,7 +13,7 @@ from reelvec.media.preprocess import Preprocess
 from reelvec.media.reader import open_media
 from reelvec.media.requests import UPRIGHT
 from reelvec.media.resizing import Raster, resize
-from reelvec.media.video.painter import _TRANSPOSES
+from reelvec.media.video.painter import TRANSPOSES
 from reelvec.models.probes import picture
 
 SQUASH = Preprocess(32, 32, None, False, "bilinear", (), ())
@@ -40,13 +40,13 @@ def differences(pixels, reference):
     return np.abs(pixels.astype(int) - reference)
 
 
-@given(sides, sides, preprocesses, st.sampled_from([UPRIGHT, *_TRANSPOSES]), st.booleans())
+@given(sides, sides, preprocesses, st.sampled_from([UPRIGHT, *TRANSPOSES]), st.booleans())
 def test_a_raster_is_resized_as_pillow_resizes_its_picture(
     width, height, preprocess, turn, as_image
 ):
     pixels = noise(width, height)
     stored = Image.fromarray(pixels)
-    shown = stored if turn == UPRIGHT else stored.transpose(_TRANSPOSES[turn])
+    shown = stored if turn == UPRIGHT else stored.transpose(TRANSPOSES[turn])
     raster = Raster(stored if as_image else pixels, width, turn)
     assert np.array_equal(raster.shown(), shown)
     levels = differences(resize(raster, preprocess), preprocess.apply(shown))
@@ -89,7 +89,7 @@ def blocks(width, height):
 
 @pytest.mark.parametrize(
     ("size", "decoded_size"),
-    [((400, 300), (300, 400)), ((480, 320), (160, 240)), ((960, 640), (160, 240))],
+    [((400, 300), (400, 300)), ((480, 320), (240, 160)), ((960, 640), (240, 160))],
 )
 def test_a_large_jpeg_with_detail_is_decoded_at_a_reduced_size(size, decoded_size, tmp_path):
     got_size, levels = read_jpeg(tmp_path / "a.jpg", blocks(*size))
@@ -99,13 +99,13 @@ def test_a_large_jpeg_with_detail_is_decoded_at_a_reduced_size(size, decoded_siz
 
 def test_a_jpeg_of_an_odd_size_is_not_reduced_as_that_would_shift_it(tmp_path):
     size, _ = read_jpeg(tmp_path / "a.jpg", blocks(961, 640))
-    assert size == (640, 961)
+    assert size == (961, 640)
 
 
 def test_a_smooth_jpeg_is_decoded_again_at_its_full_size(tmp_path):
     ramp = np.linspace(40, 90, 960)[None, :, None] + noise(960, 640) / 40
     size, levels = read_jpeg(tmp_path / "a.jpg", ramp.astype(np.uint8))
-    assert size == (160, 240)
+    assert size == (240, 160)
     assert levels.mean() < 0.005
 
 

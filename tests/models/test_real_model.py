@@ -13,6 +13,7 @@ from reelvec.models.model import EmbeddingModel
 from reelvec.models.names import DEFAULT_MODEL
 from reelvec.progress import Progress
 from reelvec.runtimes.prompts import label_words
+from reelvec_bench.baselines import plain
 from support.commands import cli_json
 from support.reference import EXACT, SAME, TransformersReference, cosines, tokenized_otherwise
 from support.texts import awkward_texts, repetitive_texts
@@ -69,7 +70,10 @@ def test_eight_bits_pass_their_trial():
 def test_video_vectors_match_on_real_clips(reference, real_data):
     datasets = ("ucf101", "msvd", "msrvtt")
     paths = [min((real_data / name).rglob("videos/**/*.*")) for name in datasets]
-    want = [reference.video(read_frames(path, 4).pixels) for path in paths]
+    frames = [read_frames(path, 4).pixels for path in paths[:2]]
+    # MSR-VTT's pixels are oblong. torchcodec leaves them as decoded, which is what a model takes.
+    frames.append(plain.read_frames(str(paths[2]), 4).permute(0, 2, 3, 1).numpy())
+    want = list(map(reference.video, frames))
     with Engine(frames=4) as engine:
         together = engine.embed(paths).vectors
         alone = np.concatenate([engine.embed(path).vectors for path in paths])

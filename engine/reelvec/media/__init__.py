@@ -9,7 +9,8 @@ Choosing frames:
 Decoding:
     A `Decoder` in `decoder` sends the requests to a child process, which runs `worker`. That opens
     the file through `reader`, as a `video.Video` or a `stills.Picture`. Both rely on `containers`
-    and `colour`. `_dali` decodes on a GPU instead, and `writing` makes videos and previews.
+    and `colour`. `resizing` takes a frame to a tower's size, and `chunking` packs the frames.
+    `_dali` decodes on a GPU instead, and `writing` makes videos and previews.
 
 This module holds what all readers share: their limits, their revisions and their error.
 """

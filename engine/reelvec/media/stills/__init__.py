@@ -100,7 +100,7 @@ class Picture:
 
 def _raster(still: StillFile, frame: int, side: int | None = None) -> Raster:
     with _without_pillow_warnings():
-        return Raster.of(still.shown(frame, side))
+        return still.raster(frame, side)
 
 
 def _reduced_raster(jpeg: Jpeg, least_side: int) -> Raster:

@@ -1,6 +1,6 @@
 """The steps from an image file, as Pillow opens it, to the picture that a viewer shows.
 
-`StillFile.shown` takes those steps for every format. What a format must add to Pillow's work, it
+`StillFile` takes those steps for every format. What a format must add to Pillow's work, it
 says in a `DisplaySteps`. FFmpeg decodes the few images that Pillow cannot.
 """
 
@@ -25,7 +25,9 @@ from reelvec.media import (
 )
 from reelvec.media.colour import Conversion, from_profile, over_white
 from reelvec.media.containers import CropBox
-from reelvec.media.video.painter import Painter
+from reelvec.media.requests import UPRIGHT, Turn
+from reelvec.media.resizing import Raster
+from reelvec.media.video.painter import TRANSPOSES, Painter
 
 DAMAGED = "the image is damaged, or its codec is not supported"
 # What Pillow's readers raise on a header that they cannot parse.
@@ -34,14 +36,14 @@ PARSE_ERRORS = (SyntaxError, ValueError, TypeError, LookupError, EOFError, struc
 _MIN_STRETCH = 1.02
 _MAX_STRETCH = 4.5  # a ratio past this is a writer's mistake
 _MAX_FFMPEG_FILE_BYTES = 16 * MAX_VIDEO_PIXELS  # four channels of 32 bits
-_TRANSPOSES = {  # by EXIF's orientation
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
+_TURNS: dict[int, Turn] = {  # by EXIF's orientation
+    2: (-1, 0, 0, 1),
+    3: (-1, 0, 0, -1),
+    4: (1, 0, 0, -1),
+    5: (0, 1, 1, 0),
+    6: (0, 1, -1, 0),
+    7: (0, -1, -1, 0),
+    8: (0, -1, 1, 0),
 }
 
 
@@ -69,15 +71,22 @@ class StillFile:
             self.frames = list(range(first, getattr(image, "n_frames", 1)))
 
     def picture(self, frame: int, side: int | None) -> Image.Image:
-        """Return what `shown` does as a new image, with no metadata."""
-        image = self.shown(frame, side)
+        """Return a frame as a viewer shows it: a new RGB image, with no metadata."""
+        image, turn = self._unturned(frame, side)
+        if turn != UPRIGHT:
+            image = image.transpose(TRANSPOSES[turn])
         if image is self.image:
             image = image.copy()
         image.info = {}
         return image
 
-    def shown(self, frame: int, side: int | None) -> Image.Image:
-        """Return a frame as a viewer shows it, in RGB. It may be the file's own open image.
+    def raster(self, frame: int, side: int | None) -> Raster:
+        """Return that picture with its turn left undone. It may hold the file's own open image."""
+        image, turn = self._unturned(frame, side)
+        return Raster(image, image.width, turn)
+
+    def _unturned(self, frame: int, side: int | None) -> tuple[Image.Image, Turn]:
+        """Return a frame in RGB, and the turn that makes it upright.
 
         Transparency becomes white, and an image of more than `FULL_SIZE_PIXELS` is halved.
         """
@@ -87,7 +96,7 @@ class StillFile:
         stored = self.decode(side)
         if steps.transparent is not None:
             stored.info["transparency"] = steps.transparent
-        transpose = _TRANSPOSES.get(steps.orientation or _exif_orientation(stored))
+        turn = _TURNS.get(steps.orientation or _exif_orientation(stored), UPRIGHT)
 
         image = stored
         if image.width * image.height > FULL_SIZE_PIXELS:
@@ -101,9 +110,7 @@ class StillFile:
         image = over_white(image)
         if steps.stretch != 1:
             image = _with_square_pixels(image, steps.stretch)
-        if transpose is not None:
-            image = image.transpose(transpose)
-        return image
+        return image, turn
 
     def decode(self, side: int | None) -> Image.Image:
         """Return the current frame as it is stored.

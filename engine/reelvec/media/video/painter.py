@@ -47,7 +47,7 @@ _PRIMARIES_TAKEN_AS_SRGB = (
 _FOLLOWED_CURVES = (ColorTrc.LINEAR, ColorTrc.SMPTE428)
 
 _MIN_TILT_DEGREES = 1
-_TRANSPOSES: dict[Turn, Image.Transpose] = {
+TRANSPOSES: dict[Turn, Image.Transpose] = {
     (0, 1, -1, 0): Image.Transpose.ROTATE_270,
     (-1, 0, 0, -1): Image.Transpose.ROTATE_180,
     (0, -1, 1, 0): Image.Transpose.ROTATE_90,
@@ -137,7 +137,7 @@ class Painter:
         if convert := self._colour_conversion(frame):
             picture = convert(picture)
         if self._turn != UPRIGHT:
-            picture = picture.transpose(_TRANSPOSES[self._turn])
+            picture = picture.transpose(TRANSPOSES[self._turn])
         if self._tilt_degrees:
             picture = picture.rotate(self._tilt_degrees, Image.Resampling.BILINEAR)
         return picture
@@ -277,7 +277,7 @@ def _orientation(display_matrix: bytes) -> tuple[Turn, float]:
     if np.linalg.det(matrix) == 0:
         return UPRIGHT, 0
     matrix /= np.linalg.norm(matrix, axis=0)  # FFmpeg gives the scale as the pixel aspect
-    turn = max([UPRIGHT, *_TRANSPOSES], key=lambda signs: float(matrix.ravel() @ signs))
+    turn = max([UPRIGHT, *TRANSPOSES], key=lambda signs: float(matrix.ravel() @ signs))
     tilt = np.reshape(turn, (2, 2)).T @ matrix
     tilt_degrees = -math.degrees(math.atan2(tilt[0, 1], tilt[0, 0]))
     if abs(tilt_degrees) < _MIN_TILT_DEGREES:
