@@ -12,8 +12,7 @@ from reelvec import Engine
 from reelvec.media.preprocess import Preprocess
 from reelvec.media.reader import open_media
 from reelvec.media.requests import UPRIGHT
-from reelvec.media.resizing import Raster, resize
-from reelvec.media.video.painter import TRANSPOSES
+from reelvec.media.resizing import TRANSPOSES, Raster, resize
 from reelvec.models.probes import picture
 
 SQUASH = Preprocess(32, 32, None, False, "bilinear", (), ())

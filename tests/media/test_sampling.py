@@ -106,8 +106,8 @@ def test_a_short_clip_gets_fewer_fast_samples(seconds, most_frames, expected):
 @pytest.mark.parametrize(
     ("keyframes", "fast", "expected_seconds"),
     [
-        ([90], True, [1, 3.6, 4, 7]),  # 4 is the cheapest frame of its span
-        ([0, 90], True, [0, 3, 4, 7]),  # 3.6 would be too long after 0
+        ([90], True, [1, 3.6, 5, 7]),
+        ([0, 90], True, [0, 3, 5, 7]),  # 3.6 would be too long after 0
         ([90], False, [1, 3, 5, 7]),
     ],
 )

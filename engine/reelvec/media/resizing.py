@@ -23,6 +23,16 @@ from reelvec.media.requests import UPRIGHT, Turn
 
 _Pixels = NDArray[np.uint8]
 
+TRANSPOSES: dict[Turn, Image.Transpose] = {
+    (0, 1, -1, 0): Image.Transpose.ROTATE_270,
+    (-1, 0, 0, -1): Image.Transpose.ROTATE_180,
+    (0, -1, 1, 0): Image.Transpose.ROTATE_90,
+    (-1, 0, 0, 1): Image.Transpose.FLIP_LEFT_RIGHT,
+    (1, 0, 0, -1): Image.Transpose.FLIP_TOP_BOTTOM,
+    (0, 1, 1, 0): Image.Transpose.TRANSPOSE,
+    (0, -1, -1, 0): Image.Transpose.TRANSVERSE,
+}
+
 # The resizer's names for Pillow's filters. Pillow does the others, and all of them on a machine
 # for which the resizer is not built.
 _SIMD_FILTERS = {"bilinear": "bilinear", "bicubic": "catmull_rom", "lanczos": "lanczos3"}
@@ -63,7 +73,7 @@ class Raster(NamedTuple):
         """Return the picture with square pixels and upright, as [H, W, 3]."""
         width, height = self.size
         if width == self.square_width:
-            return _turned(np.asarray(self.pixels), self.turn)
+            return _turned(self.pixels, self.turn)
         stretch = _AxisResize((0, 0, width, height), (self.square_width, height))
         return _turned(_resize_with_pillow(self.pixels, [stretch], "bicubic"), self.turn)
 
@@ -154,7 +164,7 @@ def _simd_options(box: tuple[float, float, float, float], resample: str) -> Any:
 def _resize_with_pillow(
     pixels: _Pixels | Image.Image, steps: list[_AxisResize], resample: str
 ) -> _Pixels:
-    picture = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
+    picture = _as_image(pixels)
     for box, size in steps:
         picture = picture.resize(size, Image.Resampling[resample.upper()], box)
     return np.asarray(picture)
@@ -167,11 +177,12 @@ def _has_detail(pixels: _Pixels) -> bool:
     return bool(is_detailed.mean() >= _MIN_DETAILED_SHARE)
 
 
-def _turned(pixels: _Pixels, turn: Turn) -> _Pixels:
-    swaps_axes, flips_across, flips_down = _parts_of(turn)
-    if swaps_axes:
-        pixels = pixels.swapaxes(0, 1)
-    return pixels[:: -1 if flips_down else 1, :: -1 if flips_across else 1]
+def _turned(pixels: _Pixels | Image.Image, turn: Turn) -> _Pixels:
+    return np.asarray(pixels if turn == UPRIGHT else _as_image(pixels).transpose(TRANSPOSES[turn]))
+
+
+def _as_image(pixels: _Pixels | Image.Image) -> Image.Image:
+    return pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
 
 
 def _parts_of(turn: Turn) -> tuple[bool, bool, bool]:

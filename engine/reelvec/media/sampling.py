@@ -104,8 +104,10 @@ def _moments_at_keyframes(duration_us: int, span_count: int, timeline: Timeline)
     """Return a moment in each span that is cheap to decode, or else the span's middle."""
     middles_us = _middles(duration_us, span_count)
     edges_us = [duration_us * span // span_count for span in range(span_count + 1)]
+    # A span's start is close to the sample before, which a short video's few cannot afford.
+    may_take_start = duration_us > WINDOW_US
     moments_us = [
-        _cheap_moment(timeline.keyframes_us, middle_us, start_us, end_us)
+        _cheap_moment(timeline.keyframes_us, middle_us, start_us, end_us, may_take_start)
         for middle_us, (start_us, end_us) in zip(middles_us, pairwise(edges_us), strict=True)
     ]
     if duration_us // span_count < EVENT_US:
@@ -114,7 +116,11 @@ def _moments_at_keyframes(duration_us: int, span_count: int, timeline: Timeline)
 
 
 def _cheap_moment(
-    keyframes_us: NDArray[np.int64], middle_us: int, start_us: int, end_us: int
+    keyframes_us: NDArray[np.int64],
+    middle_us: int,
+    start_us: int,
+    end_us: int,
+    may_take_start: bool,
 ) -> int:
     """Return the span's keyframe nearest to its middle, or its start if one comes just before."""
     following = int(keyframes_us.searchsorted(middle_us))
@@ -122,7 +128,7 @@ def _cheap_moment(
     if inside := [time_us for time_us in on_both_sides if start_us <= time_us < end_us]:
         return min(inside, key=lambda time_us: abs(time_us - middle_us))
     halves_the_work = following > 0 and start_us - on_both_sides[0] < middle_us - start_us
-    return start_us if halves_the_work else middle_us
+    return start_us if may_take_start and halves_the_work else middle_us
 
 
 def _close_gaps(moments_us: list[int], middles_us: list[int]) -> None:

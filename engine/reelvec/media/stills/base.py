@@ -26,8 +26,8 @@ from reelvec.media import (
 from reelvec.media.colour import Conversion, from_profile, over_white
 from reelvec.media.containers import CropBox
 from reelvec.media.requests import UPRIGHT, Turn
-from reelvec.media.resizing import Raster
-from reelvec.media.video.painter import TRANSPOSES, Painter
+from reelvec.media.resizing import TRANSPOSES, Raster
+from reelvec.media.video.painter import Painter
 
 DAMAGED = "the image is damaged, or its codec is not supported"
 # What Pillow's readers raise on a header that they cannot parse.

@@ -26,7 +26,7 @@ from reelvec.media.colour import (
 )
 from reelvec.media.containers import CropBox, matroska_crop, mp4_crop
 from reelvec.media.requests import UPRIGHT, DisplayTransform, Turn
-from reelvec.media.resizing import Raster
+from reelvec.media.resizing import TRANSPOSES, Raster
 from reelvec.media.video.track import Track, as_fraction
 
 # Code points of ITU-T H.273. The first two mean the same for matrices and for primaries.
@@ -47,15 +47,6 @@ _PRIMARIES_TAKEN_AS_SRGB = (
 _FOLLOWED_CURVES = (ColorTrc.LINEAR, ColorTrc.SMPTE428)
 
 _MIN_TILT_DEGREES = 1
-TRANSPOSES: dict[Turn, Image.Transpose] = {
-    (0, 1, -1, 0): Image.Transpose.ROTATE_270,
-    (-1, 0, 0, -1): Image.Transpose.ROTATE_180,
-    (0, -1, 1, 0): Image.Transpose.ROTATE_90,
-    (-1, 0, 0, 1): Image.Transpose.FLIP_LEFT_RIGHT,
-    (1, 0, 0, -1): Image.Transpose.FLIP_TOP_BOTTOM,
-    (0, 1, 1, 0): Image.Transpose.TRANSPOSE,
-    (0, -1, -1, 0): Image.Transpose.TRANSVERSE,
-}
 
 _PARITIES = {2: "tff", 3: "bff", 4: "tff", 5: "bff"}  # top or bottom first, by FFmpeg's field order
 _CODECS_THAT_MARK_FRAMES = ("h264", "mpeg2video")  # their stream's order is only the first frame's
