@@ -30,15 +30,16 @@ OLD = report_of([1.0, 1.0, 1.3])
 @pytest.mark.parametrize(
     ("name", "cell"),
     [
-        ("speed-cpu", "2,418.0"),
+        ("speed-cpu", "2,166.2"),
         ("peers-cpu", "1.48x"),
+        ("feed-cpu", "5.3%"),
         ("fidelity-cpu", "620"),
         ("search-cpu", "31.6x"),
         ("serve-cpu", "18623"),
         ("extract-cpu", "98.3%"),
         ("extract-server-cpu", "77.8%"),
         # These three import torch.
-        pytest.param("embed-cpu", "8.5x", marks=pytest.mark.slow),
+        pytest.param("embed-cpu", "8.7x", marks=pytest.mark.slow),
         pytest.param("suite-cpu", "40.7x", marks=pytest.mark.slow),
         pytest.param("gpu-check-h100", "MISSES 11000", marks=pytest.mark.slow),
     ],

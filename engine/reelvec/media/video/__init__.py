@@ -45,6 +45,7 @@ _MAX_STALE_SECONDS = 1  # for which one frame may stand in for frames that are l
 _INSPECTED_KEYFRAMES = 4
 _INSPECTED_BROADCAST_KEYFRAMES = 32
 _PIXELS_BETWEEN_TRIMS = 32_000_000  # four 4K frames
+_PACKETS_WORTH_A_TRIM = 50_000
 
 
 class _StampedFrame(NamedTuple):
@@ -181,6 +182,8 @@ class Video:
 
     def _decode(self, wanted: list[int]) -> Iterator[VideoFrame]:
         """Yield the wanted frames by the cheapest of the three ways that works."""
+        if len(self.table.stamps) >= _PACKETS_WORTH_A_TRIM:
+            _trim_heap()  # of what the scan has freed
         done = 0
         if self.table.plannable:
             for decode in (self._decode_planned, self._decode_planned_with_neighbours):
