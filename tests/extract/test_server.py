@@ -130,7 +130,7 @@ def fail_three_products(tmp_path, server, api, status, text):
 @BOTH_APIS
 @pytest.mark.parametrize(
     ("status", "text"),
-    [(429, "slow down"), (500, "plain text"), (529, "overloaded"), (200, "<html>a proxy's page")],
+    [(500, "plain text"), (529, "overloaded"), (200, "<html>a proxy's page")],
 )
 def test_a_passing_failure_is_retried_and_not_cached(tmp_path, server, api, status, text):
     folder, report, tries = fail_three_products(tmp_path, server, api, status, text)
@@ -163,6 +163,7 @@ def test_a_refusal_is_sent_again_only_if_that_is_asked_for(tmp_path, server, api
         (400, "max_tokens=8192 cannot be greater than max_model_len=4096"),
         (400, "max_tokens is too large: 8192. This model supports at most 4096"),
         (400, "Unrecognized request argument supplied: reasoning_effort"),
+        (400, "adaptive thinking is not supported on this model"),
     ],
 )
 def test_what_every_request_would_get_stops_the_run(tmp_path, server, api, status, text):
@@ -237,3 +238,15 @@ def test_a_host_that_refuses_both_sets_of_options_stops_the_run(products, server
     server.answer = lambda _: MockResponse("unsupported_value: 'temperature'", 400)
     assert run(products, server, concurrency=1).report.stopped
     assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize("owner", ["vllm", "another"])
+@pytest.mark.parametrize("thinking", [None, True])
+def test_no_thinking_is_greedy_and_only_vllm_gets_its_options(products, server, owner, thinking):
+    server.owner = owner
+    assert run(products, server, thinking=thinking).report.outcomes["done"] == 3
+    for request in server.requests:
+        assert request.body.get("temperature") == (None if thinking else 0)
+        assert ("repetition_detection" in request.body) == (owner == "vllm")
+        is_asked = request.body.get("chat_template_kwargs", {}).get("enable_thinking")
+        assert is_asked == (bool(thinking) if owner == "vllm" else thinking)

@@ -33,6 +33,7 @@ class StandInEngine:
 
     def __init__(self):
         self.llm_engine = self
+        self.model_config = Record(get_diff_sampling_param=lambda: {"temperature": 0.6})
         self.calls = defaultdict(list)  # by the name of the function
         self.is_dead = False
         self._steps_left = {}  # by request id
@@ -74,6 +75,7 @@ def vllm(monkeypatch):
         "vllm": {"LLM": engine.recording("LLM", engine)},
         "vllm.exceptions": {"VLLMClientError": ClientError},
         "vllm.sampling_params": {
+            "RepetitionDetectionParams": engine.recording("RepetitionDetectionParams"),
             "SamplingParams": engine.recording("SamplingParams"),
             "StructuredOutputsParams": engine.recording("StructuredOutputsParams"),
         },
@@ -98,7 +100,11 @@ def test_products_share_a_batch_and_a_bad_image_fails_alone(tmp_path, vllm):
     assert load.args == ("maker/model",)
     assert load.kwargs["revision"] == "v1"
     assert load.kwargs["tensor_parallel_size"] == 2
+    assert load.kwargs["max_num_seqs"] == 64
+    assert load.kwargs["structured_outputs_config"]["disable_any_whitespace"]
     assert os.environ["VLLM_NO_USAGE_STATS"] == "1"
+    assert os.environ["VLLM_HOST_IP"] == "127.0.0.1"
+    assert vllm.calls["SamplingParams"][0].kwargs["temperature"] == 0
 
     run(folder, models=MODELS)
     assert len(vllm.calls["LLM"]) == 1  # all is cached, so nothing loads
@@ -113,6 +119,7 @@ def test_thinking_is_constrained_only_with_a_parser(products, vllm, parser, is_c
     _messages, sampling = call.args
     assert call.kwargs["chat_template_kwargs"] == {"enable_thinking": True}
     assert (sampling.structured_outputs is not None) == is_constrained
+    assert sampling.temperature == 0.6
 
 
 def test_a_dead_engine_stops_the_run(products, vllm):
@@ -154,11 +161,16 @@ def test_the_calls_fit_vllms_source(products, vllm):
     accepted = {
         "LLM": fields(start) + fields(find("engine/arg_utils", "EngineArgs")),
         "enqueue_chat": fields(enqueue),
+        "RepetitionDetectionParams": fields(find("sampling_params", "RepetitionDetectionParams")),
         "SamplingParams": fields(find("sampling_params", "SamplingParams")),
         "StructuredOutputsParams": fields(find("sampling_params", "StructuredOutputsParams")),
     }
     for name, names in accepted.items():
         assert set(vllm.calls[name][0].kwargs) <= set(names), name
+    grammar_options = fields(find("config/structured_outputs", "StructuredOutputsConfig"))
+    assert set(vllm.calls["LLM"][0].kwargs["structured_outputs_config"]) <= set(grammar_options)
+    assert find("config/model", "ModelConfig", "get_diff_sampling_param")
+    assert "self.model_config = " in ast.unparse(start)
     assert fields(start)[0] == "model"
     assert fields(enqueue)[:2] == ["messages", "sampling_params"]
     assert ast.unparse(enqueue.returns) == "list[str]"
@@ -176,8 +188,10 @@ def test_the_calls_fit_vllms_source(products, vllm):
         "v1/engine/output_processor": "request_id=external_req_id",
         "v1/engine/__init__": '("stop", "length", "abort", "error", "repetition")',
         "config/model": "-1 or 'auto' -> Automatically choose the maximum model length",
-        "entrypoints/openai/chat_completion/protocol": "chat_template_kwargs:",
+        "entrypoints/openai/chat_completion/protocol": "repetition_detection:",
+        "entrypoints/serve/engine/protocol": 'owned_by: str = "vllm"',
     }
+    assert "chat_template_kwargs:" in source("entrypoints/openai/chat_completion/protocol")
     for file, text in facts.items():
         assert text in source(file), file
     assert all(f'"{name}":' in source("envs") for name in os.environ if name.startswith("VLLM_"))

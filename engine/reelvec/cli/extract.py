@@ -58,7 +58,8 @@ def extract(
     ] = None,
     reader: Annotated[ReaderName, in_panel(_MODELS, "The library, or the server's API.")] = "auto",
     thinking: Annotated[
-        bool | None, in_panel(_MODELS, "Let the model think first.", show_default="the model's own")
+        bool | None,
+        in_panel(_MODELS, "Let the model think first.", show_default="no; a hosted API decides"),
     ] = None,
     constrain: Annotated[bool, in_panel(_MODELS, "Hold the answer to a JSON schema.")] = True,
     vllm_args: Annotated[str, in_panel(_MODELS, "Arguments of vllm.LLM.", metavar="JSON")] = "{}",

@@ -66,7 +66,8 @@ class Settings:
         check: How OCR checks a model's numbers. "strict" holds a number back unless it is printed
             under its property's name, "loose" also passes one that is under no label, and "off"
             checks nothing.
-        thinking: Whether the model may think before it answers. None leaves that to the model.
+        thinking: Whether the model may think before it answers. With None it does not in this
+            process or on vLLM's server, and any other server decides.
         constrain: Whether answers are forced to follow a JSON schema.
         tile: Whether a tall image is cut into tiles. Otherwise it is shrunk to `max_side`.
         identify: Whether the first chat model names the product before it is read.
@@ -79,7 +80,8 @@ class Settings:
         max_tokens: The most tokens in one answer.
         follow_ups: How often a question whose answer is cut off is halved, and how often it is then
             continued.
-        concurrency: How many requests are open at once, for each server or local model.
+        concurrency: How many requests are open at once, for each server or local model. A rate
+            limit lowers it for a while.
         timeout_seconds: How long a server may stall before a request is given up.
         retries: How often a request is sent again after a passing failure.
         token_cap: The most tokens that the run may spend, input and output together.

@@ -1,7 +1,10 @@
 """Chat models that take images, on a server or in this process, behind the one protocol `Chat`.
 
 `client` opens a model and puts questions to it. `server` has the backends that speak HTTP, and
-`local` those that run in this process. This module holds what they all pass around.
+`local` those that run in this process. `throttle` waits out rate limits. This module holds what
+they all pass around.
+
+A model that thinks is never decoded greedily, which makes it loop. It gets its own sampling.
 """
 
 import base64
@@ -12,6 +15,10 @@ from reelvec.extract.images import EncodedImage, Tile
 
 JsonSchema = dict[str, Any]
 MessagePart = str | EncodedImage
+
+# vLLM ends an answer whose last 8 to 128 tokens have come four times running. A shorter loop is
+# caught as a multiple of itself, and a value such as 00000000 is not.
+VLLM_LOOP_LIMITS = {"min_pattern_size": 8, "max_pattern_size": 128, "min_count": 4}
 
 
 class Question(NamedTuple):
@@ -51,6 +58,14 @@ class Unanswered(Exception):
 
 class Refused(Unanswered):
     """The request itself is at fault, so it must not be sent again as it is."""
+
+
+class RateLimited(Unanswered):
+    """The server takes no more for now. `wait_seconds` is the pause that it asks for, if any."""
+
+    def __init__(self, cause: str, wait_seconds: float | None = None) -> None:
+        super().__init__(cause)
+        self.wait_seconds = wait_seconds
 
 
 class ChatStopped(Unanswered):

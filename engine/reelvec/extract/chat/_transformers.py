@@ -23,7 +23,7 @@ _GPU_BATCH = 8
 
 
 class TransformersRunner:
-    """Answers waiting requests a batch at a time, greedily. It stops once `closing` is set."""
+    """Answers waiting requests a batch at a time. It stops once `closing` is set."""
 
     def __init__(self, name: str, settings: Settings, closing: threading.Event) -> None:
         location, revision = split_revision(name)
@@ -55,14 +55,12 @@ class TransformersRunner:
             yield from zip(batch, replies, strict=True)
 
     def _generate(self, batch: list[LocalRequest]) -> list[Reply]:
-        template_options = {}
-        if self._settings.thinking is not None:
-            template_options["enable_thinking"] = self._settings.thinking
+        thinks = bool(self._settings.thinking)
         messages = [_decode_images(request) for request in batch]
-        inputs = self._model.prepare_chats(messages, **template_options)
+        inputs = self._model.prepare_chats(messages, enable_thinking=thinks)
         tokens = self._model.network.generate(
             **inputs,
-            do_sample=False,
+            do_sample=thinks,
             max_new_tokens=self._settings.max_tokens,
             stopping_criteria=[lambda *_, **__: self._closing.is_set()],
         )

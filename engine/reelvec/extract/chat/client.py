@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib.util import find_spec
 from typing import TypeVar, get_args
 
@@ -28,6 +28,7 @@ from reelvec.extract.chat import (
 )
 from reelvec.extract.chat.local import LocalBackend, LocalChat, VllmBackend
 from reelvec.extract.chat.server import open_server_chat
+from reelvec.extract.chat.throttle import Throttle
 from reelvec.extract.images import Box, EncodedImage, Page, Tile, encode_tiles, sent_size
 from reelvec.extract.settings import Model, ReaderName, Settings, chat_models
 from reelvec.io.cache import ResultCache
@@ -154,8 +155,10 @@ class ChatClient:
         # Some requests wait with their images ready, so that a free slot is refilled at once.
         open_limit = settings.concurrency
         ready_limit = open_limit + open_limit // 2 + 1
-        self._open_slots = _semaphore_for_each_location(open_limit)
-        self._ready_slots = _semaphore_for_each_location(ready_limit)
+        self._throttles: dict[str, Throttle] = defaultdict(partial(Throttle, open_limit))
+        self._ready_slots: dict[str, asyncio.Semaphore] = defaultdict(
+            partial(asyncio.Semaphore, ready_limit)
+        )
 
         self._token_cap = settings.token_cap or math.inf
         self._reserved_tokens = 0
@@ -214,10 +217,14 @@ class ChatClient:
             async with self._ready_slots[chat.location]:
                 self._raise_if_stopped()
                 parts = await self._message_parts(question)
-                async with self._open_slots[chat.location]:
+
+                async def request_and_save() -> Reply:
                     reply = await self._request(chat, question, parts)
                     # Before the slot is refilled: no crash may cost more than what is in flight.
                     self._save(key, reply)
+                    return reply
+
+                reply = await self._throttles[chat.location].send(request_and_save)
         except Unanswered as error:
             self._record_failure(key, question, error)
             raise
@@ -339,10 +346,6 @@ class ChatClient:
     ) -> asyncio.Future[dict[Box, EncodedImage]]:
         loop = asyncio.get_running_loop()
         return loop.run_in_executor(None, encode_tiles, page, boxes, self._settings.max_side)
-
-
-def _semaphore_for_each_location(limit: int) -> dict[str, asyncio.Semaphore]:
-    return defaultdict(lambda: asyncio.Semaphore(limit))
 
 
 def _sendable(text: str) -> str:

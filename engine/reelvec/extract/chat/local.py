@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Protocol
 
 from reelvec.errors import first_line
 from reelvec.extract.chat import (
+    VLLM_LOOP_LIMITS,
     ChatStopped,
     JsonSchema,
     MessagePart,
@@ -111,6 +112,10 @@ class VllmBackend:
         os.environ["VLLM_NO_USAGE_STATS"] = "1"
         os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")  # stdout is for results
         os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")  # this process has threads
+        # Or vLLM's processes talk to each other on the machine's outward address.
+        os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
         import vllm
 
         arguments: dict[str, Any] = {
@@ -118,21 +123,24 @@ class VllmBackend:
             "max_model_len": -1,  # the longest that fits
             "gpu_memory_utilization": gpu_memory_share,
             "enable_prefix_caching": True,
+            # The default may be 1,024, for which a hybrid model such as Qwen3.5 has no room.
+            "max_num_seqs": settings.concurrency,
+            # Given the choice, a model may write white space until its tokens run out.
+            "structured_outputs_config": {"backend": "xgrammar", "disable_any_whitespace": True},
         }
         location, revision = split_revision(name)
         if revision:
             arguments["revision"] = revision
         arguments.update(settings.vllm_args)
         self._llm = vllm.LLM(location, **arguments)
-        self._max_tokens = settings.max_tokens
         self._running: dict[str, LocalRequest] = {}  # by vLLM's id
 
-        # With no parser to find the end of the thoughts, a grammar would forbid them. The model
-        # then thinks only if it is asked to, and its answer is free if it does.
-        has_parser = "reasoning_parser" in settings.vllm_args
-        thinking = settings.thinking if has_parser else bool(settings.thinking)
-        self._may_constrain = has_parser or not thinking
-        self._template_options = {} if thinking is None else {"enable_thinking": thinking}
+        self._thinks = bool(settings.thinking)
+        # With no parser to find the end of the thoughts, a grammar would forbid them.
+        self._may_constrain = not self._thinks or "reasoning_parser" in settings.vllm_args
+        models_own = self._llm.model_config.get_diff_sampling_param
+        self._sampling: dict[str, Any] = dict(models_own()) if self._thinks else {"temperature": 0}
+        self._sampling["max_tokens"] = settings.max_tokens
 
     def step(self, new: list[LocalRequest]) -> Iterator[tuple[LocalRequest, Reply | Unanswered]]:
         from vllm.exceptions import VLLMClientError
@@ -152,16 +160,23 @@ class VllmBackend:
 
     def _enqueue(self, request: LocalRequest) -> str:
         """Add a request to the batch, and return the id that its output will have."""
-        from vllm.sampling_params import SamplingParams, StructuredOutputsParams
+        from vllm.sampling_params import (
+            RepetitionDetectionParams,
+            SamplingParams,
+            StructuredOutputsParams,
+        )
 
         grammar = None
         if request.format and self._may_constrain:
             grammar = StructuredOutputsParams(json=request.format)
+        loops = RepetitionDetectionParams(**VLLM_LOOP_LIMITS)
         [internal_id] = self._llm.enqueue_chat(
             [openai_messages(request.parts)],
-            SamplingParams(temperature=0, max_tokens=self._max_tokens, structured_outputs=grammar),
+            SamplingParams(
+                **self._sampling, structured_outputs=grammar, repetition_detection=loops
+            ),
             use_tqdm=False,
-            chat_template_kwargs=dict(self._template_options),
+            chat_template_kwargs={"enable_thinking": self._thinks},
         )
         request_id, _, _random_tail = str(internal_id).partition("-")
         return request_id

@@ -1,8 +1,9 @@
 """Chat models on a server, through OpenAI's chat completions or Anthropic's messages API.
 
 `ChatServer` holds what the two share: which key may go where, and what a status means. The vendors'
-clients do the retrying: on connection errors, 408, 409, 429 and 5xx, with a growing pause or the
-server's Retry-After. Each client takes long to import, so only its own class imports it.
+clients do the retrying: on connection errors, 408, 409 and 5xx, with a growing pause or the
+server's Retry-After. A 429 is left to `throttle`. Each client takes long to import, so only its own
+class imports it.
 """
 
 import asyncio
@@ -16,10 +17,12 @@ import httpx2
 
 from reelvec.errors import InputError, ModelError, first_line
 from reelvec.extract.chat import (
+    VLLM_LOOP_LIMITS,
     Chat,
     ChatStopped,
     JsonSchema,
     MessagePart,
+    RateLimited,
     Refused,
     Reply,
     Unanswered,
@@ -46,6 +49,7 @@ _NO_CREDIT = re.compile(
 _BAD_OPTION = re.compile(
     "unsupported_(parameter|value)|cannot be greater than max_|maximum allowed number of output"
     "|unknown_parameter|Unrecognized request argument|(max|completion)_tokens is too large"
+    "|thinking is not supported"
 )
 _GENERIC_OPTION_REFUSED = re.compile(
     r"(parameter|value|supplied): '?(max_tokens|temperature|chat_template)"
@@ -146,7 +150,9 @@ class ChatServer:
             return ChatStopped(message)
         if status == 400 and _BAD_OPTION.search(body):
             return ChatStopped(f"{message} (see --max-tokens, --thinking and --no-constrain)")
-        if status in (408, 409, 429) or status >= 500:
+        if status == 429:
+            return RateLimited(message, _named_pause_seconds(response.headers))
+        if status in (408, 409) or status >= 500:
             return Unanswered(message)
         return Refused(message)
 
@@ -190,12 +196,19 @@ def _parse_url(text: str) -> httpx2.URL:
 
 
 async def _correct_retry_signals(response: httpx2.Response) -> None:
-    """Make the clients give up when credit is spent, and try again after a garbled 200."""
+    """Make the clients give up at a rate limit, and try again after a garbled 200."""
     await response.aread()
-    if response.status_code == 429 and _NO_CREDIT.search(response.text):
+    if response.status_code == 429:
         response.headers["x-should-retry"] = "false"
     elif response.is_success and _is_garbled(response.content):
         response.status_code = 502
+
+
+def _named_pause_seconds(headers: httpx2.Headers) -> float | None:
+    for name, unit_seconds in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"\d{1,9}(\.\d+)?", headers.get(name, "")):
+            return float(headers[name]) * unit_seconds
+    return None
 
 
 def _is_garbled(content: bytes) -> bool:
@@ -212,7 +225,7 @@ class OpenAiChat:
     Most servers take the generic options, such as `max_tokens`. OpenAI's reasoning models refuse
     those, also on Azure or behind a gateway, and want OpenAI's own. So another host gets OpenAI's
     options only once it has refused the generic ones: a server that ignored them instead would
-    give an answer with no limit.
+    give an answer with no limit. vLLM's own options go only to a server that says it is vLLM.
     """
 
     def __init__(self, server: ChatServer, name: str, settings: Settings) -> None:
@@ -226,7 +239,9 @@ class OpenAiChat:
         self._client = openai.AsyncOpenAI(base_url=server.origin + path, **server.client_options())
         self._client_error = openai.APIError
 
-        generic_options: dict[str, Any] = {"max_tokens": settings.max_tokens, "temperature": 0}
+        generic_options: dict[str, Any] = {"max_tokens": settings.max_tokens}
+        if not settings.thinking:
+            generic_options["temperature"] = 0
         self._vendor_options: dict[str, Any] = {
             "max_completion_tokens": settings.max_tokens,
             "store": False,  # or a project's setting may keep the images
@@ -235,6 +250,12 @@ class OpenAiChat:
             generic_options["chat_template_kwargs"] = {"enable_thinking": settings.thinking}
             self._vendor_options["reasoning_effort"] = "medium" if settings.thinking else "none"
         self._options = self._vendor_options if server.is_vendor else generic_options
+        self._vllm_options = generic_options | {
+            "chat_template_kwargs": {"enable_thinking": bool(settings.thinking)},
+            "repetition_detection": VLLM_LOOP_LIMITS,
+        }
+        self._may_be_vllm = not server.is_vendor  # until the server has been asked
+        self._asking_server = asyncio.Lock()
 
     async def use_the_only_model(self) -> None:
         """Ask the server for its models, and take the one that it has."""
@@ -254,10 +275,24 @@ class OpenAiChat:
         if format:
             json_schema = {"name": "answer", "schema": format, "strict": True}
             body["response_format"] = {"type": "json_schema", "json_schema": json_schema}
+        async with self._asking_server:
+            if self._may_be_vllm and await self._is_vllm():
+                self._options = self._vllm_options
+            self._may_be_vllm = False
         return self._parse(await self._post(body))
 
     async def close(self) -> None:
         await self._client.close()
+
+    async def _is_vllm(self) -> bool:
+        """Ask the server who owns its models. Not every server can tell."""
+        client = self._client.with_options(max_retries=0, timeout=_CONNECT_SECONDS)
+        try:
+            request = client.get("/models", cast_to=object)
+            listing: Any = await self._server.call(request, self._client_error)
+            return any(model["owned_by"] == "vllm" for model in listing["data"])
+        except (Unanswered, KeyError, TypeError):
+            return False
 
     async def _post(self, body: dict[str, Any]) -> Any:
         options = self._options
