@@ -88,7 +88,7 @@ def test_a_resumed_run_and_any_number_of_cores_give_the_same_windows(
         database.executescript(  # as if the run had stopped after two frames
             "DELETE FROM changes; DELETE FROM arrivals; DELETE FROM items;"
             "DELETE FROM windows; DELETE FROM samplings;"
-            "DELETE FROM frames WHERE time_us > 43e6 AND id > 2"
+            "DELETE FROM frames WHERE id NOT IN (SELECT id FROM frames ORDER BY time_us LIMIT 2)"
         )
     monkeypatch.setenv("REELVEC_CORES", "1")
     assert index(tmp_path, talk, runtime="onnxruntime").frames_encoded == 2
