@@ -32,8 +32,6 @@ from reelvec_bench.harness import Timing, new_folder
 from reelvec_bench.report import Figures
 
 _NO_GPU = Gpu(0, "none", "0", 0)
-_GPU_BATCH = 256
-_GPU_CALLERS = 2
 _FRAMES_PER_SCENE = 6  # about as in real clips: each scene is one more row to pool and store
 _DISTINCT_VECTORS = 4096
 
@@ -69,8 +67,10 @@ class _ConstantEncoder(Encoder):
         super().__init__(model, Request("cpu", preset=preset), Progress())
         dimension = model.card.dimension
         if as_gpu:
+            from reelvec.runtimes._gpu import BATCH_SIZE, GpuRuntime
+
             self._backend = Backend("constant", gpu=_NO_GPU)
-            self._runtime = ConstantRuntime(dimension, _GPU_BATCH, _GPU_CALLERS)
+            self._runtime = ConstantRuntime(dimension, BATCH_SIZE, GpuRuntime.concurrency)
         else:
             self._backend = Backend("constant")
             self._runtime = ConstantRuntime(dimension, OnnxRuntime.batch_size, usable_cores())

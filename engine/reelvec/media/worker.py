@@ -135,17 +135,15 @@ class _DecodeServer:
     def digest(self, path: str, stamp: Stamp) -> None:
         """Send a file's hash, and whether it is left open: a large video is scanned on the way."""
         check_unchanged(path, stamp)
-        earlier_scan = self._scanned
         try:
             with open(path, "rb", buffering=0) as file:
                 digest = _RunningDigest(file, self._beat)
-                if stamp.size > _MAX_CACHED_BYTES:
-                    self._scan(path, stamp, digest)
+                is_left_open = stamp.size > _MAX_CACHED_BYTES and self._scan(path, stamp, digest)
                 digest.read_to(stamp.size)
         except OSError as error:
             raise MediaError(path, f"cannot be read: {error.strerror}", lasting=False) from error
         check_unchanged(path, stamp)
-        self._send("item", (digest.value, self._scanned is not earlier_scan))
+        self._send("item", (digest.value, is_left_open))
 
     def release(self, path: str) -> None:
         """Do nothing. Like any request, it closes the file that `digest` has left open."""
@@ -182,14 +180,18 @@ class _DecodeServer:
                 plan = plan_for_dali(media, times_us, request.preprocess, abilities)
             self._send("item", (windows, plan))
 
-    def _scan(self, path: str, stamp: Stamp, digest: "_RunningDigest") -> None:
-        """Scan a video's packets with the hash following, so that the disk reads each part once."""
-        # The decode will meet any fault again, and name it.
+    def _scan(self, path: str, stamp: Stamp, digest: "_RunningDigest") -> bool:
+        """Scan a video's packets with the hash following, so that the disk reads each part once.
+
+        Say whether the file is now open. If not, the decode will meet the fault again, and name it.
+        """
         with suppress(MediaError), ExitStack() as opening:
             media = opening.enter_context(open_media(path, self._beat))
             if isinstance(media, Video):
                 media.scan(digest.read_to)
             self._scanned = _ScannedFile(path, stamp, media, opening.pop_all())
+            return True
+        return False
 
     @contextmanager
     def _open(self, path: str, stamp: Stamp) -> Iterator[Media]:
@@ -214,7 +216,8 @@ class _DecodeServer:
             check_unchanged(path, stamp)
             pixels = self._slots.lend(chunk.pixels) if self._slots else chunk.pixels
             self._send("item", chunk._replace(pixels=pixels))
-            if chunk.times_us[-1:] != chunker.times_us[-1:]:  # the last one goes with "done"
+            has_last_frame = chunk.times_us[-1] == chunker.times_us[-1]
+            if not has_last_frame:  # that one is sent together with "done"
                 self._flush()
 
     def _beat(self) -> None:

@@ -260,9 +260,7 @@ class OpenAiChat:
     async def use_the_only_model(self) -> None:
         """Ask the server for its models, and take the one that it has."""
         try:
-            request = self._client.get("/models", cast_to=object)
-            listing: Any = await self._server.call(request, self._client_error)
-            names = [str(model["id"]) for model in listing["data"]]
+            names = [str(model["id"]) for model in await self._list_models(self._client)]
         except (Unanswered, KeyError, TypeError) as error:
             raise ModelError(f"cannot list the models of {self.location}: {error}") from error
         if len(names) != 1:
@@ -288,11 +286,13 @@ class OpenAiChat:
         """Ask the server who owns its models. Not every server can tell."""
         client = self._client.with_options(max_retries=0, timeout=_CONNECT_SECONDS)
         try:
-            request = client.get("/models", cast_to=object)
-            listing: Any = await self._server.call(request, self._client_error)
-            return any(model["owned_by"] == "vllm" for model in listing["data"])
+            return any(model["owned_by"] == "vllm" for model in await self._list_models(client))
         except (Unanswered, KeyError, TypeError):
             return False
+
+    async def _list_models(self, client: Any) -> Any:
+        listing = await self._server.call(client.get("/models", cast_to=object), self._client_error)
+        return listing["data"]
 
     async def _post(self, body: dict[str, Any]) -> Any:
         options = self._options

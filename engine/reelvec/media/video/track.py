@@ -112,7 +112,7 @@ class Track:
 
 
 def as_fraction(ratio: Any) -> Fraction:
-    """Return one of PyAV's ratios as a `Fraction`. PyAV 19 has a type of its own for them."""
+    """Return one of PyAV's ratios as a `Fraction`. PyAV 18 and 19 give them different types."""
     return Fraction(ratio)
 
 
