@@ -80,6 +80,7 @@ class Findings:
     problems: list[ProductProblem] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)  # why each file or page was left out
     rendered: dict[str, str] = field(default_factory=dict)  # the PNG of each page of a PDF or TIFF
+    may_be_shown: set[str] = field(default_factory=set)  # properties that no reader can rule out
     usable_reads: int = 0  # how many reads gave anything usable, even an empty list
     requests: int = 0
     seconds: float = 0.0
