@@ -7,6 +7,7 @@ import pytest
 
 from reelvec import InputError
 from reelvec.evals.attributes import Scoring, evaluate
+from reelvec.evals.attributes.report import remarks
 from reelvec.evals.statistics import share_interval
 from reelvec.extract import Model
 from reelvec.extract.corrections import import_review
@@ -85,6 +86,24 @@ def test_errors_are_counted_by_type(mixed_run):
     }
 
 
+def test_the_list_of_mistakes_has_each_miss_too(mixed_run, tmp_path):
+    report = evaluate(Scoring(**mixed_run), tmp_path / "report")
+    lines = list(map(json.loads, (tmp_path / "report/mistakes.jsonl").read_bytes().splitlines()))
+    misses = [line for line in lines if line["predicted"] is None]
+    assert len(misses) == report["strict"]["gold"] - report["strict"]["correct"]
+    assert [line for line in lines if line["property_name"] == "厚度"] == [
+        {"item_id": item, "property_name": "厚度", "error": error, "predicted": said}
+        | {"gold": ["1.5mm"]}
+        for item, error, said in [
+            ("a", "wrong_number", "15mm"),
+            ("a", "missing_value", None),
+            ("b", "product_failed", None),
+            ("c", "product_not_predicted", None),
+        ]
+    ]
+    assert "reviewed" not in " ".join(remarks(report))
+
+
 def test_only_predicted_leaves_out_a_product_with_no_row_but_not_a_failed_one(mixed_run):
     report = evaluate(Scoring(**mixed_run, only_predicted=True))
     assert_counts(report, "strict", correct=3, predicted=6, gold=8)
@@ -132,6 +151,8 @@ def test_a_review_grades_only_what_it_judged(tmp_path):
     report = evaluate(Scoring(predictions=predictions, gold=tmp_path / "reviewed.jsonl"))
     for score_name in SCORES:
         assert_counts(report, score_name, correct=1, predicted=3, gold=1)
+    assert report["products"]["reviewed_only"] == 1
+    assert "recall covers only what was reviewed" in " ".join(remarks(report))
 
 
 @pytest.fixture

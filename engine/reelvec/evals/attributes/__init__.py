@@ -96,7 +96,9 @@ def evaluate(scoring: Scoring, out: Path | None = None, progress: bool = False) 
     Returns:
         The report. `strict`, `paper` and `official` each hold `precision`, `recall` and `f1`.
         `products` and `errors` hold counts, `by` the strict score's breakdowns, and `judge` what
-        the judge was asked and failed on. `against` is there if two runs were compared.
+        the judge was asked and failed on. `against` is there if two runs were compared. If
+        `products["reviewed_only"]` is not 0, so many products' gold is from a review, and recall
+        covers only what was reviewed.
     """
     if out:
         check_folder(out)
@@ -197,7 +199,6 @@ class _Evaluation:
     def _report(self, matches: _Matches, recall_scope: list[str]) -> dict[str, Any]:
         scores = RunScores(matches.run)
         official_totals = official.aggregate(matches.official, self._all_gold, recall_scope)
-        wrong_values = Counter(mistake.error for mistake in matches.run.mistakes)
         report = {
             "strict": scores.overall("strict"),
             "paper": scores.overall("paper"),
@@ -206,8 +207,9 @@ class _Evaluation:
                 "gold": len(self._gold),
                 **matches.run.products_by_state,
                 "not_in_gold": len(self._latest.keys() - self._all_gold),
+                "reviewed_only": sum(product.reviewed_only for product in self._gold.values()),
             },
-            "errors": dict(wrong_values + matches.run.missed_values),
+            "errors": dict(Counter(mistake.error for mistake in matches.run.mistakes)),
             "by": scores.breakdowns(self._subtypes),
             "judge": self._judge.summary() if self._judge else None,
         }

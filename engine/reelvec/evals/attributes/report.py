@@ -35,7 +35,8 @@ _MAX_ROWS_ON_PAGE = 200
 
 def headline_table(report: dict[str, Any]) -> Grid:
     """Return the three scores and, if two runs were compared, the other's score and the lead."""
-    grid = [["score, %", "precision", "recall", "F1", ""]]
+    recall = "recall of reviewed" if report["products"]["reviewed_only"] else "recall"
+    grid = [["score, %", "precision", recall, "F1", ""]]
     for score_name, note in _SCORE_NOTES.items():
         grid.append([score_name, *_metric_cells(report[score_name]), note])
     if other_run := report.get("against"):
@@ -76,6 +77,11 @@ def remarks(report: dict[str, Any]) -> list[str]:
     """Return lines that say what the scores cover, and what may have lowered them."""
     products = report["products"]
     lines = [f"{products['gold']} products in the gold; intervals are 95%"]
+    if reviewed := products["reviewed_only"]:
+        lines.append(
+            f"the gold of {reviewed} is from a review, so recall covers only what was reviewed: "
+            "a value that the run missed counts only if the reviewer added it"
+        )
     if failed := products["failed"]:
         lines.append(f"{failed} failed, and count against strict and paper recall")
     if missing := products["not_predicted"]:
@@ -128,7 +134,8 @@ def write_report(
 
 def _render_page(report: dict[str, Any], mistakes: Sequence[Mistake]) -> str:
     grids = {f"By {_as_words(by)}": breakdown_table(report, by) for by in report["by"]}
-    grids["Wrong values"] = _mistake_table(mistakes)
+    grids["Wrong values"] = _wrong_value_table(mistakes)
+    grids["Missed values"] = _missed_value_table(mistakes)
     plots = {}
     if find_spec("matplotlib"):
         for by in _PLOTTED_BREAKDOWNS:
@@ -144,10 +151,19 @@ def _render_page(report: dict[str, Any], mistakes: Sequence[Mistake]) -> str:
     )
 
 
-def _mistake_table(mistakes: Sequence[Mistake]) -> Grid:
+def _wrong_value_table(mistakes: Sequence[Mistake]) -> Grid:
     grid = [["product", "property", "error", "predicted", "gold"]]
     for item_id, property_name, error, predicted, gold in mistakes:
-        grid.append([item_id, property_name, error, predicted, ", ".join(gold)])
+        if predicted is not None:
+            grid.append([item_id, property_name, error, predicted, ", ".join(gold)])
+    return grid
+
+
+def _missed_value_table(mistakes: Sequence[Mistake]) -> Grid:
+    grid = [["product", "property", "error", "gold"]]
+    for item_id, property_name, error, predicted, gold in mistakes:
+        if predicted is None:
+            grid.append([item_id, property_name, error, *gold])
     return grid
 
 

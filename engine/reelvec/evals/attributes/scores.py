@@ -40,13 +40,13 @@ _COUNT_COLUMNS = ("product", "gold", "predicted", "strict", "paper")
 
 
 class Mistake(NamedTuple):
-    """A predicted value that the strict score counts as wrong: a line of mistakes.jsonl."""
+    """A value that the strict score counts as wrong or as missed: a line of mistakes.jsonl."""
 
     item_id: str
     property_name: str
     error: str
-    predicted: str
-    gold: list[str]
+    predicted: str | None  # None for a miss
+    gold: list[str]  # all of the property's, or for a miss the one that was missed
 
 
 class MatchCounter:
@@ -57,8 +57,7 @@ class MatchCounter:
         property_names: The property of each row of `counts`.
         counts: A flat table, with a row for each property of each product: the product's number,
             its gold values, its predicted values, the strict matches and the paper's matches.
-        mistakes: The predicted values that are strictly wrong.
-        missed_values: How many gold values were not found, by the reason.
+        mistakes: The predicted values that are strictly wrong, and the gold values not found.
         products_by_state: How many products were `predicted`, `failed` or `not_predicted`.
     """
 
@@ -69,7 +68,6 @@ class MatchCounter:
         self.property_names: list[str] = []
         self.counts: list[int] = []
         self.mistakes: list[Mistake] = []
-        self.missed_values = Counter[str]()
         self.products_by_state = {"predicted": 0, "failed": 0, "not_predicted": 0}
         self._judge = judge
         for number, (item_id, product) in enumerate(gold.items()):
@@ -95,16 +93,13 @@ class MatchCounter:
             for name, values in listed_gold.items()
         }
 
-        missed_in_absent_properties = 0
+        reason = "missing_property" if state == "predicted" else f"product_{state}"
         for name, gold in distinct_gold.items():
             if gold and name not in predicted:
-                missed_in_absent_properties += len(gold)
+                self._note_misses(item_id, name, reason, gold)
                 self.property_names.append(name)
                 self.counts += (number, len(gold), 0, 0, 0)
-        reason = "missing_property" if state == "predicted" else f"product_{state}"
-        self.missed_values[reason] += missed_in_absent_properties
 
-        missed_in_predicted_properties = 0
         for name, values in predicted.items():
             gold = distinct_gold.get(name, [])
             if len(gold) < len(listed_gold.get(name, ())):
@@ -114,12 +109,10 @@ class MatchCounter:
             else:
                 strict = self._count_strict_matches(item_id, name, values, gold)
                 paper = paper_matches(name, values, gold, self._judge)
-                missed_in_predicted_properties += len(gold) - strict
             if name in respelt_names:
                 paper = 0
             self.property_names.append(name)
             self.counts += (number, len(gold), len(values), strict, paper)
-        self.missed_values["missing_value"] += missed_in_predicted_properties
 
     def _count_strict_matches(
         self, item_id: str, name: str, predicted: list[str], gold: list[str]
@@ -129,7 +122,12 @@ class MatchCounter:
         for value in wrong:
             error = error_type(value, predicted, gold)
             self.mistakes.append(Mistake(item_id, name, error, value, gold))
+        self._note_misses(item_id, name, "missing_value", missed)
         return len(gold) - len(missed)
+
+    def _note_misses(self, item_id: str, name: str, reason: str, missed: list[str]) -> None:
+        for value in missed:
+            self.mistakes.append(Mistake(item_id, name, reason, None, [value]))
 
 
 def _values_under_gold_names(row: PredictionRow, gold: Values) -> tuple[Values, set[str]]:
