@@ -16,6 +16,8 @@ from reelvec.errors import InputError, ReelvecError
 from reelvec.extract.cache import work_folder
 from reelvec.extract.claims import Claim, Findings, MergedValue, ProblemKind
 from reelvec.extract.products import Product
+from reelvec.extract.quantities import quantity_of
+from reelvec.extract.schema import Property
 from reelvec.io.tables import TABLE_SUFFIXES
 from reelvec.io.writing import replace_file
 
@@ -37,21 +39,21 @@ def make_row(product: Product, values: Sequence[MergedValue], findings: Findings
     else:
         outcome = "failed"
     has_failed = outcome == "failed"
-    names_with_values = {value.name for value in values}
-    missing = [item.name for item in product.schema if item.name not in names_with_values]
-    # After a problem, a property with no value may well be on an image.
-    missing_key = "not_shown" if outcome == "done" else "not_read"
+    properties = {item.name: item for item in product.schema}
+    entries = [
+        _value_fields(value, properties.get(value.name) or Property(value.name)) for value in values
+    ]
 
     row = _product_fields(product) | {
-        "prediction_cpv_results": [_value_fields(value) for value in values if not value.held],
+        "prediction_cpv_results": [entry for entry in entries if "reason" not in entry],
         "status": "failed" if has_failed else "success",
         "error_type": _scorer_error_type(product, problems[0].kind) if has_failed else None,
         "attempts": findings.requests,
         "elapsed_ms": round(findings.seconds * 1000),
         "outcome": outcome,
         "problems": [{"kind": problem.kind, "cause": problem.cause} for problem in problems],
-        "held": [_value_fields(value) for value in values if value.held],
-        missing_key: missing,
+        "held": [entry for entry in entries if "reason" in entry],
+        **_missing_fields(product, values, findings),
         "skipped_images": dict(sorted(findings.skipped.items())),
     }
     if findings.rendered:
@@ -78,6 +80,18 @@ def _product_fields(product: Product) -> Row:
     return fields
 
 
+def _missing_fields(product: Product, values: Sequence[MergedValue], findings: Findings) -> Row:
+    """List the properties with no value: `not_shown` if they are ruled out, or else `not_read`."""
+    names_with_values = {value.name for value in values}
+    missing = [item.name for item in product.schema if item.name not in names_with_values]
+    if findings.problems:  # then any of them may well be on an image
+        return {"not_read": missing}
+    fields = {"not_shown": [name for name in missing if name not in findings.may_be_shown]}
+    if not_read := [name for name in missing if name in findings.may_be_shown]:
+        fields["not_read"] = not_read
+    return fields
+
+
 def _scorer_error_type(product: Product, kind: ProblemKind) -> str:
     """Return the nearest of the fewer kinds of problem that the benchmark's scorer knows."""
     if kind == "output_truncated" and product.single is not None:
@@ -87,14 +101,18 @@ def _scorer_error_type(product: Product, kind: ProblemKind) -> str:
     return "request_failed"
 
 
-def _value_fields(value: MergedValue) -> Row:
+def _value_fields(value: MergedValue, item: Property) -> Row:
+    claims = [claim for claim in value.claims if value.held or not claim.held]
     fields: Row = {"property_name": value.name, "property_value": value.text}
+    if quantity := quantity_of(item, value.text, (claim.printed for claim in claims)):
+        fields["quantity"] = quantity
+    if variants := [claim.variant for claim in claims if claim.variant]:
+        fields["variants"] = list(dict.fromkeys(variants))
     if value.conflict:
         fields["conflict"] = True
     if value.catalogue:
         fields |= {"catalogue": value.catalogue, "as_read": value.as_read}
-    evidence = [_evidence_fields(claim) for claim in value.claims if value.held or not claim.held]
-    without_repeats = {str(entry): entry for entry in evidence}
+    without_repeats = {str(entry): entry for entry in map(_evidence_fields, claims)}
     fields["evidence"] = list(without_repeats.values())
     if value.held:
         fields["reason"] = value.held
@@ -111,6 +129,7 @@ def _evidence_fields(claim: Claim) -> Row:
         "image_size": list(page.size) if is_page_certain else None,
         "printed": claim.printed,
         "box": list(claim.place.box) if claim.place else None,
+        "label_box": list(claim.place.label) if claim.place and claim.place.label else None,
         "check": claim.check,
         "variant": claim.variant,
         "reader": claim.reader,
