@@ -12,6 +12,7 @@ from reelvec.extract import Model, Settings, extract, read_products
 from reelvec.extract.corrections import import_review
 from reelvec.extract.gold import read_gold
 from reelvec.extract.ocr.layout import Layout
+from reelvec.extract.review import STATES
 from reelvec.extract.schema import make_schema
 from reelvec_bench.fixtures.servers import MockResponse
 from support.commands import cli, cli_json
@@ -59,19 +60,13 @@ def test_the_sheet_has_text_cells_and_doubts_first(extract_command, tmp_path):
     lines = value_lines(load_workbook(tmp_path / "out.review.xlsx"))
     assert [line["value"].value for line in lines[:5]] == ["1W", "2W", "0402", "1/2", "=A1"]
     assert lines[0]["state"].value == "conflict"
-    assert lines[2]["state"].value == "unconfirmed"
+    assert lines[2]["state"].value == "unchecked"
     assert lines[-1]["state"].value == "not shown"
     filled = [cell for line in lines for cell in line.values() if cell.value]
     assert {cell.data_type for cell in filled} == {"s"}
     assert {cell.number_format for cell in filled} == {"@"}
     assert lines[0]["image"].hyperlink.target == "in/007/a%20%231.png"
     assert lines[1]["image"].hyperlink.target == "in/007/a%20%232.png"
-
-
-def test_the_page_escapes_its_values(extract_command, tmp_path):
-    page = (tmp_path / "out.review.html").read_text("utf-8")
-    assert "&lt;script" in page
-    assert "<script" not in page
 
 
 def test_the_table_highlights_doubts_and_is_read_as_gold(extract_command, tmp_path):
@@ -160,6 +155,33 @@ def test_an_unmarked_line_undoes_no_mark(tmp_path):
     third = reviewed(tmp_path, "Weight,5000g,right", "Power,2000W,right")
     assert third.values["Weight"] == ["5000g"]
     assert third.rejected == {}
+
+
+def test_accepting_takes_every_reported_state_and_no_other(tmp_path):
+    states = [*STATES, "unconfirmed"]
+    lines = [f"A,{state},{state},1W," for state in states]
+    (tmp_path / "sheet.csv").write_text("\n".join(["sku,state,property,value,verdict", *lines]))
+    import_review(tmp_path / "sheet.csv", tmp_path / "gold.jsonl", accept_unmarked=True)
+    accepted = read_gold(tmp_path / "gold.jsonl")["A"].values
+    assert states - accepted.keys() == {"held", "other variant", "not read", "not shown"}
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"verdict": "maybe"}, "'maybe' at A, Power"),
+        ({"correction": "1,5"}, "at A, Power: '1,5' may be one number or two"),
+        ({"correction": ["2W"]}, "line 1: `correction` must be text"),
+    ],
+)
+def test_a_bad_mark_from_the_page_is_named(tmp_path, fields, message):
+    marks = tmp_path / "marks.jsonl"
+    line = {"item_id": "A", "property": "Power", "value": "1W", "state": "held"}
+    marks.write_text(json.dumps(line | fields))
+    with pytest.raises(InputError, match=message):
+        import_review(marks, tmp_path / "gold.jsonl")
+    with pytest.raises(InputError, match="make gold of it with `reelvec review`"):
+        read_gold(marks)
 
 
 def test_a_mark_holds_for_every_spelling(tmp_path):

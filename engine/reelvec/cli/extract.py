@@ -129,7 +129,7 @@ def extract(
     Example: reelvec extract products/ --schema schema.txt -o values.jsonl
     """
     from reelvec.extract import run
-    from reelvec.extract.ocr import OCR_NOTICE
+    from reelvec.extract.ocr.reader import OCR_NOTICE
     from reelvec.extract.products import read_products
 
     models = _reading_models(model or [], url or [], api_key_env or [], reader)
@@ -270,7 +270,7 @@ def _exit_after_extraction(report: "Report", out: Path) -> NoReturn:
 
 
 def review(
-    sheet: Annotated[Path, Argument(help="A review sheet with verdicts or corrections.")],
+    sheet: Annotated[Path, Argument(help="The review page's saved marks, or a marked sheet.")],
     out: Annotated[
         Path,
         Option(
@@ -283,9 +283,9 @@ def review(
     encoding: options.Encoding = "utf-8-sig",
     as_json: options.Json = False,
 ) -> None:
-    """Turn a reviewed sheet into gold, for `eval attributes --gold` and `extract --known`.
+    """Turn a review's marks into gold, for `eval attributes --gold` and `extract --known`.
 
-    Example: reelvec review values.review.xlsx -o gold.jsonl
+    Example: reelvec review values.marks.jsonl -o gold.jsonl
     """
     from reelvec.extract.corrections import import_review
 

@@ -1,11 +1,14 @@
-"""The way from a review sheet that a person has marked to a gold file.
+"""The way from a person's marks to a gold file.
+
+The marks are in the review sheet, or in the JSON Lines that the review page saves. Those have an
+object for each line of the sheet, so both are called a sheet here.
 
 What nobody marked is no gold, or a run would grade itself. So beside a property's right values, a
 gold row keeps three notes: the values that were `rejected`, those that were left `unreviewed`, and
 what each `corrected` value became, so that a later sheet can take a correction back.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,8 +19,8 @@ from reelvec.extract.matching import distinct_values, meaning_of
 from reelvec.extract.notation import split_typed_values
 from reelvec.extract.output import encode_row, refuse_table_name
 from reelvec.extract.schema import ID_HEADINGS, NAME_HEADINGS, name_key
-from reelvec.io.cells import is_formula_error, is_not_a_number
-from reelvec.io.reading import json_lines, reading
+from reelvec.io.cells import is_formula_error, is_not_a_number, json_name
+from reelvec.io.reading import JSON_SUFFIXES, json_lines, reading
 from reelvec.io.tables import find_table, read_sheets
 from reelvec.io.writing import check_writable, replace_file
 
@@ -35,7 +38,11 @@ _RIGHT = frozenset(
 )
 _WRONG = frozenset(["wrong", "no", "n", "false", "incorrect", "✗", "✘", "×", "错", "错误", "否"])
 _NOTES = ("rejected", "unreviewed", "corrected")
-_REPORTED_STATES = ("conflict", "unconfirmed", "confirmed", "known")
+_REPORTED_STATES = frozenset(
+    ["conflict", "unverified", "unchecked", "elsewhere", "relabelled", "unconfirmed", "confirmed",
+     "known"]
+)  # fmt: skip
+_PAGE_FIELDS = ("item_id", "property", "value", "state", "verdict", "correction")
 
 
 @dataclass
@@ -96,7 +103,7 @@ def import_review(
     with reading(sheet):
         reviewed = _read_marks(sheet, accept_unmarked, encoding)
     if not reviewed:
-        advice = "fill in `verdict` or `correction`, or pass --accept-unmarked"
+        advice = "give a verdict or a correction, or pass --accept-unmarked"
         raise InputError(f"nothing in {sheet} is marked: {advice}")
 
     rows = _read_earlier_gold(out)
@@ -118,16 +125,41 @@ def import_review(
 
 def _read_marks(sheet: Path, accept_unmarked: bool, encoding: str) -> list[_PropertyMarks]:
     """Return the marks of each property that was reviewed."""
-    table = find_table(read_sheets(sheet, encoding), _COLUMNS)
-    if not table or not {"id", "name", "value"} <= table.places.keys():
-        raise ValueError("it has no header with `item_id`, `property`, `value` and `verdict`")
+    read_lines = _page_lines if sheet.suffix.lower() in JSON_SUFFIXES else _table_lines
     by_property: dict[tuple[str, str], _PropertyMarks] = {}
-    for line in table.only_item_rows("id", ID_HEADINGS).records():
+    for line in read_lines(sheet, encoding):
         _check_line(line)
         key = line["id"], name_key(line["name"])
         marks = by_property.setdefault(key, _PropertyMarks(line["id"], line["name"]))
-        marks.add_line(line, accept_unmarked)
+        try:
+            marks.add_line(line, accept_unmarked)
+        except ValueError as error:
+            raise ValueError(f"at {line['id']}, {line['name']}: {error}") from error
     return [marks for marks in by_property.values() if marks.is_reviewed]
+
+
+def _table_lines(sheet: Path, encoding: str) -> Iterator[dict[str, str]]:
+    table = find_table(read_sheets(sheet, encoding), _COLUMNS)
+    if not table or not {"id", "name", "value"} <= table.places.keys():
+        raise ValueError("it has no header with `item_id`, `property`, `value` and `verdict`")
+    yield from table.only_item_rows("id", ID_HEADINGS).records()
+
+
+def _page_lines(marks: Path, encoding: str) -> Iterator[dict[str, str]]:
+    """Yield the lines that the review page saved, as `_table_lines` would."""
+    for number, record in json_lines(marks, encoding):
+        if not {"item_id", "property", "value"} <= record.keys():
+            raise ValueError(
+                f"line {number} lacks `item_id`, `property` or `value`: "
+                "name the file that the review page saves, or the review workbook"
+            )
+        line = {}
+        for key in _PAGE_FIELDS:
+            given = record.get(key)
+            if isinstance(given, list | dict):
+                raise ValueError(f"line {number}: `{key}` must be text")
+            line[key] = "" if given is None else json_name(given)
+        yield line | {"id": line["item_id"], "name": line["property"]}
 
 
 def _check_line(line: dict[str, str]) -> None:

@@ -22,7 +22,7 @@ from reelvec.extract.schema import (
 )
 from reelvec.io.cells import is_formula_error, is_gap, is_not_a_number, json_name
 from reelvec.io.reading import json_lines, reading
-from reelvec.io.tables import TABLE_SUFFIXES, Table, find_table, plain_name, read_sheets
+from reelvec.io.tables import TABLE_SUFFIXES, Rows, Table, find_table, plain_name, read_sheets
 
 Values = dict[str, list[str]]  # by property
 _MAX_VALUES = 1000  # of one property of a product; pairing them takes the square of this
@@ -36,6 +36,8 @@ _COLUMNS = {
     "title": "title 标题",
     "remarks": "remarks remark notes comments comment 备注",
 }
+# How a category's sheet in a run's table starts. It repeats the first sheet, and adds numbers.
+CATEGORY_SHEET_HEADINGS = ("item_id", "title", "category", "variant", "outcome")
 _ROW_NUMBER_HEADING = re.compile(r"unnamed\d+|index|no|row|序号")
 
 
@@ -130,6 +132,8 @@ def _from_json_lines(path: Path, encoding: str) -> dict[str, Gold]:
 
 def _from_json_row(row: dict[str, Any]) -> Gold:
     if "cpv_results" not in row:
+        if {"property", "state"} <= row.keys():
+            raise ValueError("it is from a review page; make gold of it with `reelvec review`")
         raise ValueError("it has no `cpv_results`")
     values = clean_values(row["cpv_results"])
     for name, texts in values.items():
@@ -186,7 +190,10 @@ def _meanings(name: str, values: list[str]) -> set[object]:
 
 
 def _from_table(path: Path, encoding: str) -> dict[str, Gold]:
-    table = find_table(read_sheets(path, encoding), _COLUMNS)
+    sheets = read_sheets(path, encoding)
+    table = find_table([rows for rows in sheets if not _is_category_sheet(rows)], _COLUMNS)
+    if not table and any(map(_is_category_sheet, sheets)):
+        raise ValueError("a category's sheet is no gold: use the table's sheet `products`")
     if not table:
         raise ValueError("it has no header with `item_id` or `sku`")
     if "verdict" in map(plain_name, table.header):
@@ -200,6 +207,10 @@ def _from_table(path: Path, encoding: str) -> dict[str, Gold]:
     if "value" not in table.places:
         raise ValueError("it has a column of properties, and none headed `value`")
     return _from_long_table(table)
+
+
+def _is_category_sheet(rows: Rows) -> bool:
+    return bool(rows) and tuple(rows[0][: len(CATEGORY_SHEET_HEADINGS)]) == CATEGORY_SHEET_HEADINGS
 
 
 def _from_long_table(table: Table) -> dict[str, Gold]:

@@ -114,9 +114,9 @@ def extract(
         if output.moved_to:
             report.files["replaced"] = str(output.moved_to)
         if review:
-            from reelvec.extract.review import write_review
+            from reelvec.extract.review_files import write_review
 
-            report.files |= write_review(out, output.rows)
+            report.files |= write_review(out, output.rows, progress)
     report.failed.sort()
     report.seconds = round(time.perf_counter() - started, 3)
     return report
