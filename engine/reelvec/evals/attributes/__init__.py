@@ -96,9 +96,7 @@ def evaluate(scoring: Scoring, out: Path | None = None, progress: bool = False) 
     Returns:
         The report. `strict`, `paper` and `official` each hold `precision`, `recall` and `f1`.
         `products` and `errors` hold counts, `by` the strict score's breakdowns, and `judge` what
-        the judge was asked and failed on. `against` is there if two runs were compared. If
-        `products["reviewed_only"]` is not 0, so many products' gold is from a review, and recall
-        covers only what was reviewed.
+        the judge was asked and failed on. `against` is there if two runs were compared.
     """
     if out:
         check_folder(out)
