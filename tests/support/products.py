@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from reelvec.extract import Model, Report, Settings, extract, read_products
-from reelvec.extract.ocr.cells import Line
+from reelvec.extract.ocr.lines import Line
 from reelvec_bench.fixtures.servers import MockResponse
 
 SCHEMA = ("Power", "Speed", "Voltage", "Weight")

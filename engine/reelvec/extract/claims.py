@@ -20,7 +20,9 @@ from reelvec.extract.products import Product
 from reelvec.extract.schema import Property, name_key
 
 # What OCR made of a claim. `ocr.evidence` explains each.
-Check = Literal["confirmed", "relabelled", "elsewhere", "other_row", "not_found", "unchecked"]
+Check = Literal[
+    "confirmed", "relabelled", "elsewhere", "unverified", "other_row", "not_found", "unchecked"
+]
 ProblemKind = Literal[
     "bad_input",
     "unreadable_image",
@@ -30,6 +32,7 @@ ProblemKind = Literal[
     "not_read",
 ]
 OTHER_VARIANT = "it belongs to another variant"
+_MIN_SHORTENED_CHARS = 3
 _MAX_NAMED_IMAGES = 3
 _MAX_RAW_OUTPUT_CHARS = 2000
 
@@ -76,6 +79,7 @@ class ProductProblem(NamedTuple):
 class Findings:
     """All that is learnt about one product. Every stage and every reader adds to it."""
 
+    tiles: Sequence[Tile] = ()  # those that the readers are given
     claims: list[Claim] = field(default_factory=list)
     problems: list[ProductProblem] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)  # why each file or page was left out
@@ -131,10 +135,14 @@ class _ClaimSource(NamedTuple):
 
 
 def same_variant(first: str, second: str) -> bool:
-    """Say whether two texts name the same model or size. An empty text names none."""
-    first = first.removesuffix("型").strip()
-    second = second.removesuffix("型").strip()
-    return bool(first and second) and same_value("model", first, second)
+    """Say whether two texts name the same model or size. An empty text names none.
+
+    A table may leave out the letters that all its models start with: "4007" is "1N4007".
+    """
+    shorter, longer = sorted((text.removesuffix("型").strip() for text in (first, second)), key=len)
+    if len(shorter) >= _MIN_SHORTENED_CHARS and shorter[0].isdigit() and longer.endswith(shorter):
+        return shorter == longer or longer.removesuffix(shorter)[-1].isalpha()
+    return bool(shorter) and same_value("model", shorter, longer)
 
 
 def merge_claims(

@@ -7,12 +7,13 @@ has several tiles that overlap, since shrinking it whole would blur its print.
 Everything here raises `MediaError` for a file that cannot be used.
 """
 
+import asyncio
 import hashlib
 import io
 import os
 import threading
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -66,6 +67,14 @@ class Box(NamedTuple):
     bottom: int
 
 
+class PdfPage(NamedTuple):
+    """The page of a PDF that a picture was rendered from. The first has the `page_index` 0."""
+
+    path: str
+    stamp: Stamp
+    page_index: int
+
+
 @dataclass(frozen=True)
 class Page:
     """One picture of a product, which is known to decode."""
@@ -78,6 +87,7 @@ class Page:
     boxes: tuple[Box, ...]  # of the tiles that have content, so a blank page has none
     media_type: str  # empty unless the file may be sent untouched
     is_rendered: bool = False  # whether `path` is the picture of a page of a PDF or TIFF
+    pdf: PdfPage | None = None
 
     @property
     def whole(self) -> Box:
@@ -127,10 +137,14 @@ class PageLoader:
         files = await self._pool.run(render, path, stamp, self._render_folder / digest[:32])
         if render is render_tiff and not files:  # it has only one page
             return [await self._load_image(name, path)]
+        loads = [
+            self._load_image(f"{name}#page={number}", str(file))
+            for number, file in enumerate(files, 1)
+        ]
         pages = []
-        for number, file in enumerate(files, 1):
-            page = await self._load_image(f"{name}#page={number}", str(file))
-            pages.append(replace(page, is_rendered=True))
+        for index, page in enumerate(await asyncio.gather(*loads)):
+            pdf = PdfPage(path, stamp, index) if render is _render_pdf else None
+            pages.append(replace(page, is_rendered=True, pdf=pdf))
         return pages
 
     async def _load_image(self, name: str, path: str) -> Page:
@@ -316,21 +330,28 @@ def render_tiff(path: str, stamp: Stamp, folder: Path) -> list[Path]:
     return files
 
 
-def _render_pdf(path: str, stamp: Stamp, folder: Path) -> list[Path]:
-    """Return a PNG in `folder` for each page of a PDF."""
+@contextmanager
+def open_pdf(path: str, stamp: Stamp) -> Iterator[Any]:
+    """Open a PDF in PDFium, which no other thread may use until the block ends."""
     import pypdfium2
 
     data = _read_file(path, stamp)
     try:
         with _pdfium_lock, closing(pypdfium2.PdfDocument(data)) as document:
-            files = _page_files(path, len(document), folder)
-            document.init_forms()  # or what was typed into a form would be missing
-            for index, file in enumerate(files):
-                if not file.exists():
-                    _render_pdf_page(document, index, file)
-            return files
+            yield document
     except pypdfium2.PdfiumError as error:
         raise MediaError(path, f"cannot be read as a PDF: {first_line(error)}") from error
+
+
+def _render_pdf(path: str, stamp: Stamp, folder: Path) -> list[Path]:
+    """Return a PNG in `folder` for each page of a PDF."""
+    with open_pdf(path, stamp) as document:
+        files = _page_files(path, len(document), folder)
+        document.init_forms()  # or what was typed into a form would be missing
+        for index, file in enumerate(files):
+            if not file.exists():
+                _render_pdf_page(document, index, file)
+    return files
 
 
 def _render_pdf_page(document: Any, index: int, file: Path) -> None:

@@ -22,8 +22,9 @@ from reelvec.extract.claims import AttributeReader, Findings, ProductProblem, me
 from reelvec.extract.gold import Gold, read_gold
 from reelvec.extract.images import Page, PageLoader, Tile
 from reelvec.extract.llm_reader import Annotator, LlmReader
-from reelvec.extract.ocr import OcrEngine, OcrReader
-from reelvec.extract.ocr.evidence import PageEvidence, check_claims, needs_check
+from reelvec.extract.ocr.engine import OcrEngine
+from reelvec.extract.ocr.evidence import check_claims, pages_lacking_a_number
+from reelvec.extract.ocr.reader import OcrReader, read_pages
 from reelvec.extract.output import Row, make_row
 from reelvec.extract.products import Product
 from reelvec.extract.settings import OCR, Model, Settings, chat_models, is_chat
@@ -64,6 +65,7 @@ class Stages:
         if self.annotator and self.settings.filter_images:
             tiles = await self.annotator.filter_tiles(product, tiles, findings)
 
+        findings.tiles = tiles
         await asyncio.gather(*(reader.read(product, tiles, findings) for reader in self.readers))
         reader_names = [reader.name for reader in self.readers]
         findings.claims.sort(key=lambda claim: reader_names.index(claim.reader))
@@ -73,7 +75,9 @@ class Stages:
 
     async def finish(self, product: Product, findings: Findings) -> Row:
         """Check the claims against OCR, merge them, and return the product's row."""
-        if self.settings.check != "off":
+        if not self.annotator:  # with no model, nothing has looked at the pictures
+            findings.may_be_shown |= {item.name for item in product.schema}
+        elif self.settings.check != "off":
             await self._check_evidence(product, findings)
         known = None if self.known is None else self.known.get(product.id, Gold({}))
         values = merge_claims(product, findings.claims, known)
@@ -107,20 +111,20 @@ class Stages:
         return tiles
 
     async def _check_evidence(self, product: Product, findings: Findings) -> None:
-        """Run OCR on the pages that unchecked claims come from, and check each of those claims."""
-        evidence: dict[Page, PageEvidence] = {}
-
-        async def read_page(page: Page) -> None:
-            try:
-                evidence[page] = PageEvidence(await self.ocr.lines(page), product.schema)
-            except MediaError as error:
-                findings.add_unreadable(page.name, error.reason)
-
-        unchecked = filter(needs_check, findings.claims)
-        pages = dict.fromkeys(tile.page for claim in unchecked for tile in claim.tiles)
-        await asyncio.gather(*map(read_page, pages))
+        """Check a model's claims against the pages, and note which properties those print."""
+        product_pages = list(dict.fromkeys(tile.page for tile in findings.tiles))
+        readings = await read_pages(self.ocr, product, product_pages, findings)
+        findings.may_be_shown |= {
+            statement.name for reading in readings.values() for statement in reading.statements
+        }
+        all_readings = {page: [reading] for page, reading in readings.items()}
+        # What a PDF's own text lacks may be in one of its pictures or drawings.
+        doubted = await asyncio.to_thread(pages_lacking_a_number, findings.claims, readings)
+        second_look = await read_pages(self.ocr, product, doubted, findings, by_ocr=True)
+        for page, reading in second_look.items():
+            all_readings[page].append(reading)
         findings.claims = await asyncio.to_thread(
-            check_claims, findings.claims, evidence, self.settings.check
+            check_claims, findings.claims, all_readings, self.settings.check
         )
 
 

@@ -1,371 +1,352 @@
-"""OCR's lines of text, cut into cells and placed on a straightened page.
+"""A page's lines of text, regrouped as cells and placed on the straightened page.
 
-A cell is a label, or any other run of text. A label is a text that heads a value: one of the
-schema's names, or a word that reads like the name of some other property. OCR often gives labels
-and values in one line, as in "电压:220V 频率:50Hz", which is then cut into four cells.
+A line is cut where it crosses a rule or a wide gap, and around each label that ends in a colon.
+Pieces are joined where they are one phrase, and where they fill one frame of a table.
 """
 
+import cmath
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
-from itertools import pairwise
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from statistics import median
-from typing import NamedTuple
 
-from rapidfuzz import process
-from rapidfuzz.distance import Levenshtein
+import numpy as np
 
 from reelvec.extract.images import Box
-from reelvec.extract.notation import HAN, has_digit, unit_in_name
-from reelvec.extract.schema import Schema, is_drawing_symbol
-from reelvec.io.tables import plain_name
+from reelvec.extract.notation import HAN, has_digit, tidy
+from reelvec.extract.ocr.figures import dimension_of
+from reelvec.extract.ocr.lines import Line, PageText, enclosing_box
 
-_MAX_LABEL_CHARS = 60
-_MAX_LABEL_AND_UNIT_CHARS = 80
-_MIN_FUZZY_CHARS = 9  # in a name this long, one wrong letter is OCR's mistake
-_SAME_ROW_HEIGHTS = 0.55  # how far apart the middles of two cells in one row may be
+# In heights of the text.
+_SAME_ROW = 0.5  # how far apart the middles of two cells in one row may be
+_WIDE_GAP = 1.1
+_WORD_GAP = 0.3
+_SPACED_CHARACTERS_GAP = 5
 
-_NEUTRAL_PREFIX = re.compile("^(?:产品|商品|额定|标称|公称|product|item|rated|nominal)(?=..)")
-_BILINGUAL_NAME = re.compile(rf"([{HAN}]{{2,}})([a-z]{{5,}})")
-_ENDS_LIKE_A_PROPERTY = re.compile(
-    "(?:名称|型号|规格|品牌|材质|材料|颜色|尺寸|[净毛自总承载克]重|重量|产地|用途|范围|方式|形式|类型"
-    "|等级|标准|认证|工艺|包装|[货编批牌]号|日期|保质期"
-    "|[质保][保修]期?|厂家|制造商|供应商|单位|备注|参数"
-    "|[电气水油耐]压|电[流阻容源]|[功频效]率|[转流风]速|[流容数含风排]量|压力|[扬行量]程|噪[音声]|寿命"
-    "|[长宽高厚深温湿密硬精纯强速角]度"
-    "|[内外直口孔通管]径|[扭力]矩|[极相芯层系因]数|介质|接口|面积|体积"
-    r"|\b(?:name|model|type|brand|material|colou?r|size|dimensions?|weight|origin|range|class|grade"
-    "|rating|standard|certification|warranty|date|(?<=[a-z] )no"
-    "|number|voltage|current|power|frequency|speed"
-    "|pressure|temperature|length|width|height|depth|thickness|diameter|capacity|flow|rate|torque"
-    "|finish|mounting|package|packing|quantity|unit|notes?|remarks?|factor|efficiency|noise))$"
-)
-# The title of a group of labels that are about the product itself, and not about a part of it.
-_PRODUCT_GROUP = re.compile(
-    r"输[入出]|额定|.{0,2}(参数|规格)|(in|out)put|rat(ed|ing)|spec\w*", re.I
-)
-_LABEL_COLON = re.compile(r"(?<!\d)[:：](?!//)|[:：](?![\d/])")  # not that of 1:10, or of a URL
+_MAX_WRAPPED_LINES = 8
+_MAX_SLANT = math.radians(25)  # from the page's text; a line past it is in no row
+# Not the colon of "1:10", of a URL, or of a remark in brackets.
+_LABEL_COLON = re.compile(r"(?:(?<!\d)(?<!\d )[:：]|[:：](?! ?\d))(?!//)(?![^(（]*[)）])")
 _GAP_BEFORE_LABEL = re.compile(rf"[\s,，;；|]+|(?<=[\dA-Za-z%℃)）])(?=[{HAN}])")
-_GAP_BEFORE_VALUE = re.compile(rf"\s+|(?<=[{HAN})）])(?=[-+±≤≥<>φΦ\dA-Za-z])|(?<=[a-z]{{3}})(?=\d)")
-
-
-class Line(NamedTuple):
-    """A line of text, as OCR found it. It is cached as a list, in this order."""
-
-    text: str
-    corners: tuple[float, ...]  # x and y of the top left, top right, bottom right and bottom left
-    score: float = 1.0
-
-
-class _TextSpan(NamedTuple):
-    """A stretch of a line's text, as character offsets. `end` is exclusive."""
-
-    start: int
-    end: int
+_BULLET = re.compile(
+    r"^(?:[•●○◆◇■□▪►▶➢✓✔√☑★※·*>]+(?![\d.])|[-–] (?=\D)|\d\d?[、)](?=\D)|\d\d?\. ?(?=\D))\s*"
+)
+_LEADER = re.compile(r"[.…·_]{4,}")
+_ONE_HAN = re.compile(f"[{HAN}]")
 
 
 @dataclass(eq=False)
 class Cell:
-    """A label or another run of text.
+    """A label, a value or any other phrase. Its text is tidy, with a line break where it wraps.
 
-    `left`, `right`, `height` and its middle `y` are on the straightened page; `box` is on the
-    image.
+    `left`, `top`, `right` and `bottom` are on the straightened page, and are its frame's if it has
+    one to itself. `y` and `height` are those of its text. `box` is on the image.
     """
 
     text: str
     left: float
+    top: float
     right: float
+    bottom: float
     y: float
     height: float
     box: Box
-    score: float
-    is_label: bool = False
-    name: str | None = None  # the schema's property that it is the label of
-    inline_value: "Cell | None" = None  # a label's value, if that is in the same line of text
+    score: float  # of the letter or digit that OCR is least sure of
+    frame: Box | None = None
+    is_level: bool = True
+    has_colon: bool = False
+    inline_value: "Cell | None" = None  # what follows the colon, in the same line
     is_inline: bool = False  # whether it is such a value
-
-    @property
-    def is_figure(self) -> bool:
-        """Whether it has a digit, and is no label."""
-        return not self.is_label and has_digit(self.text)
+    whole: "Cell | None" = None  # the table's cell that it is a part of, if that has labels inside
 
     def shares_row(self, other: "Cell") -> bool:
-        return abs(self.y - other.y) < _SAME_ROW_HEIGHTS * max(self.height, other.height)
+        if self.frame and other.frame:
+            return self.top < other.y < self.bottom or other.top < self.y < other.bottom
+        return abs(self.y - other.y) < _SAME_ROW * max(self.height, other.height)
 
     def shares_column(self, other: "Cell") -> bool:
-        return min(self.right, other.right) > max(self.left, other.left)
+        return self.overlap(other) > 0.2 * self.height
+
+    def overlap(self, other: "Cell") -> float:
+        """Return the width that two cells share. A gap between them is less than 0."""
+        return min(self.right, other.right) - max(self.left, other.left)
 
 
-class LabelFinder:
-    """A matcher that knows a schema's names in printed text, and finds the labels in a line."""
-
-    def __init__(self, schema: Schema) -> None:
-        self._by_exact_key: dict[str, str] = {}
-        for item in schema:
-            self._by_exact_key.setdefault(_label_key(item.name), item.name)
-        for item in schema:
-            for alias in item.aliases:
-                self._by_exact_key.setdefault(_label_key(alias), item.name)
-        self._by_exact_key.pop("", None)
-
-        # "额定电压" may be printed as "电压", unless another name shortens to that too.
-        shortened: dict[str, set[str]] = defaultdict(set)
-        for key, name in self._by_exact_key.items():
-            shortened[_NEUTRAL_PREFIX.sub("", key)].add(name)
-        self._by_short_key = {
-            key: names.pop() for key, names in shortened.items() if len(names) == 1
-        }
-
-    def name_of(self, text: str) -> str | None:
-        """Return the property that a whole text names. It may add a unit, or a translation."""
-        key = _label_key(text) if len(text) <= _MAX_LABEL_AND_UNIT_CHARS else ""
-        if not key:
-            return None
-        keys = [key]
-        if bilingual := _BILINGUAL_NAME.fullmatch(key):
-            keys += bilingual.groups()
-        for candidate in keys:
-            if name := self._by_exact_key.get(candidate):
-                return name
-            if name := self._by_short_key.get(_NEUTRAL_PREFIX.sub("", candidate)):
-                return name
-        return self._name_but_for_one_letter(key)
-
-    def _name_but_for_one_letter(self, key: str) -> str | None:
-        """Return the only property whose English name is one letter away, and ends alike."""
-        if len(key) < _MIN_FUZZY_CHARS or not key.isascii() or not key.isalpha():
-            return None
-        known_keys = list(self._by_exact_key)
-        matches = process.extract(key, known_keys, scorer=Levenshtein.distance, score_cutoff=1)
-        near_keys = [near_key for near_key, _distance, _index in matches]
-        if len(near_keys) == 1 and near_keys[0].endswith(key[-1]):
-            return self._by_exact_key[near_keys[0]]
-        return None
-
-    def names_in_compound(self, text: str) -> list[str | None]:
-        """Return the property of each part of a label such as "净重/毛重". Other texts give []."""
-        parts = unit_in_name(text).name.split("/")
-        if len(parts) < 2:
-            return []
-        names = [self.name_of(part) for part in parts]
-        for name, part in zip(names, parts, strict=True):
-            if not name and not _looks_like_label(part.strip()):
-                return []
-        return names
-
-    def is_exact(self, text: str) -> bool:
-        """Say whether a text is a name or an alias in full, and not a shortened or misread one."""
-        return _label_key(text) in self._by_exact_key
-
-    def qualified(self, group: str, label: str) -> str:
-        """Return what a label stands for when it follows the title of a group.
-
-        After "输出:", 电压 is 输出电压, or else the product's own 电压. After "电池:" it is
-        only 电池电压.
-        """
-        with_group = f"{group} {label}"
-        if _PRODUCT_GROUP.fullmatch(group) and not self.name_of(with_group):
-            return label
-        return with_group
-
-    def label_spans(self, text: str) -> list[_TextSpan]:
-        """Find the labels in a line such as "电压:220V 频率:50Hz". Values lie between them."""
-        if self.name_of(text) or self.names_in_compound(text):
-            return [_TextSpan(0, len(text))]
-        if not _LABEL_COLON.search(text):
-            return list(self._spans_without_colons(text))
-        with_colons = list(self._spans_with_colons(text))
-        spans = []
-        for index, span in enumerate(with_colons):
-            is_last = index == len(with_colons) - 1
-            stop = len(text) if is_last else with_colons[index + 1].start
-            spans += [span, *self._spans_in_group(text, span, stop)]
-        return spans
-
-    def _spans_with_colons(self, text: str) -> Iterator[_TextSpan]:
-        """Yield the label that ends at each colon. The colon is part of its span."""
-        previous_end = 0
-        for colon in _LABEL_COLON.finditer(text):
-            end = len(text[: colon.start()].rstrip())
-            gaps = _GAP_BEFORE_LABEL.finditer(text, previous_end + 1, end)
-            starts = [gap.end() for gap in gaps]
-            named = [start for start in starts if self.name_of(text[start:end])]
-            if not previous_end:
-                # The first label opens the line, unless a name follows a figure: in "Max Power:"
-                # the label is not "Power", but in "5kW Power:" it is.
-                after_figure = [start for start in named if re.search(r"\d\S*\s*$", text[:start])]
-                opens_line = not after_figure or self.name_of(text[:end])
-                yield _TextSpan(0 if opens_line else after_figure[0], colon.end())
-            elif named:
-                yield _TextSpan(named[0], colon.end())
-            elif starts:
-                yield _TextSpan(starts[-1], colon.end())
-            previous_end = colon.end()
-
-    def _spans_in_group(self, text: str, title_span: _TextSpan, stop: int) -> list[_TextSpan]:
-        """Find the labels that follow the title of a group, as in "输出:电压 12V 电流 2A"."""
-        title = text[title_span.start : title_span.end]
-        if self.name_of(title):
-            return []
-        rest = text[title_span.end : stop].lstrip()
-        spans = list(self._spans_without_colons(rest, title))
-        if not spans or spans[0].start > 0:  # a value follows the title, so that is a label
-            return []
-        offset = stop - len(rest)
-        return [_TextSpan(offset + span.start, offset + span.end) for span in spans]
-
-    def _spans_without_colons(self, text: str, group: str = "") -> Iterator[_TextSpan]:
-        """Yield the labels in a line such as "额定电压220V,功率3kW", each as long as it can be."""
-        starts = [0, *(gap.end() for gap in _GAP_BEFORE_LABEL.finditer(text))]
-        ends = [gap.start() for gap in _GAP_BEFORE_VALUE.finditer(text)]
-        previous_end = None
-        for start in starts:
-            leaves_no_value = previous_end is not None and 0 < start <= previous_end + 1
-            if leaves_no_value or _follows_english_word(text, start):
-                continue
-            # Only among other labels is a word that is not in the schema taken for one.
-            among_labels = previous_end is not None or bool(group)
-            possible_ends = [end for end in ends if start < end <= start + _MAX_LABEL_CHARS]
-            for end in reversed(possible_ends):
-                label = text[start:end]
-                is_label = self._is_in_schema(label, group) or (
-                    among_labels and _looks_like_label(label)
-                )
-                if is_label and _value_follows(label, text[end:]):
-                    yield _TextSpan(start, end)
-                    previous_end = end
-                    break
-
-    def _is_in_schema(self, label: str, group: str) -> bool:
-        if self.name_of(label) or any(self.names_in_compound(label)):
-            return True
-        return bool(group and self.name_of(f"{group} {label}"))
-
-
-@lru_cache(1 << 14)
-def _label_key(text: str) -> str:
-    """Return a label with no unit, case or punctuation, as it is compared with names."""
-    name = unit_in_name(text.rstrip(" :：")).name
-    return name if is_drawing_symbol(name) else plain_name(name)
-
-
-def _looks_like_label(text: str) -> bool:
-    """Say whether a text reads as the name of some property, in the schema or not."""
-    name, unit = unit_in_name(text)
-    if not name or re.search(r"\d", name) or len(name) > _MAX_LABEL_CHARS:
-        return False
-    return bool(unit or _ENDS_LIKE_A_PROPERTY.search(name.lower().rstrip(".")))
-
-
-def _follows_english_word(text: str, start: int) -> bool:
-    words_before = text[:start].split()
-    return bool(words_before) and words_before[-1].isalpha() and words_before[-1].isascii()
-
-
-def _value_follows(label: str, rest: str) -> bool:
-    """Say whether `rest` opens with a value: "Power Factor 0.8" does not give the power.
-
-    A figure or a code is one. After a Chinese label and a space, any word is.
-    """
-    words = rest.split()
-    if not words:
-        return False
-    if not label.isascii() and rest[0].isspace():
-        return True
-    return bool(re.search(r"\d|^[A-Z]{2}", words[0]))
-
-
-def make_cells(lines: Sequence[Line], labels: LabelFinder) -> list[Cell]:
+def make_cells(page: PageText, is_label: Callable[[str], bool]) -> list[Cell]:
     """Return the cells of a page, from top to bottom."""
-    tilt = _page_tilt(lines)
-    cells = [cell for line in lines for cell in _cut_line(line, labels, tilt)]
-    # With "电压" and "额定电压" both on the page, only the exact one is the property.
-    exact_names = {cell.name for cell in cells if cell.name and labels.is_exact(cell.text)}
-    for cell in cells:
-        if cell.name in exact_names and not labels.is_exact(cell.text):
-            cell.name = None
+    tilt = _page_tilt(page.lines)
+    frames = np.reshape(page.frames, (-1, 4))
+    pieces = [
+        piece for line in page.lines for piece in _Cutter(line, tilt, frames).pieces(is_label)
+    ]
+    by_frame = defaultdict(list)
+    for piece in pieces:
+        by_frame[piece.frame].append(piece)
+    cells = []
+    for frame, framed in by_frame.items():
+        phrases = _join_phrases(framed)
+        for phrase in phrases:
+            phrase.frame = None
+        cells += _fill_frame(frame, phrases, frames) if frame else phrases
     return sorted(cells, key=lambda cell: cell.y)
+
+
+def join_lines(lines: Sequence[Cell]) -> Cell:
+    """Make one cell of the lines of a wrapped text."""
+    joined = _join(lines, "\n")
+    return replace(joined, y=(joined.top + joined.bottom) / 2, has_colon=lines[-1].has_colon)
+
+
+def _join(cells: Sequence[Cell], gap: str) -> Cell:
+    return replace(
+        cells[0],
+        text=gap.join(cell.text for cell in cells),
+        left=min(cell.left for cell in cells),
+        top=min(cell.top for cell in cells),
+        right=max(cell.right for cell in cells),
+        bottom=max(cell.bottom for cell in cells),
+        box=enclosing_box([cell.box for cell in cells]),
+        score=min(cell.score for cell in cells),
+    )
 
 
 def _page_tilt(lines: Sequence[Line]) -> float:
     """Return the angle of the text in radians, from the longer half of the lines."""
-    by_length = sorted(lines, key=lambda line: (_top_edge_length(line), line.corners))
-    angles = []
-    for line in by_length[len(lines) // 2 :]:
-        left_x, left_y, right_x, right_y = line.corners[:4]
-        angles.append(math.atan2(right_y - left_y, right_x - left_x))
-    return median(angles or [0.0])
+    edges = [complex(*line.corners[2:4]) - complex(*line.corners[:2]) for line in lines]
+    longer = sorted(edges, key=abs)[len(edges) // 2 :]
+    return median([cmath.phase(edge) for edge in longer] or [0.0])
 
 
-def _top_edge_length(line: Line) -> float:
-    return math.dist(line.corners[:2], line.corners[2:4])
+class _Cutter:
+    """Cuts one line into pieces. Points are complex numbers: x, and y as the imaginary part."""
+
+    def __init__(self, line: Line, tilt: float, frames: np.ndarray) -> None:
+        self._line = line
+        self._straighten = cmath.rect(1, -tilt)
+        corners = map(complex, line.corners[::2], line.corners[1::2])
+        self._top_left, self._top_right, self._bottom_right, self._bottom_left = corners
+        self._height = max(1, abs(self._bottom_left - self._top_left))
+        self._length = max(1, abs(self._top_right - self._top_left))
+        widths = [2 if character > "\u2e7f" else 1 for character in line.text]
+        self._middles = line.middles or [
+            (end - width / 2) / sum(widths)
+            for width, end in zip(widths, accumulate(widths), strict=True)
+        ]
+        # Half of each character's width, as a share of the line.
+        self._reaches = [0.2 * width * self._height / self._length for width in widths]
+        self._frames = self._frame_of_each_character(frames)
+
+    def pieces(self, is_label: Callable[[str], bool]) -> Iterator[Cell]:
+        text = self._line.text
+        for start, end in pairwise([0, *self._breaks(), len(text)]):
+            label = None
+            for first, last, has_colon in _split_at_labels(text, start, end, is_label):
+                if not (cell := self._cell(first, last)):
+                    continue
+                if has_colon:
+                    label = cell
+                    cell.has_colon = True
+                    cell.text = cell.text.rstrip(" :")
+                elif label:
+                    label.inline_value = cell
+                    cell.is_inline = True
+                yield cell
+
+    def _frame_of_each_character(self, frames: np.ndarray) -> list[Box | None]:
+        start = (self._top_left + self._bottom_left) / 2
+        end = (self._top_right + self._bottom_right) / 2
+        points = start + (end - start) * np.array(self._middles)[:, None]
+        lefts, tops, rights, bottoms = frames.T
+        is_inside = (lefts <= points.real) & (points.real < rights)
+        is_inside &= (tops <= points.imag) & (points.imag < bottoms)
+        is_inside &= bottoms - tops > 0.7 * self._height
+        areas = np.where(is_inside, (rights - lefts) * (bottoms - tops), np.inf)
+        return [
+            Box(*frames[row.argmin()].tolist()) if np.isfinite(row).any() else None for row in areas
+        ]
+
+    def _breaks(self) -> Iterator[int]:
+        """Yield the index of each character that follows a rule, a wide gap or a row of dots."""
+        text = self._line.text
+        leader_ends = {leader.end() for leader in _LEADER.finditer(text)}
+        printed = [index for index, character in enumerate(text) if not character.isspace()]
+        for before, index in pairwise(printed):
+            gap = self._start_of(index) - self._middles[before] - self._reaches[before]
+            gap *= self._length / self._height
+            is_across_rule = self._frames[before] != self._frames[index]
+            is_apart = index > before + 1 or gap > _WORD_GAP
+            is_wide = gap > _WIDE_GAP and text[before] not in ":："
+            if is_wide or (is_across_rule and is_apart) or before + 1 in leader_ends:
+                yield index
+
+    def _start_of(self, index: int) -> float:
+        return self._middles[index] - self._reaches[index] if index else 0
+
+    def _cell(self, start: int, end: int) -> Cell | None:
+        printed = self._line.text[start:end]
+        text = _BULLET.sub("", tidy(_LEADER.sub(" ", printed))).strip(" ,;|。")
+        if not text.strip(":"):
+            return None
+        first = start + len(printed) - len(printed.lstrip())
+        last = start + len(printed.rstrip()) - 1
+        is_at_end = end == len(self._line.text)
+        shares = (
+            self._start_of(first),
+            1 if is_at_end else self._middles[last] + self._reaches[last],
+        )
+        edges = (self._top_left, self._top_right), (self._bottom_left, self._bottom_right)
+        corners = [left + (right - left) * share for left, right in edges for share in shares]
+        xs = [corner.real for corner in corners]
+        ys = [corner.imag for corner in corners]
+        straight = [corner * self._straighten for corner in corners]
+        y = sum(straight).imag / len(straight)
+        scores = zip(printed, self._line.scores[start:end], strict=False)
+        slant = cmath.phase((self._top_right - self._top_left) * self._straighten)
+        return Cell(
+            text=text,
+            left=min(corner.real for corner in straight),
+            top=y - self._height / 2,
+            right=max(corner.real for corner in straight),
+            bottom=y + self._height / 2,
+            y=y,
+            height=self._height,
+            box=Box(max(0, int(min(xs))), max(0, int(min(ys))), round(max(xs)), round(max(ys))),
+            score=min((score for character, score in scores if character.isalnum()), default=1),
+            frame=self._frames[(first + last) // 2],
+            is_level=abs(slant) < _MAX_SLANT or len(text) == 1,
+        )
 
 
-def _cut_line(line: Line, labels: LabelFinder, tilt: float) -> Iterator[Cell]:
-    """Yield a cell for each label in a line, and for each run of text between them."""
-    label_spans = labels.label_spans(line.text)
-    cuts = sorted({0, len(line.text), *(cut for span in label_spans for cut in span)})
-    label = None  # the last so far
-    group = ""  # the title that it falls under, such as the "输出" of "输出:电压 12V"
-    for start, end in pairwise(cuts):
-        span = _TextSpan(start, end)
-        text = line.text[start:end].strip(" ,，;；|")
-        if span in label_spans:
-            if text.endswith((":", "：")):
-                group = ""
-            elif label and not label.inline_value and not group:
-                group = label.text  # a label with no value before the next one is a title
-            text = text.rstrip(" :：")
-            label = _place_cell(labels.qualified(group, text) if group else text, line, span, tilt)
-            label.is_label = True
-            label.name = labels.name_of(label.text)
-            yield label
-        elif text:
-            cell = _place_cell(text, line, span, tilt)
-            if label:
-                label.inline_value = cell
-                cell.is_inline = True
-            else:
-                cell.is_label = _looks_like_label(text)
-            yield cell
+def _split_at_labels(
+    text: str, start: int, end: int, is_label: Callable[[str], bool]
+) -> Iterator[tuple[int, int, bool]]:
+    """Yield the spans of "电压:220V 频率:50Hz", each with whether it is a label and its colon."""
+    position = start
+    for colon in _LABEL_COLON.finditer(text, start, end):
+        stop = len(text[: colon.start()].rstrip())
+        starts = [gap.end() for gap in _GAP_BEFORE_LABEL.finditer(text, position + 1, stop)]
+        starts = [index for index in starts if text[position:index].strip()]
+        labels = [index for index in starts if is_label(tidy(text[index:stop]))]
+        after_figure = [index for index in labels if has_digit(text[position:index].split()[-1])]
+        if position == start:
+            # In "Max Power:" the label is not "Power", but in "5kW Power:" it is.
+            is_whole = is_label(tidy(text[start:stop])) or not after_figure
+            label_start = start if is_whole else after_figure[-1]
+        elif is_label(tidy(text[position:stop])) and not after_figure:
+            label_start = position  # the label before it is the title of a group
+        elif starts:
+            label_start = (after_figure[-1:] or labels[:1] or starts[-1:])[0]
+        else:
+            continue
+        yield position, label_start, False
+        yield label_start, colon.end(), True
+        position = colon.end()
+    yield position, end, False
 
 
-def _place_cell(text: str, line: Line, span: _TextSpan, tilt: float) -> Cell:
-    """Make a cell for a span of a line. Its place is estimated from the characters' widths."""
-    line_width = _printed_width(line.text)
-    start = _printed_width(line.text[: span.start]) / line_width
-    end = _printed_width(line.text[: span.end]) / line_width
-    top_edge = line.corners[0:2], line.corners[2:4]
-    bottom_edge = line.corners[6:8], line.corners[4:6]
-    top_left = _point_along(*top_edge, start)
-    bottom_left = _point_along(*bottom_edge, start)
-    corners = [top_left, _point_along(*top_edge, end), bottom_left, _point_along(*bottom_edge, end)]
-
-    xs, ys = zip(*corners, strict=True)
-    straight_xs = [x * math.cos(tilt) + y * math.sin(tilt) for x, y in corners]
-    straight_ys = [y * math.cos(tilt) - x * math.sin(tilt) for x, y in corners]
-    return Cell(
-        text=text,
-        left=min(straight_xs),
-        right=max(straight_xs),
-        y=sum(straight_ys) / len(corners),
-        height=max(1.0, math.dist(top_left, bottom_left)),
-        box=Box(math.floor(min(xs)), math.floor(min(ys)), math.ceil(max(xs)), math.ceil(max(ys))),
-        score=line.score,
-    )
+def _join_phrases(pieces: Sequence[Cell]) -> list[Cell]:
+    """Join the pieces of one phrase: "像" and "素", "40" and "°C", or a word and its subscript."""
+    phrases: list[Cell] = []
+    open_phrases: list[tuple[int, str]] = []  # the index of each, and the text of its last piece
+    for piece in sorted(pieces, key=lambda piece: piece.left):
+        reach = piece.left - _SPACED_CHARACTERS_GAP * piece.height
+        open_phrases = [entry for entry in open_phrases if phrases[entry[0]].right > reach]
+        in_row = [entry for entry in open_phrases if piece.shares_row(_unframed(phrases[entry[0]]))]
+        nearest = max(in_row, key=lambda entry: phrases[entry[0]].right, default=None)
+        gap = _gap_within_phrase(phrases[nearest[0]], nearest[1], piece) if nearest else None
+        if nearest is None or gap is None:
+            open_phrases.append((len(phrases), piece.text))
+            phrases.append(piece)
+            continue
+        index, _ = nearest
+        joined = _join([phrases[index], piece], gap)
+        phrases[index] = replace(joined, has_colon=piece.has_colon, inline_value=piece.inline_value)
+        open_phrases[open_phrases.index(nearest)] = index, piece.text
+    return phrases
 
 
-def _printed_width(text: str) -> int:
-    """Return a text's width in Latin letters. A Chinese or full-width character is two."""
-    return sum(2 if character > "\u2e7f" else 1 for character in text)
+def _unframed(cell: Cell) -> Cell:
+    return replace(cell, frame=None) if cell.frame else cell
 
 
-def _point_along(
-    left: Sequence[float], right: Sequence[float], share: float
-) -> tuple[float, float]:
-    left_x, left_y = left
-    right_x, right_y = right
-    return left_x + (right_x - left_x) * share, left_y + (right_y - left_y) * share
+def _gap_within_phrase(phrase: Cell, last_text: str, piece: Cell) -> str | None:
+    """Return the text between a phrase and a piece that continues it, or None if it does not."""
+    if phrase.has_colon or phrase.is_inline or piece.is_inline:
+        return None
+    if not phrase.is_level or not piece.is_level:
+        return None
+    gap = (piece.left - phrase.right) / max(phrase.height, piece.height)
+    if _ONE_HAN.fullmatch(last_text) and _ONE_HAN.fullmatch(piece.text):
+        return ""
+    is_unit_of_number = last_text[-1].isdigit() and dimension_of(piece.text) and len(piece.text) > 1
+    return " " if is_unit_of_number and gap < _WORD_GAP else None
+
+
+def _fill_frame(frame: Box, phrases: list[Cell], frames: np.ndarray) -> list[Cell]:
+    """Return the cells in a frame. If it is a table's cell or row, they take on its size."""
+    columns: list[list[Cell]] = []
+    for phrase in sorted(phrases, key=lambda phrase: phrase.left):
+        if columns and (phrase.is_inline or any(map(phrase.shares_column, columns[-1]))):
+            columns[-1].append(phrase)
+        else:
+            columns.append([phrase])
+    heights = [sum(not cell.is_inline for cell in column) or 1 for column in columns]
+    if len(columns) == 1:
+        is_one_row = heights == [1] or _has_frame_beside(frame, frames)
+    else:
+        is_one_row = heights[0] == 1 or max(heights[1:]) == 1
+    has_pairs = any(phrase.inline_value for phrase in phrases)
+    text_height = max(heights) * max(phrase.height for phrase in phrases)
+    is_roomy = frame.bottom - frame.top > 3 * text_height and not _has_frame_beside(frame, frames)
+    if (
+        (has_pairs and not _has_frame_beside(frame, frames))
+        or is_roomy
+        or not is_one_row
+        or max(heights) > _MAX_WRAPPED_LINES
+    ):
+        return phrases
+
+    cells = [_join_column(column) for column in columns]
+    for cell in cells:
+        shift = cell.y - (cell.box.top + cell.box.bottom) / 2  # from the image to the straight page
+        cell.frame = frame
+        cell.top = frame.top + shift
+        cell.bottom = frame.bottom + shift
+        cell.y = (cell.top + cell.bottom) / 2
+    if len(cells) == 1:
+        shift = cells[0].left - cells[0].box.left
+        cells[0].left = frame.left + shift
+        cells[0].right = frame.right + shift
+    parts = []
+    for cell, column in zip(cells, columns, strict=True):
+        for label in filter(lambda phrase: phrase.inline_value, column):
+            parts.append(replace(label, whole=cell))
+    return cells + parts
+
+
+def _join_column(phrases: Sequence[Cell]) -> Cell:
+    """Make one cell of phrases that lie over one another. A label takes its value along."""
+    lines: list[Cell] = []
+    for phrase in _in_reading_order(phrases):
+        if phrase.is_inline:
+            continue
+        if phrase.inline_value:
+            phrase = replace(_join([phrase, phrase.inline_value], ": "), has_colon=False)
+        if lines and lines[-1].shares_row(phrase):
+            phrase = _join([lines.pop(), phrase], " ")
+        lines.append(phrase)
+    return replace(join_lines(lines), inline_value=None)
+
+
+def _in_reading_order(cells: Sequence[Cell]) -> list[Cell]:
+    top = min(cell.y for cell in cells)
+    return sorted(cells, key=lambda cell: (round((cell.y - top) / cell.height), cell.left))
+
+
+def _has_frame_beside(frame: Box, frames: np.ndarray) -> bool:
+    lefts, tops, rights, bottoms = frames.T
+    touches = (lefts == frame.right) | (rights == frame.left)
+    return bool((touches & (tops < frame.bottom) & (bottoms > frame.top)).any())

@@ -1,249 +1,236 @@
-"""The evidence check: a model's claims are compared with what OCR finds on their pages.
+"""The evidence check: a model's claims are compared with what their pages print.
 
-Each claim gets one of these results, of which the first is the best:
+A claim is held only on evidence against it. Each gets one of these results, the best first:
 
-- confirmed: the value is in its property's row or column.
-- relabelled: the property's name is not printed, and the value is under the label that the model
-  quotes.
-- elsewhere: it is on the page, under no label.
-- other_row: it is only under another label or variant, or the property's own row says otherwise.
-- not_found: it is nowhere.
-
-`reason_to_hold` then decides from that result whether the claim is reported.
+- confirmed: the value is printed under its property's own name, or an alias.
+- relabelled: it is under a label that means the same, or under the one that the model quotes.
+- elsewhere: its words or digits are on the page, and nothing there says that they are another's.
+- unverified: it is not found, but the page was not read well enough to say that it is not there.
+- other_row: it is on the page only as another property's value, or another variant's.
+- not_found: it is not on a page that was read well.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from reelvec.extract.claims import Check, Claim, Place, same_variant
 from reelvec.extract.images import Page
-from reelvec.extract.matching import has_number, is_code_name, is_quantity, same_value
-from reelvec.extract.notation import (
-    HAN,
-    UNIT,
-    has_digit,
-    is_bare,
-    normalize_value,
-    split_values,
-    tidy,
-    unit_in_name,
-    with_shared_unit,
-)
-from reelvec.extract.ocr.cells import Cell, Line
-from reelvec.extract.ocr.layout import LabelledValue, Layout, enclosing_box, place_of
-from reelvec.extract.schema import Schema
+from reelvec.extract.matching import has_number
+from reelvec.extract.notation import has_digit, tidy
+from reelvec.extract.ocr.cells import Cell
+from reelvec.extract.ocr.figures import figures_in, is_only_figure
+from reelvec.extract.ocr.labels import EXACT
+from reelvec.extract.ocr.layout import Pair
+from reelvec.extract.ocr.reading import PageReading
+from reelvec.extract.ocr.sighting import is_number, is_same, numbers_in, shows
+from reelvec.extract.ocr.values import dimensions_of
 from reelvec.extract.settings import CheckName
 from reelvec.io.tables import plain_name
 
-_BEST_FIRST: tuple[Check, ...] = ("confirmed", "relabelled", "elsewhere", "other_row", "not_found")
-_NUMBER_AND_UNIT = rf"[-+]?\d[\d.]*(?:[万亿]|(?: ?{UNIT})(?!\d))?"
-# A figure with all that belongs to it, so that neither "-20" nor "20~60" bears out "20".
-_WHOLE_FIGURE = re.compile(
-    rf"(?<![A-Za-z\d.])(?<![A-Za-z\d][-/])[≤≥<>±]?φ?{_NUMBER_AND_UNIT}"
-    rf"(?: ?[-~×±] ?φ?{_NUMBER_AND_UNIT})*(?![\d.A-Za-z]|[-/]\d)"
-)
-_LATIN_TOKEN = re.compile(rf"[^\s,;、()（）{HAN}]+")
-_LEADING_LABEL = re.compile(r"[^\d:：]+")
-_INCH_FRACTION = re.compile(r'\d/\d+ ?("|英寸|in)')
-_SLASH_BETWEEN_OPTIONS = re.compile(r" ?/ ?(?=[-+]?\d|[A-Z]+\d)")
+_BEST_FIRST: tuple[Check, ...] = (
+    "confirmed", "relabelled", "elsewhere", "unverified", "other_row", "not_found",
+)  # fmt: skip
+_REASONS = {
+    "other_row": "OCR finds this only as the value of another property or variant",
+    "not_found": "OCR does not find this on the image",
+}
+_CLEAR_FIT = 0.85  # from here on, a label is clearly a property's
+_MIN_SURE_SCORE = 0.7
+_MAX_UNSURE_SHARE = 0.4  # of the cells of a page that is read well
+_MIN_CELLS = 3
+_LEADING_LABEL = re.compile(r"[^:：]+")
 
 
 class CheckResult(NamedTuple):
     """What a page says of one claim, and where on the page it says so."""
 
     check: Check
-    places: list[Place]  # several, if rows of a size table share the value
-
-
-class PageEvidence:
-    """The printed text of one page, against which claims are checked."""
-
-    def __init__(self, lines: Sequence[Line], schema: Schema) -> None:
-        self._lines = lines
-        self._schema = schema
-        self._layout = Layout(lines, schema)
-        self._relabelled: dict[tuple[str, str], list[LabelledValue]] = {}  # by name and label
-
-    def check(self, claim: Claim) -> CheckResult:
-        """Look for a value under its property's label, and then anywhere on the page."""
-        named_pairs = [pair for pair in self._layout.pairs if pair.name == claim.name]
-        pairs = named_pairs or self._pairs_under_quoted_label(claim)
-        success: Check = "confirmed" if named_pairs else "relabelled"
-
-        hits = [pair for pair in pairs if _bears_out(claim, pair.cell.text, pair.unit)]
-        variant_pairs = [pair for pair in pairs if same_variant(pair.variant, claim.variant)]
-        variant_hits = [pair for pair in hits if not variant_pairs or pair in variant_pairs]
-        if variant_hits:
-            return CheckResult(success, [place_of(pair, pairs) for pair in variant_hits])
-        if hits:
-            return CheckResult("other_row", [Place(hits[0].cell.box)])
-        if place := _place_of_min_to_max(claim, pairs):
-            return CheckResult(success, [place])
-        return self._check_whole_page(claim, is_label_printed=bool(named_pairs))
-
-    def _check_whole_page(self, claim: Claim, is_label_printed: bool) -> CheckResult:
-        cells = [cell for cell in self._layout.grid.cells if _bears_out(claim, cell.text)]
-        if not cells:
-            return CheckResult("not_found", [])
-        paired_boxes = self._paired_boxes()
-        for cell in cells:
-            if cell.box not in paired_boxes and not self._is_figure_after_a_label(cell):
-                check: Check = "other_row" if is_label_printed else "elsewhere"
-                return CheckResult(check, [Place(cell.box)])
-        return CheckResult("other_row", [Place(cells[0].box)])
-
-    def _pairs_under_quoted_label(self, claim: Claim) -> list[LabelledValue]:
-        """Read the page again, with the label that the model quotes as an alias of its property.
-
-        The page may call 净重 "N.W.". That this is the same thing is then the model's word.
-        """
-        quoted = _LEADING_LABEL.match(claim.printed.replace(claim.value, ":"))
-        label = quoted[0].strip(" -+≤≥<>±(") if quoted else ""
-        if len(plain_name(label)) < 2:
-            return []
-        key = claim.name, label
-        if key not in self._relabelled:
-            schema = tuple(
-                replace(item, aliases=(*item.aliases, label)) if item.name == claim.name else item
-                for item in self._schema
-            )
-            paired_boxes = self._paired_boxes()
-            self._relabelled[key] = [
-                pair
-                for pair in Layout(self._lines, schema).pairs
-                if pair.name == claim.name and pair.cell.box not in paired_boxes
-            ]
-        return self._relabelled[key]
-
-    def _paired_boxes(self) -> set[object]:
-        """Return the boxes of the cells that are values of the schema's properties."""
-        return {pair.cell.box for pair in self._layout.pairs}
-
-    def _is_figure_after_a_label(self, cell: Cell) -> bool:
-        """Say whether a figure belongs to a label on its left, even one outside the schema."""
-        left = self._layout.grid.left_of(cell)
-        return cell.is_figure and bool(left) and left[-1].is_label
+    places: Sequence[Place] = ()  # several, if rows of a size table share the value
 
 
 def needs_check(claim: Claim) -> bool:
     return claim.check == "unchecked" and not claim.held
 
 
+def pages_lacking_a_number(
+    claims: Iterable[Claim], readings: Mapping[Page, PageReading]
+) -> list[Page]:
+    """Return the pages of PDFs on whose own text alone a number would be held as not found."""
+    lacking: list[Page] = []
+    for claim in filter(needs_check, claims):
+        pages = [tile.page for tile in claim.tiles if tile.page in readings]
+        from_pdf = [page for page in pages if readings[page].text.is_from_pdf]
+        if from_pdf and all(
+            check_on_page(claim, readings[page]).check == "not_found" for page in pages
+        ):
+            lacking += from_pdf
+    return list(dict.fromkeys(lacking))
+
+
 def check_claims(
-    claims: Iterable[Claim], evidence: Mapping[Page, PageEvidence], strictness: CheckName
+    claims: Iterable[Claim], readings: Mapping[Page, Sequence[PageReading]], strictness: CheckName
 ) -> list[Claim]:
-    """Return the claims with their results. `evidence` lacks the pages on which OCR failed."""
+    """Return the claims with their results. `readings` lacks the pages on which OCR failed."""
     checked = []
     for claim in claims:
-        checked += _check_claim(claim, evidence, strictness) if needs_check(claim) else [claim]
+        checked += _checked(claim, readings, strictness) if needs_check(claim) else [claim]
     return checked
 
 
-def _check_claim(
-    claim: Claim, evidence: Mapping[Page, PageEvidence], strictness: CheckName
+def _checked(
+    claim: Claim, readings: Mapping[Page, Sequence[PageReading]], strictness: CheckName
 ) -> list[Claim]:
     """Give a claim to the page that bears it out best, with a copy for each row that it is in."""
-    pages = dict.fromkeys(tile.page for tile in claim.tiles)
-    results = {page: evidence[page].check(claim) for page in pages if page in evidence}
-    places: list[Place] = []
-    if results:
-        best_page = min(results, key=lambda page: _BEST_FIRST.index(results[page].check))
-        claim.check, places = results[best_page]
-        claim.tiles = sorted(claim.tiles, key=lambda tile: tile.page != best_page)
-    claim.held = reason_to_hold(claim, strictness)
-    if not places:
-        return [claim]
-    return [replace(claim, place=place, variant=place.variant or claim.variant) for place in places]
+    results = [
+        (page, result)
+        for page in dict.fromkeys(tile.page for tile in claim.tiles)
+        for result in [check_on_page(claim, reading) for reading in readings.get(page, ())]
+        or [CheckResult("unverified")]
+    ]
+    page, (check, places) = min(results, key=lambda entry: _BEST_FIRST.index(entry[1].check))
+    tiles = sorted(claim.tiles, key=lambda tile: tile.page != page)
+    is_excused = check == "other_row" and strictness == "loose"
+    # Words are never held, since a colour or a shape need not be printed.
+    held = _REASONS.get(check, "") if has_number(claim.value) and not is_excused else ""
+    claim = replace(claim, check=check, tiles=tiles, held=held)
+    copies = [
+        replace(claim, place=place, variant=place.variant or claim.variant) for place in places
+    ]
+    return copies or [claim]
 
 
-def reason_to_hold(claim: Claim, strictness: CheckName) -> str:
-    """Return why a checked claim is not reported, or "" if it is.
+def check_on_page(claim: Claim, reading: PageReading) -> CheckResult:
+    """Look for a value under its property's label, and then anywhere on the page."""
+    own_pairs = _own_pairs(claim, reading)
+    hits = [pair for pair in own_pairs if shows(claim.name, claim.value, pair.value, pair.unit)]
+    if hits:
+        return _check_in_own_pairs(claim, reading, own_pairs, hits)
 
-    Words are never held, since a colour or a shape need not be printed. A code such as DN25 or IP65
-    says itself what it is, so it may stand anywhere on the page.
+    is_contradicted = any(_contradicts(claim, pair, reading) for pair in own_pairs)
+    cells = _cells_showing(claim, reading)
+    if not cells:
+        is_absent = has_number(claim.value) and _is_read_well(reading, own_pairs)
+        return CheckResult("not_found" if is_absent else "unverified")
+    free = [cell for cell in cells if not _is_anothers(claim, cell, reading, is_contradicted)]
+    if free and not _has_anothers_unit(claim, reading):
+        return CheckResult("elsewhere", [Place(free[0].box)])
+    return CheckResult("other_row", [Place(cells[0].box)])
+
+
+def _own_pairs(claim: Claim, reading: PageReading) -> list[Pair]:
+    """Return the pairs whose label fits a claim's property, or is the one that the model quotes.
+
+    That a quoted label such as "Ue" names the property is the model's word. It is not taken where
+    the label clearly names another.
     """
-    if claim.check in ("confirmed", "relabelled") or not has_number(claim.value):
-        return ""
-    if claim.check == "elsewhere":
-        is_held = strictness == "strict" and is_quantity(claim.name, claim.value)
-        return "OCR finds this number, but not under the property's name" if is_held else ""
-    if claim.check == "other_row":
-        return "OCR finds this in another row or column"
-    if claim.check == "not_found":
-        return "OCR does not find this on the image"
-    return "OCR failed"
+    quoted = plain_name(_quoted_label(claim))
+    own = []
+    for pair in reading.pairs:
+        fits = reading.labels.fits(pair.label, pair.headings)
+        best_fit = max(fits.values(), default=0)
+        is_anothers = best_fit >= _CLEAR_FIT and fits.get(claim.name, 0) < 0.9 * best_fit
+        is_quoted = quoted and plain_name(pair.label) == quoted
+        if (claim.name in fits or is_quoted) and not is_anothers:
+            own.append(pair)
+    return own
 
 
-def _place_of_min_to_max(claim: Claim, pairs: Sequence[LabelledValue]) -> Place | None:
-    """Return the place of a range that a data sheet gives in two columns, Min and Max."""
-
-    def under_heading(*openings: str) -> LabelledValue | None:
-        return next((pair for pair in pairs if pair.variant.lower().startswith(openings)), None)
-
-    least = under_heading("min", "最小")
-    most = under_heading("max", "最大")
-    if least and most and _bears_out(claim, f"{least.cell.text}~{most.cell.text}", most.unit):
-        return Place(enclosing_box([least.cell, most.cell]))
-    return None
+def _quoted_label(claim: Claim) -> str:
+    label = _LEADING_LABEL.match(tidy(claim.printed).replace(tidy(claim.value), ":"))
+    return label[0] if label else ""
 
 
-def _bears_out(claim: Claim, text: str, unit: str = "") -> bool:
-    """Say whether a cell's text shows a claim's value. `unit` is that of its row or column."""
-    name = claim.name
-    value = claim.value
-    if not has_digit(tidy(value)):
-        return _contains_word(text, value) or same_value(name, value, text)
-    if not is_quantity(name, value) and _contains_code(text, value):
-        return True
-    options = list(_listed_options(text))
-    if any(same_value(name, value, part) for part in (*options, *_figures_and_codes(text))):
-        return True
-    if unit or is_code_name(name):
-        return any(same_value(name, value, option + unit) for option in options)
-    # A unit that only one side has contradicts nothing.
-    if is_bare(value) and not unit_in_name(name).unit:
-        return any(same_value("", value, _without_unit(option)) for option in options)
-    return any(same_value("", _without_unit(value), option) for option in filter(is_bare, options))
+def _check_in_own_pairs(
+    claim: Claim, reading: PageReading, own_pairs: Sequence[Pair], hits: Sequence[Pair]
+) -> CheckResult:
+    variant_pairs = [pair for pair in own_pairs if same_variant(pair.variant, claim.variant)]
+    variant_hits = [pair for pair in hits if pair in variant_pairs or not pair.variant]
+    if variant_pairs and not variant_hits:
+        return CheckResult("other_row", [Place(hits[0].cell.box)])
+    hits = variant_hits if variant_pairs else hits
+    whole = [pair for pair in hits if is_same(claim.name, claim.value, pair.value, pair.unit)]
+    named = [pair for pair in whole if _fit(claim, pair, reading) == EXACT]
+    check: Check = "confirmed" if named else "relabelled" if whole else "elsewhere"
+    if check == "elsewhere" and _has_anothers_unit(claim, reading):
+        check = "other_row"
+    return CheckResult(check, [reading.place_of(pair) for pair in named or whole or hits])
 
 
-def _contains_word(text: str, value: str) -> bool:
-    """Say whether a text has a value that is in words, with no negation before it."""
-    word = re.escape(plain_name(value))
-    return bool(word and re.search(f"(?<![不非无])(?<!non)(?<!not){word}", plain_name(text)))
+def _fit(claim: Claim, pair: Pair, reading: PageReading) -> float:
+    return reading.labels.fits(pair.label, pair.headings).get(claim.name, 0)
 
 
-def _contains_code(text: str, value: str) -> bool:
-    """Say whether a text has a whole code: "316L" is in "优质316L", but "X1" is not in "X1-2"."""
-    code = re.escape(tidy(value).casefold())
-    whole_code = rf"(?<![a-z\d.不非无])(?<![a-z\d]-){code}(?![a-z\d]|[-./×*][a-z\d])"
-    return bool(re.search(whole_code, tidy(text).casefold()))
+def _contradicts(claim: Claim, pair: Pair, reading: PageReading) -> bool:
+    """Say whether a pair is clearly the property's, and clearly gives it some figure."""
+    is_quoted = plain_name(pair.label) == plain_name(_quoted_label(claim))
+    is_clear = is_quoted or _fit(claim, pair, reading) >= _CLEAR_FIT
+    return is_clear and has_digit(pair.value) and pair.cell.score >= _MIN_SURE_SCORE
 
 
-def _listed_options(text: str) -> Iterator[str]:
-    """Yield a cell's text, each value of a list in it, and each alternative, as in "220/380V"."""
-    yield text
-    for piece in with_shared_unit(split_values(text)):
-        yield piece
-        figures, _, ac_or_dc = normalize_value(piece).partition(";")
-        yield figures
-        if "/" in figures and not _INCH_FRACTION.search(figures):
-            for option in with_shared_unit(_SLASH_BETWEEN_OPTIONS.split(figures)):
-                yield option
-                yield f"{option} {ac_or_dc}"
+def _cells_showing(claim: Claim, reading: PageReading) -> list[Cell]:
+    """Return the cells that show a value, or its first number if its numbers are apart."""
+    cells = [
+        cell
+        for cell in reading.cells
+        if shows(claim.name, claim.value, cell.text, reading.unit_of(cell))
+    ]
+    cells += [
+        pair.cell
+        for pair in reading.pairs
+        if shows(claim.name, claim.value, f"{pair.label} {pair.value}", pair.unit) and not cells
+    ]
+    numbers = numbers_in(claim.value)
+    if cells or len(numbers) < 2:
+        return cells
+    cells_by_number = [
+        [
+            cell
+            for cell in reading.cells
+            for printed in numbers_in(cell.text)
+            if is_number(claim.name, number, printed, reading.unit_of(cell))
+        ]
+        for number in numbers
+    ]
+    return cells_by_number[0] if all(cells_by_number) else []
 
 
-def _figures_and_codes(text: str) -> list[str]:
-    """Return the figures and codes inside a sentence.
+def _is_anothers(claim: Claim, cell: Cell, reading: PageReading, is_contradicted: bool) -> bool:
+    """Say whether a cell that shows a value is clearly about something else.
 
-    A figure counts only with a unit: the 8 of "8叶刀头" bears nothing out.
+    It is if it states another property. If the property's own row gives another figure, so is any
+    cell with a label, and any number that lacks the value's unit.
     """
-    respelt = ",".join(map(normalize_value, split_values(text)))
-    figures = [figure for figure in _WHOLE_FIGURE.findall(respelt) if not is_bare(figure)]
-    codes = [token for token in _LATIN_TOKEN.findall(respelt) if token[0].isalpha()]
-    return figures + codes
+    for statement in reading.statements_in(cell):
+        shows_it = any(shows(claim.name, claim.value, value) for value in statement.values)
+        if statement.name != claim.name and statement.fit >= _CLEAR_FIT and shows_it:
+            return True
+    if not is_contradicted:
+        return False
+    has_label = any(reading.labels.is_label(pair.label) for pair in reading.pairs_in(cell))
+    return (
+        has_label
+        or not is_same(claim.name, claim.value, cell.text)
+        or not any(figure.unit for figure in figures_in(cell.text))
+    )
 
 
-def _without_unit(value: str) -> str:
-    return re.sub(rf"(?<=\d) ?(?:{UNIT})(?=[-~×]|$)", "", normalize_value(value))
+def _has_anothers_unit(claim: Claim, reading: PageReading) -> bool:
+    """Say whether a figure's unit is one that its property cannot have, and another one can."""
+    figures = figures_in(tidy(claim.value))
+    if not figures or not figures[0].unit:
+        return False
+    dimensions = {item.name: dimensions_of(item) for item in reading.labels.schema}
+    own = dimensions.pop(claim.name, frozenset())
+    if not own or any(figure.dimension in own for figure in figures):
+        return False
+    return any(figures[0].dimension in others for others in dimensions.values())
+
+
+def _is_read_well(reading: PageReading, own_pairs: Sequence[Pair]) -> bool:
+    """Say whether OCR is sure of most of a page, and of what stands with the property's label."""
+    unsure = [cell for cell in reading.cells if cell.score < _MIN_SURE_SCORE]
+    if len(reading.cells) < _MIN_CELLS or len(unsure) > _MAX_UNSURE_SHARE * len(reading.cells):
+        return False
+    return not own_pairs or any(pair.cell not in unsure for pair in own_pairs)

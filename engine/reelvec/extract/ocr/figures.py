@@ -1,0 +1,125 @@
+"""The figures in a printed text: each number with all that belongs to it, such as "-20~60°C"."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from reelvec.extract.notation import HAN, UNIT, find_unit, tidy
+
+PLAIN = "1"  # the dimension of a number that has no unit, or that counts something
+
+_NUMBER = r"(?:[-+±] ?)?[φ]? ?(?:\d+(?:[.,]\d+)*|\.\d+)(?: \d{3}(?= ?[A-Za-z]))?"
+_CURRENT = r"(?:[AD]C|[ad]c|[交直]流)"
+_BOUND = (
+    r"[≤≥<>≈]=?|(?i:approx(?:imately)?|about|max|min|up to|less than|more than)\.?"
+    "|不?[大小高低]于|不超过|大?约"
+)
+_OPENING = re.compile(
+    rf"(?<![A-Za-z\d.])(?<![A-Za-z\d][-_])(?:(?:{_BOUND}) ?)?(?:{_CURRENT} ?:? ?)?{_NUMBER}"
+)
+_FURTHER = re.compile(
+    rf"(?P<joint> ?(?:[-~×xX*/:至到]|\.{{2,3}}|\bto\b|\+/-|(?=±)) ?)(?:{_CURRENT} ?)?{_NUMBER}"
+)
+_UNIT = re.compile(rf" ?(?:° ?[CF](?![a-z])|{UNIT})")
+_LIMIT_AFTER = r" ?\(?(?i:max(?:imum)?|min(?:imum)?)\b\.?\)?|以[上下内]|左右"
+_CLOSING = re.compile(rf"(?: ?\(?{_CURRENT}\)?(?![A-Za-z]))?(?:{_LIMIT_AFTER})?")
+_CURRENT_AFTER_UNIT = re.compile(r"(?<=[VvAa])[AaDd][Cc]$|(?<=%) ?RH$|^[AD]C ?(?=V$)")
+_COUNT_WORD = re.compile(r"万?像素|[万个只路位线极相芯层片颗件根次级档键轴核节串]|(?i: ?pcs\b)")
+_UNCONVERTED_UNITS = {
+    "db": "db", "dba": "db", "分贝": "db", "dbm": "dbm", "dbi": "dbi", "fps": "fps", "cd": "cd",
+    "cd/m2": "cd", "nit": "nit", "nits": "nit", "cfm": "cfm", "gpm": "gpm", "nc": "nc",
+    "sps": "sps", "ksps": "sps", "msps": "sps", "mp": PLAIN,
+}  # fmt: skip
+_JOINED_TORQUE = re.compile(r"(?i)^(m?N|kgf?|gf?|oz)[- ]?(cm|m|in)$")
+_IMPERIAL = re.compile(r'(?i:in|inch(?:es)?|ft|feet|lbs?|oz|psi|hp)|"|° ?F|oz.in')
+
+
+class Figure(NamedTuple):
+    """A number, range, size or list of options, at `start` to `end` of a tidy text."""
+
+    text: str
+    start: int
+    end: int
+    unit: str  # as printed, or ""
+
+    @property
+    def dimension(self) -> str:
+        return dimension_of(self.unit) or PLAIN
+
+
+@lru_cache(4096)
+def dimension_of(unit: str) -> str:
+    """Return a key that is equal for units of one quantity, or "" if the text is no unit."""
+    symbol = _CURRENT_AFTER_UNIT.sub("", tidy(unit)).replace("° ", "°")
+    symbol = _JOINED_TORQUE.sub(r"\1·\2", symbol)
+    if symbol == PLAIN:
+        return PLAIN
+    if symbol.lower() in _UNCONVERTED_UNITS:
+        return _UNCONVERTED_UNITS[symbol.lower()]
+    found = find_unit(symbol) if re.fullmatch(UNIT, symbol) else None
+    return found.base if found else ""
+
+
+def is_imperial(unit: str) -> bool:
+    return bool(_IMPERIAL.fullmatch(unit))
+
+
+@lru_cache(1 << 14)
+def figures_in(text: str) -> tuple[Figure, ...]:
+    """Return the figures of a tidy text. Digits inside a code, such as "ESP32-C3", are none."""
+    return tuple(_scan(text))
+
+
+def _scan(text: str) -> Iterator[Figure]:
+    position = 0
+    while opening := _OPENING.search(text, position):
+        unit, end = _unit_at(text, opening.end())
+        while further := _FURTHER.match(text, end):
+            next_unit, next_end = _unit_at(text, further.end())
+            if unit and next_unit and _is_another_figure(further["joint"], unit, next_unit):
+                break
+            if not unit or "±" not in further[0]:
+                unit = unit if unit and next_unit == "°" else next_unit or unit
+            end = next_end
+        position = end
+        rest_of_code = r"\d" if len(unit) == 1 and unit.isalpha() else "[A-Za-z]|[-_][A-Za-z]{2}"
+        if len(unit) > 1 or not re.match(rest_of_code, text[end : end + 3]):
+            closing = _CLOSING.match(text, end)
+            position = closing.end() if closing else end
+            figure = text[opening.start() : position]
+            yield Figure(figure.strip(), position - len(figure.lstrip()), position, unit)
+
+
+def _unit_at(text: str, position: int) -> tuple[str, int]:
+    """Return the unit that follows a number, and where it ends. A count word gives ""."""
+    if found := _UNIT.match(text, position):
+        whole = found[0]
+        first_atom = re.split(r" ?[/·.*]", whole)[0]
+        before_times = whole[:-1] if re.match(r"[xX] ?\d", text[found.end() - 1 :]) else ""
+        for unit in whole, first_atom, before_times:
+            is_word = unit in (" in", " a") and re.match(" [a-z]{2}", text[position + len(unit) :])
+            if dimension_of(unit) and not is_word:
+                return unit.strip(), position + len(unit)
+    count_word = _COUNT_WORD.match(text, position)
+    return "", count_word.end() if count_word else position
+
+
+def _is_another_figure(joint: str, unit: str, next_unit: str) -> bool:
+    """Say whether a joint parts two figures, as in "220V/50Hz" and "40mm/1.57in"."""
+    if joint.strip() in ("", "+/-"):  # a tolerance follows
+        return False
+    if joint.strip() == "/":
+        return unit.lower() != next_unit.lower() and next_unit != "°"  # a servo takes "0.1s/60°"
+    units = dimension_of(unit), dimension_of(next_unit)
+    return units[0] != units[1] and "°" not in (unit, next_unit)
+
+
+def is_only_figure(text: str) -> bool:
+    figures = figures_in(text)
+    return len(figures) == 1 and figures[0].text == text
+
+
+def opens_with_figure(text: str) -> bool:
+    figures = figures_in(text)
+    return bool(figures) and not re.search(rf"[A-Za-z{HAN}]", text[: figures[0].start])

@@ -1,0 +1,99 @@
+"""One reading of a page, which the OCR reader and the check share: what it says of each property.
+
+A `Statement` is a printed pair whose label fits a property, and whose value is one that the
+property can have. A pair goes to the property that it fits best.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from reelvec.extract.claims import Place
+from reelvec.extract.notation import is_bare, tidy, with_shared_unit
+from reelvec.extract.ocr.cells import Cell
+from reelvec.extract.ocr.figures import dimension_of
+from reelvec.extract.ocr.labels import MIN_FIT, LabelMatcher, split_unit
+from reelvec.extract.ocr.layout import Layout, Pair
+from reelvec.extract.ocr.lines import PageText
+from reelvec.extract.ocr.values import dimensions_of, values_for
+
+
+# Such a note gives the unit of every size on its page.
+_UNIT_NOTE = re.compile(r"(?i)(?:单位|units?|dimensions (?:are )?in)[ :/(]+(mm|cm|毫米|厘米)")
+
+
+class Statement(NamedTuple):
+    """What one pair on a page says that a property is."""
+
+    name: str
+    values: Sequence[str]
+    pair: Pair
+    fit: float  # of the label to the property
+
+
+class PageReading:
+    """A page's cells and pairs, and the statements that those make about one product."""
+
+    def __init__(self, text: PageText, labels: LabelMatcher) -> None:
+        self.text = text
+        self.labels = labels
+        layout = Layout(text, labels)
+        self.cells = layout.cells
+        self.pairs = [part for pair in layout.pairs for part in _parts_of(pair, labels)]
+        notes = (_UNIT_NOTE.search(tidy(line.text)) for line in text.lines)
+        self._page_unit = next((note[1] for note in notes if note), "")
+        self._properties = {item.name: item for item in labels.schema}
+        self.statements = [statement for pair in self.pairs for statement in self._statements(pair)]
+        self._pairs_by_cell: dict[Cell, list[Pair]] = defaultdict(list)
+        self._variants_by_label: dict[Cell, list[str]] = defaultdict(list)
+        for pair in self.pairs:
+            self._pairs_by_cell[pair.cell].append(pair)
+            self._variants_by_label[pair.label_cell] += [pair.variant] if pair.variant else []
+
+    def pairs_in(self, cell: Cell) -> Sequence[Pair]:
+        """Return the pairs whose value is in a cell."""
+        return self._pairs_by_cell.get(cell, ())
+
+    def statements_in(self, cell: Cell) -> list[Statement]:
+        return [statement for statement in self.statements if statement.pair.cell is cell]
+
+    def unit_of(self, cell: Cell) -> str:
+        """Return the unit that a cell's label, row or column gives its numbers, or ""."""
+        return next((pair.unit for pair in self.pairs_in(cell) if pair.unit), "")
+
+    def place_of(self, pair: Pair) -> Place:
+        """Return where a value is, with the variants of all the values that share its label."""
+        variants = tuple(self._variants_by_label[pair.label_cell])
+        return Place(pair.cell.box, pair.label_cell.box, pair.variant, variants)
+
+    def _statements(self, pair: Pair) -> Iterator[Statement]:
+        """Yield the best property for each of a pair's values: "Input: 220V 50Hz" has two."""
+        fits = self.labels.fits(pair.label, pair.headings)
+        taken: dict[str, float] = {}
+        for name, fit in sorted(fits.items(), key=lambda entry: -entry[1]):
+            item = self._properties[name]
+            unit = pair.unit or (
+                self._page_unit if dimension_of(self._page_unit) in dimensions_of(item) else ""
+            )
+            values = values_for(item, pair.value, unit)
+            if dimensions_of(item) and not self.labels.names_its_noun(
+                pair.label, pair.headings, item
+            ):
+                values = [value for value in values if not is_bare(value)]
+            if fit >= MIN_FIT and values and all(taken.get(value, 0) <= fit for value in values):
+                taken |= dict.fromkeys(values, fit)
+                yield Statement(name, values, pair, fit)
+
+
+def _parts_of(pair: Pair, labels: LabelMatcher) -> list[Pair]:
+    """Split a pair such as "净重/毛重: 3.2/4.1kg" in two. Any other pair stays whole."""
+    names = re.split("/", split_unit(pair.label)[0])
+    values = with_shared_unit([value.strip() for value in pair.value.split("/")])
+    if len(names) < 2 or len(names) != len(values) or not any(map(labels.is_label, names)):
+        return [pair]
+    if min(len(name.strip()) for name in names) < 2:  # "S/N" is one label
+        return [pair]
+    parts = zip(names, values, strict=True)
+    return [replace(pair, label=name.strip(), value=value) for name, value in parts]

@@ -1,0 +1,100 @@
+"""The values that a printed text gives a property, without the remarks that stand with them."""
+
+import re
+from collections.abc import Sequence
+
+from reelvec.extract.notation import HAN, has_digit, split_values, unit_in_name, with_shared_unit
+from reelvec.extract.ocr.figures import (
+    PLAIN,
+    Figure,
+    dimension_of,
+    figures_in,
+    is_imperial,
+    opens_with_figure,
+)
+from reelvec.extract.ocr.labels import name_terms
+from reelvec.extract.ocr.terms import glossary
+from reelvec.extract.schema import Property
+
+_MAX_WORDS_CHARS = 40  # a longer value is prose
+_MAX_LISTED_VALUES = 8
+_REMARK = re.compile(r"(?<=\S) ?\([^()]*\)?$|(?<=\S) \(.*")
+_LIST_GAP = re.compile(r"\s*(?:[,;、\n]|\bor\b|或)\s*")
+_NUMBERED_NOUNS = ("part number", "serial number", "barcode", "date", "standard", "accuracy")
+_CODE_NOUNS = ("model", "part number", "serial number", "barcode", "date", "standard", "ingress")
+
+
+def dimensions_of(item: Property) -> frozenset[str]:
+    """Return the dimensions that a property's values can have, or none if it is no known measure."""
+    if dimension := dimension_of(item.unit or unit_in_name(item.name).unit):
+        return frozenset([dimension])
+    return glossary().dimensions.get(name_terms(item).noun, frozenset())
+
+
+def values_for(item: Property, text: str, unit: str) -> list[str]:
+    """Return the values in a text that a property can have. `unit` is for numbers with none."""
+    if dimensions := dimensions_of(item):
+        pieces = with_shared_unit(split_values(text))
+        text = ";".join(pieces) if pieces != split_values(text) else text
+        figures = _measures(text, unit, dimensions)
+    elif _is_figure_with_remark(text, unit) and not _is_code(item):
+        figures = _listed_alike(text, figures_in(text))
+    else:
+        return _words(item, text)
+    shown_unit = "" if unit == unit_in_name(item.name).unit else unit
+    return [_with_unit(figure, shown_unit) for figure in figures]
+
+
+def _is_figure_with_remark(text: str, unit: str) -> bool:
+    """Say whether a text is a measure, and at most a remark. "316L不锈钢" is a name."""
+    if not opens_with_figure(text):
+        return False
+    figure = figures_in(text)[0]
+    return bool(unit or figure.unit) and text[figure.end : figure.end + 1] in " (,;@\n"
+
+
+def _is_code(item: Property) -> bool:
+    return name_terms(item).noun in _CODE_NOUNS
+
+
+def _measures(text: str, unit: str, dimensions: frozenset[str]) -> list[Figure]:
+    """Return the first figure of the right dimension, a metric one if any, and its list."""
+    outside_conditions = re.split(r"@| at ", text)[0]
+    figures = figures_in(outside_conditions)
+    fitting = [figure for figure in figures if figure.unit and figure.dimension in dimensions]
+    if not fitting and opens_with_figure(text) and figures and not figures[0].unit:
+        is_alone = not re.match(rf" ?[A-Za-z{HAN}]", text[figures[0].end :])
+        if PLAIN in dimensions or (is_alone and dimension_of(unit) in ("", *dimensions)):
+            fitting = [figure for figure in figures if not figure.unit]
+    metric = [figure for figure in fitting if not is_imperial(figure.unit)]
+    return _listed_alike(text, metric or fitting)
+
+
+def _listed_alike(text: str, figures: Sequence[Figure]) -> list[Figure]:
+    """Return the first figure, and those of its unit that are listed right after it."""
+    listed = list(figures[:1])
+    for figure in figures[1:]:
+        is_listed = _LIST_GAP.fullmatch(text, listed[-1].end, figure.start)
+        if not is_listed or figure.dimension != listed[0].dimension:
+            break
+        listed.append(figure)
+    return listed
+
+
+def _with_unit(figure: Figure, unit: str) -> str:
+    return figure.text + unit if figure.text[-1].isdigit() and not figure.unit else figure.text
+
+
+def _words(item: Property, text: str) -> list[str]:
+    """Return the values in words or codes. A line break in a list parts two, and otherwise none."""
+    if not all(map(has_digit, text.splitlines())):
+        text = re.sub(f"(?<=[{HAN}])\n", "", text).replace("\n", " ")
+    if (pattern := glossary().patterns.get(name_terms(item).noun)) and pattern.search(text):
+        return pattern.findall(text)
+    values = [_REMARK.sub("", piece).strip(" .") for piece in split_values(text)]
+    values = [value for value in values if any(map(str.isalnum, value))]
+    if len(values) > _MAX_LISTED_VALUES or any(len(value) > _MAX_WORDS_CHARS for value in values):
+        return []
+    if name_terms(item).noun in _NUMBERED_NOUNS:
+        return [value for value in values if has_digit(value) and value[0] != "/"]
+    return values
