@@ -16,9 +16,10 @@ from reelvec.extract.corrections import import_review
 from reelvec.extract.gold import read_gold
 from reelvec.extract.matching import same_figures, same_value
 from reelvec.extract.notation import split_values, with_shared_unit
-from reelvec.extract.ocr.evidence import PageEvidence
-from reelvec.extract.schema import Schemas, make_schema
-from support.products import lines_of
+from reelvec.extract.ocr.evidence import check_on_page
+from reelvec.extract.ocr.reader import claims_from
+from reelvec.extract.schema import Schemas
+from support.products import PAGE, product_of, reading_of, text_of
 
 JSON_KEYS = [
     "item_id", "record_id", "images", "image_path", "image_index", "image_count", "cpv_schema",
@@ -96,9 +97,12 @@ def test_values(name, first, second):
 @given(st.lists(st.tuples(texts, texts), max_size=3), texts)
 def test_lines_of_text(rows, value):
     grid = "\n".join(map("|".join, rows))
-    evidence = PageEvidence(lines_of(grid), make_schema("功率,电压,Power"))
-    check, places = evidence.check(Claim("功率", value, grid))
-    assert bool(places) == (check != "not_found")
+    product = product_of("功率,电压,Power,Model")
+    for is_ruled in False, True:
+        reading = reading_of(text_of(grid, is_ruled), product)
+        check, places = check_on_page(Claim("功率", value, grid), reading)
+        assert bool(places) == (check not in ("not_found", "unverified"))
+        assert all(claim.value.strip() for claim in claims_from(product, {PAGE: reading}))
 
 
 @given(json_values)

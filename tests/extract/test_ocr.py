@@ -1,141 +1,100 @@
-"""Layouts and the evidence check, on made-up OCR lines and on drawn images."""
+"""Reading real files: the text of PDFs, and OCR on drawn images."""
 
-import cmath
 import json
-import math
 
 import pytest
+from PIL import Image, ImageDraw, ImageFont
 
 from reelvec import ReelvecError
 from reelvec.evals.attributes import Scoring, evaluate
-from reelvec.extract.claims import Claim, merge_claims
-from reelvec.extract.images import Page, Tile
-from reelvec.extract.ocr import values_in
-from reelvec.extract.ocr.evidence import PageEvidence, check_claims, reason_to_hold
-from reelvec.extract.ocr.layout import Layout
-from reelvec.extract.products import Product
-from reelvec.extract.schema import make_schema
+from reelvec.extract.ocr import engine
 from reelvec_bench.benchmarks.extract import check_planted
-from reelvec_bench.fixtures.catalogue import font_files, write_catalogue
+from reelvec_bench.fixtures.artist import font_files
+from reelvec_bench.fixtures.catalogue import write_catalogue
 from support.commands import cli
-from support.products import lines_of, rows_of
+from support.products import rows_of, run, says, text_of, values_of, write_pdf, write_text_pdf
 from support.programs import needs_program
 
-SCHEMA = make_schema("型号,额定电压,功率,净重,颜色,工作温度,材质,输出电流,Power,Speed")
-# Each grid, with what is read from it as NAME=VALUE or NAME=VALUE@VARIANT.
-LAYOUTS = {
-    "功率|1.5kW\n功率因数|0.8\n最大功率|3kW\n颜色|红色": "功率=1.5kW 颜色=红色",
-    "颜色|红色|款式|立式\n功率|2kW|保修|1年": "颜色=红色 功率=2kW",
-    "功率|货号|净重(kg)\n2kW|A77|3.5": "功率=2kW 净重=3.5kg",
-    "型号|功率(kW)\nA-1|1.5\nA-2|2.2\n注:误差5%": (
-        "型号=A-1@A-1 型号=A-2@A-2 功率=1.5kW@A-1 功率=2.2kW@A-2"
-    ),
-    "型号|A-1|A-2\n功率|1kW|2kW": "型号=A-1@A-1 型号=A-2@A-2 功率=1kW@A-1 功率=2kW@A-2",
-    "项目|单位|数值|测试条件\n功率|kW|1.5|25℃\n净重|kg|3|/": "功率=1.5kW 净重=3kg",
-    "功率|净重\n(kW)|(kg)\n1.5|3": "功率=1.5kW 净重=3kg",
-    "电压：220V 功率:2kW，毛重:9kg": "额定电压=220V 功率=2kW",
-    "额定电压220V，功率3kW 保修 1年": "额定电压=220V 功率=3kW",
-    "功率强劲 材质放心\nPower your home\nMax Power 5kW\nPower Factor 0.8\nTop Speed: 9": "",
-    "功率 Power|6, 10, 16W\n颜色|/\n材质|": "功率=6W 功率=10W 功率=16W",
-    "功率|2kW\n随机配件\n功率|5W": "功率=2kW",
-    "功率|2kW\n包装信息\n功率|5W\n净重|3kg": "功率=2kW 净重=3kg",
-    "项目|本产品|普通产品\n功率|2kW|1kW": "功率=2kW",
-    "净重/毛重|3.2/4.1kg\n功率|1,5kW": "净重=3.2kg 功率=1,5kW",
-    "序号|型号\n1|A-1\n2|A-2": "型号=A-1@A-1 型号=A-2@A-2",
-    "Item|Symbol|Min|Max|Unit\nPower|Pd|2|5|W": "Power=2W@Min Power=5W@Max",
-    "输出：电压 12V 电流 2A\n电池：功率 5W\n输入：电流 1A": "额定电压=12V 输出电流=2A",
-    "Output: Power 3W\nAccessory: Speed 9rpm": "Power=3W",
-    "电压|12V\n额定电压|24V": "额定电压=24V",
-}
+DATA_SHEET = [
+    (20, 150, "Supply voltage"), (150, 150, "3.3 V"),
+    (20, 130, "Standby current"), (150, 130, "5"), (157, 130, "m", "S"), (163, 130, "A"),
+    (20, 110, "Mass"), (150, 110, "12 g"),
+]  # fmt: skip
 
 
-def tilted(line, degrees):
-    turn = cmath.rect(1, math.radians(degrees))
-    corners = []
-    for x, y in zip(line.corners[::2], line.corners[1::2], strict=True):
-        point = complex(x, y) * turn
-        corners += [point.real, point.imag]
-    return line._replace(corners=tuple(corners))
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/schema.txt").write_text("Supply voltage\nStandby current\nWeight\nLength")
+    return tmp_path / "in"
 
 
-@pytest.mark.parametrize("degrees", [0, 5])
-@pytest.mark.parametrize("grid", LAYOUTS)
-def test_labels_pair_with_their_values(grid, degrees):
-    lines = [tilted(line, degrees) for line in lines_of(grid)]
-    found = []
-    for pair in Layout(lines, SCHEMA).pairs:
-        variant = f"@{pair.variant}" if pair.variant else ""
-        found += [f"{pair.name}={value}{variant}" for value in values_in(pair)]
-    assert sorted(found) == sorted(LAYOUTS[grid].split())
+@pytest.fixture
+def ocr_calls(monkeypatch):
+    """The pages that OCR is run on. It finds a drawing's dimension on each."""
+    calls = []
+
+    def recognize(page, image):
+        calls.append(page.name)
+        return text_of("Drawing\n48.5\nScale 1:1").lines
+
+    monkeypatch.setattr(engine, "recognize_page", recognize)
+    return calls
 
 
-SHEET = """
-YE3-90L 销量10000台
-额定电压|AC220/380V
-功率(kW)|1.5
-工作温度|-20~60℃
-N.W.|12.5kg
-毛重|14kg
-材质|优质316L不锈钢
-1450r/min
-"""
+@pytest.mark.parametrize("rotate", [0, 90, 270])
+def test_a_pdf_with_text_is_read_without_ocr(folder, ocr_calls, rotate):
+    write_text_pdf(folder / "A/sheet.pdf", DATA_SHEET, rotate)
+    row = run(folder, models=[]).rows["A"]
+    assert values_of(row) == [
+        ("Supply voltage", "3.3 V"),
+        ("Standby current", "5μA"),
+        ("Weight", "12 g"),
+    ]
+    assert ocr_calls == []
+    assert (row["not_shown"], row["not_read"]) == ([], ["Length"])
+
+    [evidence] = row["prediction_cpv_results"][0]["evidence"]
+    with Image.open(folder.parent / row["pdf_pages"][evidence["image"]]) as page:
+        darkest, _ = page.convert("L").crop(evidence["box"]).getextrema()
+    assert darkest < 50
 
 
-@pytest.mark.parametrize(
-    ("name", "value", "printed", "check", "is_held"),
-    [
-        ("功率", "1500W", "", "confirmed", False),
-        ("功率", "1.5", "", "confirmed", False),
-        ("功率", "15kW", "功率 15kW", "not_found", True),
-        ("功率", "1.5W", "", "other_row", True),
-        ("功率", "14kg", "毛重 14kg", "other_row", True),
-        ("额定电压", "380V", "", "confirmed", False),
-        ("额定电压", "AC220V", "", "confirmed", False),
-        ("额定电压", "DC220V", "", "not_found", True),
-        ("工作温度", "-20℃至60℃", "", "confirmed", False),
-        ("工作温度", "20~60℃", "", "not_found", True),
-        ("工作温度", "60℃", "", "not_found", True),
-        ("净重", "12.5kg", "N.W.: 12.5kg", "relabelled", False),
-        ("净重", "14kg", "净重 14kg", "other_row", True),
-        ("净重", "1.5kg", "功率(kW) 1.5", "other_row", True),
-        ("Speed", "1450rpm", "", "elsewhere", True),
-        ("型号", "YE3-90L", "", "elsewhere", False),
-        ("型号", "YE3-90", "", "not_found", True),
-        ("材质", "316L不锈钢", "", "confirmed", False),
-        ("材质", "316不锈钢", "", "not_found", True),
-        ("净重", "两百公斤", "", "not_found", True),
-        ("Speed", "10000", "", "not_found", True),
-        ("颜色", "蓝色", "", "not_found", False),
-    ],
-)
-def test_a_number_must_be_in_its_own_row(name, value, printed, check, is_held):
-    claim = Claim(name, value, printed)
-    claim.check, places = PageEvidence(lines_of(SHEET), SCHEMA).check(claim)
-    assert claim.check == check
-    assert bool(places) == (check != "not_found")
-    assert bool(reason_to_hold(claim, "strict")) == is_held
-    assert bool(reason_to_hold(claim, "loose")) == (is_held and check != "elsewhere")
+def test_a_pdf_with_no_text_is_read_by_ocr(folder, ocr_calls):
+    write_pdf(folder / "A/scan.pdf", [Image.new("RGB", (300, 200), "grey")])
+    run(folder, models=[])
+    assert ocr_calls == ["A/scan.pdf#page=1"]
 
 
-@pytest.mark.parametrize(
-    ("variant", "check"), [("a2", "confirmed"), ("A-1", "other_row"), ("", "confirmed")]
-)
-def test_a_number_must_be_in_the_row_of_the_variant_that_is_claimed(variant, check):
-    evidence = PageEvidence(lines_of("型号|功率\nA-1|1kW\nA-2|2kW"), SCHEMA)
-    assert evidence.check(Claim("功率", "2kW", variant=variant)).check == check
+def test_ocr_looks_at_a_pdf_before_a_number_is_held(folder, server, ocr_calls):
+    write_text_pdf(folder / "A/sheet.pdf", DATA_SHEET)
+    server.answer = lambda _: says(Weight="12g")
+    row = run(folder, server, check="strict").rows["A"]
+    assert ocr_calls == []
+    assert (row["not_shown"], row["not_read"]) == (
+        ["Length"],
+        ["Supply voltage", "Standby current"],
+    )
+
+    server.answer = lambda _: says(Weight="13g", Length="48.5mm")
+    row = run(folder, server, folder.with_name("second.jsonl"), check="strict").rows["A"]
+    assert len(ocr_calls) == 1
+    assert values_of(row) == [("Length", "48.5mm")]
+    assert values_of(row, "held") == [("Weight", "13g")]
 
 
-def test_ocr_says_whose_row_a_value_is_in_when_the_model_does_not():
-    page = Page("a.png", "", None, "", (9, 9), (), "")
-    evidence = PageEvidence(lines_of("型号|功率|净重\nA-1|1kW|5kg\nA-2|2kW|5kg"), SCHEMA)
-    tiles = [Tile(page, page.whole)]
-    claims = [Claim("功率", "2kW", tiles=tiles), Claim("净重", "5kg", tiles=tiles)]
-    checked = check_claims(claims, {page: evidence}, "strict")
-    power, weight = merge_claims(Product("sku", (), SCHEMA, variant="A1"), checked, None)
-    assert power.text == "2kW"
-    assert power.held
-    assert weight.text == "5kg"
-    assert not weight.held
+@pytest.mark.slow
+def test_a_photo_that_lies_on_its_side_is_read(folder):
+    plate = Image.new("RGB", (500, 200), "silver")
+    font = ImageFont.truetype(font_files("en")[0], 28)
+    ImageDraw.Draw(plate).text(
+        (30, 40), "Supply voltage: 24 V\nWeight: 96 kg", "black", font, spacing=30
+    )
+    for name, degrees in ("A", 90), ("B", -90):
+        (folder / name).mkdir()
+        plate.rotate(degrees, expand=True).save(folder / name / "plate.png")
+    for row in run(folder, models=[]).rows.values():
+        assert values_of(row) == [("Supply voltage", "24 V"), ("Weight", "96 kg")]
 
 
 @pytest.fixture(scope="module")
@@ -180,8 +139,6 @@ def test_each_value_of_real_ocr_has_a_box_on_its_image(ocr_rows):
                 assert 0 <= top < bottom <= height
                 tops.append(top)
     assert max(tops) > 1200  # past a banner's first tile
-    page = ocr_rows.with_name("out.review.html").read_text("utf-8")
-    assert page.count('class="box ') == len(tops)
 
 
 @pytest.mark.slow

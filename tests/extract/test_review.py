@@ -11,12 +11,20 @@ from reelvec.evals.attributes import Scoring, evaluate
 from reelvec.extract import Model, Settings, extract, read_products
 from reelvec.extract.corrections import import_review
 from reelvec.extract.gold import read_gold
-from reelvec.extract.ocr.layout import Layout
 from reelvec.extract.review import STATES
-from reelvec.extract.schema import make_schema
 from reelvec_bench.fixtures.servers import MockResponse
 from support.commands import cli, cli_json
-from support.products import lines_of, number_of, rows_of, run, says, values_of, write_image
+from support.products import (
+    number_of,
+    product_of,
+    reading_of,
+    rows_of,
+    run,
+    says,
+    text_of,
+    values_of,
+    write_image,
+)
 
 AWKWARD = {"Package": "0402", "Port": "1/2", "Note": "=A1", "Maker": "<script>x</script>\x07"}
 
@@ -244,6 +252,5 @@ def test_a_drawings_symbols_keep_their_case(tmp_path, server, names):
     server.answer = lambda _: says(**dict(pairs))
     for known in (None, gold):
         assert values_of(run(tmp_path / "in", server, known=known).rows["A"]) == pairs
-    lines = lines_of("\n".join(map("|".join, pairs)))
-    layout = Layout(lines, make_schema(names))
-    assert [(pair.name, pair.cell.text) for pair in layout.pairs] == pairs
+    reading = reading_of(text_of("\n".join(map("|".join, pairs))), product_of(names))
+    assert [(found.name, *found.values) for found in reading.statements] == pairs

@@ -2,15 +2,22 @@
 
 import io
 import json
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from reelvec.extract import Model, Report, Settings, extract, read_products
-from reelvec.extract.ocr.lines import Line
+from reelvec.extract.images import Box, Page
+from reelvec.extract.ocr.labels import LabelMatcher
+from reelvec.extract.ocr.lines import Line, PageText
+from reelvec.extract.ocr.reading import PageReading
+from reelvec.extract.products import Product
+from reelvec.extract.schema import make_schema
 from reelvec_bench.fixtures.servers import MockResponse
 
+PAGE = Page("a.png", "", None, "", (9, 9), (), "")
 SCHEMA = ("Power", "Speed", "Voltage", "Weight")
 RETRY_AT_ONCE = {"retry-after-ms": "1"}  # a response's headers
 
@@ -82,14 +89,56 @@ def values_of(row, key="prediction_cpv_results"):
     return [(value["property_name"], value["property_value"]) for value in row[key]]
 
 
-def lines_of(grid):
-    """Return the lines that OCR would find in a grid, whose cells are parted by |."""
+def text_of(grid, is_ruled=False):
+    """Return the text that OCR would find in a grid, whose cells are parted by |.
+
+    A cell of "<" or "^" is merged into the one on its left or above it.
+    """
+    rows = [list(map(str.strip, row.split("|"))) for row in grid.strip("\n").splitlines()]
     lines = []
-    for row, cells in enumerate(grid.strip("\n").splitlines()):
-        for column, text in enumerate(map(str.strip, cells.split("|"))):
-            left, top = 20 + 260 * column, 20 + 50 * row
+    frames = []
+    for row, cells in enumerate(rows):
+        for column, text in enumerate(cells):
+            if text in ("<", "^"):
+                continue
+            columns = 1 + len(list(takewhile("<".__eq__, cells[column + 1 :])))
+            below = ["".join(lower[column : column + 1]) for lower in rows[row + 1 :]]
+            height = 1 + len(list(takewhile("^".__eq__, below)))
+            frame = Box(260 * column, 50 * row, 260 * (column + columns), 50 * (row + height))
+            frames.append(frame)
+            left, top = frame.left + 10, (frame.top + frame.bottom) // 2 - 13
             right = left + sum(12 if letter.isascii() else 24 for letter in text)
             bottom = top + 26
             if text:
                 lines.append(Line(text, (left, top, right, top, right, bottom, left, bottom)))
-    return lines
+    return PageText(lines, frames if is_ruled else [])
+
+
+def product_of(names, **fields):
+    return Product("sku", (), make_schema(names), **fields)
+
+
+def reading_of(text, product):
+    return PageReading(text, LabelMatcher(product))
+
+
+def write_text_pdf(path, texts, rotate=0):
+    """Write a PDF page of 300 by 200 points. Each text is (x, y, string), and may name a font."""
+    shown = [
+        f"BT /{font[0] if font else 'H'} 10 Tf {x} {y} Td ({text}) Tj ET"
+        for x, y, text, *font in texts
+    ]
+    stream = "\n".join(shown)
+    fonts = "".join(
+        f"/{name[0]}<</Type/Font/Subtype/Type1/BaseFont/{name}>>"
+        for name in ("Helvetica", "Symbol")
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(
+        "%PDF-1.4\n1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj\n"
+        "2 0 obj<</Type/Pages/Kids[3 0 R]/Count 1>>endobj\n"
+        f"3 0 obj<</Type/Page/Parent 2 0 R/MediaBox[0 0 300 200]/Rotate {rotate}"
+        f"/Resources<</Font<<{fonts}>>>>/Contents 4 0 R>>endobj\n"
+        f"4 0 obj<</Length {len(stream)}>>stream\n{stream}\nendstream endobj\n"
+        "trailer<</Root 1 0 R>>\n%%EOF\n"
+    )

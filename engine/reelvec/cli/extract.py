@@ -72,9 +72,7 @@ def extract(
     ] = "strict",
     check: Annotated[
         CheckName,
-        in_panel(
-            _STEPS, "How values are checked. loose also passes a number printed with no label."
-        ),
+        in_panel(_STEPS, "How values are checked. loose holds only a number that is not printed."),
     ] = "strict",
     tile: Annotated[bool, in_panel(_STEPS, "Cut tall images into overlapping tiles.")] = True,
     identify: Annotated[

@@ -8,7 +8,8 @@ The modules, in the order in which a product meets them:
 - `llm_reader` asks a `chat` model about them, and `answers` parses the reply. `ocr` reads them with
   no model, and checks what a model says.
 - `claims` merges what the readers say, with `matching` and `notation` to tell equal values.
-- `output` writes the row, `review` the files for people, and `corrections` reads their marks.
+- `output` writes the row, with each value's numbers from `quantities`.
+- `table` and the `review` modules write the files for people, and `corrections` reads their marks.
 """
 
 from importlib import import_module

@@ -63,9 +63,9 @@ class Settings:
             and "single" makes a row of each image.
         prompt: "strict" allows only the schema's property names. "simple" has fewer rules, and
             allows any name.
-        check: How OCR checks a model's numbers. "strict" holds a number back unless it is printed
-            under its property's name, "loose" also passes one that is under no label, and "off"
-            checks nothing.
+        check: How OCR checks a model's numbers. "strict" holds one back if it is not on its page,
+            or is clearly another property's or variant's. "loose" holds only the first kind, and
+            "off" checks nothing.
         thinking: Whether the model may think before it answers. With None it does not in this
             process or on vLLM's server, and any other server decides.
         constrain: Whether answers are forced to follow a JSON schema.

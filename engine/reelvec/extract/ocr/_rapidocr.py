@@ -52,22 +52,33 @@ def recognize_page(page: Page, image: Image.Image) -> list[Line]:
 
 
 def _recognize_upright(tile: Image.Image) -> list[Line]:
-    """Return a tile's lines. If much of its text lies on its side, it is read again, turned."""
+    """Return a tile's lines. If much of its text lies on its side, that is read again, turned."""
     lines = list(_recognize_tile(tile))
     characters = Counter[int]()
     for line in lines:
-        left_x, left_y, right_x, right_y = line.corners[:4]
-        angle = math.atan2(right_y - left_y, right_x - left_x)
-        characters[round(angle / (math.pi / 2))] += len(line.text)
-    turns = max((-1, 1), key=characters.__getitem__)  # quarters, clockwise
+        characters[_quarter_turns(line)] += len(line.text)
+    turns = max((-1, 1), key=characters.__getitem__)
     if characters[turns] <= _MAX_SIDEWAYS_SHARE * characters.total():
         return lines
-    turned_back = []
+    sideways = []
     for line in _recognize_tile(tile.rotate(90 * turns, expand=True)):
         xs, ys = np.reshape(line.corners, (4, 2)).T
         corners = (tile.width - ys, xs) if turns == 1 else (ys, tile.height - xs)
-        turned_back.append(line._replace(corners=np.stack(corners, axis=1).ravel().tolist()))
-    return max(lines, turned_back, key=lambda reading: sum(map(_legibility, reading)))
+        if _quarter_turns(line) == 0:
+            sideways.append(line._replace(corners=np.stack(corners, axis=1).ravel().tolist()))
+    return sideways + [line for line in lines if not any(_covers(new, line) for new in sideways)]
+
+
+def _quarter_turns(line: Line) -> int:
+    """Return how far a line is turned clockwise from upright."""
+    left_x, left_y, right_x, right_y = line.corners[:4]
+    return round(math.atan2(right_y - left_y, right_x - left_x) / (math.pi / 2))
+
+
+def _covers(line: Line, other: Line) -> bool:
+    corners = np.reshape(line.corners, (4, 2))
+    middle = np.reshape(other.corners, (4, 2)).mean(axis=0)
+    return bool((corners.min(axis=0) <= middle).all() and (middle <= corners.max(axis=0)).all())
 
 
 def _legibility(line: Line) -> float:

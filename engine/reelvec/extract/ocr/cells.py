@@ -27,14 +27,17 @@ _WORD_GAP = 0.3
 _SPACED_CHARACTERS_GAP = 5
 
 _MAX_WRAPPED_LINES = 8
+_MAX_RULED_TILT = math.radians(3)  # frames are level, so past it they are not the text's
 _MAX_SLANT = math.radians(25)  # from the page's text; a line past it is in no row
 # Not the colon of "1:10", of a URL, or of a remark in brackets.
 _LABEL_COLON = re.compile(r"(?:(?<!\d)(?<!\d )[:：]|[:：](?! ?\d))(?!//)(?![^(（]*[)）])")
 _GAP_BEFORE_LABEL = re.compile(rf"[\s,，;；|]+|(?<=[\dA-Za-z%℃)）])(?=[{HAN}])")
+_IN_BRACKETS = re.compile("[^(（]*[)）]")
 _BULLET = re.compile(
     r"^(?:[•●○◆◇■□▪►▶➢✓✔√☑★※·*>]+(?![\d.])|[-–] (?=\D)|\d\d?[、)](?=\D)|\d\d?\. ?(?=\D))\s*"
 )
 _LEADER = re.compile(r"[.…·_]{4,}")
+_TWO_HAN = re.compile(f"[{HAN}]{{2}}")
 _ONE_HAN = re.compile(f"[{HAN}]")
 
 
@@ -78,7 +81,7 @@ class Cell:
 def make_cells(page: PageText, is_label: Callable[[str], bool]) -> list[Cell]:
     """Return the cells of a page, from top to bottom."""
     tilt = _page_tilt(page.lines)
-    frames = np.reshape(page.frames, (-1, 4))
+    frames = np.reshape(page.frames if abs(tilt) < _MAX_RULED_TILT else [], (-1, 4))
     pieces = [
         piece for line in page.lines for piece in _Cutter(line, tilt, frames).pieces(is_label)
     ]
@@ -153,6 +156,7 @@ class _Cutter:
                 elif label:
                     label.inline_value = cell
                     cell.is_inline = True
+                    cell.frame = label.frame
                 yield cell
 
     def _frame_of_each_character(self, frames: np.ndarray) -> list[Box | None]:
@@ -174,20 +178,32 @@ class _Cutter:
         leader_ends = {leader.end() for leader in _LEADER.finditer(text)}
         printed = [index for index, character in enumerate(text) if not character.isspace()]
         for before, index in pairwise(printed):
-            gap = self._start_of(index) - self._middles[before] - self._reaches[before]
-            gap *= self._length / self._height
+            gap = self._gap_between(before, index)
             is_across_rule = self._frames[before] != self._frames[index]
             is_apart = index > before + 1 or gap > _WORD_GAP
             is_wide = gap > _WIDE_GAP and text[before] not in ":："
             if is_wide or (is_across_rule and is_apart) or before + 1 in leader_ends:
                 yield index
 
+    def _gap_between(self, before: int, index: int) -> float:
+        """Return the gap between two characters, in heights of the text."""
+        share = self._start_of(index) - self._middles[before] - self._reaches[before]
+        return share * self._length / self._height
+
+    def _with_space(self, index: int) -> str:
+        """Return a character, after the space that OCR leaves out between Chinese words."""
+        text = self._line.text
+        is_between_words = index and _TWO_HAN.match(text, index - 1)
+        is_apart = is_between_words and self._gap_between(index - 1, index) > _WORD_GAP
+        return f" {text[index]}" if is_apart else text[index]
+
     def _start_of(self, index: int) -> float:
         return self._middles[index] - self._reaches[index] if index else 0
 
     def _cell(self, start: int, end: int) -> Cell | None:
         printed = self._line.text[start:end]
-        text = _BULLET.sub("", tidy(_LEADER.sub(" ", printed))).strip(" ,;|。")
+        spaced = "".join(map(self._with_space, range(start, end)))
+        text = _BULLET.sub("", tidy(_LEADER.sub(" ", spaced))).strip(" ,;|。")
         if not text.strip(":"):
             return None
         first = start + len(printed) - len(printed.lstrip())
@@ -228,6 +244,7 @@ def _split_at_labels(
     for colon in _LABEL_COLON.finditer(text, start, end):
         stop = len(text[: colon.start()].rstrip())
         starts = [gap.end() for gap in _GAP_BEFORE_LABEL.finditer(text, position + 1, stop)]
+        starts = [index for index in starts if not _IN_BRACKETS.match(text, index)]
         starts = [index for index in starts if text[position:index].strip()]
         labels = [index for index in starts if is_label(tidy(text[index:stop]))]
         after_figure = [index for index in labels if has_digit(text[position:index].split()[-1])]

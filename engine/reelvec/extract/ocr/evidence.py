@@ -20,12 +20,13 @@ from reelvec.extract.images import Page
 from reelvec.extract.matching import has_number
 from reelvec.extract.notation import has_digit, tidy
 from reelvec.extract.ocr.cells import Cell
-from reelvec.extract.ocr.figures import figures_in, is_only_figure
-from reelvec.extract.ocr.labels import EXACT
+from reelvec.extract.ocr.figures import figures_in, is_code_like, is_only_figure, opens_with_figure
+from reelvec.extract.ocr.labels import EXACT, MIN_FIT, name_terms
 from reelvec.extract.ocr.layout import Pair
 from reelvec.extract.ocr.reading import PageReading
 from reelvec.extract.ocr.sighting import is_number, is_same, numbers_in, shows
-from reelvec.extract.ocr.values import dimensions_of
+from reelvec.extract.ocr.terms import glossary
+from reelvec.extract.ocr.values import dimensions_of, values_for
 from reelvec.extract.settings import CheckName
 from reelvec.io.tables import plain_name
 
@@ -38,6 +39,7 @@ _REASONS = {
 }
 _CLEAR_FIT = 0.85  # from here on, a label is clearly a property's
 _MIN_SURE_SCORE = 0.7
+_MIN_LEGIBLE_SCORE = 0.5
 _MAX_UNSURE_SHARE = 0.4  # of the cells of a page that is read well
 _MIN_CELLS = 3
 _LEADING_LABEL = re.compile(r"[^:：]+")
@@ -105,36 +107,39 @@ def check_on_page(claim: Claim, reading: PageReading) -> CheckResult:
     """Look for a value under its property's label, and then anywhere on the page."""
     own_pairs = _own_pairs(claim, reading)
     hits = [pair for pair in own_pairs if shows(claim.name, claim.value, pair.value, pair.unit)]
-    if hits:
-        return _check_in_own_pairs(claim, reading, own_pairs, hits)
-
-    is_contradicted = any(_contradicts(claim, pair, reading) for pair in own_pairs)
-    cells = _cells_showing(claim, reading)
+    cells = [pair.cell for pair in hits] or _cells_showing(claim, reading)
     if not cells:
         is_absent = has_number(claim.value) and _is_read_well(reading, own_pairs)
         return CheckResult("not_found" if is_absent else "unverified")
+    if _has_anothers_unit(claim, reading, hits):
+        return CheckResult("other_row", [Place(cells[0].box)])
+    if hits:
+        return _check_in_own_pairs(claim, reading, own_pairs, hits)
+    is_contradicted = any(_contradicts(claim, pair, reading) for pair in own_pairs)
     free = [cell for cell in cells if not _is_anothers(claim, cell, reading, is_contradicted)]
-    if free and not _has_anothers_unit(claim, reading):
-        return CheckResult("elsewhere", [Place(free[0].box)])
-    return CheckResult("other_row", [Place(cells[0].box)])
+    return CheckResult("elsewhere" if free else "other_row", [Place((free or cells)[0].box)])
 
 
 def _own_pairs(claim: Claim, reading: PageReading) -> list[Pair]:
     """Return the pairs whose label fits a claim's property, or is the one that the model quotes.
 
     That a quoted label such as "Ue" names the property is the model's word. It is not taken where
-    the label clearly names another.
+    the label fits another property, or where the page has the property's name too.
     """
     quoted = plain_name(_quoted_label(claim))
-    own = []
+    fitting = []
+    as_quoted = []
     for pair in reading.pairs:
         fits = reading.labels.fits(pair.label, pair.headings)
         best_fit = max(fits.values(), default=0)
-        is_anothers = best_fit >= _CLEAR_FIT and fits.get(claim.name, 0) < 0.9 * best_fit
-        is_quoted = quoted and plain_name(pair.label) == quoted
-        if (claim.name in fits or is_quoted) and not is_anothers:
-            own.append(pair)
-    return own
+        if claim.name in fits and (best_fit < _CLEAR_FIT or fits[claim.name] > 0.9 * best_fit):
+            fitting.append(pair)
+        elif quoted and plain_name(pair.label) == quoted and not reading.statements_in(pair.cell):
+            as_quoted.append(pair)
+    is_named = any(
+        _fit(claim, pair, reading) >= _CLEAR_FIT and has_digit(pair.value) for pair in fitting
+    )
+    return fitting if is_named else fitting + as_quoted
 
 
 def _quoted_label(claim: Claim) -> str:
@@ -153,8 +158,6 @@ def _check_in_own_pairs(
     whole = [pair for pair in hits if is_same(claim.name, claim.value, pair.value, pair.unit)]
     named = [pair for pair in whole if _fit(claim, pair, reading) == EXACT]
     check: Check = "confirmed" if named else "relabelled" if whole else "elsewhere"
-    if check == "elsewhere" and _has_anothers_unit(claim, reading):
-        check = "other_row"
     return CheckResult(check, [reading.place_of(pair) for pair in named or whole or hits])
 
 
@@ -165,7 +168,7 @@ def _fit(claim: Claim, pair: Pair, reading: PageReading) -> float:
 def _contradicts(claim: Claim, pair: Pair, reading: PageReading) -> bool:
     """Say whether a pair is clearly the property's, and clearly gives it some figure."""
     is_quoted = plain_name(pair.label) == plain_name(_quoted_label(claim))
-    is_clear = is_quoted or _fit(claim, pair, reading) >= _CLEAR_FIT
+    is_clear = (is_quoted or _fit(claim, pair, reading) >= _CLEAR_FIT) and pair.form != "phrase"
     return is_clear and has_digit(pair.value) and pair.cell.score >= _MIN_SURE_SCORE
 
 
@@ -179,17 +182,18 @@ def _cells_showing(claim: Claim, reading: PageReading) -> list[Cell]:
     cells += [
         pair.cell
         for pair in reading.pairs
-        if shows(claim.name, claim.value, f"{pair.label} {pair.value}", pair.unit) and not cells
+        if is_same(claim.name, claim.value, f"{pair.label} {pair.value}")  # "IP" and "21"
     ]
     numbers = numbers_in(claim.value)
     if cells or len(numbers) < 2:
         return cells
+    # A size may be put together from a drawing, and a range from two columns.
     cells_by_number = [
         [
             cell
             for cell in reading.cells
-            for printed in numbers_in(cell.text)
-            if is_number(claim.name, number, printed, reading.unit_of(cell))
+            if len(printed := numbers_in(cell.text)) == 1
+            and is_number(claim.name, number, printed[0], reading.unit_of(cell))
         ]
         for number in numbers
     ]
@@ -203,7 +207,7 @@ def _is_anothers(claim: Claim, cell: Cell, reading: PageReading, is_contradicted
     cell with a label, and any number that lacks the value's unit.
     """
     for statement in reading.statements_in(cell):
-        shows_it = any(shows(claim.name, claim.value, value) for value in statement.values)
+        shows_it = any(is_same(claim.name, claim.value, value) for value in statement.values)
         if statement.name != claim.name and statement.fit >= _CLEAR_FIT and shows_it:
             return True
     if not is_contradicted:
@@ -216,16 +220,24 @@ def _is_anothers(claim: Claim, cell: Cell, reading: PageReading, is_contradicted
     )
 
 
-def _has_anothers_unit(claim: Claim, reading: PageReading) -> bool:
-    """Say whether a figure's unit is one that its property cannot have, and another one can."""
-    figures = figures_in(tidy(claim.value))
-    if not figures or not figures[0].unit:
+def _has_anothers_unit(claim: Claim, reading: PageReading, hits: Sequence[Pair]) -> bool:
+    """Say whether a value is a measure of another kind than its property: a voltage in hertz.
+
+    The page's own word counts for more. "Power: 5V" does give the power, as its maker means it.
+    """
+    value = tidy(claim.value)
+    item = next((item for item in reading.labels.schema if item.name == claim.name), None)
+    if not item or not opens_with_figure(value) or not figures_in(value)[0].unit:
         return False
-    dimensions = {item.name: dimensions_of(item) for item in reading.labels.schema}
-    own = dimensions.pop(claim.name, frozenset())
-    if not own or any(figure.dimension in own for figure in figures):
+    dimensions = dimensions_of(item)
+    if any(figure.dimension in dimensions for figure in figures_in(value)):
         return False
-    return any(figures[0].dimension in others for others in dimensions.values())
+    for pair in hits:
+        is_named = _fit(claim, pair, reading) >= (_CLEAR_FIT if dimensions else MIN_FIT)
+        if is_named and not (dimensions and values_for(item, pair.value, pair.unit)):
+            return False
+    is_measure = is_only_figure(value) and not is_code_like(figures_in(value)[0])
+    return bool(dimensions) or (is_measure and name_terms(item).noun in glossary().never_measured)
 
 
 def _is_read_well(reading: PageReading, own_pairs: Sequence[Pair]) -> bool:
@@ -233,4 +245,4 @@ def _is_read_well(reading: PageReading, own_pairs: Sequence[Pair]) -> bool:
     unsure = [cell for cell in reading.cells if cell.score < _MIN_SURE_SCORE]
     if len(reading.cells) < _MIN_CELLS or len(unsure) > _MAX_UNSURE_SHARE * len(reading.cells):
         return False
-    return not own_pairs or any(pair.cell not in unsure for pair in own_pairs)
+    return not own_pairs or any(pair.cell.score >= _MIN_LEGIBLE_SCORE for pair in own_pairs)

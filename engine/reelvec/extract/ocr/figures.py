@@ -21,7 +21,7 @@ _OPENING = re.compile(
 _FURTHER = re.compile(
     rf"(?P<joint> ?(?:[-~×xX*/:至到]|\.{{2,3}}|\bto\b|\+/-|(?=±)) ?)(?:{_CURRENT} ?)?{_NUMBER}"
 )
-_UNIT = re.compile(rf" ?(?:° ?[CF](?![a-z])|{UNIT})")
+_UNIT = re.compile(rf" ?(?:° [CF](?![a-z])|{UNIT})")
 _LIMIT_AFTER = r" ?\(?(?i:max(?:imum)?|min(?:imum)?)\b\.?\)?|以[上下内]|左右"
 _CLOSING = re.compile(rf"(?: ?\(?{_CURRENT}\)?(?![A-Za-z]))?(?:{_LIMIT_AFTER})?")
 _CURRENT_AFTER_UNIT = re.compile(r"(?<=[VvAa])[AaDd][Cc]$|(?<=%) ?RH$|^[AD]C ?(?=V$)")
@@ -31,7 +31,7 @@ _UNCONVERTED_UNITS = {
     "cd/m2": "cd", "nit": "nit", "nits": "nit", "cfm": "cfm", "gpm": "gpm", "nc": "nc",
     "sps": "sps", "ksps": "sps", "msps": "sps", "mp": PLAIN,
 }  # fmt: skip
-_JOINED_TORQUE = re.compile(r"(?i)^(m?N|kgf?|gf?|oz)[- ]?(cm|m|in)$")
+_JOINED_TORQUE = re.compile(r"^(m?N|(?i:kgf?|gf|oz))[- ]?((?i:cm|in)|m)$")
 _IMPERIAL = re.compile(r'(?i:in|inch(?:es)?|ft|feet|lbs?|oz|psi|hp)|"|° ?F|oz.in')
 
 
@@ -83,8 +83,10 @@ def _scan(text: str) -> Iterator[Figure]:
                 unit = unit if unit and next_unit == "°" else next_unit or unit
             end = next_end
         position = end
-        rest_of_code = r"\d" if len(unit) == 1 and unit.isalpha() else "[A-Za-z]|[-_][A-Za-z]{2}"
-        if len(unit) > 1 or not re.match(rest_of_code, text[end : end + 3]):
+        rest_of_code = (
+            r"(?<=[A-Z])\d+(?![.\d]* ?[A-Z][a-z])" if unit else "[A-Za-z]|[-_][A-Za-z]{2}"
+        )
+        if not re.compile(rest_of_code).match(text, end):
             closing = _CLOSING.match(text, end)
             position = closing.end() if closing else end
             figure = text[opening.start() : position]
@@ -113,6 +115,11 @@ def _is_another_figure(joint: str, unit: str, next_unit: str) -> bool:
         return unit.lower() != next_unit.lower() and next_unit != "°"  # a servo takes "0.1s/60°"
     units = dimension_of(unit), dimension_of(next_unit)
     return units[0] != units[1] and "°" not in (unit, next_unit)
+
+
+def is_code_like(figure: Figure) -> bool:
+    """Say whether a figure may as well be a code, as "5G", "256T" and "316L" are."""
+    return bool(re.fullmatch(r"\d+[BDGHKLMST]", figure.text))
 
 
 def is_only_figure(text: str) -> bool:

@@ -63,7 +63,8 @@ def _header_around(grid: Grid, cell: Cell) -> list[Heading]:
     }
     roles = {other: role_of(other.text) for other in cells if not other.has_colon}
     named = [other for other, role in roles.items() if role]
-    if len(roles) < 3 or len({roles[other] for other in named}) < 2:
+    kinds = {roles[other] for other in named}
+    if len(roles) < 3 or len(kinds) < (2 if kinds & {"unit", "label"} else 3):
         return []
     first = min(named, key=lambda other: other.left)
     last = max(named, key=lambda other: other.right)

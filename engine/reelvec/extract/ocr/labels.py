@@ -13,7 +13,8 @@ from reelvec.extract.schema import Property, is_drawing_symbol
 from reelvec.io.tables import plain_name
 
 EXACT = 1.0  # the fit of a property's own name or alias
-MIN_FIT = 0.6
+MIN_FIT = 0.5
+_MIN_FIT_OF_WORDS = 0.72
 MAX_LABEL_CHARS = 120
 
 # What is left of a fit, for each way in which a label differs from a name.
@@ -23,8 +24,10 @@ _KIN_QUALIFIER = 0.93
 _NEUTRAL = 0.985
 _MILD = 0.9
 _OTHER = 0.76
-_TELLING = 0.45
+_MAX_COUNTED_WORDS = 1.5  # of such others
+_TELLING = 0.4
 _IN_ASIDE = 0.96
+_ONLY_UNIT = 0.88
 _INITIALS = 0.8
 _NO_NOUN = 0.85
 
@@ -35,13 +38,15 @@ _UNIT_AFTER_LABEL = re.compile(
     rf"[(\[]\s*(?:单位:?)?(?P<bracketed>[^()\[\]]+?)\.?\s*[)\]]"
     rf"|(?:[ /,]|(?<=[{HAN}]))(?P<last>[^\s{HAN}(),]+)$"
 )
+_CURRENT_BEFORE_VOLTS = re.compile("^[AD]C ?(?=V$)")
 _TRANSLATION = re.compile(rf"(?P<han>[{HAN}][{HAN} ]+)|(?P<latin>[A-Za-z][^{HAN}]{{2,}})")
 
 
 def split_unit(label: str) -> tuple[str, str]:
     """Split a label such as "重量 KG" or "Weight (kg), net" into its words and its unit."""
     label = tidy(label).strip(" :")
-    if dimension_of(label) and label not in glossary().letters and label != "1":
+    is_telling_unit = dimension_of(label) in glossary().noun_by_dimension
+    if is_telling_unit and label not in glossary().letters:
         return "", label
     for found in _UNIT_AFTER_LABEL.finditer(label):
         unit = found["bracketed"] or found["last"]
@@ -51,7 +56,7 @@ def split_unit(label: str) -> tuple[str, str]:
         # The "D" of "Diameter D" is no day, and the "min" of "Flow (min)" no minute.
         expected = glossary().dimensions.get(terms_of(words).noun)
         if dimension_of(unit) in expected if expected else found["bracketed"] and unit != "min":
-            return words, unit
+            return words, _CURRENT_BEFORE_VOLTS.sub("", unit)
     return label, ""
 
 
@@ -95,7 +100,8 @@ class LabelMatcher:
         if len(label) > MAX_LABEL_CHARS:
             return {}
         words, unit = split_unit(label)
-        if not words and unit:  # a nameplate labels its frequency "Hz"
+        is_only_unit = unit and not words
+        if is_only_unit:  # a nameplate labels its frequency "Hz"
             words = glossary().noun_by_dimension.get(dimension_of(unit), "")
         over = frozenset(term for heading in headings for term in terms_in(heading))
         over -= self._own_terms & _OTHER_THINGS
@@ -109,11 +115,15 @@ class LabelMatcher:
                 for terms in map(terms_of, _names(item))
                 for reading in readings
             )
+            fit *= _ONLY_UNIT if is_only_unit else 1
             if self._exact.get(_exact_key(label)) == item.name:
                 fit = EXACT * _fit_under(over, name_terms(item))
             elif _are_initials(words, item.name):
                 fit = max(fit, _INITIALS)
-            if fit >= MIN_FIT:
+            # A measure's unit bears out its label. Nothing does so for a value in words.
+            if fit >= (
+                MIN_FIT if name_terms(item).noun in glossary().dimensions else _MIN_FIT_OF_WORDS
+            ):
                 fits[item.name] = fit
         return fits
 
@@ -121,6 +131,8 @@ class LabelMatcher:
         known = glossary()
         if not label.noun or _are_opposed(name.all, label.all):
             return 0
+        if label.noun in self._own_terms - known.nouns and label.all != name.all:
+            return 0  # on a magnet's page, "magnets" is no label of the magnet grade
         if label.noun == name.noun:
             fit = _SAME_TERMS
         elif (name.noun, label.noun) in known.kin:
@@ -143,27 +155,30 @@ class LabelMatcher:
                 lacking -= {term}
                 added -= {kin}
                 fit *= _KIN_QUALIFIER
-        fit *= math.prod(self._cost(term, name) for term in lacking)
-        conditions = {term for term in added & label.asides if term not in known.telling}
-        fit *= _IN_ASIDE if conditions else 1
-        fit *= math.prod(self._cost(term, label) for term in added - conditions)
+        # A label that has all of a specific name may say more, and still mean that.
+        is_covered = bool(name.qualifiers - known.neutral - known.mild) and lacking <= known.neutral
+        fit *= self._cost(lacking, name)
+        fit *= math.sqrt(self._cost(added, label)) if is_covered else self._cost(added, label)
         return fit * _fit_under(over, name)
 
-    def _cost(self, term: str, owner: Terms) -> float:
-        """Return what is left of a fit when only `owner` has a term."""
+    def _cost(self, terms: frozenset[str], owner: Terms) -> float:
+        """Return what is left of a fit when only `owner` has these terms."""
         known = glossary()
-        if term in known.neutral:
-            return _NEUTRAL
-        if term in self._own_terms and term not in known.dimensions:
-            return _IN_ASIDE
-        if term in known.telling:
-            return _TELLING
-        if term in known.mild:
-            return _MILD
-        if term in owner.asides:
-            return _IN_ASIDE
-        is_part_of_a_word = len(term) == 1 or term.isdigit()
-        return math.sqrt(_OTHER) if is_part_of_a_word else _OTHER
+        neutral = terms & known.neutral
+        own = (terms & self._own_terms) - neutral - known.dimensions.keys()
+        telling = (terms & known.telling) - own
+        rest = terms - neutral - own - telling
+        asides = rest & owner.asides
+        mild = (rest & known.mild) - asides
+        others = rest - asides - mild
+        words = sum(0.5 if len(term) == 1 or term.isdigit() else 1 for term in others)
+        return (
+            _NEUTRAL ** len(neutral)
+            * _IN_ASIDE ** (len(own) + bool(asides))
+            * _MILD ** len(mild)
+            * _OTHER ** min(words, _MAX_COUNTED_WORDS)
+            * _TELLING ** len(telling)
+        )
 
 
 def name_terms(item: Property) -> Terms:
@@ -199,7 +214,9 @@ def _fit_under(headings: frozenset[str], name: Terms) -> float:
     if name.all & {"net", "gross"}:
         foreign -= {"packing"}
     if foreign == {"absolute"}:
-        return 1 if name.all & {"maximum", "storage", "peak"} else _MILD
+        if name.all & {"maximum", "peak", "temperature"}:
+            return 1
+        return _TELLING if name.all & {"operating", "rated"} else _MILD
     return _TELLING if foreign else 1
 
 

@@ -6,7 +6,7 @@ or beside it. What is left is searched for pairs inside a phrase, such as "Rated
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from statistics import mean
 from typing import Literal
@@ -32,7 +32,7 @@ _CONDITION_LINE = re.compile(r"\n(?=[.\d]|\w{1,4} ?=)")
 _RIVAL_HEADING = re.compile(
     r"(普通|其他|其它|传统|别家|同行|市面).{0,4}|(others?|ordinary|competitor)\b.*", re.I
 )
-_SERIAL_HEADING = re.compile(r"序号|no\.?|#|item", re.I)
+_SERIAL_HEADING = re.compile(r"^(?:序号|no\.?|#|item)$", re.I)
 _MODEL_HEADING = re.compile(r"型号|规格|货号|代号|尺码|model|part|sku|type|size|device", re.I)
 
 
@@ -73,9 +73,11 @@ class Layout:
                 pairs = list(self._pairs_of(cell))
                 self.pairs += pairs
                 values.update(pair.cell for pair in pairs if cell in self._labels)
+        self.pairs = _without_crossings(self.pairs, self._labels)
         paired = {pair.label_cell for pair in self.pairs} & self._labels
         for cell in self.cells:
-            if cell not in paired and not cell.has_colon:
+            is_remark = cell in self._headings and self._headings[cell].role == "remark"
+            if cell not in paired and not cell.has_colon and not is_remark:
                 self.pairs += self._pairs_inside(cell, labels)
 
     def _may_be_label(self, cell: Cell) -> bool:
@@ -180,7 +182,7 @@ class Layout:
         space_above = label.y - figure.bottom
         space_below = below[0].top - label.y if below else math.inf
         is_close = space_above < min(0.6 * space_below, 2 * label.height)
-        return figure if is_close and figure.height > label.height else None
+        return figure if is_close and figure.height > 0.9 * label.height else None
 
     def _heads_a_column(self, label: Cell) -> bool:
         """Say whether a label's values are under it, and not beside it.
@@ -204,6 +206,9 @@ class Layout:
             return False
         if self._is_figure(below[0]) or _is_unit_cell(below, 0):
             return not self._is_figure(right[0])
+        if len(row) == 1:  # two columns: pairs side by side, or one pair to a row
+            around = [*self._grid.row(below[0]), *self._grid.above(label)[:1]]
+            return row[0] in self._labels and self._labels.isdisjoint(around)
         if right[0] not in self._labels:
             beside = [right[0], *self._grid.below(right[0])[:3]]
             if any(map(self._is_figure, beside)) and len(row) != 2:
@@ -249,6 +254,8 @@ class Layout:
                 cells = [join_lines(lines)]
             for cell in cells:
                 variant = self._column_heading(cell, label) if len(cells) > 1 else ""
+                if cell is not cells[0] and not variant:
+                    break
                 pair = self._pair(label, cell, "row", unit, variant)
                 yield replace(pair, label=f"{pair.label} ({_one_line(detail)})") if detail else pair
 
@@ -301,7 +308,7 @@ class Layout:
         They are close to the label, no other cell in the label's column is as close to them, and
         they line up with `known_line` if one of them is known.
         """
-        if label.frame:
+        if label.frame or (known_line and known_line.frame):
             return []
         reach = _MAX_WRAP_IN_HEIGHTS * label.height
         near = [cell for cell in self._grid.cells if abs(cell.y - label.y) < 2 * reach]
@@ -311,7 +318,7 @@ class Layout:
             distance = abs(cell.y - label.y)
             if distance >= reach or cell in self._labels or cell.left <= label.right:
                 return False
-            if cell.is_inline or (known_line and not cell.shares_column(known_line)):
+            if cell.is_inline or (known_line and not _are_aligned(cell, known_line)):
                 return False
             if any(abs(cell.y - rival.y) <= distance for rival in rivals):
                 return False
@@ -353,20 +360,18 @@ class Layout:
             if values and not (is_table_row and _are_alike(values[0], cell)):
                 break
             values.append(cell)
-            yield self._pair(label, cell, "column", unit, self._row_heading(cell, label))
+            yield self._pair(label, cell, "column", unit, self._row_heading(cell))
 
-    def _row_heading(self, value: Cell, label: Cell) -> str:
+    def _row_heading(self, value: Cell) -> str:
         """Return the variant of a value under its label: its row's text in the column of models."""
-        row = self._grid.row(value)
-        if own := next((cell for cell in row if self._is_in_variant_column(cell)), None):
-            return _one_line(own)
-        header = [
-            cell for cell in self._grid.row(label) if not _SERIAL_HEADING.fullmatch(cell.text)
-        ]
-        model_headings = [cell for cell in header if _MODEL_HEADING.search(cell.text)]
-        key_heading = (model_headings or header or [label])[0]
-        key_cells = [cell for cell in self._grid.row(value) if cell.shares_column(key_heading)]
-        return _one_line(key_cells[0]) if key_cells else ""
+        row = [cell for cell in self._grid.row(value) if not self._is_under(cell, _SERIAL_HEADING)]
+        keys = [cell for cell in row if self._is_in_variant_column(cell)]
+        keys += [cell for cell in row if self._is_under(cell, _MODEL_HEADING)]
+        return _one_line([*keys, *row, value][0])
+
+    def _is_under(self, cell: Cell, heading: re.Pattern[str]) -> bool:
+        headings = (other for other in self._grid.above(cell) if len(self._grid.row(other)) > 1)
+        return any(heading.search(other.text) for other in headings if not self._is_figure(other))
 
     def _is_in_variant_column(self, cell: Cell) -> bool:
         """Say whether a cell is in the column that has the product's own variant."""
@@ -374,6 +379,16 @@ class Layout:
             return False
         column = [cell, *self._grid.above(cell), *self._grid.below(cell)]
         return any(same_variant(other.text, self._variant) for other in column)
+
+
+def _without_crossings(pairs: Sequence[Pair], labels: Set[Cell]) -> list[Pair]:
+    """Drop a lone value under or over a label, if its own row makes it another label's."""
+    in_rows = {pair.cell for pair in pairs if pair.form == "row" and pair.label_cell in labels}
+    return [
+        pair
+        for pair in pairs
+        if pair.form in ("row", "colon") or pair.variant or pair.cell not in in_rows
+    ]
 
 
 def _one_line(cell: Cell) -> str:
@@ -388,6 +403,12 @@ def _label_text(cell: Cell) -> str:
 def _range_of(least: Pair, most: Pair) -> Pair:
     value = f"{least.value.splitlines()[0]}~{most.value.splitlines()[0]}"
     return replace(most, value=value, cell=join_lines([least.cell, most.cell]), limit="range")
+
+
+def _are_aligned(first: Cell, second: Cell) -> bool:
+    """Say whether two lines start together, or are centred on one another."""
+    shift = first.left - second.left
+    return min(abs(shift), abs(shift + first.right - second.right)) < first.height
 
 
 def _is_band(cell: Cell) -> bool:

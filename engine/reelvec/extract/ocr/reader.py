@@ -5,17 +5,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from reelvec.errors import MediaError
-from reelvec.extract.claims import Check, Claim, Findings, Place
+from reelvec.extract.claims import Check, Claim, Findings
 from reelvec.extract.images import Page, Tile
-from reelvec.extract.matching import distinct_values
-from reelvec.extract.notation import is_bare
+from reelvec.extract.notation import is_bare, unit_in_name
 from reelvec.extract.ocr.engine import OcrEngine
-from reelvec.extract.ocr.figures import PLAIN, figures_in, is_imperial
+from reelvec.extract.ocr.figures import PLAIN, figures_in, is_imperial, is_only_figure
 from reelvec.extract.ocr.labels import EXACT, MIN_FIT, LabelMatcher, name_terms
 from reelvec.extract.ocr.layout import Form, Limit
 from reelvec.extract.ocr.reading import PageReading, Statement
-from reelvec.extract.ocr.terms import glossary
-from reelvec.extract.ocr.values import dimensions_of, values_for
+from reelvec.extract.ocr.unlabelled import unlabelled_claims
+from reelvec.extract.ocr.values import dimensions_of
 from reelvec.extract.products import Product
 from reelvec.extract.schema import Property
 from reelvec.extract.settings import OCR
@@ -25,6 +24,7 @@ OCR_NOTICE = (
     "it cannot see colours, shapes or drawings. Name a --model for those"
 )
 _MIN_SURE_SCORE = 0.5  # below it, OCR has often changed the character
+_MIN_CONFIRMED_SCORE = 0.85
 _TRUST_IN_FORM: dict[Form, float] = {
     "colon": 1, "row": 1, "column": 0.97, "caption": 0.92, "phrase": 0.9,
 }  # fmt: skip
@@ -77,25 +77,38 @@ def claims_from(product: Product, readings: Mapping[Page, PageReading]) -> list[
             statements[statement.name].append((page, statement))
     claims = []
     for item in product.schema:
-        scores = [_score(item, statement) for _, statement in statements[item.name]]
-        least = max(MIN_FIT, _TIE * max(scores, default=0))
-        best = [
-            entry
-            for entry, score in zip(statements[item.name], scores, strict=True)
-            if score >= least
-        ]
+        best = _best_statements(item, statements[item.name])
+        is_undisputed = (
+            len({tuple(statement.values) for _, statement in best if not statement.pair.variant})
+            < 2
+        )
         for page, statement in best:
-            claims += _claims_of(statement, page, readings[page])
-        if not best:
-            claims += _unlabelled_claims(item, readings)
-    return claims
+            check = _check_of(item, statement, is_undisputed)
+            claims += _claims_of(statement, check, page, readings[page])
+    missing = {item.name for item in product.schema} - {claim.name for claim in claims}
+    return claims + unlabelled_claims(missing, readings)
+
+
+def _best_statements(
+    item: Property, statements: Sequence[tuple[Page, Statement]]
+) -> list[tuple[Page, Statement]]:
+    """Return the statements that score best. On one page, the property's own name beats others."""
+    scored = [(_score(item, statement), page, statement) for page, statement in statements]
+    least = max(MIN_FIT, _TIE * max((score for score, _, _ in scored), default=0))
+    best = [(page, statement) for score, page, statement in scored if score >= least]
+    named_on = {page for page, statement in best if statement.fit == EXACT}
+    return [
+        (page, statement)
+        for page, statement in best
+        if statement.fit == EXACT or page not in named_on
+    ]
 
 
 def _score(item: Property, statement: Statement) -> float:
     pair = statement.pair
     units = [figure.unit for figure in figures_in(statement.values[0])]
     trust = _TRUST_IN_FORM[pair.form] * (_TRUST_IN_IMPERIAL if any(map(is_imperial, units)) else 1)
-    if is_bare(statement.values[0]) and dimensions_of(item) and PLAIN not in dimensions_of(item):
+    if _lacks_unit(item, statement):
         trust *= 1 if statement.fit == EXACT else _TRUST_WITH_NO_UNIT
     if pair.limit:
         trust *= 0.95 ** _preferred_limits(item).index(pair.limit)
@@ -114,9 +127,29 @@ def _preferred_limits(item: Property) -> Sequence[Limit]:
     return "typ", "range", "max", "min"
 
 
-def _claims_of(statement: Statement, page: Page, reading: PageReading) -> Iterator[Claim]:
+def _check_of(item: Property, statement: Statement, is_undisputed: bool) -> Check:
+    """Call a value confirmed only if its label is the property's name, and nothing is in doubt."""
+    if statement.fit < EXACT:
+        return "relabelled"
     pair = statement.pair
-    check: Check = "confirmed" if statement.fit == EXACT else "relabelled"
+    is_whole = is_only_figure(statement.values[0]) or (
+        list(statement.values) == [pair.value] and len(pair.value) > 1
+    )
+    is_sure = pair.cell.score >= _MIN_CONFIRMED_SCORE and pair.form != "phrase"
+    is_clear = is_whole and is_sure and is_undisputed and not _lacks_unit(item, statement)
+    return "confirmed" if is_clear else "unverified"
+
+
+def _lacks_unit(item: Property, statement: Statement) -> bool:
+    dimensions = dimensions_of(item)
+    needs_unit = bool(dimensions) and PLAIN not in dimensions and not unit_in_name(item.name).unit
+    return needs_unit and is_bare(statement.values[0])
+
+
+def _claims_of(
+    statement: Statement, check: Check, page: Page, reading: PageReading
+) -> Iterator[Claim]:
+    pair = statement.pair
     for value in statement.values:
         yield Claim(
             name=statement.name,
@@ -129,35 +162,3 @@ def _claims_of(statement: Statement, page: Page, reading: PageReading) -> Iterat
             place=reading.place_of(pair),
             held="" if pair.cell.score >= _MIN_SURE_SCORE else "OCR is unsure of it",
         )
-
-
-def _unlabelled_claims(item: Property, readings: Mapping[Page, PageReading]) -> list[Claim]:
-    """Claim a value that says itself what it is, as "50Hz" does, if the pages have only one."""
-    claims = []
-    for page, reading in readings.items():
-        labelled = {pair.cell for pair in reading.pairs if reading.labels.is_label(pair.label)}
-        for cell in reading.cells:
-            if cell in labelled or cell.score < _MIN_SURE_SCORE:
-                continue
-            for noun, value in _self_naming_values(cell.text):
-                fits = reading.labels.fits(noun)
-                if fits and max(fits, key=fits.__getitem__) == item.name and fits[item.name] > 0.85:
-                    tiles = [Tile(page, page.whole)]
-                    place = Place(cell.box)
-                    claims.append(
-                        Claim(item.name, value, cell.text, "", tiles, OCR, "elsewhere", place)
-                    )
-    values = distinct_values(item.name, (claim.value for claim in claims))
-    return claims if len(values) == 1 and values_for(item, values[0], "") else []
-
-
-def _self_naming_values(text: str) -> Iterator[tuple[str, str]]:
-    """Yield each value in a text whose unit or pattern gives its noun, after that noun."""
-    known = glossary()
-    for figure in figures_in(text):
-        is_code = figure.unit in ("G", "T", "MA")  # such as "5G"
-        if (noun := known.noun_by_dimension.get(figure.dimension)) and not is_code:
-            yield noun, figure.text
-    for noun, pattern in known.patterns.items():
-        for found in pattern.finditer(text):
-            yield noun, found[0]

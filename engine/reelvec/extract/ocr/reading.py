@@ -11,14 +11,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from reelvec.extract.claims import Place
-from reelvec.extract.notation import is_bare, tidy, with_shared_unit
+from reelvec.extract.notation import tidy, with_shared_unit
 from reelvec.extract.ocr.cells import Cell
-from reelvec.extract.ocr.figures import dimension_of
-from reelvec.extract.ocr.labels import MIN_FIT, LabelMatcher, split_unit
+from reelvec.extract.ocr.figures import dimension_of, figures_in
+from reelvec.extract.ocr.labels import LabelMatcher, name_terms, split_unit
 from reelvec.extract.ocr.layout import Layout, Pair
 from reelvec.extract.ocr.lines import PageText
+from reelvec.extract.ocr.terms import glossary
 from reelvec.extract.ocr.values import dimensions_of, values_for
-
+from reelvec.extract.schema import Property
 
 # Such a note gives the unit of every size on its page.
 _UNIT_NOTE = re.compile(r"(?i)(?:单位|units?|dimensions (?:are )?in)[ :/(]+(mm|cm|毫米|厘米)")
@@ -71,20 +72,31 @@ class PageReading:
     def _statements(self, pair: Pair) -> Iterator[Statement]:
         """Yield the best property for each of a pair's values: "Input: 220V 50Hz" has two."""
         fits = self.labels.fits(pair.label, pair.headings)
-        taken: dict[str, float] = {}
+        best: dict[str, list[Statement]] = {}  # by value
         for name, fit in sorted(fits.items(), key=lambda entry: -entry[1]):
-            item = self._properties[name]
-            unit = pair.unit or (
-                self._page_unit if dimension_of(self._page_unit) in dimensions_of(item) else ""
-            )
-            values = values_for(item, pair.value, unit)
-            if dimensions_of(item) and not self.labels.names_its_noun(
-                pair.label, pair.headings, item
-            ):
-                values = [value for value in values if not is_bare(value)]
-            if fit >= MIN_FIT and values and all(taken.get(value, 0) <= fit for value in values):
-                taken |= dict.fromkeys(values, fit)
-                yield Statement(name, values, pair, fit)
+            if values := self._values(self._properties[name], pair):
+                rivals = best.setdefault(values[0], [])
+                if not rivals or rivals[0].fit == fit:
+                    rivals.append(Statement(name, values, pair, fit))
+        # "Material" says nothing sure where there is a body material and a seal material.
+        for rivals in best.values():
+            if len({name_terms(self._properties[rival.name]) for rival in rivals}) == 1:
+                yield from rivals
+
+    def _values(self, item: Property, pair: Pair) -> list[str]:
+        dimensions = dimensions_of(item)
+        if dimensions and not self.labels.names_its_noun(pair.label, pair.headings, item):
+            noun = name_terms(item).noun
+            values = values_for(item, pair.value, pair.unit)
+            return [value for value in values if _unit_tells_noun(value, noun)]
+        page_unit = self._page_unit if dimension_of(self._page_unit) in dimensions else ""
+        return values_for(item, pair.value, pair.unit or page_unit)
+
+
+def _unit_tells_noun(value: str, noun: str) -> bool:
+    """Say whether a value is in a noun's usual unit. A speed may be in hertz, but seldom is."""
+    usual = glossary().dimensions.get(noun, ())[:1]
+    return any(figure.unit and figure.dimension in usual for figure in figures_in(value))
 
 
 def _parts_of(pair: Pair, labels: LabelMatcher) -> list[Pair]:

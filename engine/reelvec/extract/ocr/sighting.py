@@ -16,6 +16,7 @@ _NUMBER = re.compile(
     r"(?P<mark>(?<![\w%°)\"])(?<![\d%°CVAmz] )-|[≤≥<>±])? ?(?P<digits>\d+(?:\.\d+)?)"
 )
 _COMMA_IN_NUMBER = re.compile(r"(?<=\d),(?=\d\d?(?!\d))")
+_CURRENT = re.compile(r"(?<![A-UW-Z])[AD]C(?![A-Z])")
 _LOOK_ALIKES = ("0oq", "1il|", "5s", "8b", "2z")
 
 
@@ -61,12 +62,15 @@ def shows(name: str, value: str, text: str, unit: str = "") -> bool:
         return True
     if not has_digit(text) and text.isascii():
         return False
-    if _is_code(value):
+    if _is_code(value) or _is_other_current(value, text):
         return False
     wanted = numbers_in(value)
     printed = numbers_in(text)
+    is_name = not is_only_figure(value)  # "316不锈钢" is not in "316L不锈钢"
     for start in range(len(printed) - len(wanted) + 1):
-        pairs = zip(wanted, printed[start:], strict=False)
+        pairs = list(zip(wanted, printed[start:], strict=False))
+        if is_name and any(other.unit and not number.unit for number, other in pairs):
+            continue
         if all(is_number(name, number, other, unit) for number, other in pairs):
             return True
     return opens_with_figure(value) and is_same(name, value, text, unit)
@@ -81,6 +85,8 @@ def is_number(name: str, wanted: Number, printed: Number, unit: str = "") -> boo
         return False
     if printed.is_in_code and not wanted.is_in_code:  # the 2 of "J2" bears nothing out
         return len(f"{printed.size:g}") > 1
+    if wanted.is_in_code and not printed.is_in_code and printed.unit:
+        return False
     printed_unit = printed.unit or unit
     if not wanted.unit or not printed_unit or PLAIN in (wanted.unit, printed_unit):
         return True
@@ -95,6 +101,12 @@ def _is_code(value: str) -> bool:
     """Say whether a value is one run of letters and digits, whose letters matter too."""
     is_one_run = re.fullmatch(r"[A-Za-z\d][-/.A-Za-z\d]+", value) and re.search("[A-Z]", value)
     return bool(is_one_run) and not figures_in(value)
+
+
+def _is_other_current(value: str, text: str) -> bool:
+    """Say whether a value is of direct current and a text only of alternating, or the reverse."""
+    wanted, printed = (set(_CURRENT.findall(words)) for words in (value, text))
+    return bool(wanted and printed) and wanted.isdisjoint(printed)
 
 
 def _has_words(text: str, value: str) -> bool:

@@ -22,6 +22,7 @@ from reelvec.extract.ocr.figures import dimension_of
 
 _WORD = re.compile(rf"[{HAN}]|[^\W\d_{HAN}]+|\d+")
 _DOT_IN_INITIALS = re.compile(r"(?<=\b[a-z])\.(?=[a-z]\b)")
+_TEST_CONDITION = re.compile(r"(?:@|\s(?i:at|for|with|to)\s).*\d.*|\([^()]*=[^()]*\)")
 _ASIDE = re.compile(r"[(\[][^)\]]*[)\]]?|(?:[,@]|\s(?i:at|for|with|from|when)\s).*")
 _OWNER = re.compile(r"(?i)(?<!number)(?<!no\.)(?<!no)(?<!field)(?<!angle)(?<!degree) of (?!origin)")
 _MAX_PHRASE_WORDS = 6
@@ -50,7 +51,8 @@ class Glossary:
     long_words: list[str]
     nouns: frozenset[str]
     qualifiers: frozenset[str]
-    dimensions: dict[str, frozenset[str]]  # of each noun that is measured
+    dimensions: dict[str, tuple[str, ...]]  # of each noun that is measured, the usual first
+    never_measured: frozenset[str]
     neutral: frozenset[str]
     mild: frozenset[str]
     telling: frozenset[str]
@@ -79,9 +81,10 @@ def glossary() -> Glossary:
         nouns=frozenset(nouns),
         qualifiers=frozenset(file["qualifiers"]),
         dimensions={
-            noun: frozenset(map(dimension_of, units.split()))
+            noun: tuple(map(dimension_of, units.split()))
             for noun, (units, _) in file["measures"].items()
         },
+        never_measured=frozenset(_listed(file["never_measured"])),
         neutral=frozenset(_listed(file["neutral"])),
         mild=frozenset(_listed(file["mild"])),
         telling=frozenset(_listed(file["telling"])),
@@ -117,6 +120,7 @@ def terms_of(label: str) -> Terms:
     label = tidy(label).strip(" :")
     if label in known.letters:
         return Terms(known.letters[label], frozenset(), frozenset())
+    label = _TEST_CONDITION.sub("", label)
     asides = list(terms_in(" ".join(_ASIDE.findall(label))))
     # "Width of the strap" is "strap width".
     main = list(terms_in(" ".join(reversed(_OWNER.split(_ASIDE.sub(" ", label))))))

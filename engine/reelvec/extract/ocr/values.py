@@ -19,6 +19,8 @@ from reelvec.extract.schema import Property
 _MAX_WORDS_CHARS = 40  # a longer value is prose
 _MAX_LISTED_VALUES = 8
 _REMARK = re.compile(r"(?<=\S) ?\([^()]*\)?$|(?<=\S) \(.*")
+_GAP_AFTER_SIGN = re.compile(r"(?:(?<=^[-+])|(?<=\.\. [-+])|(?<=[o~] [-+])) ")
+_GAP_BETWEEN_CHINESE_WORDS = re.compile(f"(?<=[{HAN}]{{2}}) (?=[{HAN}]{{2}})")
 _LIST_GAP = re.compile(r"\s*(?:[,;、\n]|\bor\b|或)\s*")
 _NUMBERED_NOUNS = ("part number", "serial number", "barcode", "date", "standard", "accuracy")
 _CODE_NOUNS = ("model", "part number", "serial number", "barcode", "date", "standard", "ingress")
@@ -28,14 +30,12 @@ def dimensions_of(item: Property) -> frozenset[str]:
     """Return the dimensions that a property's values can have, or none if it is no known measure."""
     if dimension := dimension_of(item.unit or unit_in_name(item.name).unit):
         return frozenset([dimension])
-    return glossary().dimensions.get(name_terms(item).noun, frozenset())
+    return frozenset(glossary().dimensions.get(name_terms(item).noun, ()))
 
 
 def values_for(item: Property, text: str, unit: str) -> list[str]:
     """Return the values in a text that a property can have. `unit` is for numbers with none."""
     if dimensions := dimensions_of(item):
-        pieces = with_shared_unit(split_values(text))
-        text = ";".join(pieces) if pieces != split_values(text) else text
         figures = _measures(text, unit, dimensions)
     elif _is_figure_with_remark(text, unit) and not _is_code(item):
         figures = _listed_alike(text, figures_in(text))
@@ -58,16 +58,23 @@ def _is_code(item: Property) -> bool:
 
 
 def _measures(text: str, unit: str, dimensions: frozenset[str]) -> list[Figure]:
-    """Return the first figure of the right dimension, a metric one if any, and its list."""
-    outside_conditions = re.split(r"@| at ", text)[0]
-    figures = figures_in(outside_conditions)
+    """Return a text's measure. A list of cases, such as "13kg 6V; 15kg 7V", has one for each."""
+    first, *further = with_shared_unit(split_values(text.replace("或", ";"))) or [""]
+    cases = [first, *(piece for piece in further if opens_with_figure(piece) or ": " in piece)]
+    measures = [figure for case in cases for figure in _measure(case, unit, dimensions)]
+    metric = [figure for figure in measures if not is_imperial(figure.unit)]
+    return (metric or measures)[:_MAX_LISTED_VALUES]
+
+
+def _measure(text: str, unit: str, dimensions: frozenset[str]) -> list[Figure]:
+    """Return the first figure of the right dimension, a metric one if there is any, or []."""
+    figures = figures_in(re.split(r"@| at ", text)[0])
     fitting = [figure for figure in figures if figure.unit and figure.dimension in dimensions]
     if not fitting and opens_with_figure(text) and figures and not figures[0].unit:
         is_alone = not re.match(rf" ?[A-Za-z{HAN}]", text[figures[0].end :])
         if PLAIN in dimensions or (is_alone and dimension_of(unit) in ("", *dimensions)):
-            fitting = [figure for figure in figures if not figure.unit]
-    metric = [figure for figure in fitting if not is_imperial(figure.unit)]
-    return _listed_alike(text, metric or fitting)
+            return [figures[0]]
+    return sorted(fitting, key=lambda figure: is_imperial(figure.unit))[:1]
 
 
 def _listed_alike(text: str, figures: Sequence[Figure]) -> list[Figure]:
@@ -82,7 +89,8 @@ def _listed_alike(text: str, figures: Sequence[Figure]) -> list[Figure]:
 
 
 def _with_unit(figure: Figure, unit: str) -> str:
-    return figure.text + unit if figure.text[-1].isdigit() and not figure.unit else figure.text
+    text = _GAP_AFTER_SIGN.sub("", figure.text)
+    return text + unit if text[-1].isdigit() and not figure.unit else text
 
 
 def _words(item: Property, text: str) -> list[str]:
@@ -91,6 +99,7 @@ def _words(item: Property, text: str) -> list[str]:
         text = re.sub(f"(?<=[{HAN}])\n", "", text).replace("\n", " ")
     if (pattern := glossary().patterns.get(name_terms(item).noun)) and pattern.search(text):
         return pattern.findall(text)
+    text = _GAP_BETWEEN_CHINESE_WORDS.sub(";", text)
     values = [_REMARK.sub("", piece).strip(" .") for piece in split_values(text)]
     values = [value for value in values if any(map(str.isalnum, value))]
     if len(values) > _MAX_LISTED_VALUES or any(len(value) > _MAX_WORDS_CHARS for value in values):
