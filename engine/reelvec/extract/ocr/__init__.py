@@ -3,12 +3,13 @@
 Each module builds on those before it:
 
 - `engine` reads a page's `lines`, from a PDF's own text or by OCR, and finds its tables' `frames`.
-- `cells` regroups the lines, `grid` gives rows and columns, and `headers` says what a column holds.
-- `layout` pairs labels with values; `phrases` does so inside one line.
+- `figures` finds the numbers in a text, each with its unit, bound or range.
 - `terms` gives a label's meaning, and `labels` says how well that fits a property.
-- `figures` and `values` cut a property's values out of a text.
+- `cells` regroups the lines, and `grid` finds each cell's neighbours.
+- `layout` pairs labels with values: in `rows`, `columns`, `phrases`, or under a table's `headers`.
+- `values` cuts a property's values out of a pair's text.
 - `reading` puts these together as statements about the product.
 
-Two things use that one reading: `reader` reports the best statements as claims, and `evidence`
-checks a model's claims against them.
+Two things use that one reading: `reader` reports the best statements as claims, and some
+`unlabelled` values. `evidence` checks a model's claims, with `sighting` to find them in a text.
 """

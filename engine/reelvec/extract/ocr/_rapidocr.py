@@ -113,7 +113,7 @@ def _likely_turns(
     A tall box holds text that runs down, or up as on a drawing, or one narrow character.
     """
     top_left, top_right, _, bottom_left = corners
-    aspect = np.linalg.norm(bottom_left - top_left) / max(np.linalg.norm(top_right - top_left), 1)
+    aspect = math.dist(bottom_left, top_left) / max(math.dist(top_right, top_left), 1)
     height, width = crop.shape[:2]
     if aspect < 1 or width < _SIDEWAYS_ASPECT * height:
         yield crop, corners

@@ -26,6 +26,7 @@ _WIDE_GAP = 1.1
 _WORD_GAP = 0.3
 _SPACED_CHARACTERS_GAP = 5
 
+_SPAN = 1.4  # a frame that is this many times another's size spans more than that one
 _MAX_WRAPPED_LINES = 8
 _MAX_RULED_TILT = math.radians(3)  # frames are level, so past it they are not the text's
 _MAX_SLANT = math.radians(25)  # from the page's text; a line past it is in no row
@@ -65,6 +66,18 @@ class Cell:
     is_inline: bool = False  # whether it is such a value
     whole: "Cell | None" = None  # the table's cell that it is a part of, if that has labels inside
 
+    @property
+    def is_part_of_pair(self) -> bool:
+        """Whether it follows a colon, or has a label and its value inside."""
+        return self.is_inline or ": " in self.text
+
+    def spans_rows_of(self, other: "Cell") -> bool:
+        return bool(self.frame) and self.bottom - self.top > _SPAN * (other.bottom - other.top)
+
+    def spans_columns_of(self, other: "Cell") -> bool:
+        is_ruled = bool(self.frame and other.frame and self.frame != other.frame)
+        return is_ruled and self.right - self.left > _SPAN * (other.right - other.left)
+
     def shares_row(self, other: "Cell") -> bool:
         if self.frame and other.frame:
             return self.top < other.y < self.bottom or other.top < self.y < other.bottom
@@ -95,6 +108,11 @@ def make_cells(page: PageText, is_label: Callable[[str], bool]) -> list[Cell]:
             phrase.frame = None
         cells += _fill_frame(frame, phrases, frames) if frame else phrases
     return sorted(cells, key=lambda cell: cell.y)
+
+
+def one_line(text: str) -> str:
+    """Return a cell's text with no line breaks, and no gaps between Chinese characters."""
+    return re.sub(f"(?<=[{HAN}])[\n ](?=[{HAN}])", "", text).replace("\n", " ")
 
 
 def join_lines(lines: Sequence[Cell]) -> Cell:

@@ -5,7 +5,6 @@ finder turns them into frames.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from statistics import median
 from typing import Any
 
@@ -22,6 +21,7 @@ _MAX_RULES = 150  # each way, in 2,000 pixels of height. With more, the page is 
 # In heights of the page's text.
 _MIN_LEVEL_RULE = 2.5
 _MIN_UPRIGHT_RULE = 1.05
+_MAX_OPEN_ROW = 6  # of a table with no sides
 _TOLERANCE = 0.25
 
 
@@ -34,8 +34,11 @@ def find_frames(image: Image.Image, lines: Sequence[Line]) -> list[Box]:
     text_height = median(abs(line.corners[7] - line.corners[1]) for line in lines)
     text_height = max(text_height, 8)
     tolerance = max(4, _TOLERANCE * text_height)
+    max_rules = _MAX_RULES * max(1, image.height / _MAX_SIDE)
     grey = np.asarray(image.convert("L"))
     level = list(_rules(grey, round(_MIN_LEVEL_RULE * text_height)))
+    if len(level) > 10 * max_rules:
+        return []
     upright = [
         Box(top, left, bottom, right)
         for left, top, right, bottom in _rules(grey.T, round(_MIN_UPRIGHT_RULE * text_height))
@@ -45,7 +48,7 @@ def find_frames(image: Image.Image, lines: Sequence[Line]) -> list[Box]:
     edges = [_edge(rule, "h") for rule in level]
     edges += [_edge(rule, "v") for rule in (*upright, *_open_sides(level, tolerance))]
     edges = table.merge_edges(edges, tolerance, tolerance, tolerance, tolerance)
-    if len(edges) > 2 * _MAX_RULES * max(1, image.height / _MAX_SIDE):
+    if len(edges) > 2 * max_rules:
         return []
     crossings = table.edges_to_intersections(edges, tolerance, tolerance)
     frames = [Box(*map(round, cell)) for cell in table.intersections_to_cells(crossings)]
@@ -64,7 +67,8 @@ def _rules(grey: NDArray[np.uint8], min_length: int) -> Iterator[Box]:
     run = np.ones((1, min_length | 1), np.uint8)
     edges = np.zeros(step.shape, np.uint8)
     for is_edge in step > _MIN_CONTRAST, step < -_MIN_CONTRAST:  # text has both, side by side
-        edges |= cv2.morphologyEx(np.ascontiguousarray(is_edge, np.uint8), cv2.MORPH_OPEN, run)
+        long_runs = cv2.morphologyEx(np.ascontiguousarray(is_edge, np.uint8), cv2.MORPH_OPEN, run)
+        edges |= np.asarray(long_runs, np.uint8)
     for contour in cv2.findContours(edges, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
         left, top, width, height = cv2.boundingRect(contour)
         if height < min_length / 2:
@@ -87,14 +91,19 @@ def _reaching_two(upright: Sequence[Box], level: Sequence[Box], tolerance: float
 
 def _open_sides(level: Sequence[Box], tolerance: float) -> Iterator[Box]:
     """Yield the sides that a table leaves out, between level rules that end in the same places."""
-    from pdfplumber.utils import cluster_objects
-
-    for starting_alike in cluster_objects(list(level), lambda rule: rule.left, tolerance):
-        for alike in cluster_objects(starting_alike, lambda rule: rule.right, tolerance):
-            for upper, lower in pairwise(sorted(alike, key=lambda rule: rule.top)):
-                if 2 * tolerance < lower.top - upper.top < 24 * tolerance:
-                    yield Box(upper.left, upper.top, upper.left, lower.top)
-                    yield Box(upper.right, upper.top, upper.right, lower.top)
+    by_height = sorted(level, key=lambda rule: rule.top)
+    for index, upper in enumerate(by_height):
+        for lower in by_height[index + 1 :]:
+            gap = lower.top - upper.top
+            if gap > _MAX_OPEN_ROW / _TOLERANCE * tolerance:
+                break
+            end_alike = (
+                max(abs(upper.left - lower.left), abs(upper.right - lower.right)) < tolerance
+            )
+            if end_alike and gap > 2 * tolerance:
+                yield Box(upper.left, upper.top, upper.left, lower.top)
+                yield Box(upper.right, upper.top, upper.right, lower.top)
+                break
 
 
 def _edge(rule: Box, orientation: str) -> dict[str, Any]:

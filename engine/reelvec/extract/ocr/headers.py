@@ -1,12 +1,13 @@
 """The headers of parameter tables, whose columns are such as Symbol, Min, Typ, Max and Unit."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from reelvec.extract.notation import HAN
-from reelvec.extract.ocr.cells import Cell
-from reelvec.extract.ocr.grid import Grid
+from reelvec.extract.ocr.cells import Cell, join_lines, one_line
+from reelvec.extract.ocr.grid import Grid, ValueCell, is_placeholder
 
 Role = Literal["label", "remark", "unit", "value", "min", "typ", "max", "variant"]
 
@@ -16,7 +17,8 @@ _HEADINGS: dict[Role, str] = {
     "remark": r"symbols?|sym|notes?|remarks?|comments?|.*\b(conditions?|method)|no|#"
     "|符号|备注|注释?|说明|序号|.{0,2}(条件|方法|标准)",
     "unit": "units?|单位",
-    "value": "values?|ratings?|limits?|spec(ification)?s?|data|数值|值|参数值|额定值|规格|指标|范围",
+    "value": "values?|ratings?|limits?|spec(ification)?s?|data"
+    "|数值|值|参数值|额定值|规格|指标|范围",
     "min": "min(imum)?( value)?|最[小低]值?|下限",
     "typ": "typ(ical|e)?( value)?|nom(inal)?|典型值?|标准值|标称值",
     "max": "max(imum)?( value)?|最[大高]值?|上限",
@@ -56,6 +58,29 @@ def column_headings(grid: Grid) -> dict[Cell, Heading]:
     return headings
 
 
+def values_in_table(
+    grid: Grid, headings: Mapping[Cell, Heading], label: Cell
+) -> Iterator[ValueCell]:
+    """Yield the values in each row that a label heads, and the range from its Min to its Max."""
+    for row in grid.rows_right_of(label):
+        headed = [(cell, headings[cell]) for cell in row if cell in headings]
+        units = [cell.text for cell, heading in headed if heading.role == "unit"]
+        unit = units[0].splitlines()[0].strip("()[]-/") if units else ""
+        limits: dict[Role, Cell] = {}
+        for cell, (heading, role) in headed:
+            if is_placeholder(cell):
+                continue
+            if role in ("min", "typ", "max"):
+                limits[role] = cell
+                yield ValueCell(cell, unit, limit=role)
+            elif role in ("value", "variant"):
+                yield ValueCell(cell, unit, one_line(heading.text) if role == "variant" else "")
+        if "min" in limits and "max" in limits:
+            ends = limits["min"], limits["max"]
+            text = "~".join(end.text.splitlines()[0] for end in ends)
+            yield ValueCell(replace(join_lines(ends), text=text), unit, limit="range")
+
+
 def _header_around(grid: Grid, cell: Cell) -> list[Heading]:
     """Return the headings of the header that a cell is in, or [] if it is in none."""
     cells = {
@@ -91,9 +116,9 @@ def _second_row(grid: Grid, header: Sequence[Heading]) -> list[Heading]:
         if heading.role not in ("value", "variant") or not below or below[0] in known:
             continue
         row = [cell for cell in grid.row(below[0]) if cell not in known]
-        if len(row) > 1 and all(_heading_over(cell, header).role != "label" for cell in row):
-            if all(_heading_over(cell, header).role != "unit" for cell in row):
-                return [Heading(cell, role_of(cell.text) or "variant") for cell in row]
+        roles = {_heading_over(cell, header).role for cell in row}
+        if len(row) > 1 and roles.isdisjoint(["label", "unit"]):
+            return [Heading(cell, role_of(cell.text) or "variant") for cell in row]
     return []
 
 

@@ -60,6 +60,10 @@ def split_unit(label: str) -> tuple[str, str]:
     return label, ""
 
 
+def names_a_measure(label: str) -> bool:
+    return terms_of(split_unit(label)[0]).noun in glossary().dimensions
+
+
 class LabelMatcher:
     """A product's properties, with the names under which a page may print them."""
 

@@ -1,4 +1,4 @@
-"""Labels and values that share a phrase with no colon between them, as in "额定电压220V,功率3kW"."""
+"""Labels and values that share a phrase with no colon, as in "额定电压220V,功率3kW"."""
 
 import re
 from collections.abc import Iterator

@@ -10,8 +10,9 @@ from reelvec.extract.images import Page, Tile
 from reelvec.extract.notation import is_bare, unit_in_name
 from reelvec.extract.ocr.engine import OcrEngine
 from reelvec.extract.ocr.figures import PLAIN, figures_in, is_imperial, is_only_figure
+from reelvec.extract.ocr.grid import Limit
 from reelvec.extract.ocr.labels import EXACT, MIN_FIT, LabelMatcher, name_terms
-from reelvec.extract.ocr.layout import Form, Limit
+from reelvec.extract.ocr.layout import Form
 from reelvec.extract.ocr.reading import PageReading, Statement
 from reelvec.extract.ocr.unlabelled import unlabelled_claims
 from reelvec.extract.ocr.values import dimensions_of
@@ -75,7 +76,7 @@ def claims_from(product: Product, readings: Mapping[Page, PageReading]) -> list[
     for page, reading in readings.items():
         for statement in reading.statements:
             statements[statement.name].append((page, statement))
-    claims = []
+    claims: list[Claim] = []
     for item in product.schema:
         best = _best_statements(item, statements[item.name])
         is_undisputed = (

@@ -27,7 +27,7 @@ _CODE_NOUNS = ("model", "part number", "serial number", "barcode", "date", "stan
 
 
 def dimensions_of(item: Property) -> frozenset[str]:
-    """Return the dimensions that a property's values can have, or none if it is no known measure."""
+    """Return the dimensions that a property's values can have. An unknown measure has none."""
     if dimension := dimension_of(item.unit or unit_in_name(item.name).unit):
         return frozenset([dimension])
     return frozenset(glossary().dimensions.get(name_terms(item).noun, ()))
