@@ -82,6 +82,43 @@ def test_a_model_that_loops_is_not_asked_on(products, server):
     assert len(server.requests) == 6
 
 
+def ended_as_a_loop(text):
+    """Return an answer that vLLM's server stopped because it repeats itself."""
+    choice = {"message": {"content": text}, "finish_reason": "repetition"}
+    return MockResponse(json.dumps({"choices": [choice]}), raw=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "outcome", "cause"),
+    [
+        ('{"attributes":[' + '{"name":"Power","value":"5W"},' * 3, "partial", "repeats itself"),
+        ('{"attributes":' + "\n" * 32, "failed", "disable_any_whitespace"),
+        ("Hmm. " * 16, "failed", "repeats itself"),
+    ],
+    ids=["of values", "of white space", "of thoughts"],
+)
+def test_a_loop_that_vllm_ends_is_not_asked_on(products, server, text, outcome, cause):
+    server.answer = lambda _: ended_as_a_loop(text)
+    for _ in ("sent", "cached"):
+        report, rows = run(products, server)
+        assert report.outcomes[outcome] == 3
+        assert cause in rows["P0"]["problems"][0]["cause"]
+        assert len(server.requests) == 6
+
+
+def test_a_loop_inside_a_value_costs_no_other_property(tmp_path, server):
+    def loops_on_the_power(request):
+        closing = request.parts[-1]["text"]
+        if "only these" in closing and "Power" not in closing:
+            return says(Speed="9rpm") if "Speed" in closing else says()
+        return ended_as_a_loop('{"attributes":[{"name":"Power","value":"1' + "0" * 32)
+
+    server.answer = loops_on_the_power
+    row = run(write_products(tmp_path / "products", 1, images=1), server).rows["P0"]
+    assert values_of(row) == [("Speed", "9rpm")]
+    assert "repeats itself" in row["problems"][0]["cause"]
+
+
 def test_joint_sends_a_products_images_at_once(tmp_path, server):
     folder = write_products(tmp_path / "products", 1, images=4)
     row = run(folder, server, strategy="joint").rows["P0"]

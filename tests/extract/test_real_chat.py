@@ -1,8 +1,10 @@
 """A small real model, in this process and behind `transformers serve`."""
 
 import io
+import itertools
 import threading
 from concurrent.futures import Future
+from functools import partial
 
 import pytest
 from PIL import Image
@@ -39,6 +41,27 @@ def test_a_batch_answers_as_single_requests_do(small_model):
     assert "blue" in blue_reply.text.lower()
     runner.batch_size = 2
     assert [reply for _, reply in runner.step([red, blue])] == [red_reply, blue_reply]
+
+
+def test_a_loop_is_ended_and_the_rest_of_its_batch_is_not(small_model, monkeypatch):
+    from reelvec.extract.chat._transformers import TransformersRunner
+
+    runner = TransformersRunner(small_model, Settings(max_tokens=40), threading.Event())
+    runner.batch_size = 2
+    network = runner._model.network
+    steps = itertools.count()
+
+    def first_row_loops(tokens, scores):
+        step = next(steps)
+        scores[0, 1000 + step % 2] = scores[1, 1000 + step] = 1e9
+        return scores
+
+    generate = partial(network.generate, logits_processor=[first_row_loops])
+    monkeypatch.setattr(network, "generate", generate)
+    batch = [request_about("red", "Go on."), request_about("blue", "Go on.")]
+    [(_, loop), (_, other)] = runner.step(batch)
+    assert (loop.cut_off, loop.looped, loop.output_tokens) == (True, True, 32)
+    assert (other.cut_off, other.looped, other.output_tokens) == (True, False, 40)
 
 
 def test_a_real_server_and_this_process_give_the_same_row(small_model, tmp_path):

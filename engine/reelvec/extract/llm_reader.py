@@ -23,7 +23,7 @@ from reelvec.extract.answers import (
     salvage_entries,
     whole_entries,
 )
-from reelvec.extract.chat import Chat, JsonSchema, Question, Refused, Reply, Unanswered
+from reelvec.extract.chat import LOOP_LIMITS, Chat, JsonSchema, Question, Refused, Reply, Unanswered
 from reelvec.extract.chat.client import ChatClient
 from reelvec.extract.claims import Claim, Findings
 from reelvec.extract.images import Tile
@@ -77,6 +77,10 @@ _JSON_REMINDER = (
 _STRING = {"type": "string"}
 _MAX_ENUM_NAMES = 250  # OpenAI limits the total length of a longer list
 _REPEATS_OF_A_LOOP = 5  # an answer that gives one value this often is stuck
+_SPACES_OF_A_LOOP = 32
+_LOOP_CAUSE = "the model repeats itself"
+_WHITE_SPACE_CAUSE = "the model loops on white space: on vLLM's server, set disable_any_whitespace"
+_NO_ROOM_CAUSE = "the tokens ran out before any JSON: raise --max-tokens, or try --no-thinking"
 _MAX_ENTITY_CHARS = 200
 
 
@@ -97,7 +101,8 @@ class LlmReader:
     """A reader that asks a chat model about each tile, or about all of a product's tiles at once.
 
     An answer that is not JSON is asked for once more. One that is cut off keeps its whole values
-    and is followed up. A request of several images that is refused is split in two.
+    and is followed up, unless it ends in white space or in one value over and over. A request of
+    several images that is refused is split in two.
     """
 
     def __init__(self, chat: Chat, client: ChatClient, settings: Settings) -> None:
@@ -132,7 +137,7 @@ class LlmReader:
         if _is_usable(reply):
             return await self._follow_up(query, reply)
         if reply.cut_off:
-            cause = "the tokens ran out before any JSON: raise --max-tokens, or try --no-thinking"
+            cause = _LOOP_CAUSE if reply.looped else _NO_ROOM_CAUSE
             query.findings.add_problem("output_truncated", query.tiles, cause, reply.text)
         else:
             cause = "the answer is not JSON" if reply.text.strip() else "the answer is empty"
@@ -153,12 +158,14 @@ class LlmReader:
         if entries:
             query.findings.usable_reads += 1
         claims = self._new_claims(query, entries)
-        if entries and entries.count(entries[-1]) >= _REPEATS_OF_A_LOOP:
-            cause = "the model repeats itself"
+        if reply.text[-_SPACES_OF_A_LOOP:].isspace():
+            cause = _WHITE_SPACE_CAUSE
+        elif _repeats_its_last_value(reply, entries):
+            cause = _LOOP_CAUSE
         elif follow_ups := self._follow_up_queries(query, claims):
             return claims + await self._run_all(follow_ups)
         else:
-            cause = "the answer was cut off"
+            cause = _LOOP_CAUSE if reply.looped else "the answer was cut off"
         query.findings.add_problem("output_truncated", query.tiles, cause, reply.text)
         return claims
 
@@ -322,6 +329,16 @@ def _is_usable(reply: Reply) -> bool:
         or (reply.cut_off and has_begun_json(reply.text))
         or is_unfinished(reply.text)
     )
+
+
+def _repeats_its_last_value(reply: Reply, entries: list[AnswerEntry]) -> bool:
+    """Say whether a model has run out of values, and gives the same ones again.
+
+    A loop inside a value is another matter: the properties after it are yet to be read.
+    """
+    # A loop that was ended has had few rounds, and the last of them may be unfinished.
+    enough = LOOP_LIMITS["min_count"] - 1 if reply.looped else _REPEATS_OF_A_LOOP
+    return bool(entries) and entries.count(entries[-1]) >= enough
 
 
 def _halves(items: Sequence[T]) -> tuple[Sequence[T], Sequence[T]]:

@@ -16,9 +16,9 @@ from reelvec.extract.images import EncodedImage, Tile
 JsonSchema = dict[str, Any]
 MessagePart = str | EncodedImage
 
-# vLLM ends an answer whose last 8 to 128 tokens have come four times running. A shorter loop is
-# caught as a multiple of itself, and a value such as 00000000 is not.
-VLLM_LOOP_LIMITS = {"min_pattern_size": 8, "max_pattern_size": 128, "min_count": 4}
+# An answer is ended once its last 8 to 128 tokens have come four times running. A shorter loop is
+# caught as a multiple of itself, and a value such as 00000000 is not. The names are vLLM's.
+LOOP_LIMITS = {"min_pattern_size": 8, "max_pattern_size": 128, "min_count": 4}
 
 
 class Question(NamedTuple):
@@ -43,6 +43,7 @@ class Reply(NamedTuple):
     input_tokens: int = 0
     output_tokens: int = 0
     seconds: float = 0.0
+    looped: bool = False  # whether it was cut off for repeating itself; see `LOOP_LIMITS`
 
 
 class Unanswered(Exception):

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 
 from reelvec.errors import first_line
 from reelvec.extract.chat import (
-    VLLM_LOOP_LIMITS,
+    LOOP_LIMITS,
     ChatStopped,
     JsonSchema,
     MessagePart,
@@ -169,7 +169,7 @@ class VllmBackend:
         grammar = None
         if request.format and self._may_constrain:
             grammar = StructuredOutputsParams(json=request.format)
-        loops = RepetitionDetectionParams(**VLLM_LOOP_LIMITS)
+        loops = RepetitionDetectionParams(**LOOP_LIMITS)
         [internal_id] = self._llm.enqueue_chat(
             [openai_messages(request.parts)],
             SamplingParams(
@@ -191,4 +191,5 @@ def _vllm_result(output: Any) -> Reply | Unanswered:
         cut_off=answer.finish_reason != "stop",
         input_tokens=len(output.prompt_token_ids or ()),
         output_tokens=len(answer.token_ids),
+        looped=answer.finish_reason == "repetition",
     )

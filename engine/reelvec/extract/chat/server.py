@@ -17,7 +17,7 @@ import httpx2
 
 from reelvec.errors import InputError, ModelError, first_line
 from reelvec.extract.chat import (
-    VLLM_LOOP_LIMITS,
+    LOOP_LIMITS,
     Chat,
     ChatStopped,
     JsonSchema,
@@ -252,7 +252,7 @@ class OpenAiChat:
         self._options = self._vendor_options if server.is_vendor else generic_options
         self._vllm_options = generic_options | {
             "chat_template_kwargs": {"enable_thinking": bool(settings.thinking)},
-            "repetition_detection": VLLM_LOOP_LIMITS,
+            "repetition_detection": LOOP_LIMITS,
         }
         self._may_be_vllm = not server.is_vendor  # until the server has been asked
         self._asking_server = asyncio.Lock()
@@ -320,6 +320,7 @@ class OpenAiChat:
                 cut_off=finish_reason in ("length", "repetition"),
                 input_tokens=int(usage.get("prompt_tokens") or 0),
                 output_tokens=int(usage.get("completion_tokens") or 0),
+                looped=finish_reason == "repetition",
             )
         except (LookupError, TypeError, AttributeError, ValueError, OverflowError):
             raise Unanswered(f"the reply of {self.location} is not a chat completion") from None
