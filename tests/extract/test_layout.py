@@ -5,6 +5,7 @@ import math
 
 import pytest
 
+from reelvec.extract.claims import merge_claims
 from reelvec.extract.ocr.labels import LabelMatcher
 from reelvec.extract.ocr.reader import claims_from
 from support.products import PAGE, product_of, reading_of, text_of
@@ -72,7 +73,7 @@ def claims_in(text, names=NAMES):
 
 def read(text):
     """Return the claims as the tables above spell them."""
-    claims = claims_in(text)
+    claims = [claim for claim in claims_in(text) if not claim.held]
     found = [f"{claim.name}={claim.value}@{claim.variant}".rstrip("@") for claim in claims]
     return sorted({entry.replace(" ", "") for entry in found})
 
@@ -126,6 +127,22 @@ def test_a_label_reaches_the_property_that_it_means(name, fitting, others):
 )
 def test_only_a_whole_undisputed_value_under_its_own_name_is_confirmed(grid, check):
     assert {claim.check for claim in claims_in(text_of(grid), ["净重"])} == {check}
+
+
+@pytest.mark.parametrize(
+    ("grid", "variant", "reported", "reason"),
+    [
+        ("Model|A-1|B-20\nSpeed|9rpm|12rpm", "B-20", ["12rpm"], "another variant"),
+        ("Model|A-1|B-20\nSpeed|9rpm|12rpm", "C-3", [], "does not name the product's variant"),
+        ("Speed|900", "", [], "unit is not printed"),
+    ],
+)
+def test_a_value_in_doubt_is_held_with_its_reason(grid, variant, reported, reason):
+    product = product_of(["Speed"], variant=variant)
+    claims = claims_from(product, {PAGE: reading_of(text_of(grid), product)})
+    values = merge_claims(product, claims, None)
+    assert [value.text for value in values if not value.held] == reported
+    assert reason in values[0].held
 
 
 def test_a_label_that_fits_two_properties_alike_gives_neither():

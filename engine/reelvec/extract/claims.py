@@ -6,6 +6,7 @@ the output, with that reason. `merge_claims` joins the claims that mean the same
 strict matcher in `matching` decides that they do.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -33,6 +34,7 @@ ProblemKind = Literal[
 ]
 OTHER_VARIANT = "it belongs to another variant"
 _MIN_SHORTENED_CHARS = 3
+_LISTED_VARIANTS = re.compile(r"\s*[/,、*\n]\s*")
 _MAX_NAMED_IMAGES = 3
 _MAX_RAW_OUTPUT_CHARS = 2000
 
@@ -137,11 +139,14 @@ class _ClaimSource(NamedTuple):
 def same_variant(first: str, second: str) -> bool:
     """Say whether two texts name the same model or size. An empty text names none.
 
-    A table may leave out the letters that all its models start with: "4007" is "1N4007".
+    A table may leave out the letters that all its models start with: "4007" is "1N4007". A
+    heading may list several, as in "A-10/A-20".
     """
     shorter, longer = sorted((text.removesuffix("型").strip() for text in (first, second)), key=len)
-    if len(shorter) >= _MIN_SHORTENED_CHARS and shorter[0].isdigit() and longer.endswith(shorter):
-        return shorter == longer or longer.removesuffix(shorter)[-1].isalpha()
+    if len(shorter) >= _MIN_SHORTENED_CHARS:
+        is_shortened = shorter[0].isdigit() and re.search(f"[A-Z]{re.escape(shorter)}$", longer)
+        if is_shortened or shorter in _LISTED_VARIANTS.split(longer):
+            return True
     return bool(shorter) and same_value("model", shorter, longer)
 
 

@@ -18,6 +18,7 @@ _MIN_CHARACTERS_BESIDE_PICTURES = 300  # with fewer, large pictures are what the
 _MAX_CHARACTERS = 100_000
 _MAX_GARBLED_SHARE = 0.1  # of the characters, in a font that does not say what they are
 _LARGE_PICTURE_SHARE = 0.3  # of the page
+_MAX_LINES_PER_CHARACTER = 0.7  # with more, the characters are written in no order
 _MAX_GAP_IN_HEIGHTS = 1
 # What the Symbol font prints for these letters. Taken as they are, 5 µA would be 5 mA.
 _SYMBOL_FONT = {
@@ -57,7 +58,9 @@ def own_lines(source: PdfPage, size: tuple[int, int]) -> list[Line] | None:
     needed = _MIN_CHARACTERS_BESIDE_PICTURES if has_pictures else _MIN_CHARACTERS
     if len(printed) < needed or garbled > _MAX_GARBLED_SHARE * len(printed):
         return None
-    return [_make_line(run) for run in _runs(glyphs)]
+    lines = [_make_line(run) for run in _runs(glyphs)]
+    is_scattered = len(lines) > _MAX_LINES_PER_CHARACTER * len(printed)
+    return None if is_scattered else lines
 
 
 def _picture_share(page: Any) -> float:
@@ -88,6 +91,7 @@ def _glyphs(page: Any, text_page: Any, size: tuple[int, int]) -> Iterator[_Glyph
         if not (0 <= first.real <= width and 0 <= first.imag <= height):
             continue
         angle = pdfium.FPDFText_GetCharAngle(text_page, index)
+        angle += math.pi if pdfium.FPDFText_GetFontSize(text_page, index) < 0 else 0
         quarter_turns = (round(angle / (math.pi / 2)) + page_turns) % 4
         upright = [corner / 1j**quarter_turns for corner in (first, second)]
         xs = sorted(corner.real for corner in upright)

@@ -27,6 +27,7 @@ _WORD_GAP = 0.3
 _SPACED_CHARACTERS_GAP = 5
 
 _SPAN = 1.4  # a frame that is this many times another's size spans more than that one
+_MIN_STEPS = 5  # from one character to the next, by which a font's width is known
 _MAX_WRAPPED_LINES = 8
 _MAX_RULED_TILT = math.radians(3)  # frames are level, so past it they are not the text's
 _MAX_SLANT = math.radians(25)  # from the page's text; a line past it is in no row
@@ -37,7 +38,7 @@ _IN_BRACKETS = re.compile("[^(（]*[)）]")
 _BULLET = re.compile(
     r"^(?:[•●○◆◇■□▪►▶➢✓✔√☑★※·*>]+(?![\d.])|[-–] (?=\D)|\d\d?[、)](?=\D)|\d\d?\. ?(?=\D))\s*"
 )
-_LEADER = re.compile(r"[.…·_]{4,}")
+_LEADER = re.compile(r"[.…·_]{4,}|^\.{2,}|(?<=[a-z ])\.{2,}$")
 _TWO_HAN = re.compile(f"[{HAN}]{{2}}")
 _ONE_HAN = re.compile(f"[{HAN}]")
 
@@ -157,7 +158,14 @@ class _Cutter:
             for width, end in zip(widths, accumulate(widths), strict=True)
         ]
         # Half of each character's width, as a share of the line.
-        self._reaches = [0.2 * width * self._height / self._length for width in widths]
+        steps = [
+            (self._middles[index] - self._middles[index - 1]) / (widths[index] + widths[index - 1])
+            for index in range(1, len(widths))
+            if " " not in line.text[index - 1 : index + 1]
+        ]
+        least = 0.2 * self._height / self._length
+        reach = max(least, median(steps)) if len(steps) > _MIN_STEPS else least
+        self._reaches = [reach * width for width in widths]
         self._frames = self._frame_of_each_character(frames)
 
     def pieces(self, is_label: Callable[[str], bool]) -> Iterator[Cell]:
@@ -316,6 +324,8 @@ def _gap_within_phrase(phrase: Cell, last_text: str, piece: Cell) -> str | None:
     gap = (piece.left - phrase.right) / max(phrase.height, piece.height)
     if _ONE_HAN.fullmatch(last_text) and _ONE_HAN.fullmatch(piece.text):
         return ""
+    if piece.has_colon and phrase.text.isascii() and phrase.text.isalpha():
+        return " " if gap < _WIDE_GAP else None  # OCR parts the words of widely set labels
     is_unit_of_number = last_text[-1].isdigit() and dimension_of(piece.text) and len(piece.text) > 1
     return " " if is_unit_of_number and gap < _WORD_GAP else None
 

@@ -8,7 +8,7 @@ from reelvec.extract.ocr.lines import PageText
 from reelvec.io.cache import ResultCache
 from reelvec.system import installed_version
 
-_TEXT_VERSION = "page text 4"  # part of a cache key: raise it when a page would give other text
+_TEXT_VERSION = "page text 5"  # part of a cache key: raise it when a page would give other text
 
 
 class OcrEngine:

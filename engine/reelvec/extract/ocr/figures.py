@@ -9,30 +9,35 @@ from reelvec.extract.notation import HAN, UNIT, find_unit, tidy
 
 PLAIN = "1"  # the dimension of a number that has no unit, or that counts something
 
-_NUMBER = r"(?:[-+±] ?)?[φ]? ?(?:\d+(?:[.,]\d+)*|\.\d+)(?: \d{3}(?= ?[A-Za-z]))?"
+# Thousands after a space, a fraction of an inch, or the side that a number is of.
+_REST_OF_NUMBER = r"(?: \d{3}(?= ?[A-Za-z])|[ -]\d/\d\d?(?=\"| ?in)| ?\([LWHD长宽高]\))"
+_NUMBER = rf"(?:[-+±] ?)?[φ]? ?(?:\d+(?:[.,]\d+)*|\.\d+){_REST_OF_NUMBER}?"
 _CURRENT = r"(?:[AD]C|[ad]c|[交直]流)"
 _BOUND = (
     r"[≤≥<>≈]=?|(?i:approx(?:imately)?|about|max|min|up to|less than|more than)\.?"
     "|不?[大小高低]于|不超过|大?约"
 )
 _OPENING = re.compile(
-    rf"(?<![A-Za-z\d.])(?<![A-Za-z\d][-_])(?:(?:{_BOUND}) ?)?(?:{_CURRENT} ?:? ?)?{_NUMBER}"
+    rf"(?:(?<=\dHz)|(?<=\dV)(?=\d\.)|(?<![A-Za-z\d.]))(?<![A-Za-z\d][-_])"
+    rf"(?:(?:{_BOUND}) ?)?(?:{_CURRENT} ?:? ?)?{_NUMBER}"
 )
-_FURTHER = re.compile(
-    rf"(?P<joint> ?(?:[-~×xX*/:至到]|\.{{2,3}}|\bto\b|\+/-|(?=±)) ?)(?:{_CURRENT} ?)?{_NUMBER}"
-)
-_UNIT = re.compile(rf" ?(?:° [CF](?![a-z])|{UNIT})")
+_JOINT = r"[-~×xX*/:至到]|\.{2,3}|\bto\b|\+/-|(?<=[A-Z])\+|(?=±)"
+_FURTHER = re.compile(rf"(?P<joint> ?(?:{_JOINT}) ?)(?:{_CURRENT} ?)?{_NUMBER}")
+_UNIT = re.compile(rf" ?(?:° [CF](?![a-z])|(?:oz|kgf?|N)-(?:in|c?m)\b|{UNIT})")
 _LIMIT_AFTER = r" ?\(?(?i:max(?:imum)?|min(?:imum)?)\b\.?\)?|以[上下内]|左右"
-_CLOSING = re.compile(rf"(?: ?\(?{_CURRENT}\)?(?![A-Za-z]))?(?:{_LIMIT_AFTER})?")
-_CURRENT_AFTER_UNIT = re.compile(r"(?<=[VvAa])[AaDd][Cc]$|(?<=%) ?RH$|^[AD]C ?(?=V$)")
+_CURRENT_AFTER = rf"(?: ?\(?{_CURRENT}(?:/{_CURRENT})?\)?(?![A-Za-z]))"
+_CLOSING = re.compile(rf"{_CURRENT_AFTER}?(?:{_LIMIT_AFTER})?")
+_CURRENT_AFTER_UNIT = re.compile(r"(?<=[VvAa])[AaDd][Cc](?:/V?[AD]C)?$|(?<=%) ?RH$|^[AD]C ?(?=V$)")
 _COUNT_WORD = re.compile(r"万?像素|[万个只路位线极相芯层片颗件根次级档键轴核节串]|(?i: ?pcs\b)")
 _UNCONVERTED_UNITS = {
     "db": "db", "dba": "db", "分贝": "db", "dbm": "dbm", "dbi": "dbi", "fps": "fps", "cd": "cd",
     "cd/m2": "cd", "nit": "nit", "nits": "nit", "cfm": "cfm", "gpm": "gpm", "nc": "nc",
     "sps": "sps", "ksps": "sps", "msps": "sps", "mp": PLAIN,
 }  # fmt: skip
+# Units of the same dimension, for spellings that the matcher does not convert.
+_OTHER_SPELLINGS = {"c": "°C", "gal": "L", "gallon": "L", "gallons": "L", "ibs": "lb", "mil": "in"}
 _JOINED_TORQUE = re.compile(r"^(m?N|(?i:kgf?|gf|oz))[- ]?((?i:cm|in)|m)$")
-_IMPERIAL = re.compile(r'(?i:in|inch(?:es)?|ft|feet|lbs?|oz|psi|hp)|"|° ?F|oz.in')
+_IMPERIAL = re.compile(r'(?i:in|inch(?:es)?|ft|feet|[li]bs?|oz|psi|hp|gpm|cfm)|"|° ?F|oz.in')
 
 
 class Figure(NamedTuple):
@@ -53,6 +58,7 @@ def dimension_of(unit: str) -> str:
     """Return a key that is equal for units of one quantity, or "" if the text is no unit."""
     symbol = _CURRENT_AFTER_UNIT.sub("", tidy(unit)).replace("° ", "°")
     symbol = _JOINED_TORQUE.sub(r"\1·\2", symbol)
+    symbol = _OTHER_SPELLINGS.get(symbol.lower(), symbol)
     if symbol == PLAIN:
         return PLAIN
     if symbol.lower() in _UNCONVERTED_UNITS:
@@ -77,14 +83,17 @@ def _scan(text: str) -> Iterator[Figure]:
         unit, end = _unit_at(text, opening.end())
         while further := _FURTHER.match(text, end):
             next_unit, next_end = _unit_at(text, further.end())
-            if unit and next_unit and _is_another_figure(further["joint"], unit, next_unit):
+            unit_ahead = next_unit or _unit_of_series(text, next_end)
+            if unit and unit_ahead and _is_another_figure(further["joint"], unit, unit_ahead):
                 break
             if not unit or "±" not in further[0]:
                 unit = unit if unit and next_unit == "°" else next_unit or unit
             end = next_end
         position = end
         rest_of_code = (
-            r"(?<=[A-Z])\d+(?![.\d]* ?[A-Z][a-z])" if unit else "[A-Za-z]|[-_][A-Za-z]{2}"
+            r"(?<=[A-Z])\d+(?![.\d]* ?(?:[A-Z][a-z]|[AVW]\b))"
+            if unit
+            else "[A-Za-z]|[-_][A-Za-z]{2}"
         )
         if not re.compile(rest_of_code).match(text, end):
             closing = _CLOSING.match(text, end)
@@ -107,6 +116,15 @@ def _unit_at(text: str, position: int) -> tuple[str, int]:
     return "", count_word.end() if count_word else position
 
 
+def _unit_of_series(text: str, position: int) -> str:
+    """Return the unit that a bare number takes from the next ones, as the 50 of "50/60Hz" does."""
+    while further := _FURTHER.match(text, position):
+        unit, position = _unit_at(text, further.end())
+        if unit:
+            return "" if "±" in further[0] else unit
+    return ""
+
+
 def _is_another_figure(joint: str, unit: str, next_unit: str) -> bool:
     """Say whether a joint parts two figures, as in "220V/50Hz" and "40mm/1.57in"."""
     if joint.strip() in ("", "+/-"):  # a tolerance follows
@@ -119,7 +137,7 @@ def _is_another_figure(joint: str, unit: str, next_unit: str) -> bool:
 
 def is_code_like(figure: Figure) -> bool:
     """Say whether a figure may as well be a code, as "5G", "256T" and "316L" are."""
-    return bool(re.fullmatch(r"\d+[BDGHKLMST]", figure.text))
+    return bool(re.fullmatch(r"\d+[BCDGHKLMST]", figure.text))
 
 
 def is_only_figure(text: str) -> bool:

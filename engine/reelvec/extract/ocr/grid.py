@@ -60,7 +60,7 @@ class Grid:
         row += [other for other in near if cell.shares_row(other) and not _is_stacked(cell, other)]
         if cell.frame:  # what stands beside a ruled table is no part of it
             ruled = [other for other in row if other.frame]
-            row = ruled if len(ruled) > 2 else row
+            row = ruled if len(ruled) > 1 else row
         return sorted(row, key=attrgetter("left"))
 
     def left_of(self, cell: Cell) -> list[Cell]:

@@ -1,12 +1,13 @@
-"""How well a printed label fits each of a product's properties, from 0 to 1."""
+"""Printed labels: their units, their languages, and the properties that they may name."""
 
-import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import NamedTuple
 
 from reelvec.extract.notation import HAN, tidy, unit_in_name
-from reelvec.extract.ocr.figures import dimension_of, figures_in
+from reelvec.extract.ocr.figures import PLAIN, dimension_of, figures_in
+from reelvec.extract.ocr.fit import fit_of, fit_under
 from reelvec.extract.ocr.terms import Terms, glossary, terms_in, terms_of
 from reelvec.extract.products import Product
 from reelvec.extract.schema import Property, is_drawing_symbol
@@ -14,54 +15,68 @@ from reelvec.io.tables import plain_name
 
 EXACT = 1.0  # the fit of a property's own name or alias
 MIN_FIT = 0.5
-_MIN_FIT_OF_WORDS = 0.72
+_MIN_FIT_OF_WORDS = 0.72  # a measure's unit bears out its label, but nothing does so for words
 MAX_LABEL_CHARS = 120
 
-# What is left of a fit, for each way in which a label differs from a name.
-_SAME_TERMS = 0.98
-_KIN_NOUN = 0.76
-_KIN_QUALIFIER = 0.93
-_NEUTRAL = 0.985
-_MILD = 0.9
-_OTHER = 0.76
-_MAX_COUNTED_WORDS = 1.5  # of such others
-_TELLING = 0.4
-_IN_ASIDE = 0.96
+# What is left of a fit, if a label is only a unit, only a name's initials, or of a part.
 _ONLY_UNIT = 0.88
 _INITIALS = 0.8
-_NO_NOUN = 0.85
+_OF_A_PART = 0.85
 
-_OTHER_THINGS = frozenset(["accessory", "battery", "packing"])  # than the product itself
-_SUPPLY = frozenset(["supply", "input", "output"])
-
-_UNIT_AFTER_LABEL = re.compile(
+_POSSIBLE_UNIT = re.compile(
     rf"[(\[]\s*(?:单位:?)?(?P<bracketed>[^()\[\]]+?)\.?\s*[)\]]"
-    rf"|(?:[ /,]|(?<=[{HAN}]))(?P<last>[^\s{HAN}(),]+)$"
+    rf"|(?:(?:\b(?i:in) )|^|[ /,]|(?<=[{HAN}]))(?P<word>[^\s{HAN}(),]+)(?=$| [AD]C$)"
 )
 _CURRENT_BEFORE_VOLTS = re.compile("^[AD]C ?(?=V$)")
+_DOTTED_INITIALS = re.compile(r"\b(?:[A-Z]\.){1,}[A-Z]\b\.?")
 _TRANSLATION = re.compile(rf"(?P<han>[{HAN}][{HAN} ]+)|(?P<latin>[A-Za-z][^{HAN}]{{2,}})")
+_SLASH_BETWEEN_WORDS = re.compile(r"(?<=[a-z]{3}) ?/ ?(?=[A-Za-z]{4})")
+_ENDS_IN_A_GRADE = re.compile(r"[ .][A-Z]$")
 
 
+class Headings(NamedTuple):
+    """What a label and its value stand under. Any of them may be empty."""
+
+    group: str = ""  # a cell that spans the label and its fellows
+    section: str = ""
+    column: str = ""  # the heading of the value's own column, if the label has several values
+
+
+_NO_HEADINGS = Headings()
+
+
+@lru_cache(1 << 14)
 def split_unit(label: str) -> tuple[str, str]:
-    """Split a label such as "重量 KG" or "Weight (kg), net" into its words and its unit."""
-    label = tidy(label).strip(" :")
-    is_telling_unit = dimension_of(label) in glossary().noun_by_dimension
-    if is_telling_unit and label not in glossary().letters:
-        return "", label
-    for found in _UNIT_AFTER_LABEL.finditer(label):
-        unit = found["bracketed"] or found["last"]
+    """Split a label such as "重量 KG" or "Weight (kg), net" into its words and its unit.
+
+    A nameplate may label a value with its unit alone, and then there are no words.
+    """
+    known = glossary()
+    label = _DOTTED_INITIALS.sub(lambda found: found[0].replace(".", ""), tidy(label)).strip(" :.")
+    for found in _POSSIBLE_UNIT.finditer(label):
+        unit = found["bracketed"] or found["word"]
+        dimension = dimension_of(unit)
         words = f"{label[: found.start()]} {label[found.end() :]}".strip()
-        if not dimension_of(unit) or unit.isdigit():
+        noun = terms_of(words).noun
+        if dimension in ("", PLAIN) or label in known.letters:
             continue
-        # The "D" of "Diameter D" is no day, and the "min" of "Flow (min)" no minute.
-        expected = glossary().dimensions.get(terms_of(words).noun)
-        if dimension_of(unit) in expected if expected else found["bracketed"] and unit != "min":
+        if noun in known.dimensions:  # the "D" of "Diameter D" is no day
+            is_unit = dimension in known.dimensions[noun]
+        elif not words or noun in known.qualifiers:  # "Peak HP"
+            is_unit = dimension in known.noun_by_dimension and (len(unit) > 1 or unit in "VA")
+        else:
+            is_unit = bool(found["bracketed"]) and unit != "min"
+        if is_unit:
             return words, _CURRENT_BEFORE_VOLTS.sub("", unit)
     return label, ""
 
 
 def names_a_measure(label: str) -> bool:
-    return terms_of(split_unit(label)[0]).noun in glossary().dimensions
+    return any(terms.noun in glossary().dimensions for terms in _meanings(label))
+
+
+def name_terms(item: Property) -> Terms:
+    return terms_of(unit_in_name(item.name).name)
 
 
 class LabelMatcher:
@@ -75,9 +90,9 @@ class LabelMatcher:
             self._exact |= {_exact_key(alias): item.name for alias in item.aliases}
         self._exact |= {_exact_key(item.name): item.name for item in reversed(self.schema)}
         self._exact.pop("", None)
-        # On a watch's page, "watch thickness" is the thickness.
-        own_words = " ".join([product.title, product.entity, product.category])
-        self._own_terms = frozenset(terms_in(own_words))
+        self._own_terms = frozenset(
+            terms_in(f"{product.title} {product.entity} {product.category}")
+        )
         self.fits = cache(self._fits)
 
     def is_label(self, text: str) -> bool:
@@ -89,109 +104,74 @@ class LabelMatcher:
         words, unit = split_unit(text)
         terms = terms_of(words)
         has_code = any(len(term) > 1 and term.isdigit() for term in terms.qualifiers)
-        if not words or has_code or figures_in(re.split("[(@,]| at | for ", words.lower())[0]):
+        has_grade = _ENDS_IN_A_GRADE.search(words) and terms.noun not in glossary().dimensions
+        has_figure = figures_in(re.split("[(@,]| at | for ", words.lower())[0])
+        if not words or has_code or has_grade or has_figure:
             return False
         return bool(unit) or terms.noun in glossary().nouns or bool(self.fits(text))
 
-    def names_its_noun(self, label: str, headings: tuple[str, ...], item: Property) -> bool:
-        """Say whether a label says what is measured, or leaves that to its value's unit."""
-        nouns = {terms_of(text).noun for text in _readings(split_unit(label)[0])}
-        nouns |= {terms_of(heading).noun for heading in headings[:1]}
-        return not nouns.isdisjoint(glossary().dimensions) or name_terms(item).noun in nouns
-
-    def _fits(self, label: str, headings: tuple[str, ...] = ()) -> dict[str, float]:
-        """Return the fit of each property that a label may name, under the `headings` over it."""
+    def _fits(self, label: str, headings: Headings = _NO_HEADINGS) -> dict[str, float]:
+        """Return the fit of each property that a label may name, from `MIN_FIT` to `EXACT`."""
         if len(label) > MAX_LABEL_CHARS:
             return {}
-        words, unit = split_unit(label)
-        is_only_unit = unit and not words
-        if is_only_unit:  # a nameplate labels its frequency "Hz"
-            words = glossary().noun_by_dimension.get(dimension_of(unit), "")
-        over = frozenset(term for heading in headings for term in terms_in(heading))
-        over -= self._own_terms & _OTHER_THINGS
-        readings = [terms_of(text) for text in _readings(words)]
-        if readings[0].noun not in glossary().nouns:  # "Storage", beside "Temperature"
-            readings += [terms_of(f"{words} {split_unit(heading)[0]}") for heading in headings[:1]]
         fits = {}
         for item in self.schema:
-            fit = max(
-                self._fit(terms, reading, over)
-                for terms in map(terms_of, _names(item))
-                for reading in readings
-            )
-            fit *= _ONLY_UNIT if is_only_unit else 1
-            if self._exact.get(_exact_key(label)) == item.name:
-                fit = EXACT * _fit_under(over, name_terms(item))
-            elif _are_initials(words, item.name):
-                fit = max(fit, _INITIALS)
-            # A measure's unit bears out its label. Nothing does so for a value in words.
-            if fit >= (
-                MIN_FIT if name_terms(item).noun in glossary().dimensions else _MIN_FIT_OF_WORDS
-            ):
+            fit = self._fit(item, label, headings)
+            is_measure = name_terms(item).noun in glossary().dimensions
+            if fit >= (MIN_FIT if is_measure else _MIN_FIT_OF_WORDS):
                 fits[item.name] = fit
         return fits
 
-    def _fit(self, name: Terms, label: Terms, over: frozenset[str]) -> float:
-        known = glossary()
-        if not label.noun or _are_opposed(name.all, label.all):
-            return 0
-        if label.noun in self._own_terms - known.nouns and label.all != name.all:
-            return 0  # on a magnet's page, "magnets" is no label of the magnet grade
-        if label.noun == name.noun:
-            fit = _SAME_TERMS
-        elif (name.noun, label.noun) in known.kin:
-            fit = _KIN_NOUN
-        elif name.noun in known.dimensions and label.noun not in known.dimensions:
-            # "Input" gives the input voltage, if its value is in volts.
-            terms = label.all - {"power source"} | (
-                {"supply"} if label.noun == "power source" else set()
-            )
-            if name.qualifiers.isdisjoint(terms - known.neutral) and not terms & _SUPPLY:
-                return 0
-            label = Terms(name.noun, frozenset(terms - label.asides), label.asides)
-            fit = _NO_NOUN
+    def _fit(self, item: Property, label: str, headings: Headings) -> float:
+        over = _terms_over(headings)
+        names = [terms for name in (item.name, *item.aliases) for terms in _meanings(name)]
+
+        def best_fit(text: str) -> float:
+            meanings = _meanings(text)
+            own = self._own_terms
+            return max(fit_of(name, terms, over, own) for name in names for terms in meanings)
+
+        words, _ = split_unit(label)
+        if self._exact.get(_exact_key(label)) == item.name:
+            fit = EXACT * fit_under(names[0], over, self._own_terms)
+        elif _are_initials(words, item.name):
+            fit = _INITIALS
         else:
-            return 0
-        lacking = name.all - label.all - over - {name.noun}
-        added = label.all - name.all - {label.noun}
-        for term in sorted(lacking):
-            if kin := next((other for other in sorted(added) if (term, other) in known.kin), None):
-                lacking -= {term}
-                added -= {kin}
-                fit *= _KIN_QUALIFIER
-        # A label that has all of a specific name may say more, and still mean that.
-        is_covered = bool(name.qualifiers - known.neutral - known.mild) and lacking <= known.neutral
-        fit *= self._cost(lacking, name)
-        fit *= math.sqrt(self._cost(added, label)) if is_covered else self._cost(added, label)
-        return fit * _fit_under(over, name)
-
-    def _cost(self, terms: frozenset[str], owner: Terms) -> float:
-        """Return what is left of a fit when only `owner` has these terms."""
-        known = glossary()
-        neutral = terms & known.neutral
-        own = (terms & self._own_terms) - neutral - known.dimensions.keys()
-        telling = (terms & known.telling) - own
-        rest = terms - neutral - own - telling
-        asides = rest & owner.asides
-        mild = (rest & known.mild) - asides
-        others = rest - asides - mild
-        words = sum(0.5 if len(term) == 1 or term.isdigit() else 1 for term in others)
-        return (
-            _NEUTRAL ** len(neutral)
-            * _IN_ASIDE ** (len(own) + bool(asides))
-            * _MILD ** len(mild)
-            * _OTHER ** min(words, _MAX_COUNTED_WORDS)
-            * _TELLING ** len(telling)
+            fit = best_fit(label) * (1 if words else _ONLY_UNIT)
+        if not headings.group:
+            return fit
+        # Under "Motor", "Model" is the motor's. Beside "Temperature", "Storage" is one.
+        group = terms_of(split_unit(headings.group)[0])
+        is_part = (
+            group.noun in glossary().parts and group.noun not in names[0].all | self._own_terms
         )
+        fit *= _OF_A_PART if is_part else 1
+        if terms_of(words).noun in glossary().nouns:
+            return fit
+        return max(fit, best_fit(f"{words} {split_unit(headings.group)[0]}"))
 
 
-def name_terms(item: Property) -> Terms:
-    return terms_of(unit_in_name(item.name).name)
+@lru_cache(1 << 14)
+def _terms_over(headings: Headings) -> frozenset[str]:
+    return frozenset(term for heading in headings for term in terms_in(heading))
 
 
-def _names(item: Property) -> Iterator[str]:
-    for name in item.name, *item.aliases:
-        yield from _readings(unit_in_name(name).name)
+@lru_cache(1 << 14)
+def _meanings(label: str) -> Sequence[Terms]:
+    """Return the terms of a label, and of each language's part of one such as "Interface(接口)"."""
+    words, unit = split_unit(label)
+    known = glossary()
+    if unit and (not words or terms_of(words).noun in known.qualifiers):
+        words += f" {known.noun_by_dimension.get(dimension_of(unit), '')}"
+    texts = [words]
+    parts = list(_TRANSLATION.finditer(words))
+    chinese = " ".join(part["han"] for part in parts if part["han"])
+    latin = " ".join(part["latin"] for part in parts if part["latin"])
+    if chinese and re.search("[a-z]{3}|[A-Z]{5}", latin):
+        texts += [chinese, latin]
+    elif _SLASH_BETWEEN_WORDS.search(words):
+        texts += _SLASH_BETWEEN_WORDS.split(words)
+    return [terms_of(text) for text in texts]
 
 
 def _exact_key(label: str) -> str:
@@ -200,36 +180,6 @@ def _exact_key(label: str) -> str:
     return words if is_drawing_symbol(words) else plain_name(words)
 
 
-@cache
-def _readings(label: str) -> Sequence[str]:
-    """Return a label, and each language's part of one such as "Interface(接口)"."""
-    parts = list(_TRANSLATION.finditer(label))
-    chinese = " ".join(part["han"] for part in parts if part["han"])
-    english = " ".join(part["latin"] for part in parts if part["latin"])
-    is_bilingual = chinese and re.search("[a-z]{3}|[A-Z]{5}", english)
-    return [label, chinese, english] if is_bilingual else [label]
-
-
-def _fit_under(headings: frozenset[str], name: Terms) -> float:
-    """Return what is left of a fit under headings such as "Output" or "Accessories"."""
-    if _are_opposed(name.all, headings - name.all) and "net" not in name.all:
-        return 0
-    foreign = headings & (_OTHER_THINGS | {"absolute"}) - name.all
-    if name.all & {"net", "gross"}:
-        foreign -= {"packing"}
-    if foreign == {"absolute"}:
-        if name.all & {"maximum", "peak", "temperature"}:
-            return 1
-        return _TELLING if name.all & {"operating", "rated"} else _MILD
-    return _TELLING if foreign else 1
-
-
-def _are_opposed(first: frozenset[str], second: Iterable[str]) -> bool:
-    second = frozenset(second)
-    pairs = ((one, other) for one in first - second for other in second - first)
-    return not glossary().opposites.isdisjoint(pairs)
-
-
 def _are_initials(label: str, name: str) -> bool:
     initials = "".join(word[0] for word in re.findall("[A-Za-z]+", name)).upper()
-    return len(initials) > 2 and label.replace(".", "") == initials
+    return len(initials) > 2 and label == initials

@@ -7,7 +7,7 @@ in the cells under it or beside it. What is left is searched for pairs inside a 
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from reelvec.extract.notation import HAN, has_digit
@@ -15,7 +15,13 @@ from reelvec.extract.ocr.cells import Cell, make_cells, one_line
 from reelvec.extract.ocr.columns import figure_over, heads_a_column, values_under
 from reelvec.extract.ocr.grid import Grid, Limit, ValueCell, label_text
 from reelvec.extract.ocr.headers import column_headings, values_in_table
-from reelvec.extract.ocr.labels import MAX_LABEL_CHARS, LabelMatcher, names_a_measure, split_unit
+from reelvec.extract.ocr.labels import (
+    MAX_LABEL_CHARS,
+    Headings,
+    LabelMatcher,
+    names_a_measure,
+    split_unit,
+)
 from reelvec.extract.ocr.lines import PageText
 from reelvec.extract.ocr.phrases import pairs_in_phrase
 from reelvec.extract.ocr.rows import values_beside
@@ -43,7 +49,7 @@ class Pair:
     unit: str = ""  # from the label, a heading over it, or a row or column of units
     variant: str = ""
     limit: Limit = ""
-    headings: tuple[str, ...] = ()  # what the label stands under: a group's or a section's title
+    headings: Headings = field(default_factory=Headings)
 
 
 class Layout:
@@ -99,14 +105,16 @@ class Layout:
             return "caption", [ValueCell(figure)]
         if heads_a_column(self._grid, label):
             return "column", values_under(self._grid, label, self._matcher.variant)
-        return "row", values_beside(self._grid, label)
+        return "row", values_beside(self._grid, label, self._matcher.variant)
 
     def _pairs_of(self, label: Cell) -> Iterator[Pair]:
         form, found = self._values_of(label)
         values = [value for value in found if not _RIVAL_HEADING.fullmatch(value.variant)]
         text = label_text(label)
         group = self._group_of(label, form)
+        section = self._section_of(label)
         for value in values:
+            variant = value.variant if len(values) > 1 else ""
             yield Pair(
                 label=f"{text} ({value.detail})" if value.detail else text,
                 value=value.cell.text,
@@ -114,9 +122,9 @@ class Layout:
                 cell=value.cell,
                 form=form,
                 unit=split_unit(text)[1] or value.unit or split_unit(group)[1],
-                variant=value.variant if len(values) > 1 else "",
+                variant=variant,
                 limit=value.limit,
-                headings=self._headings_over(label, group),
+                headings=Headings(group, section, variant if form == "row" else ""),
             )
 
     def _pairs_inside(self, cell: Cell) -> Iterator[Pair]:
@@ -129,7 +137,7 @@ class Layout:
         for line in lines if has_digit(lines[0]) else [" ".join(lines)]:
             for label, value in pairs_in_phrase(line, self._matcher):
                 unit = split_unit(label)[1]
-                headings = self._headings_over(cell, owner)
+                headings = Headings(owner, self._section_of(cell))
                 yield Pair(label, value, cell, cell, "phrase", unit, headings=headings)
 
     def _group_of(self, label: Cell, form: Form) -> str:
@@ -148,9 +156,8 @@ class Layout:
             ]
         return one_line(groups[0].text) if groups else ""
 
-    def _headings_over(self, label: Cell, group: str) -> tuple[str, ...]:
-        titles = [title.text for title in self._titles if title.y < label.top]
-        return tuple(filter(None, [group, *titles[-1:]]))
+    def _section_of(self, label: Cell) -> str:
+        return next((title.text for title in reversed(self._titles) if title.y < label.top), "")
 
     def _is_title(self, cell: Cell) -> bool:
         """Say whether a cell heads a section, by its words or as a band across a table."""

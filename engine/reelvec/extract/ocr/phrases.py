@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from reelvec.extract.notation import HAN
 from reelvec.extract.ocr.figures import figures_in
-from reelvec.extract.ocr.labels import LabelMatcher
+from reelvec.extract.ocr.labels import LabelMatcher, names_a_measure
 
 _MAX_PHRASE_CHARS = 160
 _CLAUSE_END = re.compile(r"(?<!\d)[,;。!]|[,;。!](?!\d)")
@@ -14,6 +14,7 @@ _VALUE_START = re.compile(
     rf"(?:^|(?<=[\s={HAN}).])|(?<=[a-z]{{3}})(?=\d))(?<!\d\.)"
     rf"(?:[-+±≤≥<>φ]|(?:[A-Z][-A-Za-z/]*|[AD]C )?\d|(?<=[ .])[A-Z]+$)|(?<=[{HAN}]{{2}} )\S"
 )
+_WORD = re.compile("[A-Za-z]{4}")
 _LINK = re.compile(r"(?:\s(?i:is|of|to|up to|from)|[=为是达约]|可达|高达|[-–])\s*$")
 _OPENS_CONDITION = re.compile(r"(?:\b(?i:at|for)|@)\s*$")
 
@@ -29,22 +30,23 @@ def pairs_in_phrase(text: str, labels: LabelMatcher) -> Iterator[tuple[str, str]
 
 
 def _labels_before_values(clause: str, labels: LabelMatcher) -> Iterator[tuple[str, str]]:
-    spans = []  # where each label starts, and where its value does
+    """Yield the pairs of a clause. Words before a value are a label's, even if it is unknown."""
+    spans: list[tuple[str, int, int]] = []  # each label, where it starts, and where its value does
     position = 0
-    condition_end = 0
+    resume = 0
     for value in _VALUE_START.finditer(clause):
-        if value.start() < max(position, condition_end):
+        if value.start() < resume:
             continue
         words = clause[position : value.start()]
         label = _LINK.sub("", words).strip(" (")
-        if label and not _OPENS_CONDITION.search(words) and _is_label(label, labels):
+        resume = _end_of_value(clause, value.start())
+        if _OPENS_CONDITION.search(words):  # the label goes on, as in "Load for 1.8g 200kg"
+            continue
+        if _is_label(label, labels) or (spans and _WORD.search(label)):
             spans.append((label, position, value.start()))
-        elif label and not spans and not figures_in(clause[value.start() :])[:1]:
+        elif label and not spans and not figures_in(clause[value.start() :]):
             continue
-        elif _OPENS_CONDITION.search(words):
-            condition_end = _end_of_value(clause, value.start())
-            continue
-        position = _end_of_value(clause, value.start())
+        position = resume
     ends = [label_start for _, label_start, _ in spans[1:]] + [len(clause)]
     for (label, _, start), end in zip(spans, ends, strict=False):
         yield label, clause[start:end].strip()
@@ -54,7 +56,9 @@ def _is_label(text: str, labels: LabelMatcher) -> bool:
     """Say whether a text is a label. On a nameplate a unit is one, as in "RPM 1780"."""
     if text.endswith(("&", "/")):
         return False
-    return labels.is_label(text) or (len(text) > 1 and bool(labels.fits(text)))
+    return labels.is_label(text) or any(
+        len(part) > 1 and names_a_measure(part) for part in text.split("/")
+    )
 
 
 def _end_of_value(clause: str, start: int) -> int:

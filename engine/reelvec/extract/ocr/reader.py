@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from reelvec.errors import MediaError
-from reelvec.extract.claims import Check, Claim, Findings
+from reelvec.extract.claims import Check, Claim, Findings, same_variant
 from reelvec.extract.images import Page, Tile
+from reelvec.extract.matching import meaning_of
 from reelvec.extract.notation import is_bare, unit_in_name
 from reelvec.extract.ocr.engine import OcrEngine
 from reelvec.extract.ocr.figures import PLAIN, figures_in, is_imperial, is_only_figure
@@ -24,14 +25,14 @@ OCR_NOTICE = (
     "reading with OCR, which finds only values that are printed with a label or a telling unit; "
     "it cannot see colours, shapes or drawings. Name a --model for those"
 )
-_MIN_SURE_SCORE = 0.5  # below it, OCR has often changed the character
+_MIN_SURE_SCORE = 0.6  # below it, OCR has often changed the character
 _MIN_CONFIRMED_SCORE = 0.85
 _TRUST_IN_FORM: dict[Form, float] = {
     "colon": 1, "row": 1, "column": 0.97, "caption": 0.92, "phrase": 0.9,
 }  # fmt: skip
 _TRUST_IN_IMPERIAL = 0.94  # so that the same value in metric units is preferred
 _TRUST_WITH_NO_UNIT = 0.65
-_TIE = 0.96  # statements within this share of the best one's score are reported with it
+_TIE = 0.975  # statements within this share of the best one's score are reported with it
 
 
 class OcrReader:
@@ -79,13 +80,11 @@ def claims_from(product: Product, readings: Mapping[Page, PageReading]) -> list[
     claims: list[Claim] = []
     for item in product.schema:
         best = _best_statements(item, statements[item.name])
-        is_undisputed = (
-            len({tuple(statement.values) for _, statement in best if not statement.pair.variant})
-            < 2
-        )
+        rivals = [statement for _, statement in best]
         for page, statement in best:
-            check = _check_of(item, statement, is_undisputed)
-            claims += _claims_of(statement, check, page, readings[page])
+            doubt = _doubt_about(statement, item, rivals, product.variant)
+            check = _check_of(statement, rivals, doubt)
+            claims += _claims_of(statement, page, readings[page], check, doubt)
     missing = {item.name for item in product.schema} - {claim.name for claim in claims}
     return claims + unlabelled_claims(missing, readings)
 
@@ -128,17 +127,45 @@ def _preferred_limits(item: Property) -> Sequence[Limit]:
     return "typ", "range", "max", "min"
 
 
-def _check_of(item: Property, statement: Statement, is_undisputed: bool) -> Check:
+def _doubt_about(
+    statement: Statement, item: Property, rivals: Sequence[Statement], own_variant: str
+) -> str:
+    """Return why a statement is about as likely to be wrong as right, or "" if it is not."""
+    pair = statement.pair
+    is_measure = is_only_figure(statement.values[0])
+    names_own_variant = any(same_variant(own_variant, rival.pair.variant) for rival in rivals)
+    if pair.cell.score < _MIN_SURE_SCORE:
+        return "OCR is unsure of it"
+    if _lacks_unit(item, statement):
+        return "its unit is not printed with it"
+    if pair.variant and own_variant and not names_own_variant:
+        return "its table does not name the product's variant"
+    is_one_of_several = _is_disputed(rivals) or (pair.variant and statement.fit < EXACT)
+    if is_one_of_several and not own_variant and (not is_measure or is_bare(statement.values[0])):
+        return "several texts stand with labels like this one"
+    return ""
+
+
+def _is_disputed(statements: Sequence[Statement]) -> bool:
+    """Say whether statements that are about no particular variant give different values."""
+    general = [statement for statement in statements if not statement.pair.variant]
+    meanings = {tuple(meaning_of(one.name, value) for value in one.values) for one in general}
+    return len(meanings) > 1
+
+
+def _check_of(statement: Statement, rivals: Sequence[Statement], doubt: str) -> Check:
     """Call a value confirmed only if its label is the property's name, and nothing is in doubt."""
     if statement.fit < EXACT:
         return "relabelled"
     pair = statement.pair
-    is_whole = is_only_figure(statement.values[0]) or (
-        list(statement.values) == [pair.value] and len(pair.value) > 1
-    )
-    is_sure = pair.cell.score >= _MIN_CONFIRMED_SCORE and pair.form != "phrase"
-    is_clear = is_whole and is_sure and is_undisputed and not _lacks_unit(item, statement)
-    return "confirmed" if is_clear else "unverified"
+    value = statement.values[0]
+    if is_only_figure(value) and not is_bare(value):
+        is_plain = pair.form != "phrase"
+    else:  # no unit bears it out, so it must be the whole of a cell that is tied to its label
+        is_tied = pair.form == "colon" or bool(pair.cell.frame and pair.label_cell.frame)
+        is_plain = is_tied and list(statement.values) == [pair.value]
+    is_sure = pair.cell.score >= _MIN_CONFIRMED_SCORE and not doubt and not _is_disputed(rivals)
+    return "confirmed" if is_plain and is_sure else "unverified"
 
 
 def _lacks_unit(item: Property, statement: Statement) -> bool:
@@ -148,7 +175,7 @@ def _lacks_unit(item: Property, statement: Statement) -> bool:
 
 
 def _claims_of(
-    statement: Statement, check: Check, page: Page, reading: PageReading
+    statement: Statement, page: Page, reading: PageReading, check: Check, doubt: str
 ) -> Iterator[Claim]:
     pair = statement.pair
     for value in statement.values:
@@ -161,5 +188,5 @@ def _claims_of(
             reader=OCR,
             check=check,
             place=reading.place_of(pair),
-            held="" if pair.cell.score >= _MIN_SURE_SCORE else "OCR is unsure of it",
+            held=doubt,
         )

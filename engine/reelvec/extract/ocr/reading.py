@@ -14,7 +14,7 @@ from reelvec.extract.claims import Place
 from reelvec.extract.notation import tidy, with_shared_unit
 from reelvec.extract.ocr.cells import Cell
 from reelvec.extract.ocr.figures import dimension_of, figures_in
-from reelvec.extract.ocr.labels import LabelMatcher, name_terms, split_unit
+from reelvec.extract.ocr.labels import EXACT, LabelMatcher, name_terms, names_a_measure, split_unit
 from reelvec.extract.ocr.layout import Layout, Pair
 from reelvec.extract.ocr.lines import PageText
 from reelvec.extract.ocr.terms import glossary
@@ -74,7 +74,7 @@ class PageReading:
         fits = self.labels.fits(pair.label, pair.headings)
         best: dict[str, list[Statement]] = {}  # by value
         for name, fit in sorted(fits.items(), key=lambda entry: -entry[1]):
-            if values := self._values(self._properties[name], pair):
+            if values := self._values(self._properties[name], pair, fit):
                 rivals = best.setdefault(values[0], [])
                 if not rivals or rivals[0].fit == fit:
                     rivals.append(Statement(name, values, pair, fit))
@@ -83,10 +83,11 @@ class PageReading:
             if len({name_terms(self._properties[rival.name]) for rival in rivals}) == 1:
                 yield from rivals
 
-    def _values(self, item: Property, pair: Pair) -> list[str]:
+    def _values(self, item: Property, pair: Pair, fit: float) -> list[str]:
         dimensions = dimensions_of(item)
-        if dimensions and not self.labels.names_its_noun(pair.label, pair.headings, item):
-            noun = name_terms(item).noun
+        noun = name_terms(item).noun
+        is_noun_printed = names_a_measure(pair.label) or names_a_measure(pair.headings.group)
+        if noun in glossary().dimensions and not is_noun_printed and fit < EXACT:
             values = values_for(item, pair.value, pair.unit)
             return [value for value in values if _unit_tells_noun(value, noun)]
         page_unit = self._page_unit if dimension_of(self._page_unit) in dimensions else ""
@@ -101,11 +102,15 @@ def _unit_tells_noun(value: str, noun: str) -> bool:
 
 def _parts_of(pair: Pair, labels: LabelMatcher) -> list[Pair]:
     """Split a pair such as "净重/毛重: 3.2/4.1kg" in two. Any other pair stays whole."""
-    names = re.split("/", split_unit(pair.label)[0])
+    words, unit = split_unit(pair.label)
+    names = [name.strip() for name in (words if "/" in words else pair.label).split("/")]
     values = with_shared_unit([value.strip() for value in pair.value.split("/")])
-    if len(names) < 2 or len(names) != len(values) or not any(map(labels.is_label, names)):
+    if len(names) < 2 or len(names) != len(values) or min(map(len, names)) < 2:  # "S/N" is one
         return [pair]
-    if min(len(name.strip()) for name in names) < 2:  # "S/N" is one label
+    if not all(labels.is_label(name) or names_a_measure(name) for name in names):
         return [pair]
-    parts = zip(names, values, strict=True)
-    return [replace(pair, label=name.strip(), value=value) for name, value in parts]
+    shared_unit = pair.unit if pair.unit != unit or "/" in words else ""
+    return [
+        replace(pair, label=name, value=value, unit=split_unit(name)[1] or shared_unit)
+        for name, value in zip(names, values, strict=True)
+    ]

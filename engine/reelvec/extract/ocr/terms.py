@@ -53,6 +53,7 @@ class Glossary:
     qualifiers: frozenset[str]
     dimensions: dict[str, tuple[str, ...]]  # of each noun that is measured, the usual first
     never_measured: frozenset[str]
+    parts: frozenset[str]
     neutral: frozenset[str]
     mild: frozenset[str]
     telling: frozenset[str]
@@ -85,6 +86,7 @@ def glossary() -> Glossary:
             for noun, (units, _) in file["measures"].items()
         },
         never_measured=frozenset(_listed(file["never_measured"])),
+        parts=frozenset(_listed(file["parts"])),
         neutral=frozenset(_listed(file["neutral"])),
         mild=frozenset(_listed(file["mild"])),
         telling=frozenset(_listed(file["telling"])),
@@ -108,7 +110,7 @@ def _pairs_within(groups: Iterable[str]) -> frozenset[tuple[str, str]]:
 
 def _words(text: str) -> tuple[str, ...]:
     """Return a text's words in lower case and the singular. Each Chinese character is one."""
-    text = _DOT_IN_INITIALS.sub("", text.casefold().replace("'s", ""))
+    text = _DOT_IN_INITIALS.sub("", text.casefold().replace("'s", "").replace("# of", "number of"))
     words = _WORD.findall(text)
     return tuple(re.sub(r"(?<=\w\w[^sui])s$", "", word) for word in words)
 

@@ -9,11 +9,12 @@ from reelvec.extract.ocr.figures import (
     Figure,
     dimension_of,
     figures_in,
+    is_code_like,
     is_imperial,
     opens_with_figure,
 )
 from reelvec.extract.ocr.labels import name_terms
-from reelvec.extract.ocr.terms import glossary
+from reelvec.extract.ocr.terms import glossary, terms_in
 from reelvec.extract.schema import Property
 
 _MAX_WORDS_CHARS = 40  # a longer value is prose
@@ -21,8 +22,21 @@ _MAX_LISTED_VALUES = 8
 _REMARK = re.compile(r"(?<=\S) ?\([^()]*\)?$|(?<=\S) \(.*")
 _GAP_AFTER_SIGN = re.compile(r"(?:(?<=^[-+])|(?<=\.\. [-+])|(?<=[o~] [-+])) ")
 _GAP_BETWEEN_CHINESE_WORDS = re.compile(f"(?<=[{HAN}]{{2}}) (?=[{HAN}]{{2}})")
+# A number with a unit that is not known, such as "25 times/min".
+_IN_OTHER_UNIT = re.compile(
+    r"[≤≥<>]?\d[\d.,]*(?:[-~]\d[\d.,]*)?\+?(?: [A-Za-z]{3,8}|/)[/a-z.]{0,5}"
+)
+_CELSIUS_WITH_NO_RING = re.compile(r"(?<=\d) ?C\b")
 _LIST_GAP = re.compile(r"\s*(?:[,;、\n]|\bor\b|或)\s*")
-_NUMBERED_NOUNS = ("part number", "serial number", "barcode", "date", "standard", "accuracy")
+_NUMBERED_NOUNS = (
+    "part number",
+    "serial number",
+    "barcode",
+    "date",
+    "standard",
+    "accuracy",
+    "ingress",
+)
 _CODE_NOUNS = ("model", "part number", "serial number", "barcode", "date", "standard", "ingress")
 
 
@@ -37,7 +51,15 @@ def values_for(item: Property, text: str, unit: str) -> list[str]:
     """Return the values in a text that a property can have. `unit` is for numbers with none."""
     if dimensions := dimensions_of(item):
         figures = _measures(text, unit, dimensions)
+        if (
+            not unit
+            and _IN_OTHER_UNIT.fullmatch(text)
+            and not any(figure.unit for figure in figures_in(text))
+        ):
+            return [text]
     elif _is_figure_with_remark(text, unit) and not _is_code(item):
+        if name_terms(item).noun in glossary().never_measured:
+            return []
         figures = _listed_alike(text, figures_in(text))
     else:
         return _words(item, text)
@@ -50,7 +72,8 @@ def _is_figure_with_remark(text: str, unit: str) -> bool:
     if not opens_with_figure(text):
         return False
     figure = figures_in(text)[0]
-    return bool(unit or figure.unit) and text[figure.end : figure.end + 1] in " (,;@\n"
+    has_unit = bool(unit or figure.unit) and not is_code_like(figure)
+    return has_unit and text[figure.end : figure.end + 1] in " (,;@\n"
 
 
 def _is_code(item: Property) -> bool:
@@ -90,7 +113,14 @@ def _listed_alike(text: str, figures: Sequence[Figure]) -> list[Figure]:
 
 def _with_unit(figure: Figure, unit: str) -> str:
     text = _GAP_AFTER_SIGN.sub("", figure.text)
+    text = _CELSIUS_WITH_NO_RING.sub("°C", text).replace("Ibs", "lbs")  # as OCR reads them
     return text + unit if text[-1].isdigit() and not figure.unit else text
+
+
+def _is_label(text: str) -> bool:
+    """Say whether a text only names a property, as "Type" and "Model number" do."""
+    terms = set(terms_in(text))
+    return terms <= glossary().never_measured | glossary().neutral and len(text) > 1
 
 
 def _words(item: Property, text: str) -> list[str]:
@@ -101,7 +131,7 @@ def _words(item: Property, text: str) -> list[str]:
         return pattern.findall(text)
     text = _GAP_BETWEEN_CHINESE_WORDS.sub(";", text)
     values = [_REMARK.sub("", piece).strip(" .") for piece in split_values(text)]
-    values = [value for value in values if any(map(str.isalnum, value))]
+    values = [value for value in values if any(map(str.isalnum, value)) and not _is_label(value)]
     if len(values) > _MAX_LISTED_VALUES or any(len(value) > _MAX_WORDS_CHARS for value in values):
         return []
     if name_terms(item).noun in _NUMBERED_NOUNS:
