@@ -138,7 +138,7 @@ class PageLoader:
         if render is render_tiff and not files:  # it has only one page
             return [await self._load_image(name, path)]
         loads = [
-            self._load_image(f"{name}#page={number}", str(file))
+            self._load_image(f"{name}#page={number}", str(file), is_rendered=True)
             for number, file in enumerate(files, 1)
         ]
         pages = []
@@ -147,9 +147,10 @@ class PageLoader:
             pages.append(replace(page, is_rendered=True, pdf=pdf))
         return pages
 
-    async def _load_image(self, name: str, path: str) -> Page:
+    async def _load_image(self, name: str, path: str, is_rendered: bool = False) -> Page:
         stamp, digest = await self._pool.run(_hash_file, path)
-        facts = await self._pool.run_cached((_SURVEY_VERSION, digest), survey, path, stamp)
+        key = _SURVEY_VERSION, digest
+        facts = await self._pool.run_cached(key, survey, path, stamp, is_rendered)
         return page_from_survey(name, path, stamp, facts)
 
 
@@ -188,18 +189,20 @@ def _read_file(path: str, stamp: Stamp) -> bytes:
 # Surveying and tiling
 
 
-def survey(path: str, stamp: Stamp) -> dict[str, Any]:
+def survey(path: str, stamp: Stamp, is_rendered: bool = False) -> dict[str, Any]:
     """Decode a file, and return what a `Page` needs of it, as JSON values for the cache."""
     image = decode(path, stamp)
     boxes = _tiles_with_content(path, image)
     pixel_hash = hashlib.sha256(image.tobytes())
     pixel_hash.update(repr(image.size).encode())
-    is_small = stamp.size <= _MAX_UNTOUCHED_BYTES
+    media_type = ""
+    if stamp.size <= _MAX_UNTOUCHED_BYTES:
+        media_type = "image/png" if is_rendered else _media_type_if_plain(path, image)
     return {
         "pixels": pixel_hash.hexdigest(),
         "size": image.size,
         "boxes": boxes,
-        "media_type": _media_type_if_plain(path, image) if is_small else "",
+        "media_type": media_type,
     }
 
 
@@ -372,4 +375,5 @@ def _page_files(path: str, page_count: int, folder: Path) -> list[Path]:
 
 def _save_page(image: Image.Image, file: Path) -> None:
     with atomic_write(file) as target:
+        image.info.clear()  # so that the file has no metadata, and may be sent as it is
         image.save(target, "PNG", compress_level=1)

@@ -35,13 +35,14 @@ def find_frames(image: Image.Image, lines: Sequence[Line]) -> list[Box]:
     text_height = max(text_height, 8)
     tolerance = max(4, _TOLERANCE * text_height)
     max_rules = _MAX_RULES * max(1, image.height / _MAX_SIDE)
-    grey = np.asarray(image.convert("L"))
-    level = list(_rules(grey, round(_MIN_LEVEL_RULE * text_height)))
+    grey_image = image.convert("L")
+    level = list(_rules(np.asarray(grey_image), round(_MIN_LEVEL_RULE * text_height)))
     if len(level) > 10 * max_rules:
         return []
+    turned = np.asarray(grey_image.transpose(Image.Transpose.TRANSPOSE))
     upright = [
         Box(top, left, bottom, right)
-        for left, top, right, bottom in _rules(grey.T, round(_MIN_UPRIGHT_RULE * text_height))
+        for left, top, right, bottom in _rules(turned, round(_MIN_UPRIGHT_RULE * text_height))
     ]
     upright = _reaching_two(upright, level, tolerance)
 
@@ -63,12 +64,12 @@ def _rules(grey: NDArray[np.uint8], min_length: int) -> Iterator[Box]:
     """Yield the level edges that are at least `min_length` long, each as a box of no height."""
     import cv2
 
-    step = grey[2:].astype(np.int16) - grey[:-2]
     run = np.ones((1, min_length | 1), np.uint8)
-    edges = np.zeros(step.shape, np.uint8)
-    for is_edge in step > _MIN_CONTRAST, step < -_MIN_CONTRAST:  # text has both, side by side
-        long_runs = cv2.morphologyEx(np.ascontiguousarray(is_edge, np.uint8), cv2.MORPH_OPEN, run)
-        edges |= np.asarray(long_runs, np.uint8)
+    edges = np.zeros_like(grey[2:])
+    # Each way alone, since text has steps of both kinds side by side.
+    for step in cv2.subtract(grey[2:], grey[:-2]), cv2.subtract(grey[:-2], grey[2:]):
+        is_edge = (step > _MIN_CONTRAST).view(np.uint8)
+        edges |= np.asarray(cv2.morphologyEx(is_edge, cv2.MORPH_OPEN, run), np.uint8)
     for contour in cv2.findContours(edges, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
         left, top, width, height = cv2.boundingRect(contour)
         if height < min_length / 2:

@@ -13,9 +13,9 @@ from importlib.resources import files
 from itertools import permutations
 from typing import NamedTuple
 
-import snowballstemmer
 from rapidfuzz import process
 from rapidfuzz.distance import OSA
+from Stemmer import Stemmer
 
 from reelvec.extract.notation import HAN, tidy
 from reelvec.extract.ocr.figures import dimension_of
@@ -175,5 +175,5 @@ def _respelt(word: str) -> str:
 
 
 def _stem(word: str) -> str:
-    stem: str = snowballstemmer.stemmer("english").stemWord(word.replace("isation", "ization"))
+    stem: str = Stemmer("english").stemWord(word.replace("isation", "ization"))
     return stem
