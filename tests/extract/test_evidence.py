@@ -47,7 +47,8 @@ def checked(claim, text, product=PRODUCT, strictness="strict"):
         ("净重", "14kg", "净重 14kg", "other_row"),
         ("净重", "14kg", "毛重 14kg", "other_row"),
         ("净重", "两百公斤", "", "not_found"),
-        ("噪音", "55dB", "", "not_found"),
+        ("噪音", "55dB", "", "elsewhere"),
+        ("噪音", "≥55dB", "", "not_found"),
         ("Grip", "7N", "Gx 7N", "relabelled"),
         ("Grip", "7N", "", "elsewhere"),
         ("Grip", "12.5kg", "N.W. 12.5kg", "other_row"),
@@ -68,6 +69,27 @@ def test_a_number_is_held_only_on_evidence_against_it(name, value, printed, chec
     assert bool(claim.held) == (check in ("not_found", "other_row"))
     [loose] = checked(Claim(name, value, printed), text_of(SHEET), strictness="loose")
     assert bool(loose.held) == (check == "not_found")
+
+
+@pytest.mark.parametrize(
+    ("name", "grid", "value", "check"),
+    [
+        ("Power", "Power|5 mW", "5MW", "not_found"),
+        ("Power", "Power|1 1/2 HP", "1/2HP", "elsewhere"),
+        ("Voltage", "Voltage|220V (not 110V)", "110V", "elsewhere"),
+        ("Voltage", "Voltage|3V3", "3.3V", "elsewhere"),
+        ("Warranty", "Warranty|two years", "2 years", "elsewhere"),
+        ("Weight", "Weight|0,125 kg", "0.125kg", "confirmed"),
+        ("Weight", "Weight (kg)|1 250", "250kg", "not_found"),
+        ("Weight (kg)", "Weight (g)|500", "500", "not_found"),
+        ("Min voltage", "Item|Min|Typ|Max|Unit\nVoltage|3|4|5|V", "3V", "relabelled"),
+        ("Max voltage", "Item|Min|Typ|Max|Unit\nVoltage|3|4|5|V", "3V", "other_row"),
+    ],
+)
+def test_only_the_whole_printed_number_is_confirmed(name, grid, value, check):
+    text = text_of(f"{grid}\n\n\n\n\n\nColour|Red")
+    [claim] = checked(Claim(name, value), text, product_of([name]))
+    assert claim.check == check
 
 
 def test_a_page_that_was_not_read_well_holds_nothing():

@@ -8,6 +8,7 @@ import pytest
 from reelvec.extract.claims import merge_claims
 from reelvec.extract.ocr.labels import LabelMatcher
 from reelvec.extract.ocr.reader import claims_from
+from reelvec.extract.ocr.terms import glossary, terms_in
 from support.products import PAGE, product_of, reading_of, text_of
 
 NAMES = "型号,额定电压,功率,净重,颜色,工作温度,材质,输出电流,Speed"
@@ -143,6 +144,40 @@ def test_a_value_in_doubt_is_held_with_its_reason(grid, variant, reported, reaso
     values = merge_claims(product, claims, None)
     assert [value.text for value in values if not value.held] == reported
     assert reason in values[0].held
+
+
+@pytest.mark.parametrize(
+    ("name", "printed", "reported"),
+    [
+        ("Resistance", ">10⁹ Ω", [">10^9 Ω"]),
+        ("Power", "1½ HP", ["1 1/2 HP"]),
+        ("Power", "25² W", []),
+        ("Length", "10 +0.2/-0.1 mm", []),
+        ("Temperature", "-40 ÷ +85 °C", []),
+        ("Temperature", "零下20℃", ["零下20°C"]),
+        ("Weight", "0,125 kg", ["0,125 kg"]),
+        ("Weight", "1 250,5 kg", ["1 250,5 kg"]),
+        ("Weight", "2 lb 4 oz", []),
+        ("Weight", "under 5 kg", ["under 5 kg"]),
+    ],
+)
+def test_no_part_of_a_number_is_reported_as_the_number(name, printed, reported):
+    claims = claims_in(text_of(f"{name}|{printed}"), [name])
+    assert [claim.value for claim in claims if not claim.held] == reported
+
+
+def test_each_limit_goes_to_the_property_that_names_it():
+    text = text_of("Parameter|Min|Typ|Max|Unit\nVoltage|3.0|3.3|3.6|V\nCurrent|1|2|-|A")
+    claims = claims_in(text, "Voltage,Min voltage,Max voltage,Max current")
+    values = {claim.name: claim.value for claim in claims}
+    assert values == {"Voltage": "3.3V", "Min voltage": "3.0V", "Max voltage": "3.6V"}
+
+
+def test_each_term_of_the_glossary_reads_as_itself():
+    terms = glossary().nouns | glossary().qualifiers
+    assert [term for term in terms if list(terms_in(term)) != [term]] == []
+    named = glossary().neutral | glossary().mild | glossary().telling | glossary().parts
+    assert named.union(*glossary().kin, *glossary().opposites) <= terms
 
 
 def test_a_label_that_fits_two_properties_alike_gives_neither():

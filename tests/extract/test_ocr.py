@@ -60,6 +60,27 @@ def test_a_pdf_with_text_is_read_without_ocr(folder, ocr_calls, rotate):
     assert darkest < 50
 
 
+@pytest.mark.parametrize(
+    ("drawing", "needs_ocr"),
+    [
+        ("BT /H 10 Tf 150 110 Td (25) Tj /H 6 Tf 4 Ts (2) Tj /H 10 Tf 0 Ts ( g) Tj ET", False),
+        ("1 g BT /H 10 Tf 150 110 Td (12 g) Tj ET", False),
+        (
+            "BT /H 10 Tf 150 110 Td (12 g) Tj ET 1 g 140 100 60 25 re f "
+            "0 g BT 150 110 Td (34 g) Tj ET",
+            True,
+        ),
+    ],
+    ids=["footnote", "white", "patched"],
+)
+def test_a_pdf_gives_no_number_that_its_page_does_not_show(folder, ocr_calls, drawing, needs_ocr):
+    texts = [*DATA_SHEET[:2], (20, 110, "Mass")]
+    write_text_pdf(folder / "A/sheet.pdf", texts, drawing=drawing)
+    values = dict(values_of(run(folder, models=[]).rows["A"]))
+    assert values == ({} if needs_ocr else {"Supply voltage": "3.3 V"})
+    assert bool(ocr_calls) == needs_ocr
+
+
 def test_a_pdf_with_no_text_is_read_by_ocr(folder, ocr_calls):
     write_pdf(folder / "A/scan.pdf", [Image.new("RGB", (300, 200), "grey")])
     run(folder, models=[])

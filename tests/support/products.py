@@ -122,13 +122,13 @@ def reading_of(text, product):
     return PageReading(text, LabelMatcher(product))
 
 
-def write_text_pdf(path, texts, rotate=0):
+def write_text_pdf(path, texts, rotate=0, drawing=""):
     """Write a PDF page of 300 by 200 points. Each text is (x, y, string), and may name a font."""
     shown = [
         f"BT /{font[0] if font else 'H'} 10 Tf {x} {y} Td ({text}) Tj ET"
         for x, y, text, *font in texts
     ]
-    stream = "\n".join(shown)
+    stream = "\n".join([*shown, drawing])
     fonts = "".join(
         f"/{name[0]}<</Type/Font/Subtype/Type1/BaseFont/{name}>>"
         for name in ("Helvetica", "Symbol")

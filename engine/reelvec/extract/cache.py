@@ -49,16 +49,13 @@ class SingleFlight:
 
 
 class CachingThreadPool:
-    """A thread for each core, for blocking work whose results may be kept in the cache.
+    """A thread for each core, for blocking work whose results may be kept in the cache."""
 
-    `initializer` runs once on each thread.
-    """
-
-    def __init__(self, cache: ResultCache, initializer: Callable[[], object] | None = None) -> None:
+    def __init__(self, cache: ResultCache) -> None:
         self._cache = cache
         self._in_flight = SingleFlight()
         thread_count = min(usable_cores(), _MAX_THREADS)
-        self._threads = ThreadPoolExecutor(thread_count, initializer=initializer)
+        self._threads = ThreadPoolExecutor(thread_count)
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)

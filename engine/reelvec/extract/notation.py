@@ -32,6 +32,7 @@ _BEFORE_FRACTION = re.compile(r"(?<=\d)(?=[¼-¾⅛-⅞])")
 _COMMA_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?!,*\d)")  # "12,000"
 _SPACE_THOUSANDS = re.compile(r"^[-+±≤≥<>]?[1-9]\d{0,2}(?: \d{3})+(?= [A-Za-z])")  # "1 200 mm"
 _DECIMAL_COMMA = re.compile(r"^([-+±≤≥<>]?\d+),(?=\d{1,2} ?[A-Za-z%°][^,]*$)")  # "1,5 kW"
+_CERTAIN_DECIMAL_COMMA = re.compile(r"(?<![\w.,/])(0|\d{1,3}(?:[. ]\d{3})+),(?=\d+(?!\d*,\d))")
 # "(0~1.6)MPa" and "100x200(mm)"
 _BRACKETED = re.compile(r"^\(([-+±\d.~× ]+)\)(?=[^\d(])|(?<=[\d/])\(([A-Za-z°%μΩ·/]{1,6})\)$")
 _FILLER = re.compile(r"^(?:from|从) ?(?=[-+\d])|之间$|(?<=%) ?RH|(?<=V)([AD]C)(?=[-~]\d+V\1$)")
@@ -106,6 +107,7 @@ def respell(text: str) -> str:
     if not has_digit(text):
         return text
     if "," in text:
+        text = _CERTAIN_DECIMAL_COMMA.sub(lambda whole: re.sub("[. ]", "", whole[1]) + ".", text)
         text = _COMMA_THOUSANDS.sub(lambda number: number[0].replace(",", ""), text)
         text = _DECIMAL_COMMA.sub(r"\1.", text)
     if " " in text:
@@ -344,6 +346,7 @@ _LIST_ITEM = re.compile(
         [^\d(（,，、;；\n]+                                       # a run that starts none of these
       | (?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?!,*\d)       # 12,000
       | (?<![\w.,/-])\d+,\d{1,2}(?=\ ?[A-Za-z%°℃])(?!\w*,\d)    # 1,5 kW
+      | (?<![\w.,/])(?:0|\d{1,3}(?:[. ]\d{3})+),\d+(?!\d*,\d)    # 0,125 and 1.250,5
       | [(（][^()（）]{0,200}[)）]                                # (304,316)
       | ,(?=\ ?(?i:ltd|inc|llc)\b)                              # Acme Co., Ltd
       | [^,，、;；\n]

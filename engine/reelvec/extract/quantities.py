@@ -59,6 +59,7 @@ _FIGURE = re.compile(
 _MARK = re.compile(" ?([-~×/±]) ?φ?")
 _OPENING = re.compile("([≤≥<>≈±]?) ?φ? ?")
 _KIND_OF_CURRENT = re.compile(";[ad]c$")
+_DASH_AFTER_CURRENT = re.compile(r"(?i:[AD]C)-\d")  # "DC-12V" may be 12 or -12
 _UNCONVERTED_UNIT = re.compile(
     "(?i:dB[AimV]?|pcs?|pieces|px|pixels|dpi|ppi|fps|cycles)|像素|分贝"
     "|[个只件片次层芯极孔颗支根张台套路位档寸目]"
@@ -91,6 +92,8 @@ def quantity_of(item: Property, value: str, printed: Iterable[str] = ()) -> Quan
     `printed` is what the readers quote around the value. It may vouch for a bare number's unit.
     """
     text = _KIND_OF_CURRENT.sub("", normalize_value(value)) if len(value) < _MAX_CHARS else ""
+    if _DASH_AFTER_CURRENT.search(tidy(value)):
+        return None
     opening = _OPENING.match(text)
     assert opening  # it may be empty
     figures, marks = _read_figures(text[opening.end() :])

@@ -16,9 +16,9 @@ from reelvec.extract.output import Row
 STATES = {
     "held": "it is not reported as a fact",
     "conflict": "another image or reader gives another value",
-    "unverified": "the check could not find it in print",
+    "unverified": "OCR could not make sure of it",
     "unchecked": "it was not checked",
-    "elsewhere": "it is printed, but with no label",
+    "elsewhere": "it is printed, but not as the whole value of this property",
     "relabelled": "it is printed under another name",
     "confirmed": "it is printed under the property's name",
     "known": "it is one of the known values",

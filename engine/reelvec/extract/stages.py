@@ -24,7 +24,7 @@ from reelvec.extract.images import Page, PageLoader, Tile
 from reelvec.extract.llm_reader import Annotator, LlmReader
 from reelvec.extract.ocr.engine import OcrEngine
 from reelvec.extract.ocr.evidence import check_claims, pages_lacking_a_number
-from reelvec.extract.ocr.reader import OcrReader, read_pages
+from reelvec.extract.ocr.reader import OcrReader, names_in_print, read_pages
 from reelvec.extract.output import Row, make_row
 from reelvec.extract.products import Product
 from reelvec.extract.settings import OCR, Model, Settings, chat_models, is_chat
@@ -114,9 +114,7 @@ class Stages:
         """Check a model's claims against the pages, and note which properties those print."""
         product_pages = list(dict.fromkeys(tile.page for tile in findings.tiles))
         readings = await read_pages(self.ocr, product, product_pages, findings)
-        findings.may_be_shown |= {
-            statement.name for reading in readings.values() for statement in reading.statements
-        }
+        findings.may_be_shown |= await asyncio.to_thread(names_in_print, readings)
         all_readings = {page: [reading] for page, reading in readings.items()}
         # What a PDF's own text lacks may be in one of its pictures or drawings.
         doubted = await asyncio.to_thread(pages_lacking_a_number, findings.claims, readings)

@@ -5,12 +5,16 @@ import math
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from itertools import islice
 from typing import Any, NamedTuple
 
+import numpy as np
 import pypdfium2
 import pypdfium2.raw as pdfium
+from PIL import Image
 
-from reelvec.extract.images import PdfPage, open_pdf
+from reelvec.extract.images import Box, PdfPage, open_pdf
+from reelvec.extract.notation import has_digit
 from reelvec.extract.ocr.lines import Line
 
 _MIN_CHARACTERS = 20  # with fewer, the page is a scan or its letters are drawn as shapes
@@ -25,6 +29,8 @@ _SYMBOL_FONT = {
     "m": "μ", "W": "Ω", "F": "Φ", "f": "φ", "D": "Δ", "l": "λ", "q": "θ", "h": "η",
     "£": "≤", "³": "≥", "´": "×", "°": "°", "±": "±", "~": "~", "-": "-", "+": "+",
 }  # fmt: skip
+_MIN_CONTRAST = 16  # in grey levels of 255
+_RAISED = str.maketrans("0123456789-", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻")
 _PRIVATE_SYMBOLS = 0xF000  # where symbol fonts put their letters
 
 
@@ -39,20 +45,19 @@ class _Glyph(NamedTuple):
     bottom: float
 
 
-def own_lines(source: PdfPage, size: tuple[int, int]) -> list[Line] | None:
-    """Return the lines on a picture of `size`, or None if the page has no text to go by."""
+def own_lines(source: PdfPage, image: Image.Image) -> list[Line] | None:
+    """Return the lines that a page's picture shows, or None if it has no text to go by."""
     with (
         open_pdf(source.path, source.stamp) as document,
         closing(document[source.page_index]) as page,
     ):
-        has_form = document.get_formtype() != pdfium.FORMTYPE_NONE
-        if has_form and pdfium.FPDFPage_GetAnnotCount(page):
+        if _has_form_fields(page):
             return None  # what is typed into a form is not in the page's text
         has_pictures = _picture_share(page) > _LARGE_PICTURE_SHARE
         if has_pictures and _has_hidden_text(page):
             return None
         with closing(page.get_textpage()) as text_page:
-            glyphs = list(_glyphs(page, text_page, size))
+            glyphs = list(_glyphs(page, text_page, image.size))
     printed = [glyph.character for glyph in glyphs if glyph.character != " "]
     garbled = sum(unicodedata.category(character)[0] == "C" for character in printed)
     needed = _MIN_CHARACTERS_BESIDE_PICTURES if has_pictures else _MIN_CHARACTERS
@@ -60,7 +65,46 @@ def own_lines(source: PdfPage, size: tuple[int, int]) -> list[Line] | None:
         return None
     lines = [_make_line(run) for run in _runs(glyphs)]
     is_scattered = len(lines) > _MAX_LINES_PER_CHARACTER * len(printed)
-    return None if is_scattered else lines
+    grey = image.convert("L")
+    visible = [line for line in lines if _has_ink(grey, _bounds(line))]
+    return None if is_scattered or _has_overprinted_number(visible) else visible
+
+
+def _bounds(line: Line) -> Box:
+    xs = line.corners[::2]
+    ys = line.corners[1::2]
+    return Box(int(min(xs)), int(min(ys)), math.ceil(max(xs)) + 1, math.ceil(max(ys)) + 1)
+
+
+def _has_ink(grey: Image.Image, box: Box) -> bool:
+    """Say whether anything shows in a box. Text may be white on white, or painted over."""
+    return bool(np.ptp(np.asarray(grey.crop(box))) >= _MIN_CONTRAST)
+
+
+def _has_overprinted_number(lines: Sequence[Line]) -> bool:
+    """Say whether one number lies on another, as where a value was corrected with a patch."""
+    numbers = [(_bounds(line), line.text) for line in lines if has_digit(line.text)]
+    numbers.sort(key=lambda entry: entry[0].top)
+    for index, (box, text) in enumerate(numbers):
+        for other, other_text in islice(numbers, index + 1, None):
+            height = min(box.bottom - box.top, other.bottom - other.top)
+            if other.top > box.top + 0.3 * height:
+                break
+            shared = min(box.right, other.right) - max(box.left, other.left)
+            narrower = min(box.right - box.left, other.right - other.left)
+            if shared > max(0.7 * narrower, 0.7 * height) and text != other_text:
+                return True
+    return False
+
+
+def _has_form_fields(page: Any) -> bool:
+    for index in range(pdfium.FPDFPage_GetAnnotCount(page)):
+        annotation = pdfium.FPDFPage_GetAnnot(page, index)
+        kind = pdfium.FPDFAnnot_GetSubtype(annotation)
+        pdfium.FPDFPage_CloseAnnot(annotation)
+        if kind in (pdfium.FPDF_ANNOT_WIDGET, pdfium.FPDF_ANNOT_FREETEXT):
+            return True
+    return False
 
 
 def _picture_share(page: Any) -> float:
@@ -155,4 +199,17 @@ def _make_line(run: Sequence[_Glyph]) -> Line:
         corner = complex(x, y) * 1j**quarter_turns
         corners += [round(corner.real, 1), round(corner.imag, 1)]
     middles = [round(((glyph.left + glyph.right) / 2 - left) / (right - left), 4) for glyph in run]
-    return Line("".join(glyph.character for glyph in run), corners, middles)
+    return Line("".join(_with_superscripts(run)), corners, middles)
+
+
+def _with_superscripts(run: Sequence[_Glyph]) -> Iterator[str]:
+    """Yield a run's characters. A raised digit stays raised, or 10⁹ would be 109."""
+    base = run[0]
+    for glyph in run:
+        height = base.bottom - base.top
+        is_small = glyph.bottom - glyph.top < 0.85 * height
+        if is_small and glyph.bottom < base.bottom - 0.2 * height:
+            yield glyph.character.translate(_RAISED)
+        else:
+            yield glyph.character
+            base = glyph if glyph.character.isalnum() else base

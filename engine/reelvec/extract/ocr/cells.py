@@ -28,6 +28,7 @@ _SPACED_CHARACTERS_GAP = 5
 
 _SPAN = 1.4  # a frame that is this many times another's size spans more than that one
 _MIN_STEPS = 5  # from one character to the next, by which a font's width is known
+_MAX_LINE_CHARS = 1000
 _MAX_WRAPPED_LINES = 8
 _MAX_RULED_TILT = math.radians(3)  # frames are level, so past it they are not the text's
 _MAX_SLANT = math.radians(25)  # from the page's text; a line past it is in no row
@@ -146,7 +147,9 @@ class _Cutter:
     """Cuts one line into pieces. Points are complex numbers: x, and y as the imaginary part."""
 
     def __init__(self, line: Line, tilt: float, frames: np.ndarray) -> None:
-        self._line = line
+        self._line = line = line._replace(
+            text=line.text[:_MAX_LINE_CHARS], middles=line.middles[:_MAX_LINE_CHARS]
+        )
         self._straighten = cmath.rect(1, -tilt)
         corners = map(complex, line.corners[::2], line.corners[1::2])
         self._top_left, self._top_right, self._bottom_right, self._bottom_left = corners

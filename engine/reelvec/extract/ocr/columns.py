@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Sequence
 from statistics import mean
 
-from reelvec.extract.claims import same_variant
 from reelvec.extract.ocr.cells import Cell, one_line
 from reelvec.extract.ocr.figures import opens_with_figure
 from reelvec.extract.ocr.grid import Grid, ValueCell, are_alike, is_placeholder, unit_in
@@ -72,12 +71,12 @@ def _label_share(grid: Grid, cells: Sequence[Cell]) -> float:
     return mean(map(share, cells))
 
 
-def values_under(grid: Grid, label: Cell, own_variant: str) -> Iterator[ValueCell]:
-    """Yield the values in a label's column. `own_variant` is the product's, if that is known."""
+def values_under(grid: Grid, label: Cell) -> Iterator[ValueCell]:
+    """Yield the values in a label's column, each with its row's text in the column of models."""
     header = grid.row(label)
     column = grid.below(label)
     unit = unit_in(column, 0)
-    first = None
+    cells: list[Cell] = []
     for cell in column[1:] if unit else column:
         row = grid.row(cell)
         spans_columns = sum(map(cell.shares_column, header)) > 1 and len(row) < len(header)
@@ -87,24 +86,23 @@ def values_under(grid: Grid, label: Cell, own_variant: str) -> Iterator[ValueCel
         if is_placeholder(cell):
             continue
         is_table_row = len(row) > 1 and len(header) > 1 and any(map(grid.is_figure, row))
-        if first and not (is_table_row and are_alike(first, cell)):
+        if cells and not (is_table_row and are_alike(cells[0], cell)):
             break
-        first = first or cell
-        key = _key_cell(grid, row, own_variant) or cell
-        yield ValueCell(cell, unit, one_line(key.text))
+        cells.append(cell)
+    key = _key_cell(grid, cells) if len(cells) > 1 else None
+    for cell in cells:
+        keys = [other.text for other in grid.row(cell) if key and other.shares_column(key)]
+        yield ValueCell(cell, unit, one_line([*keys, cell.text][0]))
 
 
-def _key_cell(grid: Grid, row: Sequence[Cell], own_variant: str) -> Cell | None:
-    """Return the cell of a table's row that is in the column of models or sizes."""
+def _key_cell(grid: Grid, values: Sequence[Cell]) -> Cell | None:
+    """Return a cell in the column of models or sizes, of the table that has these values."""
 
     def is_under(cell: Cell, heading: re.Pattern[str]) -> bool:
         headings = (other for other in grid.above(cell) if len(grid.row(other)) > 1)
         return any(heading.search(other.text) for other in headings if not grid.is_figure(other))
 
-    def has_own_variant(cell: Cell) -> bool:
-        column = [cell, *grid.above(cell), *grid.below(cell)] if own_variant else []
-        return any(same_variant(other.text, own_variant) for other in column)
-
-    cells = [cell for cell in row if not is_under(cell, _SERIAL_HEADING)]
+    own = [cell for cell in grid.own_variants if any(map(cell.shares_row, values))]
+    cells = [cell for cell in grid.row(values[0]) if not is_under(cell, _SERIAL_HEADING)]
     models = [cell for cell in cells if is_under(cell, _MODEL_HEADING)]
-    return next(iter([*filter(has_own_variant, cells), *models, *cells]), None)
+    return next(iter([*sorted(own, key=lambda cell: cell.left), *models, *cells]), None)

@@ -8,7 +8,7 @@ from reelvec.extract.ocr.lines import PageText
 from reelvec.io.cache import ResultCache
 from reelvec.system import installed_version
 
-_TEXT_VERSION = "page text 5"  # part of a cache key: raise it when a page would give other text
+_TEXT_VERSION = "page text 6"  # part of a cache key: raise it when a page would give other text
 
 
 class OcrEngine:
@@ -33,7 +33,7 @@ def _read_page(page: Page, from_pdf: bool) -> PageText:
     if from_pdf and page.pdf:
         from reelvec.extract.ocr._pdfium import own_lines
 
-        if lines := own_lines(page.pdf, page.size):
+        if lines := own_lines(page.pdf, image):
             return PageText(lines, find_frames(image, lines), is_from_pdf=True)
     lines = recognize_page(page, image)
     return PageText(lines, find_frames(image, lines))

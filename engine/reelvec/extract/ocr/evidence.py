@@ -156,7 +156,8 @@ def _check_in_own_pairs(
         return CheckResult("other_row", [Place(hits[0].cell.box)])
     hits = variant_hits if variant_pairs else hits
     whole = [pair for pair in hits if is_same(claim.name, claim.value, pair.value, pair.unit)]
-    named = [pair for pair in whole if _fit(claim, pair, reading) == EXACT]
+    general = [pair for pair in whole if pair.limit not in ("min", "max")]
+    named = [pair for pair in general if _fit(claim, pair, reading) == EXACT]
     check: Check = "confirmed" if named else "relabelled" if whole else "elsewhere"
     return CheckResult(check, [reading.place_of(pair) for pair in named or whole or hits])
 

@@ -9,12 +9,15 @@ from reelvec.extract.notation import HAN, UNIT, find_unit, tidy
 
 PLAIN = "1"  # the dimension of a number that has no unit, or that counts something
 
-# Thousands after a space, a fraction of an inch, or the side that a number is of.
-_REST_OF_NUMBER = r"(?: \d{3}(?= ?[A-Za-z])|[ -]\d/\d\d?(?=\"| ?in)| ?\([LWHD长宽高]\))"
-_NUMBER = rf"(?:[-+±] ?)?[φ]? ?(?:\d+(?:[.,]\d+)*|\.\d+){_REST_OF_NUMBER}?"
+# Thousands after a space, a fraction, a power of ten, or the side that a number is of.
+_REST_OF_NUMBER = (
+    r"(?:(?:[ ']\d{3}(?![\d.]))+(?:,\d+)?|[ -]\d/\d\d?(?=\"| ?(?i:in|hp))|(?<=10)\^-?\d+"
+    r"| ?\([LWHD长宽高]\))"
+)
+_NUMBER = rf"(?:[-+±] ?|零下)?[φ]? ?(?:\d+(?:[.,]\d+)*|\.\d+){_REST_OF_NUMBER}?"
 _CURRENT = r"(?:[AD]C|[ad]c|[交直]流)"
 _BOUND = (
-    r"[≤≥<>≈]=?|(?i:approx(?:imately)?|about|max|min|up to|less than|more than)\.?"
+    r"[≤≥<>≈]=?|(?i:approx(?:imately)?|about|max|min|up to|less than|more than|under|over)\.?"
     "|不?[大小高低]于|不超过|大?约"
 )
 _OPENING = re.compile(
@@ -28,14 +31,18 @@ _LIMIT_AFTER = r" ?\(?(?i:max(?:imum)?|min(?:imum)?)\b\.?\)?|以[上下内]|左�
 _CURRENT_AFTER = rf"(?: ?\(?{_CURRENT}(?:/{_CURRENT})?\)?(?![A-Za-z]))"
 _CLOSING = re.compile(rf"{_CURRENT_AFTER}?(?:{_LIMIT_AFTER})?")
 _CURRENT_AFTER_UNIT = re.compile(r"(?<=[VvAa])[AaDd][Cc](?:/V?[AD]C)?$|(?<=%) ?RH$|^[AD]C ?(?=V$)")
+_CODE_AFTER_NUMBER = re.compile("[A-Za-z]|[-_][A-Za-z]{2}")
+_CODE_AFTER_UNIT = re.compile(r"(?<=[A-Z])\d+(?![.\d]* ?(?:[A-Z][a-z]|[AVW]\b))")  # "2G2P"
+_ASIDE = re.compile(r"[(\[][^()\[\]]*[)\]]|(?:@| at ).*")
+_MAX_NUMBERS = 16  # in one figure
 _COUNT_WORD = re.compile(r"万?像素|[万个只路位线极相芯层片颗件根次级档键轴核节串]|(?i: ?pcs\b)")
 _UNCONVERTED_UNITS = {
     "db": "db", "dba": "db", "分贝": "db", "dbm": "dbm", "dbi": "dbi", "fps": "fps", "cd": "cd",
     "cd/m2": "cd", "nit": "nit", "nits": "nit", "cfm": "cfm", "gpm": "gpm", "nc": "nc",
     "sps": "sps", "ksps": "sps", "msps": "sps", "mp": PLAIN,
 }  # fmt: skip
-# Units of the same dimension, for spellings that the matcher does not convert.
-_OTHER_SPELLINGS = {"c": "°C", "gal": "L", "gallon": "L", "gallons": "L", "ibs": "lb", "mil": "in"}
+_OF_LIKE_DIMENSION = {"gal": "L", "gallon": "L", "gallons": "L", "mil": "in"}
+_AS_OCR_READS = {"C": "°C", "Ibs": "lbs"}
 _JOINED_TORQUE = re.compile(r"^(m?N|(?i:kgf?|gf|oz))[- ]?((?i:cm|in)|m)$")
 _IMPERIAL = re.compile(r'(?i:in|inch(?:es)?|ft|feet|[li]bs?|oz|psi|hp|gpm|cfm)|"|° ?F|oz.in')
 
@@ -53,12 +60,17 @@ class Figure(NamedTuple):
         return dimension_of(self.unit) or PLAIN
 
 
+def respelt_unit(unit: str) -> str:
+    """Return a unit as the matcher spells it: "VDC" is "V", and "kgf-cm" is "kgf·cm"."""
+    symbol = _CURRENT_AFTER_UNIT.sub("", tidy(unit)).replace("° ", "°")
+    return _JOINED_TORQUE.sub(r"\1·\2", _AS_OCR_READS.get(symbol, symbol))
+
+
 @lru_cache(4096)
 def dimension_of(unit: str) -> str:
     """Return a key that is equal for units of one quantity, or "" if the text is no unit."""
-    symbol = _CURRENT_AFTER_UNIT.sub("", tidy(unit)).replace("° ", "°")
-    symbol = _JOINED_TORQUE.sub(r"\1·\2", symbol)
-    symbol = _OTHER_SPELLINGS.get(symbol.lower(), symbol)
+    symbol = respelt_unit(unit)
+    symbol = _OF_LIKE_DIMENSION.get(symbol.lower(), symbol)
     if symbol == PLAIN:
         return PLAIN
     if symbol.lower() in _UNCONVERTED_UNITS:
@@ -81,7 +93,9 @@ def _scan(text: str) -> Iterator[Figure]:
     position = 0
     while opening := _OPENING.search(text, position):
         unit, end = _unit_at(text, opening.end())
-        while further := _FURTHER.match(text, end):
+        for _ in range(_MAX_NUMBERS):
+            if not (further := _FURTHER.match(text, end)):
+                break
             next_unit, next_end = _unit_at(text, further.end())
             unit_ahead = next_unit or _unit_of_series(text, next_end)
             if unit and unit_ahead and _is_another_figure(further["joint"], unit, unit_ahead):
@@ -90,12 +104,7 @@ def _scan(text: str) -> Iterator[Figure]:
                 unit = unit if unit and next_unit == "°" else next_unit or unit
             end = next_end
         position = end
-        rest_of_code = (
-            r"(?<=[A-Z])\d+(?![.\d]* ?(?:[A-Z][a-z]|[AVW]\b))"
-            if unit
-            else "[A-Za-z]|[-_][A-Za-z]{2}"
-        )
-        if not re.compile(rest_of_code).match(text, end):
+        if not (_CODE_AFTER_UNIT if unit else _CODE_AFTER_NUMBER).match(text, end):
             closing = _CLOSING.match(text, end)
             position = closing.end() if closing else end
             figure = text[opening.start() : position]
@@ -118,7 +127,9 @@ def _unit_at(text: str, position: int) -> tuple[str, int]:
 
 def _unit_of_series(text: str, position: int) -> str:
     """Return the unit that a bare number takes from the next ones, as the 50 of "50/60Hz" does."""
-    while further := _FURTHER.match(text, position):
+    for _ in range(_MAX_NUMBERS):
+        if not (further := _FURTHER.match(text, position)):
+            break
         unit, position = _unit_at(text, further.end())
         if unit:
             return "" if "±" in further[0] else unit
@@ -133,6 +144,24 @@ def _is_another_figure(joint: str, unit: str, next_unit: str) -> bool:
         return unit.lower() != next_unit.lower() and next_unit != "°"  # a servo takes "0.1s/60°"
     units = dimension_of(unit), dimension_of(next_unit)
     return units[0] != units[1] and "°" not in (unit, next_unit)
+
+
+def rest_beside(figure: Figure, text: str) -> str:
+    """Return what else a text says, which may change what one of its figures means.
+
+    That leaves out remarks in brackets, conditions, figures of other quantities, and the same
+    figure in other units. A digit in the rest suggests that the figure is only part of a number.
+    """
+    characters = list(text)
+    spans = [(figure.start, figure.end)]
+    spans += [aside.span() for aside in _ASIDE.finditer(text) if aside.start() >= figure.end]
+    for other in figures_in(text):
+        is_conversion = is_imperial(other.unit) != is_imperial(figure.unit)
+        if other.unit and (other.dimension != figure.dimension or is_conversion):
+            spans.append((other.start, other.end))
+    for start, end in spans:
+        characters[start:end] = " " * (end - start)
+    return " ".join(re.findall(r"\w+", "".join(characters)))
 
 
 def is_code_like(figure: Figure) -> bool:

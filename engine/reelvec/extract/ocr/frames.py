@@ -4,6 +4,7 @@ Rules are found in the pixels, so that pictures and PDFs are treated alike. pdfp
 finder turns them into frames.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import Any
@@ -16,7 +17,8 @@ from reelvec.extract.images import Box
 from reelvec.extract.ocr.lines import Line
 
 _MIN_CONTRAST = 8  # in grey levels of 255, across two pixels
-_MAX_SIDE = 2000  # of the width; a wider picture is a photo, in which no rule is level
+_MAX_SIDE = 2000  # of the width; a wider picture is reduced
+_MIN_TEXT_HEIGHT = 8
 _MAX_RULES = 150  # each way, in 2,000 pixels of height. With more, the page is a chart or a photo
 # In heights of the page's text.
 _MIN_LEVEL_RULE = 2.5
@@ -27,15 +29,19 @@ _TOLERANCE = 0.25
 
 def find_frames(image: Image.Image, lines: Sequence[Line]) -> list[Box]:
     """Return the frames that are large enough to hold some of the page's text."""
+    if not lines:
+        return []
+    reduction = math.ceil(image.width / _MAX_SIDE)
+    text_height = median(abs(line.corners[7] - line.corners[1]) for line in lines) / reduction
+    frames = _frames(image.convert("L").reduce(reduction), max(text_height, _MIN_TEXT_HEIGHT))
+    return [Box(*(side * reduction for side in frame)) for frame in frames]
+
+
+def _frames(grey_image: Image.Image, text_height: float) -> list[Box]:
     from pdfplumber import table
 
-    if not lines or image.width > _MAX_SIDE:
-        return []
-    text_height = median(abs(line.corners[7] - line.corners[1]) for line in lines)
-    text_height = max(text_height, 8)
     tolerance = max(4, _TOLERANCE * text_height)
-    max_rules = _MAX_RULES * max(1, image.height / _MAX_SIDE)
-    grey_image = image.convert("L")
+    max_rules = _MAX_RULES * max(1, grey_image.height / _MAX_SIDE)
     level = list(_rules(np.asarray(grey_image), round(_MIN_LEVEL_RULE * text_height)))
     if len(level) > 10 * max_rules:
         return []

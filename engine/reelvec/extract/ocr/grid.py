@@ -2,14 +2,16 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
+from reelvec.extract.claims import same_variant
 from reelvec.extract.notation import has_digit, is_bare
 from reelvec.extract.ocr.cells import Cell, one_line
 from reelvec.extract.ocr.figures import PLAIN, dimension_of, figures_in, opens_with_figure
+from reelvec.extract.ocr.labels import LabelMatcher
 
 Limit = Literal["", "min", "typ", "max", "range"]
 
@@ -30,15 +32,21 @@ class ValueCell(NamedTuple):
 
 
 class Grid:
-    """The level cells of a page, from top to bottom, and the `labels` among all its cells."""
+    """The level cells of a page, from top to bottom.
 
-    def __init__(self, cells: Sequence[Cell], is_label: Callable[[str], bool]) -> None:
+    `labels` are among all its cells. `own_variants` are those that name the product's variant.
+    """
+
+    def __init__(self, cells: Sequence[Cell], matcher: LabelMatcher) -> None:
         self.cells = [cell for cell in cells if cell.is_level and not cell.whole]
         self.labels = {
             cell
             for cell in cells
-            if cell.has_colon or (not cell.is_part_of_pair and is_label(label_text(cell)))
+            if cell.has_colon or (not cell.is_part_of_pair and matcher.is_label(label_text(cell)))
         }
+        self.own_variants = [
+            cell for cell in self.cells if same_variant(cell.text, matcher.variant)
+        ]
         self._tallest = max((cell.bottom - cell.top for cell in self.cells), default=0)
         self.row = cache(self._row)
         self.above = cache(lambda cell: self._column(cell, downwards=False))

@@ -65,11 +65,13 @@ def values_in_table(
     for row in grid.rows_right_of(label):
         headed = [(cell, headings[cell]) for cell in row if cell in headings]
         units = [cell.text for cell, heading in headed if heading.role == "unit"]
-        unit = units[0].splitlines()[0].strip("()[]-/") if units else ""
+        line_units = [line.strip("()[]-/") for line in "\n".join(units[:1]).splitlines()]
+        unit = line_units[0] if len(set(line_units)) == 1 else ""
         limits: dict[Role, Cell] = {}
         for cell, (heading, role) in headed:
             if is_placeholder(cell):
                 continue
+            cell = cell if unit else _with_line_units(cell, line_units)
             if role in ("min", "typ", "max"):
                 limits[role] = cell
                 yield ValueCell(cell, unit, limit=role)
@@ -77,8 +79,17 @@ def values_in_table(
                 yield ValueCell(cell, unit, one_line(heading.text) if role == "variant" else "")
         if "min" in limits and "max" in limits:
             ends = limits["min"], limits["max"]
-            text = "~".join(end.text.splitlines()[0] for end in ends)
+            lines = zip(*(end.text.splitlines() for end in ends), strict=False)
+            text = "\n".join(map("~".join, lines))
             yield ValueCell(replace(join_lines(ends), text=text), unit, limit="range")
+
+
+def _with_line_units(cell: Cell, units: Sequence[str]) -> Cell:
+    """Give each line of a cell the unit in the same line of its row, if each line has one."""
+    lines = cell.text.splitlines()
+    if len(lines) != len(units):
+        return cell
+    return replace(cell, text="\n".join(map(" ".join, zip(lines, units, strict=True))))
 
 
 def _header_around(grid: Grid, cell: Cell) -> list[Heading]:

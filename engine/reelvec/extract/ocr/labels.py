@@ -79,6 +79,10 @@ def name_terms(item: Property) -> Terms:
     return terms_of(unit_in_name(item.name).name)
 
 
+def names_a_limit(item: Property) -> bool:
+    return not name_terms(item).all.isdisjoint(["minimum", "maximum"])
+
+
 class LabelMatcher:
     """A product's properties, with the names under which a page may print them."""
 

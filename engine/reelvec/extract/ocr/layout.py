@@ -34,6 +34,7 @@ _TITLE_TERMS = frozenset(["accessory", "packing", "absolute", "value", "input", 
 _RIVAL_HEADING = re.compile(
     r"(普通|其他|其它|传统|别家|同行|市面).{0,4}|(others?|ordinary|competitor)\b.*", re.I
 )
+_LIMIT_HEADINGS = {"min": "minimum", "typ": "typical", "max": "maximum", "range": "typical"}
 _LETTER = re.compile(f"[A-Za-z{HAN}]")
 
 
@@ -58,7 +59,7 @@ class Layout:
     def __init__(self, text: PageText, labels: LabelMatcher) -> None:
         self.cells = make_cells(text, labels.is_label)
         self._matcher = labels
-        self._grid = Grid(self.cells, labels.is_label)
+        self._grid = Grid(self.cells, labels)
         self._headings = column_headings(self._grid)
         self._titles = list(filter(self._is_title, self._grid.cells))
         self.pairs = self._pairs_of_cells()
@@ -104,8 +105,8 @@ class Layout:
         if figure := figure_over(self._grid, label):
             return "caption", [ValueCell(figure)]
         if heads_a_column(self._grid, label):
-            return "column", values_under(self._grid, label, self._matcher.variant)
-        return "row", values_beside(self._grid, label, self._matcher.variant)
+            return "column", values_under(self._grid, label)
+        return "row", values_beside(self._grid, label)
 
     def _pairs_of(self, label: Cell) -> Iterator[Pair]:
         form, found = self._values_of(label)
@@ -115,6 +116,7 @@ class Layout:
         section = self._section_of(label)
         for value in values:
             variant = value.variant if len(values) > 1 else ""
+            column = _LIMIT_HEADINGS.get(value.limit, variant if form == "row" else "")
             yield Pair(
                 label=f"{text} ({value.detail})" if value.detail else text,
                 value=value.cell.text,
@@ -124,7 +126,7 @@ class Layout:
                 unit=split_unit(text)[1] or value.unit or split_unit(group)[1],
                 variant=variant,
                 limit=value.limit,
-                headings=Headings(group, section, variant if form == "row" else ""),
+                headings=Headings(group, section, column),
             )
 
     def _pairs_inside(self, cell: Cell) -> Iterator[Pair]:

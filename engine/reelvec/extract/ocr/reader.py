@@ -8,7 +8,7 @@ from reelvec.errors import MediaError
 from reelvec.extract.claims import Check, Claim, Findings, same_variant
 from reelvec.extract.images import Page, Tile
 from reelvec.extract.matching import meaning_of
-from reelvec.extract.notation import is_bare, unit_in_name
+from reelvec.extract.notation import has_digit, is_bare, unit_in_name
 from reelvec.extract.ocr.engine import OcrEngine
 from reelvec.extract.ocr.figures import PLAIN, figures_in, is_imperial, is_only_figure
 from reelvec.extract.ocr.grid import Limit
@@ -25,7 +25,7 @@ OCR_NOTICE = (
     "reading with OCR, which finds only values that are printed with a label or a telling unit; "
     "it cannot see colours, shapes or drawings. Name a --model for those"
 )
-_MIN_SURE_SCORE = 0.6  # below it, OCR has often changed the character
+_MIN_REPORTED_SCORE = 0.6  # below it, OCR has often changed the character
 _MIN_CONFIRMED_SCORE = 0.85
 _TRUST_IN_FORM: dict[Form, float] = {
     "colon": 1, "row": 1, "column": 0.97, "caption": 0.92, "phrase": 0.9,
@@ -85,8 +85,17 @@ def claims_from(product: Product, readings: Mapping[Page, PageReading]) -> list[
             doubt = _doubt_about(statement, item, rivals, product.variant)
             check = _check_of(statement, rivals, doubt)
             claims += _claims_of(statement, page, readings[page], check, doubt)
-    missing = {item.name for item in product.schema} - {claim.name for claim in claims}
-    return claims + unlabelled_claims(missing, readings)
+    labelled = {claim.name for claim in claims}
+    for name, unlabelled in unlabelled_claims(readings).items():
+        if name not in labelled and len(unlabelled) == 1:
+            claims += unlabelled
+    return claims
+
+
+def names_in_print(readings: Mapping[Page, PageReading]) -> set[str]:
+    """Return the properties that the pages may show, by a label or by a value that needs none."""
+    labelled = (reading.labelled_names() for reading in readings.values())
+    return set(unlabelled_claims(readings)).union(*labelled)
 
 
 def _best_statements(
@@ -134,8 +143,10 @@ def _doubt_about(
     pair = statement.pair
     is_measure = is_only_figure(statement.values[0])
     names_own_variant = any(same_variant(own_variant, rival.pair.variant) for rival in rivals)
-    if pair.cell.score < _MIN_SURE_SCORE:
+    if pair.cell.score < _MIN_REPORTED_SCORE:
         return "OCR is unsure of it"
+    if has_digit(statement.rest):
+        return "it may be only a part of the printed value"
     if _lacks_unit(item, statement):
         return "its unit is not printed with it"
     if pair.variant and own_variant and not names_own_variant:
@@ -160,12 +171,13 @@ def _check_of(statement: Statement, rivals: Sequence[Statement], doubt: str) -> 
     pair = statement.pair
     value = statement.values[0]
     if is_only_figure(value) and not is_bare(value):
-        is_plain = pair.form != "phrase"
+        is_plain = pair.form != "phrase" and not statement.rest
     else:  # no unit bears it out, so it must be the whole of a cell that is tied to its label
         is_tied = pair.form == "colon" or bool(pair.cell.frame and pair.label_cell.frame)
         is_plain = is_tied and list(statement.values) == [pair.value]
     is_sure = pair.cell.score >= _MIN_CONFIRMED_SCORE and not doubt and not _is_disputed(rivals)
-    return "confirmed" if is_plain and is_sure else "unverified"
+    is_limit = pair.limit in ("min", "max")  # which the number alone does not say
+    return "confirmed" if is_plain and is_sure and not is_limit else "unverified"
 
 
 def _lacks_unit(item: Property, statement: Statement) -> bool:

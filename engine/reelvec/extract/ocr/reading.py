@@ -14,11 +14,19 @@ from reelvec.extract.claims import Place
 from reelvec.extract.notation import tidy, with_shared_unit
 from reelvec.extract.ocr.cells import Cell
 from reelvec.extract.ocr.figures import dimension_of, figures_in
-from reelvec.extract.ocr.labels import EXACT, LabelMatcher, name_terms, names_a_measure, split_unit
+from reelvec.extract.ocr.labels import (
+    EXACT,
+    Headings,
+    LabelMatcher,
+    name_terms,
+    names_a_limit,
+    names_a_measure,
+    split_unit,
+)
 from reelvec.extract.ocr.layout import Layout, Pair
 from reelvec.extract.ocr.lines import PageText
 from reelvec.extract.ocr.terms import glossary
-from reelvec.extract.ocr.values import dimensions_of, values_for
+from reelvec.extract.ocr.values import Value, dimensions_of, values_for
 from reelvec.extract.schema import Property
 
 # Such a note gives the unit of every size on its page.
@@ -32,6 +40,7 @@ class Statement(NamedTuple):
     values: Sequence[str]
     pair: Pair
     fit: float  # of the label to the property
+    rest: str  # what else the value's text says, which may bear on it
 
 
 class PageReading:
@@ -53,6 +62,12 @@ class PageReading:
             self._pairs_by_cell[pair.cell].append(pair)
             self._variants_by_label[pair.label_cell] += [pair.variant] if pair.variant else []
 
+    def labelled_names(self) -> set[str]:
+        """Return the properties whose label is on the page, even if no value is made out."""
+        labels = [(pair.label, pair.headings) for pair in self.pairs]
+        labels += [(cell.text, Headings()) for cell in self.cells]
+        return {name for label in labels for name in self.labels.fits(*label)}
+
     def pairs_in(self, cell: Cell) -> Sequence[Pair]:
         """Return the pairs whose value is in a cell."""
         return self._pairs_by_cell.get(cell, ())
@@ -72,24 +87,27 @@ class PageReading:
     def _statements(self, pair: Pair) -> Iterator[Statement]:
         """Yield the best property for each of a pair's values: "Input: 220V 50Hz" has two."""
         fits = self.labels.fits(pair.label, pair.headings)
-        best: dict[str, list[Statement]] = {}  # by value
+        # By value. One in a table's column for Max is the voltage's, and the maximum voltage's.
+        best: dict[tuple[str, bool], list[Statement]] = {}
         for name, fit in sorted(fits.items(), key=lambda entry: -entry[1]):
-            if values := self._values(self._properties[name], pair, fit):
-                rivals = best.setdefault(values[0], [])
+            item = self._properties[name]
+            if values := self._values(item, pair, fit):
+                texts, rests = zip(*values, strict=True)
+                rivals = best.setdefault((texts[0], bool(pair.limit) and names_a_limit(item)), [])
                 if not rivals or rivals[0].fit == fit:
-                    rivals.append(Statement(name, values, pair, fit))
+                    rivals.append(Statement(name, texts, pair, fit, " ".join(filter(None, rests))))
         # "Material" says nothing sure where there is a body material and a seal material.
         for rivals in best.values():
             if len({name_terms(self._properties[rival.name]) for rival in rivals}) == 1:
                 yield from rivals
 
-    def _values(self, item: Property, pair: Pair, fit: float) -> list[str]:
+    def _values(self, item: Property, pair: Pair, fit: float) -> list[Value]:
         dimensions = dimensions_of(item)
         noun = name_terms(item).noun
         is_noun_printed = names_a_measure(pair.label) or names_a_measure(pair.headings.group)
         if noun in glossary().dimensions and not is_noun_printed and fit < EXACT:
             values = values_for(item, pair.value, pair.unit)
-            return [value for value in values if _unit_tells_noun(value, noun)]
+            return [value for value in values if _unit_tells_noun(value.text, noun)]
         page_unit = self._page_unit if dimension_of(self._page_unit) in dimensions else ""
         return values_for(item, pair.value, pair.unit or page_unit)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from reelvec.extract.claims import same_variant
 from reelvec.extract.notation import is_bare
 from reelvec.extract.ocr.cells import Cell, join_lines, one_line
 from reelvec.extract.ocr.figures import figures_in, is_imperial, opens_with_figure
@@ -13,7 +12,7 @@ from reelvec.extract.ocr.labels import names_a_measure
 _MAX_WRAP_IN_HEIGHTS = 1.45  # how far above or below its label a line of a value may be
 
 
-def values_beside(grid: Grid, label: Cell, own_variant: str) -> Iterator[ValueCell]:
+def values_beside(grid: Grid, label: Cell) -> Iterator[ValueCell]:
     """Yield the values in each row that a label heads. Further ones in a row are variants'."""
     for row in grid.rows_right_of(label) or [wrapped_lines(grid, label, None)[:1]]:
         detail = one_line(row.pop(0).text) if _opens_with_detail(grid, label, row) else ""
@@ -23,7 +22,7 @@ def values_beside(grid: Grid, label: Cell, own_variant: str) -> Iterator[ValueCe
         if _is_conversion(cells):
             cells = cells[1:]
         for cell in cells:
-            variant = _column_heading(grid, cell, label, own_variant) if len(cells) > 1 else ""
+            variant = _column_heading(grid, cell, label) if len(cells) > 1 else ""
             if cell is not cells[0] and not variant:
                 break
             yield ValueCell(cell, unit, variant, detail=detail)
@@ -110,16 +109,15 @@ def _are_aligned(first: Cell, second: Cell) -> bool:
     return min(abs(shift), abs(shift + first.right - second.right)) < first.height
 
 
-def _column_heading(grid: Grid, value: Cell, label: Cell, own_variant: str) -> str:
+def _column_heading(grid: Grid, value: Cell, label: Cell) -> str:
     """Return the variant of a value beside its label: the text at the top of its column.
 
     A value in the first row of a table is its own variant, as in "Model | A-1 | A-2". A row
     that names the product's own variant is the table's header, wherever it is.
     """
-    for above in [value, *grid.above(value)] if own_variant else []:
-        for heading in grid.row(above):
-            if same_variant(heading.text, own_variant):
-                return one_line((heading if value.shares_column(heading) else above).text)
+    for own in reversed(grid.own_variants):
+        for above in filter(own.shares_row, [value, *grid.above(value)]):
+            return one_line((own if value.shares_column(own) else above).text)
     top = _column_top(grid, value)
     above_label = grid.above(label)
     is_first_row = not above_label or len(grid.row(above_label[0])) == 1

@@ -6,9 +6,22 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from reelvec.extract.matching import same_value
-from reelvec.extract.notation import has_digit, normalize_value, split_values, tidy
-from reelvec.extract.ocr.figures import PLAIN, figures_in, is_only_figure, opens_with_figure
-from reelvec.extract.ocr.terms import terms_of
+from reelvec.extract.notation import (
+    has_digit,
+    is_bare,
+    normalize_value,
+    split_values,
+    tidy,
+    unit_in_name,
+    with_shared_unit,
+)
+from reelvec.extract.ocr.figures import (
+    figures_in,
+    is_only_figure,
+    opens_with_figure,
+    respelt_unit,
+    rest_beside,
+)
 from reelvec.io.tables import plain_name
 
 # A dash after a number, a unit or a letter is a range's or a hyphen.
@@ -16,7 +29,12 @@ _NUMBER = re.compile(
     r"(?P<mark>(?<![\w%°)\"])(?<![\d%°CVAmz] )-|[≤≥<>±])? ?(?P<digits>\d+(?:\.\d+)?)"
 )
 _COMMA_IN_NUMBER = re.compile(r"(?<=\d),(?=\d\d?(?!\d))")
+_VOLTS_AS_POINT = re.compile(r"\b(\d)V(\d)\b")  # "3V3"
+_SPACE_IN_NUMBER = re.compile(r"(?:(?<=^\d)|(?<=^\d\d))[ '](?=\d{3}(?!\d))")  # "1 250"
+_SMALL_NUMBERS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
+_SMALL_NUMBER = re.compile(rf"\b(?:{'|'.join(_SMALL_NUMBERS)})\b", re.I)
 _CURRENT = re.compile(r"(?<![A-UW-Z])[AD]C(?![A-Z])")
+_OPPOSITE_BOUNDS = [{upper, lower} for upper in "≤<" for lower in "≥>"]
 _LOOK_ALIKES = ("0oq", "1il|", "5s", "8b", "2z")
 
 
@@ -32,6 +50,9 @@ class Number(NamedTuple):
 @lru_cache(1 << 14)
 def numbers_in(text: str) -> tuple[Number, ...]:
     text = _COMMA_IN_NUMBER.sub(".", normalize_value(text[:2000]))
+    text = _VOLTS_AS_POINT.sub(r"\1.\2V", text)
+    text = _SPACE_IN_NUMBER.sub("", text)
+    text = _SMALL_NUMBER.sub(lambda word: str(_SMALL_NUMBERS.index(word[0].lower()) + 1), text)
     return tuple(_numbers(text))
 
 
@@ -45,12 +66,23 @@ def _numbers(text: str) -> Iterator[Number]:
 
 
 def is_same(name: str, value: str, text: str, unit: str = "") -> bool:
-    """Say whether a text, one item of its list or one of its figures is the value.
+    """Say whether a value is a whole text or item of its list, but for remarks and conditions.
 
     `unit` is that of the text's row or column.
     """
-    parts = [text, *split_values(text), *(figure.text for figure in figures_in(text))]
-    return any(same_value(name, value, part + suffix) for part in parts for suffix in {"", unit})
+    items = [text, *with_shared_unit(split_values(text))]
+    figures = [
+        figure.text
+        for item in items
+        for figure in figures_in(item)
+        if not rest_beside(figure, item)
+    ]
+    is_unitless = is_bare(value) and not unit_in_name(name).unit
+    for part in *items, *figures:
+        has_own_unit = is_unitless or not is_bare(part)
+        if same_value(name, value, part if has_own_unit else part + unit):
+            return True
+    return False
 
 
 def shows(name: str, value: str, text: str, unit: str = "") -> bool:
@@ -60,8 +92,6 @@ def shows(name: str, value: str, text: str, unit: str = "") -> bool:
         return _has_words(text, value) or same_value(name, value, text)
     if not is_only_figure(value) and _has_code(text, value):
         return True
-    if not has_digit(text) and text.isascii():
-        return False
     if _is_code(value) or _is_other_current(value, text):
         return False
     wanted = numbers_in(value)
@@ -80,21 +110,17 @@ def is_number(name: str, wanted: Number, printed: Number, unit: str = "") -> boo
     """Say whether a printed number is the wanted one. A unit that only one has is no difference."""
     if wanted.size != printed.size or (wanted.mark == "-") != (printed.mark == "-"):
         return False
-    is_bound_in_name = terms_of(name).all & {"maximum", "minimum"}
-    if printed.mark and not wanted.mark and not is_bound_in_name:
+    if {wanted.mark, printed.mark} in _OPPOSITE_BOUNDS:
         return False
     if printed.is_in_code and not wanted.is_in_code:  # the 2 of "J2" bears nothing out
         return len(f"{printed.size:g}") > 1
     if wanted.is_in_code and not printed.is_in_code and printed.unit:
         return False
+    wanted_unit = wanted.unit or unit_in_name(name).unit
     printed_unit = printed.unit or unit
-    if not wanted.unit or not printed_unit or PLAIN in (wanted.unit, printed_unit):
+    if not wanted_unit or not printed_unit or "°" in (wanted_unit, printed_unit):
         return True
-    is_spelt_alike = wanted.unit.lower() == printed_unit.lower() or "°" in (
-        wanted.unit,
-        printed_unit,
-    )
-    return is_spelt_alike or same_value(name, f"1{wanted.unit}", f"1{printed_unit}")
+    return same_value(name, f"1{respelt_unit(wanted_unit)}", f"1{respelt_unit(printed_unit)}")
 
 
 def _is_code(value: str) -> bool:

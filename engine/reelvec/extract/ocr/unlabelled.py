@@ -6,13 +6,12 @@ word that is also the domain of the printed web address is a brand.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Set
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from reelvec.extract.claims import Claim, Place
 from reelvec.extract.images import Page, Tile
-from reelvec.extract.matching import distinct_values
+from reelvec.extract.matching import Meaning, meaning_of
 from reelvec.extract.ocr.cells import Cell
 from reelvec.extract.ocr.figures import figures_in, is_code_like
 from reelvec.extract.ocr.reading import PageReading
@@ -35,23 +34,21 @@ class _Unlabelled(NamedTuple):
     cell: Cell
 
 
-def unlabelled_claims(names: Set[str], readings: Mapping[Page, PageReading]) -> list[Claim]:
-    """Return the claims for each of these properties for which the pages have only one value."""
-    claims: dict[str, list[Claim]] = defaultdict(list)
+def unlabelled_claims(readings: Mapping[Page, PageReading]) -> dict[str, list[Claim]]:
+    """Return, by property, a claim for each distinct value that the pages print with no label."""
+    claims: dict[str, dict[Meaning, Claim]] = defaultdict(dict)
     for number, (page, reading) in enumerate(readings.items()):
         found = [*_self_naming_values(reading), *_brands(reading)]
         found += _headline_models(reading) if number == 0 else []
         for noun, value, cell in found:
             fits = reading.labels.fits(noun)
             name = max(fits, key=fits.__getitem__, default="")
-            if name in names and fits[name] > _MIN_FIT and cell.score >= _MIN_SCORE:
+            if name and fits[name] > _MIN_FIT and cell.score >= _MIN_SCORE:
                 claim = Claim(name, value, cell.text, tiles=[Tile(page, page.whole)], reader=OCR)
-                claims[name].append(replace(claim, check="elsewhere", place=Place(cell.box)))
-    return [
-        alike[0]
-        for name, alike in claims.items()
-        if len(distinct_values(name, (claim.value for claim in alike))) == 1
-    ]
+                claim.check = "elsewhere"
+                claim.place = Place(cell.box)
+                claims[name].setdefault(meaning_of(name, value), claim)
+    return {name: list(by_meaning.values()) for name, by_meaning in claims.items()}
 
 
 def _self_naming_values(reading: PageReading) -> Iterator[_Unlabelled]:

@@ -1,7 +1,7 @@
 """The values that a printed text gives a property, without the remarks that stand with them."""
 
 import re
-from collections.abc import Sequence
+from typing import NamedTuple
 
 from reelvec.extract.notation import HAN, has_digit, split_values, unit_in_name, with_shared_unit
 from reelvec.extract.ocr.figures import (
@@ -12,6 +12,7 @@ from reelvec.extract.ocr.figures import (
     is_code_like,
     is_imperial,
     opens_with_figure,
+    rest_beside,
 )
 from reelvec.extract.ocr.labels import name_terms
 from reelvec.extract.ocr.terms import glossary, terms_in
@@ -27,7 +28,7 @@ _IN_OTHER_UNIT = re.compile(
     r"[≤≥<>]?\d[\d.,]*(?:[-~]\d[\d.,]*)?\+?(?: [A-Za-z]{3,8}|/)[/a-z.]{0,5}"
 )
 _CELSIUS_WITH_NO_RING = re.compile(r"(?<=\d) ?C\b")
-_LIST_GAP = re.compile(r"\s*(?:[,;、\n]|\bor\b|或)\s*")
+_OR = re.compile(" or |或")
 _NUMBERED_NOUNS = (
     "part number",
     "serial number",
@@ -40,6 +41,13 @@ _NUMBERED_NOUNS = (
 _CODE_NOUNS = ("model", "part number", "serial number", "barcode", "date", "standard", "ingress")
 
 
+class Value(NamedTuple):
+    """A value that is cut out of a text, and the `rest` of that text that may bear on it."""
+
+    text: str
+    rest: str = ""
+
+
 def dimensions_of(item: Property) -> frozenset[str]:
     """Return the dimensions that a property's values can have. An unknown measure has none."""
     if dimension := dimension_of(item.unit or unit_in_name(item.name).unit):
@@ -47,24 +55,23 @@ def dimensions_of(item: Property) -> frozenset[str]:
     return frozenset(glossary().dimensions.get(name_terms(item).noun, ()))
 
 
-def values_for(item: Property, text: str, unit: str) -> list[str]:
+def values_for(item: Property, text: str, unit: str) -> list[Value]:
     """Return the values in a text that a property can have. `unit` is for numbers with none."""
-    if dimensions := dimensions_of(item):
-        figures = _measures(text, unit, dimensions)
-        if (
-            not unit
-            and _IN_OTHER_UNIT.fullmatch(text)
-            and not any(figure.unit for figure in figures_in(text))
-        ):
-            return [text]
-    elif _is_figure_with_remark(text, unit) and not _is_code(item):
+    dimensions = dimensions_of(item)
+    has_known_unit = unit or any(figure.unit for figure in figures_in(text))
+    if dimensions and not has_known_unit and _IN_OTHER_UNIT.fullmatch(text):
+        return [Value(text)]
+    if not dimensions:
+        if _is_code(item) or not _is_figure_with_remark(text, unit):
+            return _words(item, text)
         if name_terms(item).noun in glossary().never_measured:
             return []
-        figures = _listed_alike(text, figures_in(text))
-    else:
-        return _words(item, text)
+        dimensions = frozenset([figures_in(text)[0].dimension])
     shown_unit = "" if unit == unit_in_name(item.name).unit else unit
-    return [_with_unit(figure, shown_unit) for figure in figures]
+    return [
+        Value(_with_unit(figure, shown_unit), rest_beside(figure, case))
+        for figure, case in _measures(text, unit, dimensions)
+    ]
 
 
 def _is_figure_with_remark(text: str, unit: str) -> bool:
@@ -80,12 +87,12 @@ def _is_code(item: Property) -> bool:
     return name_terms(item).noun in _CODE_NOUNS
 
 
-def _measures(text: str, unit: str, dimensions: frozenset[str]) -> list[Figure]:
-    """Return a text's measure. A list of cases, such as "13kg 6V; 15kg 7V", has one for each."""
-    first, *further = with_shared_unit(split_values(text.replace("或", ";"))) or [""]
-    cases = [first, *(piece for piece in further if opens_with_figure(piece) or ": " in piece)]
-    measures = [figure for case in cases for figure in _measure(case, unit, dimensions)]
-    metric = [figure for figure in measures if not is_imperial(figure.unit)]
+def _measures(text: str, unit: str, dimensions: frozenset[str]) -> list[tuple[Figure, str]]:
+    """Return the measure of each case in a text such as "13kg 6V; 15kg 7V", with that case."""
+    first, *further = with_shared_unit(split_values(_OR.sub(";", text))) or [""]
+    cases = [first, *(piece for piece in further if opens_with_figure(piece))]
+    measures = [(figure, case) for case in cases for figure in _measure(case, unit, dimensions)]
+    metric = [(figure, case) for figure, case in measures if not is_imperial(figure.unit)]
     return (metric or measures)[:_MAX_LISTED_VALUES]
 
 
@@ -100,17 +107,6 @@ def _measure(text: str, unit: str, dimensions: frozenset[str]) -> list[Figure]:
     return sorted(fitting, key=lambda figure: is_imperial(figure.unit))[:1]
 
 
-def _listed_alike(text: str, figures: Sequence[Figure]) -> list[Figure]:
-    """Return the first figure, and those of its unit that are listed right after it."""
-    listed = list(figures[:1])
-    for figure in figures[1:]:
-        is_listed = _LIST_GAP.fullmatch(text, listed[-1].end, figure.start)
-        if not is_listed or figure.dimension != listed[0].dimension:
-            break
-        listed.append(figure)
-    return listed
-
-
 def _with_unit(figure: Figure, unit: str) -> str:
     text = _GAP_AFTER_SIGN.sub("", figure.text)
     text = _CELSIUS_WITH_NO_RING.sub("°C", text).replace("Ibs", "lbs")  # as OCR reads them
@@ -123,17 +119,17 @@ def _is_label(text: str) -> bool:
     return terms <= glossary().never_measured | glossary().neutral and len(text) > 1
 
 
-def _words(item: Property, text: str) -> list[str]:
+def _words(item: Property, text: str) -> list[Value]:
     """Return the values in words or codes. A line break in a list parts two, and otherwise none."""
     if not all(map(has_digit, text.splitlines())):
         text = re.sub(f"(?<=[{HAN}])\n", "", text).replace("\n", " ")
     if (pattern := glossary().patterns.get(name_terms(item).noun)) and pattern.search(text):
-        return pattern.findall(text)
+        return [Value(found, pattern.sub("", text).strip()) for found in pattern.findall(text)]
     text = _GAP_BETWEEN_CHINESE_WORDS.sub(";", text)
     values = [_REMARK.sub("", piece).strip(" .") for piece in split_values(text)]
     values = [value for value in values if any(map(str.isalnum, value)) and not _is_label(value)]
     if len(values) > _MAX_LISTED_VALUES or any(len(value) > _MAX_WORDS_CHARS for value in values):
         return []
     if name_terms(item).noun in _NUMBERED_NOUNS:
-        return [value for value in values if has_digit(value) and value[0] != "/"]
-    return values
+        values = [value for value in values if has_digit(value) and value[0] != "/"]
+    return list(map(Value, values))
