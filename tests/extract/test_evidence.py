@@ -77,6 +77,7 @@ def test_a_number_is_held_only_on_evidence_against_it(name, value, printed, chec
         ("Power", "Power|5 mW", "5MW", "not_found"),
         ("Power", "Power|1 1/2 HP", "1/2HP", "elsewhere"),
         ("Voltage", "Voltage|220V (not 110V)", "110V", "elsewhere"),
+        ("Thread", "Thread|M12×1.5", "M12×15", "not_found"),
         ("Voltage", "Voltage|3V3", "3.3V", "elsewhere"),
         ("Warranty", "Warranty|two years", "2 years", "elsewhere"),
         ("Weight", "Weight|0,125 kg", "0.125kg", "confirmed"),

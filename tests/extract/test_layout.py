@@ -41,6 +41,7 @@ LAYOUTS = {
     "净|重|3kg\n颜 色|红色(哑光)": "净重=3kg 颜色=红色",
     "Net weight(净重)|6.6 lbs / 3 kg\nSpeed|Approx.900rpm at 12V": "净重=3kg Speed=Approx.900rpm",
     "Input: 100-240V 50/60Hz\nOutput: 12V 2A": "额定电压=100-240V 输出电流=2A",
+    "【颜 色】红色\n【净重】3kg": "颜色=红色 净重=3kg",
     "RPM|1450|kW|0.75": "Speed=1450RPM 功率=0.75kW",
     "Quiet motor\n1450r/min": "Speed=1450r/min",
     "From 900r/min\nUp to 1450r/min": "",
@@ -158,6 +159,7 @@ def test_a_value_in_doubt_is_held_with_its_reason(grid, variant, reported, reaso
         ("Weight", "0,125 kg", ["0,125 kg"]),
         ("Weight", "1 250,5 kg", ["1 250,5 kg"]),
         ("Weight", "2 lb 4 oz", []),
+        ("Time", "不少于120小时", ["不少于120小时"]),
         ("Weight", "under 5 kg", ["under 5 kg"]),
     ],
 )

@@ -61,6 +61,7 @@ _WORDS_AFTER_NUMBER = {
     "|(?:(?<=[^\\d/]) ?\\(|(?<=[^\\d/]) |(?<=%))min\\.?\\)?| minimum",
     "≈": "左右",
 }
+BOUND_IN_WORDS = "|".join(_WORDS_BEFORE_NUMBER[mark] for mark in "≤≥<>≈")  # in any letter case
 _GROUPS_BEFORE = "|".join(f"({words})" for words in _WORDS_BEFORE_NUMBER.values())
 _GROUPS_AFTER = "|".join(f"({words})" for words in _WORDS_AFTER_NUMBER.values())
 _NUMBER_FOLLOWS = r"\.?:? ?(?=[-+±φ]?\.?\d|零下|负)"

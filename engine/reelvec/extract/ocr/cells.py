@@ -35,6 +35,7 @@ _MAX_SLANT = math.radians(25)  # from the page's text; a line past it is in no r
 # Not the colon of "1:10", of a URL, or of a remark in brackets.
 _LABEL_COLON = re.compile(r"(?:(?<!\d)(?<!\d )[:：]|[:：](?! ?\d))(?!//)(?![^(（]*[)）])")
 _GAP_BEFORE_LABEL = re.compile(rf"[\s,，;；|]+|(?<=[\dA-Za-z%℃)）])(?=[{HAN}])")
+_LABEL_IN_BRACKETS = re.compile("【([^【】]{2,12})】(?![:：]|$)")  # as leaflets print theirs
 _IN_BRACKETS = re.compile("[^(（]*[)）]")
 _BULLET = re.compile(
     r"^(?:[•●○◆◇■□▪►▶➢✓✔√☑★※·*>]+(?![\d.])|[-–] (?=\D)|\d\d?[、)](?=\D)|\d\d?\. ?(?=\D))\s*"
@@ -148,7 +149,8 @@ class _Cutter:
 
     def __init__(self, line: Line, tilt: float, frames: np.ndarray) -> None:
         self._line = line = line._replace(
-            text=line.text[:_MAX_LINE_CHARS], middles=line.middles[:_MAX_LINE_CHARS]
+            text=_LABEL_IN_BRACKETS.sub(r" \1:", line.text[:_MAX_LINE_CHARS]),
+            middles=line.middles[:_MAX_LINE_CHARS],
         )
         self._straighten = cmath.rect(1, -tilt)
         corners = map(complex, line.corners[::2], line.corners[1::2])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from reelvec.extract.notation import HAN, UNIT, find_unit, tidy
+from reelvec.extract.notation import BOUND_IN_WORDS, HAN, UNIT, find_unit, tidy
 
 PLAIN = "1"  # the dimension of a number that has no unit, or that counts something
 
@@ -16,10 +16,7 @@ _REST_OF_NUMBER = (
 )
 _NUMBER = rf"(?:[-+±] ?|零下)?[φ]? ?(?:\d+(?:[.,]\d+)*|\.\d+){_REST_OF_NUMBER}?"
 _CURRENT = r"(?:[AD]C|[ad]c|[交直]流)"
-_BOUND = (
-    r"[≤≥<>≈]=?|(?i:approx(?:imately)?|about|max|min|up to|less than|more than|under|over)\.?"
-    "|不?[大小高低]于|不超过|大?约"
-)
+_BOUND = rf"(?i:{BOUND_IN_WORDS})\.?|[≤≥<>≈]"
 _OPENING = re.compile(
     rf"(?:(?<=\dHz)|(?<=\dV)(?=\d\.)|(?<![A-Za-z\d.]))(?<![A-Za-z\d][-_])"
     rf"(?:(?:{_BOUND}) ?)?(?:{_CURRENT} ?:? ?)?{_NUMBER}"

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from reelvec.extract.matching import same_value
@@ -113,7 +114,7 @@ def is_number(name: str, wanted: Number, printed: Number, unit: str = "") -> boo
     if {wanted.mark, printed.mark} in _OPPOSITE_BOUNDS:
         return False
     if printed.is_in_code and not wanted.is_in_code:  # the 2 of "J2" bears nothing out
-        return len(f"{printed.size:g}") > 1
+        return len(f"{printed.size:g}") > (2 if wanted.unit else 1)
     if wanted.is_in_code and not printed.is_in_code and printed.unit:
         return False
     wanted_unit = wanted.unit or unit_in_name(name).unit
@@ -151,10 +152,12 @@ def _has_code(text: str, value: str) -> bool:
 @lru_cache(4096)
 def _code_pattern(value: str) -> re.Pattern[str]:
     """Return a pattern that ignores gaps, and takes a letter for the digit that it looks like."""
-    characters = [
-        next((f"[{alike}]" for alike in _LOOK_ALIKES if character in alike), re.escape(character))
-        for character in re.sub(r"[\W_]", "", value.casefold())[:200]
-    ]
-    code = r"[\W_]{0,3}".join(characters)
+    code = ""
+    text = re.sub(r"(?!(?<=\d)\.(?=\d))[\W_]", "", value.casefold())[:200]  # a decimal point stays
+    for previous, character in pairwise(f" {text}"):
+        if code:
+            code += r"(?:[^\w.]|_){0,3}" if (previous + character).isdigit() else r"[\W_]{0,3}"
+        alikes = (f"[{alike}]" for alike in _LOOK_ALIKES if character in alike)
+        code += next(alikes, re.escape(character))
     before = r"(?<![\d不非无])(?<!\d\.)" if value[0].isdigit() else "(?<![不非无])"
     return re.compile(rf"{before}{code}(?![a-z\d]|[-.×*][a-z\d])")
