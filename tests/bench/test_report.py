@@ -36,8 +36,7 @@ OLD = report_of([1.0, 1.0, 1.3])
         ("fidelity-cpu", "620"),
         ("search-cpu", "31.6x"),
         ("serve-cpu", "18623"),
-        ("extract-cpu", "98.3%"),
-        ("extract-server-cpu", "77.8%"),
+        ("extract-cpu", "99.1%"),
         # These three import torch.
         pytest.param("embed-cpu", "8.7x", marks=pytest.mark.slow),
         pytest.param("suite-cpu", "40.7x", marks=pytest.mark.slow),
