@@ -37,7 +37,7 @@ class Quantity(TypedDict, total=False):
     exclusive: bool  # "<5", as opposed to "≤5"
 
 
-class _Figure(NamedTuple):
+class _Amount(NamedTuple):
     """One number of a value, and the unit that is written after it, if any."""
 
     number: float
@@ -107,7 +107,7 @@ def quantity_of(item: Property, value: str, printed: Iterable[str] = ()) -> Quan
     if marks == "±" and figures[1].unit == "%" and figures[0].unit != "%":
         if schema_unit == "%":
             return None  # "10±5%" may be from 5 to 15, or from 9.5 to 10.5
-        figures[1] = _Figure(abs(figures[0].number) * figures[1].number / 100, figures[0].unit)
+        figures[1] = _Amount(abs(figures[0].number) * figures[1].number / 100, figures[0].unit)
     bare_unit = "" if figures[-1].unit else _unit_of_bare(schema_unit, name_unit, printed)
     figures = _with_shared_unit(figures, bare_unit, marks)
     unit = schema_unit or figures[-1].unit
@@ -126,8 +126,8 @@ def in_unit(name: str, quantity: Quantity, unit: str) -> Quantity | None:
     converter = _Converter(name, unit)
     converted = quantity | Quantity(unit=unit)
 
-    def convert(number: float, how: Callable[[_Figure], float] = converter.point) -> float:
-        return how(_Figure(number, quantity["unit"]))
+    def convert(number: float, how: Callable[[_Amount], float] = converter.point) -> float:
+        return how(_Amount(number, quantity["unit"]))
 
     try:
         for field in ("number", "min", "max"):
@@ -143,7 +143,7 @@ def in_unit(name: str, quantity: Quantity, unit: str) -> Quantity | None:
     return converted
 
 
-def _read_figures(text: str) -> tuple[list[_Figure], str]:
+def _read_figures(text: str) -> tuple[list[_Amount], str]:
     """Return the figures of a text and the marks between them, or none if it has anything else."""
     matches = []
     marks = ""
@@ -162,16 +162,16 @@ def _read_figures(text: str) -> tuple[list[_Figure], str]:
     return [], ""
 
 
-def _figure(match: re.Match[str]) -> _Figure:
+def _figure(match: re.Match[str]) -> _Amount:
     if match["digits"]:
         number = float(match["digits"].replace("×10^", "e"))
     else:
         number = int(match["whole"] or 0) + int(match["numerator"]) / int(match["denominator"])
     number *= _MULTIPLIERS.get(match["multiplier"], 1)
-    return _Figure(-number if match["sign"] == "-" else number, match["unit"] or "")
+    return _Amount(-number if match["sign"] == "-" else number, match["unit"] or "")
 
 
-def _may_be_code(item: Property, figures: list[_Figure], text: str) -> bool:
+def _may_be_code(item: Property, figures: list[_Amount], text: str) -> bool:
     """Say whether a value may be a code or a grade, where the schema names no unit."""
     units = {figure.unit for figure in figures} - {""}
     is_label = is_code_name(item.name) or _LABEL_NAME.search(item.name)
@@ -192,7 +192,7 @@ def _is_surely_a_unit(name: str, unit: str, text: str) -> bool:
     return len(meaning_of(name, f"1{unit}")) == 1  # a doubtful capital is a token of its own
 
 
-def _may_be_fraction(first: _Figure, second: _Figure) -> bool:
+def _may_be_fraction(first: _Amount, second: _Amount) -> bool:
     """Say whether two figures may be one number, as in "1/4W", unlike "50/60Hz"."""
     is_proper = not first.unit and first.number.is_integer() and first.number < second.number
     is_inches = is_unit(second.unit) and find_unit(second.unit) == find_unit("in")
@@ -213,14 +213,14 @@ def _unit_of_bare(schema_unit: str, name_unit: str, printed: Iterable[str]) -> s
     return assumed if rivals == {unit} or (name_unit and not rivals) else ""
 
 
-def _with_shared_unit(figures: list[_Figure], bare_unit: str, marks: str) -> list[_Figure]:
+def _with_shared_unit(figures: list[_Amount], bare_unit: str, marks: str) -> list[_Amount]:
     """Give each bare figure the unit of the next, as in "-20~60°C" and "0°~70°C"."""
     unit = figures[0].unit if marks == "±" and figures[0].unit else bare_unit  # as in "10mm±1"
     backwards = []
     for figure in reversed(figures):
         if figure.unit and not (figure.unit == "°" and unit.startswith("°")):
             unit = figure.unit
-        backwards.append(_Figure(figure.number, unit))
+        backwards.append(_Amount(figure.number, unit))
     return backwards[::-1]
 
 
@@ -234,7 +234,7 @@ class _Converter(NamedTuple):
     name: str
     unit: str
 
-    def point(self, figure: _Figure) -> float:
+    def point(self, figure: _Amount) -> float:
         """Convert a figure that is a point on a scale, as most are."""
         if figure.unit == self.unit:
             return _rounded(figure.number)
@@ -260,9 +260,9 @@ class _Converter(NamedTuple):
             raise _NoConversion
         return _rounded(round(steps, 5))
 
-    def step(self, figure: _Figure) -> float:
+    def step(self, figure: _Amount) -> float:
         """Convert a figure that is a difference, such as a tolerance."""
-        return _rounded(self.point(figure) - self.point(_Figure(0, figure.unit)))
+        return _rounded(self.point(figure) - self.point(_Amount(0, figure.unit)))
 
 
 def _rounded(number: float) -> float:
@@ -273,7 +273,7 @@ def _rounded(number: float) -> float:
     return int(number) if number.is_integer() and abs(number) < 1e15 else number
 
 
-def _fields(opening: str, marks: str, figures: list[_Figure], convert: _Converter) -> Quantity:
+def _fields(opening: str, marks: str, figures: list[_Amount], convert: _Converter) -> Quantity:
     """Return the numbers by what they stand for, or none if the marks make no known form."""
     first, last = convert.point(figures[0]), convert.point(figures[-1])
     fields = Quantity()

@@ -25,7 +25,7 @@ _NUMBER_HEADINGS = (
 )  # fmt: skip
 
 
-class _Value(NamedTuple):
+class _ShownValue(NamedTuple):
     """A reported value."""
 
     text: str
@@ -33,21 +33,21 @@ class _Value(NamedTuple):
     variants: list[str]  # none if it holds for them all
 
 
-class _Product(NamedTuple):
+class _ShownProduct(NamedTuple):
     """What the table shows of a row."""
 
     id: str
     title: str
     category: str
     outcome: str
-    values: dict[str, list[_Value]]  # by property, in the schema's order
+    values: dict[str, list[_ShownValue]]  # by property, in the schema's order
     doubted: set[str]  # the properties with a conflict or a held value
 
     def first_cells(self) -> dict[int, Cell]:
         id_cell = self.id if self.outcome == "done" else Highlighted(self.id)
         return {0: id_cell, 1: self.title, 2: self.category}
 
-    def text_cell(self, name: str, values: list[_Value]) -> Cell:
+    def text_cell(self, name: str, values: list[_ShownValue]) -> Cell:
         text = "; ".join(value.text for value in values)
         return Highlighted(text) if name in self.doubted else text
 
@@ -68,7 +68,9 @@ class _ColumnKey(NamedTuple):
 
 def write_table(file: BinaryIO, rows: Iterable[Row]) -> None:
     products = []
-    categories: dict[str, tuple[str, list[_Product]]] = {}  # the first spelling, and its products
+    categories: dict[
+        str, tuple[str, list[_ShownProduct]]
+    ] = {}  # the first spelling, and its products
     for row in rows:
         products.append(_product_of(row))
         category = row["cate_name"] or row["cate1_name"] or _NO_CATEGORY
@@ -82,20 +84,22 @@ def write_table(file: BinaryIO, rows: Iterable[Row]) -> None:
     book.save(file)
 
 
-def _product_of(row: Row) -> _Product:
-    values: dict[str, list[_Value]] = {name: [] for name in row["cpv_schema"]}
+def _product_of(row: Row) -> _ShownProduct:
+    values: dict[str, list[_ShownValue]] = {name: [] for name in row["cpv_schema"]}
     for entry in row["prediction_cpv_results"]:
-        value = _Value(entry["property_value"], entry.get("quantity"), variants_of(entry))
+        value = _ShownValue(entry["property_value"], entry.get("quantity"), variants_of(entry))
         values.setdefault(entry["property_name"], []).append(value)
     doubted = {
         line.name
         for line in lines_of(row)
         if line.state in ("held", "conflict") and line.catalogue != "contradicted"
     }
-    return _Product(row["item_id"], row["title"], row["cate_name"], row["outcome"], values, doubted)
+    return _ShownProduct(
+        row["item_id"], row["title"], row["cate_name"], row["outcome"], values, doubted
+    )
 
 
-def _add_all_products(book: Workbook, products: list[_Product]) -> None:
+def _add_all_products(book: Workbook, products: list[_ShownProduct]) -> None:
     indices: dict[str, int] = {}  # of each property's column
     lines = []
     for product in products:
@@ -108,7 +112,7 @@ def _add_all_products(book: Workbook, products: list[_Product]) -> None:
     book.add_table("products", columns, lines, len(_PRODUCT_COLUMNS))
 
 
-def _add_category(book: Workbook, category: str, products: list[_Product]) -> None:
+def _add_category(book: Workbook, category: str, products: list[_ShownProduct]) -> None:
     units = _commonest_units(products)
     records: list[tuple[dict[int, Cell], dict[_ColumnKey, Cell]]] = []
     for product in products:
@@ -131,7 +135,7 @@ def _add_category(book: Workbook, category: str, products: list[_Product]) -> No
     book.add_table(category, columns, lines, len(CATEGORY_SHEET_HEADINGS))
 
 
-def _commonest_units(products: list[_Product]) -> dict[str, str]:
+def _commonest_units(products: list[_ShownProduct]) -> dict[str, str]:
     """Return the unit that most of each property's numbers have. That is the schema's, if any."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for product in products:
@@ -142,9 +146,9 @@ def _commonest_units(products: list[_Product]) -> dict[str, str]:
     return {name: units.most_common(1)[0][0] for name, units in counts.items()}
 
 
-def _by_variant(product: _Product) -> dict[str, dict[str, list[_Value]]]:
+def _by_variant(product: _ShownProduct) -> dict[str, dict[str, list[_ShownValue]]]:
     """Return each variant's values by property. Those that name no variant are every variant's."""
-    own: dict[str, dict[str, list[_Value]]] = defaultdict(lambda: defaultdict(list))
+    own: dict[str, dict[str, list[_ShownValue]]] = defaultdict(lambda: defaultdict(list))
     shared = {}
     for name, values in product.values.items():
         shared[name] = [value for value in values if not value.variants]

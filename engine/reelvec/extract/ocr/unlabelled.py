@@ -29,6 +29,8 @@ _DOMAIN = re.compile(r"(?i)(?:www\.|@)([a-z]{3,})\.(?:com|cn|net|de)\b")
 
 
 class _Unlabelled(NamedTuple):
+    """A value with no label, and the noun that it states."""
+
     noun: str
     value: str
     cell: Cell
