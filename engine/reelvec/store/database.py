@@ -42,7 +42,9 @@ _TEMPORARY_UPGRADES = {
     CREATE TEMP TABLE arrivals (item INTEGER PRIMARY KEY, birth, arrived_ns, edited_ns, is_settled);
     CREATE TEMP TABLE removals (path, sha256, size, mtime_ns, birth, removed_ns, seen_ns, state);
     CREATE TEMP VIEW departures AS SELECT * FROM earlier_departures;""",
-    5: "CREATE TEMP VIEW samplings AS SELECT *, 0 AS has_scenes FROM main.samplings;",
+    5: """CREATE TEMP VIEW samplings AS SELECT *, 0 AS has_scenes FROM main.samplings;
+    CREATE TEMP TABLE uploads (item INTEGER PRIMARY KEY);
+    CREATE TEMP TABLE thumbnails (content, time_us, jpeg);""",
 }
 
 
