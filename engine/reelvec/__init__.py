@@ -4,7 +4,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from reelvec.errors import InputError, MediaError, ModelError, ReelvecError, StoreError
+from reelvec.errors import InputError, MediaError, ModelError, ReelvecError, StoreError, UnknownItem
 
 if TYPE_CHECKING:
     from reelvec.engine import Engine
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         Failure,
         Hit,
         IndexReport,
+        Item,
         Scene,
     )
 
@@ -30,11 +31,13 @@ __all__ = [
     "Hit",
     "IndexReport",
     "InputError",
+    "Item",
     "MediaError",
     "ModelError",
     "ReelvecError",
     "Scene",
     "StoreError",
+    "UnknownItem",
     "read_frames",
 ]
 

@@ -11,6 +11,10 @@ class InputError(ReelvecError, ValueError):
     """An argument, a text, or a file such as a label list or a table cannot be used."""
 
 
+class UnknownItem(InputError):
+    """A store has no item with an id."""
+
+
 class ModelError(ReelvecError):
     """A model cannot be found, loaded, exported or run."""
 

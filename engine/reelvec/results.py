@@ -46,7 +46,7 @@ class Hit:
     """A file that matches a query.
 
     Attributes:
-        path: The file's absolute path or URL, or an imported item's id.
+        path: The file's absolute path or URL, or the id of an added or imported item.
         score: The cosine between the query and the matching scene.
         seconds: The time of that scene's best frame.
         id: The item's number in this store.
@@ -62,6 +62,25 @@ class Hit:
     metadata: dict[str, Any] = field(default_factory=dict, compare=False)
     start_seconds: float = field(default=0.0, compare=False)
     end_seconds: float = field(default=0.0, compare=False)
+
+
+@dataclass(frozen=True)
+class Item:
+    """An item that a search can find.
+
+    Attributes:
+        id: The id that it was added under, or a file's path. It is a hit's `path`.
+        metadata: Its keys and values.
+        scenes: How many scenes it has.
+        number: Its number in this store, which is a hit's `id`.
+        is_upload: Whether it was added by id, and is neither an indexed file nor imported.
+    """
+
+    id: str
+    metadata: dict[str, Any]
+    scenes: int
+    number: int
+    is_upload: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +103,8 @@ class Embeddings:
     """A vector for each file that could be read.
 
     Attributes:
-        paths: The files, in the order in which they were named.
+        paths: The files, in the order in which they were named. Media in memory goes by its index
+            among the inputs, as "<media 0>".
         vectors: float32 [N, D], of unit length. Row i belongs to `paths[i]`.
         failed: The inputs that could not be used.
         passed_over: The other files in the folders, counted by their kind.

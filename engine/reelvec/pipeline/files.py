@@ -12,8 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.errors import InputError, MediaError
+from reelvec.io.reading import path_text
 from reelvec.media.discovery import Listing, Shard, list_media
 from reelvec.media.files import Stamp, stored_path
+from reelvec.media.memory import MediaInput, Spool
 from reelvec.media.requests import FrameRequest
 from reelvec.media.sampling import DEFAULT_FRAMES, MICROSECONDS, WINDOW_US, Sampling, Window
 from reelvec.pipeline import WHOLE_PICTURES, FileRequest, FileResult, Pipeline
@@ -63,6 +65,7 @@ class _Answers(Generic[T]):
     """The answers so far for a listing's files."""
 
     listing: Listing
+    spool: Spool
     by_path: dict[str, T] = field(default_factory=dict)
     errors: dict[str, MediaError] = field(default_factory=dict)
     was_interrupted: bool = False
@@ -77,13 +80,17 @@ class _Answers(Generic[T]):
                 good.append(file)
         return good
 
-    def paths(self) -> list[str]:
-        """Return the answered files, in the order in which they were named."""
-        return [path for path in self.listing.order if path in self.by_path]
+    def named(self) -> list[tuple[str, T]]:
+        """Return the answers after their files' names, in the order in which those were given."""
+        paths = [path for path in self.listing.order if path in self.by_path]
+        return [(self.spool.name_of(path), self.by_path[path]) for path in paths]
 
     def failures(self) -> list[Failure]:
         failed = [Failure(path, error.reason) for path, error in self.errors.items()]
-        return sorted(self.listing.failed + failed)
+        return sorted(
+            Failure(self.spool.name_of(each.path), self.spool.reworded(each.path, each.reason))
+            for each in self.listing.failed + failed
+        )
 
     def finish(self, result: ResultT) -> ResultT:
         """Return `result`, or after Ctrl-C raise `Interrupted` with it."""
@@ -123,31 +130,31 @@ class FileRunner:
                 self._pipelines[encoder] = LocalPipeline({encoder.name: encoder})
         return self._pipelines[encoder]
 
-    def embed(self, paths: Sequence[str], shard: Shard | None = None) -> Embeddings:
-        answers = self._answer_files(paths, partial(_reduce_together, pool_videos), shard)
-        done = answers.paths()
-        vectors = np.array([answers.by_path[path] for path in done], np.float32)
+    def embed(self, media: Sequence[MediaInput], shard: Shard | None = None) -> Embeddings:
+        answers = self._answer_files(media, partial(_reduce_together, pool_videos), shard)
+        done = answers.named()
+        vectors = np.array([vector for _, vector in done], np.float32)
         lasting = {path for path, error in answers.errors.items() if error.lasting}
         result = Embeddings(
-            paths=done,
+            paths=[name for name, _ in done],
             vectors=vectors.reshape(len(done), self._loader.latest().card.dimension),
             failed=answers.failures(),
             passed_over=answers.listing.count_passed_over(),
-            bad_content=lasting.union(answers.listing.empty),
+            bad_content=set(map(answers.spool.name_of, lasting.union(answers.listing.empty))),
         )
         return answers.finish(result)
 
-    def embed_one(self, path: str) -> NDArray[np.float32]:
+    def embed_one(self, media: MediaInput) -> NDArray[np.float32]:
         """Return one file's unit vector, or raise `MediaError`."""
         pool: _Answer[NDArray[np.float32]] = partial(_reduce_together, pool_videos)
-        return self._answer_one(path, pool)
+        return self._answer_one(media, pool)
 
-    def scenes(self, path: str) -> list[Scene]:
+    def scenes(self, media: MediaInput) -> list[Scene]:
         """Return one file's scenes, or raise `MediaError`."""
-        return self._answer_one(path, lambda videos: map(_scenes_of, videos), WINDOW_US)
+        return self._answer_one(media, lambda videos: map(_scenes_of, videos), WINDOW_US)
 
     def classify(
-        self, paths: Sequence[str], labels: list[str], templates: list[str], k: int
+        self, media: Sequence[MediaInput], labels: list[str], templates: list[str], k: int
     ) -> Classifications:
         prompts = label_prompts(labels, templates)
         encoder = self._loader.current()
@@ -158,51 +165,53 @@ class FileRunner:
             scores, rows = score(frames, offsets)
             return [_label_scores(labels, *best) for best in zip(rows, scores, strict=True)]
 
-        answers = self._answer_files(paths, partial(_reduce_together, rank))
-        ranked = [Classification(path, answers.by_path[path]) for path in answers.paths()]
+        answers = self._answer_files(media, partial(_reduce_together, rank))
+        ranked = [Classification(*answer) for answer in answers.named()]
         passed_over = answers.listing.count_passed_over()
         return answers.finish(Classifications(ranked, answers.failures(), passed_over))
 
-    def ask(self, path: str, question: str, choices: list[str], k: int) -> list[LabelScore]:
+    def ask(self, media: MediaInput, question: str, choices: list[str], k: int) -> list[LabelScore]:
         if not choices:
             raise InputError("there are no answers to choose from")
         check_text(question, "the question", blank=False)
         for choice in choices:
             check_text(choice, "an answer", blank=False)
-        video = self.embed_one(path)
+        video = self.embed_one(media)
         texts = self._loader.latest().text_encoder(packed=len(choices) >= _PACKED_ANSWERS)
         [vectors] = texts.embed_answers([QA_PROMPT.format(question=question, answer="")], choices)
         scores, rows = open_scorer(vectors, k)(video[None], np.array([0, 1]))
         return _label_scores(choices, rows[0], scores[0])
 
-    def caption(self, paths: Sequence[str], model: str, prompt: str | None) -> Captions:
+    def caption(self, media: Sequence[MediaInput], model: str, prompt: str | None) -> Captions:
         if prompt is not None:
             check_text(prompt, "the prompt", blank=False)
-        with self.lock:
+        with Spool() as spool, self.lock:
+            listing = list_media(spool.paths_of(media))
             if (model, prompt) not in self._captioners:
                 captioner = Captioner(model, self._loader.request, self._progress, prompt)
                 self._captioners = {(model, prompt): captioner}
-            answers = _Answers[str](list_media(paths))
+            answers = _Answers[str](listing, spool)
             try:
                 self._write_captions(self._captioners[model, prompt], answers)
             except KeyboardInterrupt:
                 answers.was_interrupted = True
-        captions = [Caption(path, answers.by_path[path]) for path in answers.paths()]
+        captions = [Caption(*answer) for answer in answers.named()]
         return answers.finish(Captions(captions, answers.failures()))
 
-    def _answer_one(self, path: str, answer: _Answer[T], window_us: int | None = None) -> T:
-        if os.path.isdir(path):
-            raise MediaError(path, "it must be one file, not a folder")
-        answers = self._answer_files([path], answer, window_us=window_us)
+    def _answer_one(self, media: MediaInput, answer: _Answer[T], window_us: int | None = None) -> T:
+        if isinstance(media, str | os.PathLike) and os.path.isdir(path_text(media)):
+            raise MediaError(path_text(media), "it must be one file, not a folder")
+        answers = self._answer_files([media], answer, window_us=window_us)
         if answers.was_interrupted:
             raise KeyboardInterrupt
         if failures := answers.failures():
-            raise MediaError(path, failures[0].reason)
-        return answers.by_path[answers.paths()[0]]
+            raise MediaError(failures[0].path, failures[0].reason)
+        _, first_answer = answers.named()[0]
+        return first_answer
 
     def _answer_files(
         self,
-        paths: Sequence[str],
+        media: Sequence[MediaInput],
         answer: _Answer[T],
         shard: Shard | None = None,
         window_us: int | None = None,
@@ -211,12 +220,13 @@ class FileRunner:
 
         With `window_us`, a long file gets its count of frames for each such stretch.
         """
-        with self.lock, snapshot_if_any(self._loader.store) as store:
+        with Spool() as spool, self.lock, snapshot_if_any(self._loader.store) as store:
+            paths = spool.paths_of(media)
             settings = store.settings() if store else None
             encoder = self._loader.for_settings(settings)
             sampling = replace(self._loader.sampling(settings), window_us=window_us)
             listing = list_media(paths)
-            answers = _Answers[T](shard.of(listing) if shard else listing)
+            answers = _Answers[T](shard.of(listing) if shard else listing, spool)
             stores = {encoder.name: _reusable_frames(store, encoder)} if store else {}
             cache = FrameCache(self.pipeline(encoder), stores, self._progress, saves_frames=False)
             frames = {encoder.name: encoder.frame_request(sampling)}

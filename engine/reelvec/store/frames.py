@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.media import CURRENT_REVISION
+from reelvec.media.sampling import Sampling
 from reelvec.store.database import connect, store_errors
 from reelvec.store.reader import Backends, StoreReader
 from reelvec.store.records import FrameGroup
@@ -29,6 +30,14 @@ class SamplingReuse(NamedTuple):
     recipes: list[str]  # those that are good enough, the best first
     frames: int  # the run's frame count
     is_count_fixed: bool  # otherwise a content keeps the count that it has
+
+    @classmethod
+    def of(
+        cls, exact_recipe: str, recipe: str, sampling: Sampling, is_count_fixed: bool
+    ) -> "SamplingReuse":
+        """Exact vectors are good enough for a fast run, and never the other way round."""
+        recipes = [exact_recipe, recipe] if sampling.fast else [recipe]
+        return cls(recipes, sampling.frames, is_count_fixed)
 
     def find(self, store: StoreReader, digest: bytes) -> int | None:
         """Return the id of a sampling that will do, if the content has one."""

@@ -127,6 +127,10 @@ def _name_of_sampling(reader: StoreReader, sampling: int) -> str:
 # Rebuilding a damaged database.
 
 _TABLES_WITH_IDS = "recipes backends contents frames samplings windows items changes arrivals"
+_FIRST_FORMAT_WITH_UPLOADS = 5
+# Only an upload has frames and no file, so one whose own row was lost is known by that.
+_MARK_UPLOADS = """INSERT OR IGNORE INTO uploads SELECT items.id FROM items
+    JOIN samplings ON samplings.id = sampling WHERE size IS NULL AND samplings.content"""
 _MAX_ROWS_PER_READ = 1000
 _MAX_SALVAGED_ID = 2**40
 # A file's windows have consecutive ids, so a sampling beside a gap may have lost some.
@@ -145,6 +149,9 @@ DELETE FROM changes WHERE item NOT IN (SELECT id FROM items);
 DELETE FROM arrivals WHERE item NOT IN (SELECT id FROM items);
 DELETE FROM departures WHERE typeof(path) != 'blob' OR cause NOT IN (0, 1, 2, 3);
 DELETE FROM removals WHERE typeof(path) != 'blob';
+DELETE FROM uploads WHERE item NOT IN (SELECT id FROM items);
+DELETE FROM thumbnails WHERE content NOT IN (SELECT id FROM contents);
+DELETE FROM facts WHERE content NOT IN (SELECT id FROM contents);
 UPDATE departures SET metadata = NULL WHERE NOT json_valid(metadata);
 UPDATE items SET content = NULL WHERE content NOT IN (SELECT id FROM contents);
 """
@@ -206,6 +213,11 @@ def _salvage(damaged: sqlite3.Connection, draft: StoreWriter) -> list[Failure]:
         for table in _TABLES_WITH_IDS.split():
             _copy_table(damaged, draft, table)
         _copy_history(damaged, draft)
+        if format_of(damaged) >= _FIRST_FORMAT_WITH_UPLOADS:
+            _copy_table(damaged, draft, "uploads")
+            _copy_table(damaged, draft, "facts")
+            _copy_by_rowid(damaged, draft, "thumbnails")
+            draft.connection.execute(_MARK_UPLOADS)
         with suppress(sqlite3.DatabaseError):  # so that no lost row's id is given out again
             for table, last_id in damaged.execute("SELECT name, seq FROM sqlite_sequence"):
                 query = "UPDATE sqlite_sequence SET seq = max(seq, ?) WHERE name = ?"
@@ -228,9 +240,13 @@ def _copy_history(damaged: sqlite3.Connection, draft: StoreWriter) -> None:
         derive_departures(draft.connection)
         return
     for table in ("departures", "removals"):
-        select = f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY 1 LIMIT ?"
-        for _, *row in _readable_rows(damaged, select):
-            draft.connection.execute(_insert_statement(table, len(row)), row)
+        _copy_by_rowid(damaged, draft, table)
+
+
+def _copy_by_rowid(damaged: sqlite3.Connection, draft: StoreWriter, table: str) -> None:
+    select = f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY 1 LIMIT ?"
+    for _, *row in _readable_rows(damaged, select):
+        draft.connection.execute(_insert_statement(table, len(row)), row)
 
 
 def _insert_statement(table: str, column_count: int) -> str:
@@ -280,11 +296,11 @@ def _drop_bad_vectors(draft: StoreWriter, has_lost_windows: bool) -> None:
 def _hide_items_without_vectors(draft: StoreWriter) -> Iterator[Failure]:
     query = """UPDATE items SET sampling = NULL
         WHERE sampling IS NOT NULL AND sampling NOT IN (SELECT id FROM samplings)
-        RETURNING path, size"""
-    for encoded_path, size in draft.connection.execute(query).fetchall():
+        RETURNING path, size, id IN (SELECT item FROM uploads)"""
+    for encoded_path, size, is_upload in draft.connection.execute(query).fetchall():
         path = os.fsdecode(encoded_path)
         draft.put_change_time(path, "state_ns", 0)  # it is no deletion, so a merge restores it
-        command = "import" if size is None else "index"
+        command = "index" if size is not None else "add" if is_upload else "import"
         yield Failure(path, f"its vectors were damaged: {command} it again")
 
 
@@ -315,6 +331,7 @@ _IS_UNUSED_ITEM = "sampling IS NULL AND failure IS NULL AND metadata = '{}'"
 _UNUSED_ROWS = {
     "changes": f"item IN (SELECT id FROM items WHERE {_IS_UNUSED_ITEM})",
     "arrivals": f"item IN (SELECT id FROM items WHERE {_IS_UNUSED_ITEM})",
+    "uploads": f"item IN (SELECT id FROM items WHERE {_IS_UNUSED_ITEM})",
     "items": _IS_UNUSED_ITEM,
     "windows": "NOT EXISTS (SELECT 1 FROM items WHERE items.sampling = windows.sampling)",
     "samplings": "NOT EXISTS (SELECT 1 FROM items WHERE items.sampling = samplings.id)",
@@ -324,6 +341,10 @@ _UNUSED_ROWS = {
         AND used.recipe = samplings.recipe AND used.time_us = pooled.value)""",
     "contents": """id NOT IN (
         SELECT content FROM items WHERE content UNION SELECT content FROM frames)""",
+    "facts": "content NOT IN (SELECT id FROM contents)",
+    "thumbnails": """content NOT IN (SELECT samplings.content FROM uploads
+        JOIN items ON items.id = item JOIN samplings ON samplings.id = sampling
+        WHERE samplings.content)""",
 }
 _ERASE_REMOVED_METADATA = f"""UPDATE departures SET metadata = NULL WHERE EXISTS (
     SELECT 1 FROM departures AS removed WHERE removed.path = departures.path

@@ -31,6 +31,13 @@ from reelvec.store.reader import StoreReader
 from reelvec.store.records import FRAME_DTYPE, ItemFailure, StoredItem, WindowRow, preset_of
 from reelvec.store.removals import UNKNOWN_STAMP, Removal, RemovalTable
 from reelvec.store.scenes import sampling_scenes
+from reelvec.store.uploads import (
+    add_thumbnails,
+    content_of,
+    put_upload,
+    remove_upload,
+    thumbnails_of,
+)
 from reelvec.store.writer import ArrivalFacts, StoreWriter
 
 _ITEMS_PER_COMMIT = 1000
@@ -162,7 +169,7 @@ def _apply_departure(
 ) -> bool:
     """Bring our item up to date with a departure from its path. Say whether the path is now out."""
     ours = store.item(departure.path)
-    if not ours or ours.is_gone or departure.cause.is_edit:
+    if not ours or ours.is_gone or ours.is_upload or departure.cause.is_edit:
         return False
     if ours.state_ns < departure.left_ns:
         # Ours may be an earlier version, whose own departure has been copied already.
@@ -182,13 +189,14 @@ def _apply_departure(
 
 
 def merge_items(source: StoreReader, store: StoreWriter, advance: Advance) -> Counter[MergeOutcome]:
-    """Copy the items of a source that are not gone, committing a block at a time."""
+    """Copy a source's items, less the files that are gone, committing a block at a time."""
     merger = _ItemMerger(source, store)
     outcomes = Counter[MergeOutcome]()
     items = source.items()
     while block := list(islice(items, _ITEMS_PER_COMMIT)):
         with store.transaction():
-            outcomes.update(merger.merge(item) for item in block if not item.is_gone)
+            current = (item for item in block if item.is_upload or not item.is_gone)
+            outcomes.update(map(merger.merge, current))
         advance(len(block))
     return outcomes
 
@@ -204,6 +212,10 @@ class _ItemMerger:
     def merge(self, theirs: StoredItem) -> MergeOutcome:
         store = self._store
         ours = store.item(theirs.path)
+        if theirs.is_upload:
+            return self._merge_upload(theirs, ours)
+        if ours and ours.is_upload and not ours.is_gone:
+            return MergeOutcome.SKIPPED
         is_in_both = ours and ours.sampling and theirs.sampling
         outcome = MergeOutcome.UNCHANGED if is_in_both else MergeOutcome.SKIPPED
         if self._has_newer_state(theirs, ours):
@@ -220,6 +232,37 @@ class _ItemMerger:
         if theirs.metadata_ns:
             self._copy_metadata(theirs, ours)
         return outcome
+
+    def _merge_upload(self, theirs: StoredItem, ours: StoredItem | None) -> MergeOutcome:
+        """Take an upload's later state, which may be its removal, and its later metadata."""
+        store = self._store
+        if ours and ours.is_file and not ours.is_gone:
+            return MergeOutcome.SKIPPED
+        had_sampling = ours.sampling if ours else None
+        outcome = MergeOutcome.UNCHANGED if had_sampling else MergeOutcome.SKIPPED
+        is_newer = theirs.state_ns > (ours.state_ns if ours else 0)
+        if is_newer and theirs.sampling:
+            sampling = self._copy_upload(theirs, theirs.sampling)
+            outcome = MergeOutcome.UNCHANGED if sampling == had_sampling else MergeOutcome.ADDED
+        elif is_newer:
+            remove_upload(store, theirs.path)
+            outcome = MergeOutcome.REMOVED if had_sampling else MergeOutcome.SKIPPED
+        if is_newer:
+            store.put_change_time(theirs.path, "state_ns", theirs.state_ns)
+        is_in_results = theirs.sampling and (is_newer or had_sampling)
+        if is_in_results and theirs.metadata_ns > (ours.metadata_ns if ours else 0):
+            store.carry_metadata(theirs.path, theirs.metadata, theirs.metadata_ns)
+        return outcome
+
+    def _copy_upload(self, theirs: StoredItem, their_sampling: int) -> int:
+        """Copy an upload with its frames and thumbnails, and return our sampling of it."""
+        digest = content_of(self._source, their_sampling)
+        content = replace(theirs, digest=digest, revision=self._source.revision(digest))
+        windows = sampling_scenes(self._source, their_sampling)
+        sampling = self._copy_sampling(content, self._align_revisions(content, windows), windows)
+        add_thumbnails(self._store, digest, thumbnails_of(self._source, digest))
+        put_upload(self._store, theirs.path, sampling)
+        return sampling
 
     def _has_newer_state(self, theirs: StoredItem, ours: StoredItem | None) -> bool:
         """Say whether their vectors, or their failure, are later than all we know of the path."""

@@ -236,7 +236,8 @@ class _VectorImporter:
         before = self._store.item(name)
         has_same_vectors = self._has_windows(before, windows)
         if before and before.sampling and not before.is_imported and not has_same_vectors:
-            self.fail(f"{name!r} is an indexed file, whose vectors are kept")
+            kind = "an added item" if before.is_upload else "an indexed file"
+            self.fail(f"{name!r} is {kind}, whose vectors are kept")
             return
         has_new_digest = before and before.is_imported and digest not in (None, before.digest)
         if has_same_vectors and not has_new_digest:

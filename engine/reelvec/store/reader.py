@@ -53,14 +53,17 @@ REST_SECONDS = 2  # the coarsest step of a file system's clock, within which a w
 _KEPT_CACHE_KIB = 24_000
 _WINDOWS_PER_BLOCK = 4096
 _MAX_ID = 2**63 - 1
-_SELECT_ITEMS = """SELECT path, size, mtime_ns, sha256, sampling, description, frames, failure,
+# An id that has since become a file's or an import's keeps its row in `uploads`.
+_IS_UPLOAD = """(size IS NULL AND items.id IN (SELECT item FROM uploads)
+    AND NOT EXISTS (SELECT 1 FROM samplings WHERE samplings.id = sampling AND content IS NULL))"""
+_SELECT_ITEMS = f"""SELECT path, size, mtime_ns, sha256, sampling, description, frames, failure,
     failed_with, metadata, coalesce(state_ns, 0), coalesce(metadata_ns, 0), birth,
-    coalesce(arrived_ns, 0), edited_ns, coalesce(is_settled, 1), revision
+    coalesce(arrived_ns, 0), edited_ns, coalesce(is_settled, 1), revision, {_IS_UPLOAD}
     FROM items LEFT JOIN contents ON contents.id = items.content
     LEFT JOIN samplings ON samplings.id = sampling LEFT JOIN recipes ON recipes.id = recipe
     LEFT JOIN changes ON changes.item = items.id LEFT JOIN arrivals ON arrivals.item = items.id"""
 _SELECT_WINDOWS = """SELECT windows.id, items.id, items.path, start_us, end_us, metadata,
-    size IS NULL, vector, checksum"""
+    times_us = '[]', vector, checksum"""
 _FROM_FRAMES = """FROM frames
     JOIN contents ON contents.id = content JOIN recipes ON recipes.id = recipe
     WHERE sha256 = :digest AND description = :recipe AND (:backends IS NULL OR backend IN (
@@ -160,6 +163,10 @@ class StoreReader:
     def item(self, path: str) -> StoredItem | None:
         return next(self._select_items("path = ?", os.fsencode(path)), None)
 
+    def number_of(self, path: str) -> int:
+        """Return the id of the row of an item that is known to exist."""
+        return int(self.first_value("SELECT id FROM items WHERE path = ?", os.fsencode(path)))
+
     def items(self) -> Iterator[StoredItem]:
         """Yield every item, in the results or not, in the order of their ids."""
         return self._select_items("1 ORDER BY items.id")
@@ -172,10 +179,10 @@ class StoreReader:
     def paths_under(self, folder: str | None) -> list[str]:
         """Return the paths of the items below `folder` that are not gone.
 
-        With no folder, return all such files and URLs, and no imported id.
+        With no folder, return all such files and URLs, and no imported id. Uploads never count.
         """
         rows = self.connection.execute(
-            """SELECT path FROM items WHERE path >= ? AND path < ?
+            f"""SELECT path FROM items WHERE path >= ? AND path < ? AND NOT {_IS_UPLOAD}
             AND (? OR size IS NOT NULL) AND (sampling IS NOT NULL OR failure IS NOT NULL
                 OR NOT EXISTS (SELECT 1 FROM changes WHERE item = items.id AND state_ns))""",
             (*folder_range(folder), folder is not None),

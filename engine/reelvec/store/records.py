@@ -74,6 +74,7 @@ class StoredItem:
         edited_ns: When the file changed, for as long as that is presumed to be an edit.
         is_settled: Whether its arrival has been compared with the departures.
         revision: The latest revision of the media readers for which its content's frames hold.
+        is_upload: Whether it was added under an id. It then has no stamp, digest or revision.
     """
 
     path: str
@@ -92,6 +93,12 @@ class StoredItem:
     edited_ns: int | None
     is_settled: bool
     revision: int | None
+    is_upload: bool = False
+
+    @property
+    def is_file(self) -> bool:
+        """Whether it was indexed from a path or a URL."""
+        return self.stamp.size is not None
 
     @property
     def is_gone(self) -> bool:
@@ -101,7 +108,7 @@ class StoredItem:
     @property
     def is_imported(self) -> bool:
         """Whether its vectors came from an import, so that it has no file and no frames."""
-        return self.stamp.size is None
+        return not self.is_file and not self.is_upload
 
     @property
     def is_presumed_edit(self) -> bool:

@@ -26,6 +26,7 @@ from reelvec.store.history import (
 )
 from reelvec.store.reader import StoreReader
 from reelvec.store.records import StoredItem
+from reelvec.store.uploads import remove_upload
 from reelvec.store.writer import StoreWriter
 
 RemovalState = Literal[
@@ -242,6 +243,9 @@ class RemovalTable:
 def remove_item(store: StoreWriter, name: str) -> bool:
     """Take an item out for good, even if its file has gone. Say whether the store had it."""
     item = store.item(name)
+    if item and item.is_upload:  # its id may be used again, and its bytes are no one's
+        remove_upload(store, name)
+        return not item.is_gone
     if item and not item.is_gone:
         _remove_present(store, item)
         return True
