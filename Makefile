@@ -36,7 +36,8 @@ test-all: test
 	$(PYTEST) -m 'slow or real_model'
 
 faults: install
-	REELVEC_KILLS=200 REELVEC_DAMAGES=300 $(BIN)/pytest tests/faults -rP
+	REELVEC_KILLS=200 REELVEC_DAMAGES=300 REELVEC_SERVER_KILLS=50 \
+		$(BIN)/pytest tests/faults -rP
 
 lint: install
 	$(BIN)/ruff check .

@@ -194,4 +194,4 @@ def test_schemathesis_finds_no_server_error(site, tmp_path):
     command += ["--max-examples", os.environ.get("REELVEC_FUZZ_EXAMPLES", "30")]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-2000:]
-    assert "Tested: 13" in done.stdout
+    assert "Tested: 15" in done.stdout

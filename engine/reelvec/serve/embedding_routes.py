@@ -7,7 +7,7 @@ import asyncio
 import base64
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 from fastapi import APIRouter, Request, Response
@@ -15,8 +15,10 @@ from numpy.typing import NDArray
 from pydantic import ConfigDict, Field, field_validator
 from pydantic_core import to_json
 
+from reelvec.results import Scene
 from reelvec.runtimes.prompts import DEFAULT_TEMPLATE, label_prompts
 from reelvec.serve import MAX_K, MAX_TEXT_CHARACTERS, MAX_TEXTS
+from reelvec.serve.batching import BatchingQueue
 from reelvec.serve.protocol import (
     ApiError,
     ApiModel,
@@ -30,6 +32,7 @@ from reelvec.serve.protocol import (
 from reelvec.serve.service import EmbeddedInput, Service, Vector
 from reelvec_kernels import unit_length
 
+T = TypeVar("T")
 _ShortText = Annotated[str, Field(max_length=1000)]
 _CACHED_PROMPTS = 8192
 
@@ -79,6 +82,7 @@ class EmbeddingsRequest(_RequestWithInputs):
     model: str | None = Field(None, description="The server's model, or `any`")
     encoding_format: Literal["float", "base64"] | None = "float"
     dimensions: int | None = Field(None, description="If given, it must be the model's own")
+    scenes: bool = Field(False, description="Give an entry for each scene of a video, with times")
 
 
 class ClassifyRequest(_RequestWithInputs, extra="forbid"):
@@ -101,7 +105,11 @@ def embedding_routes(service: Service) -> APIRouter:
         async with read_body(request, EmbeddingsRequest) as body:
             _check_model(service, body.fields)
             inputs = await _texts_and_uploads(body)
-            embedded = await _embed_in_order(service, inputs)
+            embedded: Sequence[EmbeddedInput | list[Scene]]
+            if body.fields.scenes:
+                embedded = await _embed_in_order(service, inputs, service.scenes)
+            else:
+                embedded = await _embed_in_order(service, inputs, service.files)
         as_base64 = body.fields.encoding_format == "base64"
         reply = _embeddings_reply(embedded, service.model_name, as_base64)
         return Response(to_json(reply), media_type="application/json")
@@ -166,19 +174,21 @@ def _check_model(service: Service, request: EmbeddingsRequest) -> None:
         raise ApiError(400, f"this model's vectors have {width} dimensions, and cannot be cut")
 
 
-async def _embed_in_order(service: Service, inputs: Sequence[str | Upload]) -> list[EmbeddedInput]:
+async def _embed_in_order(
+    service: Service, inputs: Sequence[str | Upload], upload_queue: BatchingQueue[Upload, T]
+) -> Sequence[EmbeddedInput | T]:
     """Embed the texts and the uploads side by side, each in their queue."""
     texts = [value for value in inputs if isinstance(value, str)]
     uploads = [value for value in inputs if isinstance(value, Upload)]
     if not uploads:
         return await service.texts.run(texts)
     # Start neither half unless both have room.
-    service.files.check_room()
+    upload_queue.check_room()
     if texts:
         service.texts.check_room()
     # Even after an error, wait for both: the uploads must not be deleted while they are read.
     text_results, upload_results = await asyncio.gather(
-        service.texts.run(texts), service.files.run(uploads), return_exceptions=True
+        service.texts.run(texts), upload_queue.run(uploads), return_exceptions=True
     )
     if isinstance(text_results, BaseException):
         raise text_results
@@ -186,17 +196,26 @@ async def _embed_in_order(service: Service, inputs: Sequence[str | Upload]) -> l
         raise upload_results
     embedded_texts = iter(text_results)
     embedded_uploads = iter(upload_results)
-    return [next(embedded_texts if isinstance(v, str) else embedded_uploads) for v in inputs]
+    return [next(embedded_texts) if isinstance(v, str) else next(embedded_uploads) for v in inputs]
 
 
 def _embeddings_reply(
-    embedded: list[EmbeddedInput], model_name: str, as_base64: bool
+    embedded: Sequence[EmbeddedInput | list[Scene]], model_name: str, as_base64: bool
 ) -> dict[str, Any]:
-    data = []
-    for index, (vector, _) in enumerate(embedded):
+    def entry(index: int, vector: Vector) -> dict[str, Any]:
         embedding = _base64_floats(vector) if as_base64 else vector.tolist()
-        data.append({"object": "embedding", "index": index, "embedding": embedding})
-    tokens = sum(result.tokens for result in embedded)
+        return {"object": "embedding", "index": index, "embedding": embedding}
+
+    data = []
+    tokens = 0
+    for index, result in enumerate(embedded):
+        if isinstance(result, EmbeddedInput):
+            data.append(entry(index, result.vector))
+            tokens += result.tokens
+        else:
+            for scene in result:
+                times = {"start_seconds": scene.start_seconds, "end_seconds": scene.end_seconds}
+                data.append(entry(index, scene.vector) | times)
     usage = {"prompt_tokens": tokens, "total_tokens": tokens}
     return {"object": "list", "data": data, "model": model_name, "usage": usage}
 

@@ -18,9 +18,11 @@ from reelvec.serve.protocol import ApiError, too_busy
 SESSION_COOKIE = "reelvec_session"
 _LATENCY_BUCKETS_SECONDS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 _BATCH_SIZE_BUCKETS = (1, 2, 4, 8, 16, 64, 256)
-_PUBLIC_PATH = re.compile(r"/(healthz|page/[\w.]+)?")  # these hold nothing of the store
+_PROBE_PATHS = ("/healthz", "/livez")
+_PUBLIC_PATH = re.compile(r"/(healthz|livez|page/[\w.]+)?")  # these hold nothing of the store
 _HOST_AND_PORT = re.compile(r"(?P<name>\[[0-9a-fA-F:.]+\]|[\w.-]+)(:\d{1,5})?")
 _READING_METHODS = ("GET", "HEAD")
+_WRITING_METHODS = ("PUT", "PATCH", "DELETE")
 _LARGEST_BODIES_AT_ONCE = 4
 _SMALL_BODY_BYTES = 64 << 10  # such a body is taken however much the others hold
 _BODY_STALL_SECONDS = 30
@@ -131,20 +133,24 @@ class RequestGuard:
             if path != "/docs":  # another site may link to it
                 self._check_origin(headers)
             self._check_key(scope, headers)
-        _check_query_encoding(scope["query_string"])
+        if scope["method"] in _WRITING_METHODS:
+            self._check_may_write(headers, path)
+        _check_url_encoding(scope["raw_path"], scope["query_string"])
         self._body_limits.check_size(int(headers.get("content-length", 0)))
 
     def _check_host(self, headers: Headers, path: str) -> None:
         """Refuse an unknown Host, since a web page can point its own name at 127.0.0.1."""
         # Beyond loopback there is always a key, which such a page cannot know.
-        if self._listens_beyond_loopback and (not self._allowed_hosts or path == "/healthz"):
+        if self._listens_beyond_loopback and (not self._allowed_hosts or path in _PROBE_PATHS):
             return
         name = _host_name(headers.get("host", ""))
         if not is_loopback(name) and name not in self._allowed_hosts:
             raise ApiError(400, "this Host is not allowed: name it with --allow-host")
 
     def _check_origin(self, headers: Headers) -> None:
-        """Refuse a request that a browser makes for another site's page."""
+        """Refuse a request that a browser makes for another site's page, unless it is allowed."""
+        if headers.get("origin") in self._settings.allowed_origins:
+            return
         is_foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site")
         if "origin" in headers:
             _, _, origin = headers["origin"].lower().partition("//")
@@ -152,22 +158,32 @@ class RequestGuard:
             if not is_this_host and _host_name(origin) not in self._allowed_hosts:
                 is_foreign = True
         if is_foreign:
-            raise ApiError(403, "other sites' pages may not call this server")
+            raise ApiError(403, "other sites' pages may not call this server: see --allow-origin")
 
     def _check_key(self, scope: Scope, headers: Headers) -> None:
         """If the server has a key, require it as a bearer token or as the session cookie."""
-        api_key = self._settings.api_key
-        if not api_key:
-            return
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and _matches_secret(token.strip(), api_key):
+        keys = self._settings.keys
+        if not keys or any(_bears_key(headers, key) for key in keys):
             return
         cookie = HTTPConnection(scope).cookies.get(SESSION_COOKIE, "")
-        if _matches_secret(cookie, session_token(api_key)):
+        if _matches_secret(cookie, session_token(keys[0])):
             return
         challenge = {"WWW-Authenticate": "Bearer"}
         code = "session_lapsed" if cookie else None
         raise ApiError(401, "send the API key as `Authorization: Bearer KEY`", challenge, code)
+
+    def _check_may_write(self, headers: Headers, path: str) -> None:
+        """Refuse a write by any web page, or by a caller who has only the read key or a cookie."""
+        if not self._settings.writable:
+            if path.startswith("/items/"):
+                message = "this server is read-only: start it with --writable"
+                raise ApiError(405, message, {"Allow": "GET"})
+            return  # no route takes the method
+        if "origin" in headers:  # a browser sends it with every write
+            raise ApiError(403, "web pages may not write: send this from your own server")
+        api_key = self._settings.api_key
+        if api_key and not _bears_key(headers, api_key):
+            raise ApiError(403, "this key or cookie may only read", code="read_only")
 
 
 @dataclass
@@ -259,10 +275,10 @@ class _GuardedRequest:
         self._deadline.reschedule(0)
 
 
-def _check_query_encoding(query: bytes) -> None:
-    """Refuse a query that is not UTF-8. Starlette would garble it, and we would search for that."""
+def _check_url_encoding(path: bytes, query: bytes) -> None:
+    """Refuse a URL that is not UTF-8. It would be garbled into another query, or another id."""
     try:
-        unquote(query.decode("ascii"), errors="strict")
+        unquote((path + b"?" + query).decode("ascii"), errors="strict")
     except UnicodeError:
         raise ApiError(400, "the URL must be percent-encoded UTF-8") from None
 
@@ -271,6 +287,11 @@ def _host_name(host: str) -> str:
     """Return the NAME of "NAME:PORT" in lower case, or "" if the text is malformed."""
     match = _HOST_AND_PORT.fullmatch(host)
     return match["name"].lower() if match else ""
+
+
+def _bears_key(headers: Headers, key: str) -> bool:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    return scheme.lower() == "bearer" and _matches_secret(token.strip(), key)
 
 
 def _matches_secret(given: str, secret: str) -> bool:

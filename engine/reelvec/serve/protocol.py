@@ -145,6 +145,10 @@ class Upload(NamedTuple):
     path: str
     label: str  # what an error message calls it
 
+    def relabel(self, error: MediaError) -> MediaError:
+        """Return an error about this file that names it by its label, and not by its path."""
+        return MediaError(self.label, error.reason.replace(self.path, self.label), error.lasting)
+
 
 class RequestBody(Generic[FieldsT]):
     """A POST's validated fields and its files. The files are deleted when the request ends.
@@ -160,14 +164,9 @@ class RequestBody(Generic[FieldsT]):
 
     async def save(self, content: str | BinaryIO, label: str) -> Upload:
         """Save a data URL's content, or a form's file, as a temporary file."""
-        self._file_count += 1
-        if self._file_count > MAX_FILES:
-            raise ApiError(400, f"a request may have {MAX_FILES} images or videos")
+        path = self._new_path()
         if isinstance(content, str) and not _BASE64_DATA_URL.match(content):
             raise ApiError(400, f"{label} is not a base64 data URL; other URLs are never fetched")
-        if self._folder is None:
-            self._folder = TemporaryDirectory(prefix="reelvec-")
-        path = Path(self._folder.name, str(self._file_count))
         try:
             await run_in_threadpool(_write_file, content, path)
         except ValueError:
@@ -180,9 +179,25 @@ class RequestBody(Generic[FieldsT]):
                 label = f"the file {(part.filename or '')[:200]!r}"
                 self.uploads.append(await self.save(part.file, label))
 
+    async def save_stream(self, chunks: AsyncIterator[bytes]) -> None:
+        """Save a body that is itself an image or a video, as it arrives."""
+        path = self._new_path()
+        with path.open("wb") as file:
+            async for chunk in chunks:
+                await run_in_threadpool(file.write, chunk)
+        self.uploads.append(Upload(str(path), "the body"))
+
     def close(self) -> None:
         if self._folder:
             self._folder.cleanup()
+
+    def _new_path(self) -> Path:
+        self._file_count += 1
+        if self._file_count > MAX_FILES:
+            raise ApiError(400, f"a request may have {MAX_FILES} images or videos")
+        if self._folder is None:
+            self._folder = TemporaryDirectory(prefix="reelvec-")
+        return Path(self._folder.name, str(self._file_count))
 
 
 def _write_file(content: str | BinaryIO, path: Path) -> None:
@@ -207,7 +222,9 @@ def is_multipart(request: Request) -> bool:
 async def read_body(request: Request, model: type[FieldsT]) -> AsyncIterator[RequestBody[FieldsT]]:
     """Read a POST's JSON or form into `model`. Its files last until the context ends."""
     if request.query_params:
-        raise ApiError(400, "a POST takes its fields in the body, and none in the URL")
+        raise ApiError(
+            400, f"this {request.method} takes its fields in the body, and none in the URL"
+        )
     with ExitStack() as cleanup:
         if is_multipart(request):
             async with _parsed_form(request) as form:

@@ -19,17 +19,19 @@ from typing import Literal
 import numpy as np
 import uvicorn
 from fastapi import FastAPI, Request, Response
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import HTMLResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from reelvec import __version__
 from reelvec.engine import Engine
-from reelvec.errors import ReelvecError
+from reelvec.errors import InputError, ReelvecError
 from reelvec.io.writing import load_template
 from reelvec.media.files import SUFFIXES, VIDEO_SUFFIXES
 from reelvec.serve import ServerSettings
 from reelvec.serve.embedding_routes import embedding_routes
+from reelvec.serve.item_routes import item_reading_routes, item_writing_routes
 from reelvec.serve.middleware import (
     SESSION_COOKIE,
     MetricsMiddleware,
@@ -62,12 +64,14 @@ def run_server(engine: Engine, settings: ServerSettings, announce: Callable[[str
 
     `announce` is given the server's URL once the model is loaded.
     """
-    if engine.store:
+    if settings.writable and not engine.store:
+        raise InputError("--writable needs a folder to write to: name it with --store")
+    if engine.store and not settings.writable:
         with snapshot(engine.store):  # raises if there is no such store
             pass
     # Listen before the model loads: a taken port fails at once, and an early client only waits.
     with _listen(settings) as listener:
-        _warm_up(engine)
+        _warm_up(engine, settings)
         metrics = ServerMetrics()
         with closing(Service(engine, settings, metrics)) as service:
             config = uvicorn.Config(
@@ -102,9 +106,11 @@ def _listen(settings: ServerSettings) -> socket.socket:
     return listener
 
 
-def _warm_up(engine: Engine) -> None:
+def _warm_up(engine: Engine, settings: ServerSettings) -> None:
     engine.loader.keep_texts_apart()
     engine.embed_texts("warm up")
+    if settings.writable:
+        engine.items.create_store()
     if engine.store:
         for _ in range(2):  # the second search reads a large store's index into memory
             engine.search(vector=np.ones(engine.card.dimension))
@@ -133,9 +139,20 @@ def make_app(service: Service, settings: ServerSettings, metrics: ServerMetrics)
     )
     for make_routes in (embedding_routes, search_routes, listing_routes, file_routes):
         app.include_router(make_routes(service))
+    app.include_router(item_reading_routes(service))
+    if settings.writable:
+        app.include_router(item_writing_routes(service))
     _add_monitoring_routes(app, service, metrics)
     _add_page_routes(app, settings)
     app.add_middleware(RequestGuard, settings=settings)
+    if settings.allowed_origins:
+        app.add_middleware(  # outside the guard, since a browser's preflight has no key
+            CORSMiddleware,
+            allow_origins=settings.allowed_origins,
+            allow_methods=("GET", "POST"),
+            allow_headers=("Authorization", "Range"),
+            expose_headers=("Link", "Retry-After"),
+        )
     app.add_middleware(MetricsMiddleware, metrics=metrics)  # the last one is outermost
     for error_class in EXPECTED_ERRORS:
         app.add_exception_handler(error_class, answer_expected_error)
@@ -148,6 +165,11 @@ def _add_monitoring_routes(app: FastAPI, service: Service, metrics: ServerMetric
     def health() -> dict[str, str]:
         """200 while the store can be read. It needs no key."""
         service.check_health()
+        return {"status": "ok"}
+
+    @app.get("/livez")
+    async def liveness() -> dict[str, str]:
+        """200 while the process answers, whatever the state of the store. It needs no key."""
         return {"status": "ok"}
 
     @app.get("/metrics", response_class=Response)
@@ -177,10 +199,10 @@ def _add_page_routes(app: FastAPI, settings: ServerSettings) -> None:
     @app.post("/session", include_in_schema=False, status_code=204)
     async def sign_in(request: Request, response: Response) -> None:
         """Give the page its session cookie. The guard has already checked the key."""
-        if settings.api_key:
+        if settings.keys:
             response.set_cookie(
                 SESSION_COOKIE,
-                session_token(settings.api_key),
+                session_token(settings.keys[0]),
                 httponly=True,
                 samesite="strict",
                 secure=request.url.scheme == "https",

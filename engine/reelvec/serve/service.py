@@ -18,12 +18,13 @@ from reelvec.errors import MediaError
 from reelvec.media.decoder import Decoder
 from reelvec.media.sampling import MICROSECONDS
 from reelvec.pipeline.files import FileRunner
-from reelvec.results import Embeddings, Hit
+from reelvec.results import Embeddings, Hit, Item, Scene
 from reelvec.search.searcher import best_frame_seconds
 from reelvec.serve import ServerSettings
 from reelvec.serve.batching import BatchingQueue
 from reelvec.serve.middleware import ServerMetrics
 from reelvec.serve.protocol import ApiError, Upload
+from reelvec.serve.writes import Write, Written, apply_writes
 from reelvec.store.filters import NO_FILTER, passing_windows
 from reelvec.store.reader import StoreReader, snapshot
 from reelvec.system import usable_cores
@@ -32,6 +33,7 @@ T = TypeVar("T")
 Vector = NDArray[np.float32]
 _TEXT_BATCH_ON_CPU = 8  # small, since a query may have to wait for one batch
 _TEXT_BATCH_ON_GPU = 128
+_WRITE_BATCH = 32  # large, since the encoder idles while a batch starts and ends
 _MAX_WAITING_CALLS = 256
 _MAX_BACKGROUND_THREADS = 8
 _SAMPLED_SCENES = 256  # from which a query's score for an unrelated scene is estimated
@@ -64,6 +66,8 @@ class Service:
         texts: The queue of texts to embed. Search queries go first in it.
         files: The queue of uploads to embed or classify.
         examples: The queue of uploads to search by.
+        scenes: The queue of uploads to cut into scenes.
+        writes: The queue of changes to the store.
     """
 
     def __init__(self, engine: Engine, settings: ServerSettings, metrics: ServerMetrics) -> None:
@@ -104,6 +108,16 @@ class Service:
             # OpenVINO's threads serve both kinds of file, at the priority of whichever starts them.
             background=any(name.startswith("openvino") for name in encoder.plan.image_backends),
         )
+        self.scenes: BatchingQueue[Upload, list[Scene]] = self._open_queue(
+            "scenes", self._cut_scenes, settings.file_queue, background=True
+        )
+        self.writes: BatchingQueue[Write, Written] = self._open_queue(
+            "writes",
+            partial(apply_writes, engine),
+            settings.file_queue,
+            batch_size=_WRITE_BATCH,
+            background=True,
+        )
         self._search_calls = self._open_queue("searches", _call_each, _MAX_WAITING_CALLS)
         self._background_calls = self._open_queue(
             "views",
@@ -141,6 +155,11 @@ class Service:
     async def search(self, **options: Any) -> list[Hit]:
         """Return the hits of `Engine.search`."""
         return await self.on_search_thread(partial(self._engine.search, **options))
+
+    async def item(self, id: str) -> Item | None:
+        """Return `Engine.item`. It waits for no write."""
+        self.require_store()
+        return await self.on_search_thread(partial(self._engine.item, id))
 
     async def other_scenes(
         self, hits: list[Hit], query: Vector, best_score: float, min_score: float, count: int
@@ -189,6 +208,13 @@ class Service:
             self._decoders.append(decoder)
         return decoder
 
+    def _cut_scenes(self, uploads: list[Upload]) -> list[list[Scene]]:
+        [upload] = uploads
+        try:
+            return [self._engine.scenes(upload.path)]
+        except MediaError as error:
+            raise upload.relabel(error) from None
+
     def _embed_texts(self, texts: list[str]) -> list[EmbeddedInput]:
         encoder = self._loader.current()
         return list(map(EmbeddedInput, encoder.embed_texts(texts), encoder.count_tokens(texts)))
@@ -236,12 +262,13 @@ def _embed_uploads(
     vectors = dict(zip(embeddings.paths, embeddings.vectors, strict=True))
     reasons = {failure.path: failure.reason for failure in embeddings.failed}
     results: list[EmbeddedInput | MediaError] = []
-    for path, label in uploads:
+    for upload in uploads:
+        path = upload.path
         if path in vectors:
             results.append(EmbeddedInput(vectors[path]))
         else:
-            reason = reasons[path].replace(path, label)
-            results.append(MediaError(label, reason, lasting=path in embeddings.bad_content))
+            error = MediaError(path, reasons[path], lasting=path in embeddings.bad_content)
+            results.append(upload.relabel(error))
     return results
 
 

@@ -1,7 +1,8 @@
 """The routes that read the store: searching it, listing it, and sending its files.
 
 A file is sent only by its id, and only while it is the very file that was indexed. JSON cannot hold
-a path's bytes that are not UTF-8, so the API writes each of those as \\xNN.
+a path's bytes that are not UTF-8, so the API writes each of those as \\xNN. An upload has no file,
+only thumbnails, and its id is never escaped.
 
 A route's name and docstring are published in /openapi.json.
 """
@@ -37,7 +38,15 @@ from reelvec.serve.protocol import (
     refuse_repeated_fields,
 )
 from reelvec.serve.service import ScoredScene, Service, Vector
-from reelvec.store.filters import MAX_VALUES, Filter, check_prefix, list_items, parse_where
+from reelvec.store import uploads
+from reelvec.store.filters import (
+    MAX_VALUES,
+    Filter,
+    ListedItem,
+    check_prefix,
+    list_items,
+    parse_where,
+)
 from reelvec.store.reader import snapshot
 
 _Prefix = Annotated[
@@ -228,8 +237,9 @@ async def _find_hits(
         where=where,
     )
     hits = await search(k=fields.k, offset=fields.offset)
+    paths = await _shown_paths(service, [hit.path for hit in hits])
     if not hits or not fields.other_scenes:
-        return [_hit_reply(hit, []) for hit in hits]
+        return [_hit_reply(hit, path, []) for hit, path in zip(hits, paths, strict=True)]
 
     leading_hits = await search(k=1) if fields.offset else []  # so that all pages judge alike
     scenes = await service.other_scenes(
@@ -239,12 +249,12 @@ async def _find_hits(
         min_score=-1 if fields.min_score is None else fields.min_score,
         count=fields.other_scenes,
     )
-    return list(map(_hit_reply, hits, scenes))
+    return list(map(_hit_reply, hits, paths, scenes))
 
 
-def _hit_reply(hit: Hit, other_scenes: list[ScoredScene]) -> HitReply:
+def _hit_reply(hit: Hit, shown_path: str, other_scenes: list[ScoredScene]) -> HitReply:
     fields = vars(hit) | {
-        "path": _escape_path(hit.path),
+        "path": shown_path,
         "other_scenes": [scene._asdict() for scene in other_scenes],
     }
     return HitReply.model_validate(fields)
@@ -287,19 +297,19 @@ def listing_routes(service: Service) -> APIRouter:
         refuse_repeated_fields(FilesUrlFields, request.query_params.multi_items())
         file_filter = Filter.make(_unescape_path(fields.prefix or ""), parse_where(fields.where))
 
-        def read_page() -> list[FileReply]:
+        def read_page() -> list[ListedItem]:
             with snapshot(service.require_store()) as reader:
                 check_prefix(reader, file_filter.prefix)
-                items = list_items(reader, file_filter, fields.after, fields.limit)
-            return [
-                FileReply(id=item.id, path=_escape_path(item.path), metadata=item.metadata)
-                for item in items
-            ]
+                return list_items(reader, file_filter, fields.after, fields.limit)
 
         page = await service.in_background(read_page)
         if len(page) == fields.limit:
             _link_to_next_page(request, response, after=page[-1].id)
-        return page
+        paths = await _shown_paths(service, [item.path for item in page])
+        return [
+            FileReply(id=item.id, path=path, metadata=item.metadata)
+            for item, path in zip(page, paths, strict=True)
+        ]
 
     return routes
 
@@ -326,8 +336,14 @@ def file_routes(service: Service) -> APIRouter:
     async def thumbnail(
         id: _FileId, seconds: _Seconds = 0, side: Annotated[int, Query(ge=16, le=2048)] = 480
     ) -> Response:
-        """A JPEG of one moment."""
-        jpeg = await renders.get(id, View(seconds, side))
+        """A JPEG of one moment. For an upload, it is the small one that is kept of that scene."""
+
+        def read_kept() -> bytes | None:
+            with snapshot(service.require_store()) as reader:
+                return uploads.thumbnail(reader, id, round(seconds * MICROSECONDS))
+
+        kept = await service.on_search_thread(read_kept)
+        jpeg = kept or await renders.get(id, View(seconds, side))
         return Response(jpeg, headers=_ALWAYS_REVALIDATE, media_type="image/jpeg")
 
     @routes.get("/files/{id}/preview", response_class=Response)
@@ -419,6 +435,20 @@ class _RenderCache:
 def _link_to_next_page(request: Request, response: Response, **changed_fields: int) -> None:
     url = request.url.include_query_params(**changed_fields)
     response.headers["Link"] = f'<{url.path}?{url.query}>; rel="next"'
+
+
+async def _shown_paths(service: Service, paths: list[str]) -> list[str]:
+    """Return paths as the API shows them. Few need an escape, so the store is seldom asked."""
+    escaped = list(map(_escape_path, paths))
+    if escaped == paths:
+        return paths
+
+    def find_uploads() -> set[str]:
+        with snapshot(service.require_store()) as reader:
+            return {path for path in paths if (item := reader.item(path)) and item.is_upload}
+
+    ids = await service.on_search_thread(find_uploads)
+    return [path if path in ids else shown for path, shown in zip(paths, escaped, strict=True)]
 
 
 def _escape_path(path: str) -> str:

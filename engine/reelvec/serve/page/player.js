@@ -1,4 +1,5 @@
 // What the player shows: a photo, a video from a scene's best moment, or else a preview of that.
+// Of an upload, the store keeps only a small picture of each scene, so that is shown.
 //
 // A hit's times count from the video's first frame, whose own timestamp may be late. Some browsers
 // go by those timestamps, some count from 0, and Chromium cannot seek to the end of a late MP4.
@@ -25,10 +26,16 @@ export function play(card, onProblem) {
     stop();
     onProblem(problem);
   };
+  const showThumbnailInstead = (problem) => {
+    if (signal.aborted || problem.kind !== "refused") return fail(problem);
+    stage.replaceChildren();
+    caption.textContent = `${card.hit.path} (only a picture of this scene is at hand)`;
+    showPicture(card, () => fail(problem));
+  };
   caption.textContent = card.hit.path;
   document.getElementById("playing-range").textContent = card.timeRange;
   if (card.isStill) showPicture(card, fail);
-  else showVideo(card, fail, signal).catch(fail);
+  else showVideo(card, fail, signal).catch(showThumbnailInstead);
 }
 
 // A video that is only taken off the page goes on loading, and the server would go on rendering.
