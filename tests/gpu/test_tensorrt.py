@@ -117,7 +117,7 @@ def test_engines_are_kept_by_all_that_decides_them(gpu, model, onnx_copy, monkey
 
 @stand_in_only
 def test_an_engine_that_does_not_load_is_built_again(gpu, model, pixels, onnx_copy):
-    from reelvec.models.model import _seal
+    from reelvec.models.checksums import seal
     from reelvec.runtimes._tensorrt import engine_file
 
     backend = Backend("tensorrt", "fp16", gpu, str(onnx_copy))
@@ -125,7 +125,7 @@ def test_an_engine_that_does_not_load_is_built_again(gpu, model, pixels, onnx_co
     file = engine_file(backend, model, runtime.batch_size, Progress(), force=True)
     file.write_bytes(b"not an engine")
     (file.parent / "checksums.json").unlink()
-    _seal(file.parent)  # so that the cache finds it whole, and only TensorRT refuses it
+    seal(file.parent)  # so that the cache finds it whole, and only TensorRT refuses it
     assert np.isfinite(runtime.encode_images(pixels)).all()
     assert file.read_bytes() != b"not an engine"
 

@@ -24,6 +24,7 @@ from reelvec import __version__
 from reelvec.cli import options, output
 from reelvec.errors import InputError, ModelError, ReelvecError
 from reelvec.media.discovery import list_media
+from reelvec.models.card import CARD_FILE
 from reelvec.models.model import EmbeddingModel
 from reelvec.models.names import DEFAULT_MODEL, canonical_name, digest_of
 from reelvec.progress import Progress
@@ -31,7 +32,8 @@ from reelvec.results import Hit, IndexReport
 from reelvec.runtimes import Verdict
 from reelvec.runtimes.encoder import Encoder
 from reelvec.runtimes.exports import export_towers
-from reelvec.runtimes.precisions import with_cpu_encoder
+from reelvec.runtimes.model_folder import write_model_folder
+from reelvec.runtimes.precisions import suited_to, with_cpu_encoder
 from reelvec.runtimes.quantised import TOWERS, int8_graph, write_int8_towers
 from reelvec.runtimes.selection import Choice, Plan, PrecisionName, Request, make_plan
 from reelvec.runtimes.verdicts import VerdictCache
@@ -45,6 +47,8 @@ _DEMO_HITS = 3
 _REQUIRED_PACKAGES = {
     "av": "av",
     "pillow": "PIL.Image",
+}
+_TORCH_PACKAGES = {  # required too, except where only exported models are run
     "torch": "torch",
     "torchvision": "torchvision",
     "transformers": "transformers",
@@ -61,7 +65,7 @@ _OPTIONAL_PACKAGES = {
     "tensorrt-cu13": "tensorrt",
     "openvino": "reelvec.runtimes._openvino",  # which turns its telemetry off
 }
-_PACKAGES = _REQUIRED_PACKAGES | _OPTIONAL_PACKAGES
+_PACKAGES = _REQUIRED_PACKAGES | _TORCH_PACKAGES | _OPTIONAL_PACKAGES
 _CLASHING_PACKAGES = (("onnxruntime", "onnxruntime-gpu"), ("faiss-cpu", "faiss-gpu"))
 _NEEDED_CACHE_BYTES = 4 << 30  # for the default model's download and its export
 _TRY_IMPORTS = """
@@ -155,7 +159,9 @@ def doctor(
 
     versions = {package: installed_version(package) for package in _PACKAGES}
     installed = {package: version for package, version in versions.items() if version}
-    problems = [*_package_problems(list(installed)), *_disk_problems(cache_folder())]
+    problems = _package_problems(list(installed))
+    if not checkpoint.exported:
+        problems += _disk_problems(cache_folder())
     facts = {
         "reelvec": __version__,
         "python": platform.python_version(),
@@ -194,7 +200,9 @@ def _describe_plan(plan: Plan) -> dict[str, str]:
 
 def _package_problems(installed: list[str]) -> list[str]:
     """Return a line for each package that is missing, clashes with another, or does not load."""
-    problems = [f"{name} is not installed" for name in _REQUIRED_PACKAGES if name not in installed]
+    runs_only_exports = "onnxruntime" in installed and "torch" not in installed
+    required = _REQUIRED_PACKAGES | ({} if runs_only_exports else _TORCH_PACKAGES)
+    problems = [f"{name} is not installed" for name in required if name not in installed]
     for one, other in _CLASHING_PACKAGES:
         if one in installed and other in installed:
             advice = "uninstall both, then install one"
@@ -231,7 +239,7 @@ def export(
     ] = "onnx",
     out: Annotated[
         Path | None,
-        Option("--output", "-o", metavar="DIR", help="Also copy the files to this folder."),
+        Option("--output", "-o", metavar="DIR", help="Also write this folder, to run as --model."),
     ] = None,
     force: Annotated[
         bool, Option("--force", help="Read the model's newest revision and export again.")
@@ -243,7 +251,7 @@ def export(
 ) -> None:
     """Export a model now, instead of on first use.
 
-    Example: reelvec export --model google/siglip2-base-patch16-224 --precision int8 -o exported/
+    Example: reelvec export --model google/siglip2-base-patch16-224 -o exported/
     """
     # This raises, before any download, if the runtime is missing or does not go with the options.
     request = Request(
@@ -262,29 +270,33 @@ def export(
     if force:
         checkpoint.refresh()
     if to == "tensorrt":
-        files = {"image": _export_tensorrt(request, checkpoint, progress, force)}
+        files = {"image": _export_tensorrt(request, checkpoint, out, progress, force)}
     elif precision == "int8":
         files = _export_int8(checkpoint, out, progress, force)
     else:
-        files = _export_onnx(checkpoint, precision, progress, force)
-    if out:
-        if files["image"].parent != out:
-            shutil.copytree(files["image"].parent, out, dirs_exist_ok=True)
-        (out / "card.json").write_text(checkpoint.card.to_json(), encoding="utf-8")
-        files = {tower: out / path.name for tower, path in files.items()}
+        files = _export_onnx(checkpoint, out, precision, progress, force)
     paths = {tower: str(path) for tower, path in files.items()}
     output.print_fields({"model": checkpoint.card.pinned_name} | paths, as_json)
 
 
 def _export_onnx(
-    model: EmbeddingModel, precision: PrecisionName, progress: Progress, force: bool
+    model: EmbeddingModel,
+    out: Path | None,
+    precision: PrecisionName,
+    progress: Progress,
+    force: bool,
 ) -> dict[str, Path]:
-    """Export both towers into the cache in fp32, and return their files.
+    """Export both towers in fp32 into the cache, and into `out` as a model. Return their files.
 
     The CPU's trials are run too, so that a first run has nothing to write to the cache.
     """
     folder = export_towers(model, progress, force)
-    _ = Encoder(model, Request("cpu", precision=precision), progress, retry=force).plan
+    request = Request("cpu", precision=precision)
+    _ = Encoder(model, request, progress, retry=force).plan
+    if out:
+        with_int8 = suited_to(model.card, request).precision != "fp32"
+        write_model_folder(model, out, progress, with_int8)
+        folder = out
     return {tower: folder / f"{tower}.onnx" for tower in TOWERS}
 
 
@@ -295,7 +307,9 @@ def _export_int8(
     export_towers(model, progress, force)
     try:
         if out:
-            return write_int8_towers(model, out, progress)
+            files = write_int8_towers(model, out, progress)
+            _write_card(model, out)
+            return files
         _ = Encoder(model, Request("cpu", precision="int8"), progress, retry=force).plan
         return {tower: int8_graph(model, tower, progress) for tower in TOWERS}
     except ParityError as error:
@@ -303,9 +317,9 @@ def _export_int8(
 
 
 def _export_tensorrt(
-    request: Request, model: EmbeddingModel, progress: Progress, force: bool
+    request: Request, model: EmbeddingModel, out: Path | None, progress: Progress, force: bool
 ) -> Path:
-    """Build the image tower's TensorRT engine in the cache, and return its file."""
+    """Build the image tower's TensorRT engine in the cache, copy it to `out`, and return it."""
     # The plan's trial builds the engine, and checks it against torch.
     plan = make_plan(request, VerdictCache(model, progress, retry=force))
     backend = plan.backends[0]
@@ -316,7 +330,16 @@ def _export_tensorrt(
     from reelvec.runtimes._tensorrt import engine_file
 
     with torch.cuda.device(backend.gpu.index):
-        return engine_file(backend, model, BATCH_SIZE, progress, force)
+        file = engine_file(backend, model, BATCH_SIZE, progress, force)
+    if not out:
+        return file
+    shutil.copytree(file.parent, out, dirs_exist_ok=True)
+    _write_card(model, out)
+    return out / file.name
+
+
+def _write_card(model: EmbeddingModel, folder: Path) -> None:
+    (folder / CARD_FILE).write_text(model.card.to_json(), encoding="utf-8")
 
 
 # The drawn clips. Each `_draw_` function paints one frame, at a `phase` that runs from 0 to 1.

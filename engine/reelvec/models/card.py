@@ -14,6 +14,7 @@ import re
 import string
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -24,6 +25,10 @@ from reelvec.media.preprocess import Preprocess
 Tokenize = Callable[[Sequence[str]], NDArray[np.int64]]  # N texts to padded ids [N, length]
 LOWER_CASE = "lower_case"  # the name of a text cleaner that changes nothing but the case
 _Encode = Callable[[str], list[int]]  # a cleaned text to its ids, with no padding
+
+CARD_FILE = "card.json"
+TOKENIZER_FILE = "tokenizer"  # beside a card: the data of its tokenizer's copy
+QUICK_TOKENIZER_FILE = "quick-tokenizer"  # and of the quick copy, if there is one
 
 _GEMMA_NORMALIZER = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
 _GEMMA_END = "<eos>"
@@ -103,6 +108,10 @@ class ModelCard:
         fields["preprocess"] = Preprocess(**preprocess)
         fields["text"] = TextFormat(**fields["text"])
         return cls(**fields)
+
+
+def read_card(folder: Path) -> ModelCard:
+    return ModelCard.from_json((folder / CARD_FILE).read_text(encoding="utf-8"))
 
 
 def portable_tokenizer(text_format: TextFormat, data: bytes) -> Tokenize:

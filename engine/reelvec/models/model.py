@@ -3,26 +3,34 @@
 Loading weights takes seconds, so what is derived from them is kept in the model cache: the card
 and tokenizer here, and the ONNX exports, TensorRT engines and trial verdicts of `runtimes`. Each
 entry is a folder with a list of checksums. It appears whole or not at all, and is built again if
-it is found damaged.
+it is found damaged. An exported model brings its card and towers with it: see `exported`.
 """
 
-import hashlib
-import json
 import logging
-import os
 import shutil
 import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from filelock import FileLock
-from xxhash import xxh3_64
 
 from reelvec.errors import ModelError
-from reelvec.models.card import ModelCard, Tokenize, portable_tokenizer, quick_tokenizer
+from reelvec.models.card import (
+    CARD_FILE,
+    QUICK_TOKENIZER_FILE,
+    TOKENIZER_FILE,
+    ModelCard,
+    Tokenize,
+    portable_tokenizer,
+    quick_tokenizer,
+    read_card,
+)
+from reelvec.models.checksums import CHECKSUMS, is_whole, seal
+from reelvec.models.exported import ExportedModel
 from reelvec.models.names import canonical_name, find_source, fingerprint
 from reelvec.progress import Progress
 from reelvec.system import cache_folder
@@ -33,8 +41,6 @@ if TYPE_CHECKING:
 CACHE_VERSION = "v1"  # raise it when cards, tokenizers or exported graphs change their meaning
 _CARDS = "cards-2"
 _EARLIER_CARDS = "cards"  # their text rules are incomplete, but they still pin a revision
-_CHECKSUMS = "checksums.json"
-_QUICK_TOKENIZER = "quick-tokenizer"  # beside a card, if its tokenizer has a quick copy
 
 
 class CacheError(ModelError):
@@ -46,11 +52,16 @@ class EmbeddingModel:
 
     Its card and tokenizer come from the model cache. A hub id stays at the revision that was first
     loaded, until `refresh`. Threads may share it.
+
+    Attributes:
+        name: The model's canonical name.
+        exported: Its files, if it is a folder from `reelvec export`. That has no weights to load.
     """
 
     def __init__(self, name: str, progress: Progress, known: ModelCard | None = None) -> None:
         """`known` is a card kept elsewhere, as in a store. It is used if it still fits `name`."""
         self.name = canonical_name(name)
+        self.exported = ExportedModel.find(self.name)
         self._progress = progress
         self._lock = threading.RLock()
         self._loaded: LoadedModel | None = None
@@ -62,9 +73,11 @@ class EmbeddingModel:
     def card(self) -> ModelCard:
         """The model's card. On a model's first use, the weights are loaded to make it."""
         with self._lock:
+            if self._card is None and self.exported:
+                self._card = self.exported.card()
             if self._card is None:
                 try:
-                    self._card = _read_card(self._card_folder(self.name))
+                    self._card = read_card(self._card_folder(self.name))
                 except CacheError:
                     earlier = _earlier_card(self.name)
                     if earlier is None:
@@ -84,15 +97,21 @@ class EmbeddingModel:
         It follows the text rules of the cached card, since a card that a store kept may be older.
         """
         try:
-            folder = self._card_folder(self.card.pinned_name)
+            folder = self.card_folder()
         except CacheError:  # a search must not need a disk to write to
             return self.load().original_tokenize
-        text_format = _read_card(folder).text
+        text_format = read_card(folder).text
         if text_format.kind == "own":
             return self.load().original_tokenize
-        if (folder / _QUICK_TOKENIZER).exists():
-            return quick_tokenizer(text_format, (folder / _QUICK_TOKENIZER).read_bytes())
-        return portable_tokenizer(text_format, (folder / "tokenizer").read_bytes())
+        if (folder / QUICK_TOKENIZER_FILE).exists():
+            return quick_tokenizer(text_format, (folder / QUICK_TOKENIZER_FILE).read_bytes())
+        return portable_tokenizer(text_format, (folder / TOKENIZER_FILE).read_bytes())
+
+    def card_folder(self) -> Path:
+        """Return the folder that has the card and the tokenizer's copy."""
+        if self.exported:
+            return self.exported.card_folder()
+        return self._card_folder(self.card.pinned_name)
 
     def load(self) -> "LoadedModel":
         """Return the torch model, which stays in memory until `unload`."""
@@ -108,12 +127,19 @@ class EmbeddingModel:
         with self._lock:
             self._card = None
             self._loaded = None
-            self._card_folder(self.name, force=True)
+            if not self.exported:
+                self._card_folder(self.name, force=True)
 
     def _load(self, name: str) -> "LoadedModel":
         with self._lock:
             if self._loaded is not None:
                 return self._loaded
+            if self.exported:
+                raise ModelError(
+                    f"{self.name} is an export, and this needs the model's own code: name the "
+                    "model that it came from, with reelvec's cpu extra or its gpu extra installed"
+                )
+            require_torch(f"the model {self.name!r}", "name a folder from `reelvec export`")
             source = find_source(name)
             with self._progress.stage(f"Loading {self.name}", 1, "model") as advance:
                 from reelvec.models.loading import load_model
@@ -134,10 +160,10 @@ class EmbeddingModel:
         def write_card(folder: Path) -> None:
             loaded = self._load(name if force else _as_first_loaded(name))
             card = replace(loaded.card, name=name, fingerprint=fingerprint(name))
-            (folder / "card.json").write_text(card.to_json(), encoding="utf-8")
-            (folder / "tokenizer").write_bytes(loaded.tokenizer_data)
+            (folder / CARD_FILE).write_text(card.to_json(), encoding="utf-8")
+            (folder / TOKENIZER_FILE).write_bytes(loaded.tokenizer_data)
             if loaded.quick_copy:
-                (folder / _QUICK_TOKENIZER).write_bytes(loaded.quick_copy)
+                (folder / QUICK_TOKENIZER_FILE).write_bytes(loaded.quick_copy)
 
         folder = cached_folder(_CARDS, fingerprint(name), write_card, force)
         # A store asks by the pinned name, and should not have to load the model for that.
@@ -147,8 +173,14 @@ class EmbeddingModel:
         return folder
 
 
-def _read_card(folder: Path) -> ModelCard:
-    return ModelCard.from_json((folder / "card.json").read_text(encoding="utf-8"))
+def require_torch(what: str, alternative: str | None = None) -> None:
+    """Raise `ModelError`, with what to install, unless torch and transformers are installed."""
+    for module in ("torch", "transformers"):
+        if not find_spec(module):
+            advice = "install reelvec with its cpu extra or its gpu extra"
+            if alternative:
+                advice += f", or {alternative}"
+            raise ModelError(f"{what} needs {module}: {advice}")
 
 
 def _as_first_loaded(name: str) -> str:
@@ -160,7 +192,7 @@ def _as_first_loaded(name: str) -> str:
 def _earlier_card(name: str) -> ModelCard | None:
     """Return the card that an earlier version of reelvec cached, if there is one."""
     folder = cache_folder() / CACHE_VERSION / _EARLIER_CARDS / fingerprint(name)
-    return _read_card(folder) if _is_whole(folder) else None
+    return read_card(folder) if is_whole(folder) else None
 
 
 def cached_folder(
@@ -183,13 +215,13 @@ def cached_folder(
     """
     try:
         folder = cache_folder() / CACHE_VERSION / kind / key
-        if not force and _is_whole(folder, unchecked):
+        if not force and is_whole(folder, unchecked):
             return folder
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{folder}.lock"):
-            if not force and _is_whole(folder, unchecked):  # another process has just built it
+            if not force and is_whole(folder, unchecked):  # another process has just built it
                 return folder
-            if not force and (folder / _CHECKSUMS).exists():
+            if not force and (folder / CHECKSUMS).exists():
                 logging.getLogger(__name__).warning("%s is damaged, and is made again", folder)
             _build_atomically(folder, build)
         return folder
@@ -200,42 +232,14 @@ def cached_folder(
         ) from error
 
 
-def _is_whole(folder: Path, unchecked: tuple[str, ...] = ()) -> bool:
-    """Say whether an entry was finished, and its files are unchanged. See `cached_folder`."""
-    try:
-        checksums = json.loads((folder / _CHECKSUMS).read_bytes())
-        return all(
-            _checksum(folder / name) == expected
-            for name, expected in checksums.items()
-            if not name.startswith(unchecked)
-        )
-    except (OSError, ValueError, AttributeError):
-        return False
-
-
 def _build_atomically(folder: Path, build: Callable[[Path], None]) -> None:
     draft = Path(f"{folder}.partial")
     shutil.rmtree(draft, ignore_errors=True)  # left by a killed build
     draft.mkdir()
     try:
         build(draft)
-        _seal(draft)
+        seal(draft)
         shutil.rmtree(folder, ignore_errors=True)
         draft.rename(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-
-
-def _seal(folder: Path) -> None:
-    """Write the list of checksums, and flush every file to the disk."""
-    checksums = {file.name: _checksum(file) for file in folder.iterdir()}
-    (folder / _CHECKSUMS).write_text(json.dumps(checksums), encoding="utf-8")
-    for file in folder.iterdir():
-        with file.open("r+b") as handle:
-            os.fsync(handle.fileno())
-
-
-def _checksum(path: Path) -> str:
-    """Hash a file at about 7 GB/s, which is fast enough to do whenever a tower is loaded."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, xxh3_64).hexdigest()

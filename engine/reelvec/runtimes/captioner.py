@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from reelvec.errors import ModelError, first_line
+from reelvec.models.model import require_torch
 from reelvec.models.names import (
     EMBEDDING_FAMILIES,
     canonical_name,
@@ -43,6 +44,7 @@ class Captioner:
     def __init__(
         self, name: str, request: Request, progress: Progress, prompt: str | None = None
     ) -> None:
+        require_torch("captioning")
         self.name = canonical_name(name)
         self._progress = progress
         self._config = find_configuration(self.name)

@@ -13,13 +13,21 @@ from reelvec.errors import InputError, ModelError
 from reelvec.media.requests import FrameRequest
 from reelvec.media.sampling import Sampling
 from reelvec.models.card import ModelCard
-from reelvec.models.model import EmbeddingModel
+from reelvec.models.model import EmbeddingModel, require_torch
 from reelvec.progress import Progress
 from reelvec.runtimes import Backend, Runtime
 from reelvec.runtimes.gpus import Gpu, free_bytes
 from reelvec.runtimes.precisions import cpu_text_backend, suited_to, with_cpu_encoder
 from reelvec.runtimes.prompts import check_text
-from reelvec.runtimes.selection import Plan, Request, make_plan, missing_module, recipe_of
+from reelvec.runtimes.selection import (
+    Plan,
+    Request,
+    check_suits_export,
+    cpu_plan,
+    make_plan,
+    missing_module,
+    recipe_of,
+)
 from reelvec.runtimes.text import PADDED_BATCH, PackedTextEncoder, TextEncoder
 from reelvec.runtimes.verdicts import VerdictCache
 from reelvec.system import usable_cores
@@ -41,6 +49,8 @@ class Encoder:
         self, model: EmbeddingModel, request: Request, progress: Progress, retry: bool = False
     ) -> None:
         """With `retry`, the backends are tried again, whatever is remembered of them."""
+        if model.exported:
+            check_suits_export(request, model.name)
         self.model = model
         self.request = request
         self._progress = progress
@@ -79,6 +89,8 @@ class Encoder:
     def device_plan(self) -> Plan:
         """`plan` before the CPU's trials, which change only the towers' backends."""
         with self._lock:
+            if self._device_plan is None and self.model.exported:
+                self._device_plan = cpu_plan(self.request, "an exported model runs on the CPU")
             if self._device_plan is None:
                 self._device_plan = make_plan(self.request, self._verdicts, self._find_gpu_fault)
             return self._device_plan
@@ -172,6 +184,8 @@ class Encoder:
     def _packed_text_encoder(self) -> PackedTextEncoder | None:
         if self.card.text.is_siglip:  # not causal, which is known without loading it
             return None
+        if self.model.exported:  # packing runs in torch, on the model's own weights
+            return None
         from reelvec.runtimes._torch import open_causal
 
         tower = open_causal(self.device_plan.backends[0], self.model)
@@ -196,6 +210,8 @@ def open_runtime(
     backend: Backend, model: EmbeddingModel, cores: int, progress: Progress
 ) -> Runtime:
     """Return a new runtime for a model on a backend, and import that backend's library."""
+    if backend.gpu or backend.runtime == "torch":
+        require_torch(f"the backend {backend.name}")
     if backend.gpu:
         from reelvec.runtimes._gpu import GpuRuntime
 

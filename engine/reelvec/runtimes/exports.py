@@ -46,6 +46,8 @@ def export_towers(
     `towers` is "image", "text" or "table" if just that will be read, which spares checking the
     rest. The token table is then not checked either, since `TokenTable` checks what it reads.
     """
+    if model.exported:
+        return model.exported.checked_folder(_UNCHECKED[towers])
 
     def export(folder: Path) -> None:
         from reelvec.models import probes

@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Callable
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -78,6 +79,19 @@ def int8_graph(
     The text tower takes the inputs of `TokenTable.feed`. If eight bits cannot keep a tower's
     vectors, `ParityError` is raised, and that is remembered too.
     """
+    folder = int8_entry(model, tower, progress, force)
+    if (folder / "refusal.json").exists():
+        raise ParityError(json.loads((folder / "refusal.json").read_bytes()))
+    return folder / "int8.onnx"
+
+
+def int8_entry(
+    model: EmbeddingModel, tower: Tower, progress: Progress, force: bool = False
+) -> Path:
+    """Return the folder of `int8_graph`'s file or refusal: an export's own, or the cache's."""
+    key = _int8_key(model, tower)
+    if model.exported and model.exported.has_int8_entry(key):
+        return model.exported.int8_entry(key)
 
     def build(folder: Path) -> None:
         export = export_towers(model, progress, towers=tower)
@@ -89,11 +103,18 @@ def int8_graph(
         except ParityError as error:
             (folder / "refusal.json").write_text(json.dumps(str(error)), encoding="utf-8")
 
-    key = digest_of([model.card.recipe, model.card.text.length, tower, has_vnni(), PASS_VERSION])
-    folder = cached_folder("int8", key, build, force)
-    if (folder / "refusal.json").exists():
-        raise ParityError(json.loads((folder / "refusal.json").read_bytes()))
-    return folder / "int8.onnx"
+    return cached_folder("int8", key, build, force)
+
+
+def can_have_int8(model: EmbeddingModel, tower: Tower) -> bool:
+    """Say whether a tower in eight bits came with the model, or can be made here."""
+    if model.exported and model.exported.has_int8_entry(_int8_key(model, tower)):
+        return True
+    return find_spec("onnx_ir") is not None
+
+
+def _int8_key(model: EmbeddingModel, tower: Tower) -> str:
+    return digest_of([model.card.recipe, model.card.text.length, tower, has_vnni(), PASS_VERSION])
 
 
 def write_int8_towers(model: EmbeddingModel, folder: Path, progress: Progress) -> dict[str, Path]:

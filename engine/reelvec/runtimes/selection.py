@@ -44,13 +44,14 @@ _GPU_PRECISIONS: dict[str, tuple[Precision, ...]] = {  # in the order in which t
     "onnxruntime": ("fp16", "fp32"),
     "tensorrt": ("fp16", "fp32"),
 }
-_REQUIRED_MODULES = {
-    "onnxruntime": ("onnxruntime", "onnx", "onnxscript"),
-    "openvino": ("openvino", "onnxruntime", "onnx", "onnxscript"),
-    "tensorrt": ("tensorrt", "onnxruntime", "onnx", "onnxscript"),
+_REQUIRED_MODULES: dict[str, tuple[str, ...]] = {
+    "onnxruntime": ("onnxruntime",),
+    "openvino": ("openvino", "onnxruntime"),
+    "tensorrt": ("tensorrt", "onnxruntime"),
     "dali": ("nvidia", "nvidia.dali"),
     "faiss": ("faiss",),
 }
+_EXPORTING_MODULES = ("onnx", "onnxscript")
 _EXTRAS = {  # that bring those modules, for each runtime and decoder
     "onnxruntime": "cpu extra or its gpu extra",
     "openvino": "cpu extra or its gpu extra",
@@ -231,6 +232,8 @@ class _GpuPick(NamedTuple):
 def missing_module(backend: str) -> str | None:
     """Name a module that a runtime, decoder or index needs and that is not installed."""
     required = _REQUIRED_MODULES.get(backend, ())
+    if "onnxruntime" in required and find_spec("torch"):  # without torch, nothing is exported
+        required += _EXPORTING_MODULES
     return next((name for name in required if not find_spec(name)), None)
 
 
@@ -289,6 +292,20 @@ def make_plan(
     if not usable:
         return cpu_plan(request, "; ".join(faults))
     return _gpu_plan(request, judge, usable, faults)
+
+
+def check_suits_export(request: Request, name: str) -> None:
+    """Raise `ModelError` unless an exported model can run here, and as it is asked to."""
+    if request.needs_gpu or request.runtime == "torch":
+        raise ModelError(
+            f"{name} is an export, which runs on a CPU with onnxruntime or openvino: "
+            "for torch or a GPU, name the model that it came from"
+        )
+    if absent := missing_module("onnxruntime"):
+        extra = "cpu" if find_spec("torch") else "slim"
+        raise ModelError(
+            f"the export {name} needs {absent}: install reelvec with its {extra} extra"
+        )
 
 
 def cpu_plan(request: Request, reason: str) -> Plan:

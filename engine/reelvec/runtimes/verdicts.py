@@ -21,7 +21,7 @@ from reelvec.progress import Progress
 from reelvec.runtimes import Backend, Subject, Verdict
 from reelvec.runtimes.exports import export_towers
 from reelvec.runtimes.gpus import Gpu
-from reelvec.runtimes.quantised import PASS_VERSION, Tower, has_vnni, int8_graph
+from reelvec.runtimes.quantised import PASS_VERSION, Tower, can_have_int8, has_vnni, int8_graph
 from reelvec.runtimes.selection import recipe_of
 from reelvec.system import child_environment, cpu_name, installed_version
 from reelvec_export import ParityError
@@ -30,6 +30,9 @@ DAY_SECONDS = 24 * 3600
 _TRIAL_COMMAND = [sys.executable, "-P", "-W", "ignore", "-m", "reelvec.runtimes.trials"]
 _TRIAL_SECONDS = 30 * 60  # time enough to export a large model and build its engine
 _SIGKILL = 9  # Windows has no name for it
+_NO_INT8 = Verdict(
+    False, "the model was not exported in eight bits for this CPU, and the cpu extra is missing"
+)
 # A new version of any of these calls for new trials on a GPU. Their order is part of the key.
 _GPU_PACKAGES = (
     "torch",
@@ -62,6 +65,8 @@ class VerdictCache:
         self._quantised: dict[Tower, Verdict | None] = {}  # with any failure
 
     def __call__(self, subject: Subject, backend: Backend) -> Verdict:
+        if backend.is_int8 and not can_have_int8(self._model, _tower_of(subject)):
+            return _NO_INT8  # not kept, since another installation may share the cache
         try:
             return self._current_verdict(subject, backend)
         except CacheError as error:
@@ -105,7 +110,7 @@ class VerdictCache:
         if not backend.gpu:  # its files are made here, where they show progress
             export_towers(self._model, self._progress)  # whose errors are no verdict
             if backend.is_int8:
-                verdict = self._quantise("text" if subject == "text" else "image")
+                verdict = self._quantise(_tower_of(subject))
         if verdict is None:
             name = {"encoder": backend.name, "text": f"{backend.name} on texts"}.get(subject)
             with self._progress.stage(f"Trying {name or subject} (once)", 1, "trial") as advance:
@@ -125,6 +130,10 @@ class VerdictCache:
             except Exception as error:  # noqa: BLE001 (whatever it is, fp32 may still work)
                 self._quantised[tower] = Verdict.temporary_failure(first_line(error), DAY_SECONDS)
         return self._quantised[tower]
+
+
+def _tower_of(subject: Subject) -> Tower:
+    return "text" if subject == "text" else "image"
 
 
 def run_trial(subject: Subject, backend: Backend, model_name: str) -> Verdict:
