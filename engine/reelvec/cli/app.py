@@ -77,6 +77,15 @@ _COMMANDS = {
         "reelvec_bench.cli:bench", _MEASURE, "Measure speed, memory and fidelity."
     ),
 }
+# The modules that only some commands import, and that a small installation lacks.
+_EXTRA_BY_MODULE = dict.fromkeys(("psutil", "torchcodec"), "bench extra") | dict.fromkeys(
+    (
+        *("torch", "torchvision", "transformers", "open_clip", "safetensors", "onnx_ir"),
+        *("anthropic", "jiter", "openai", "openpyxl", "pint", "pyarrow", "pypdfium2"),
+        *("rapidfuzz", "Stemmer"),
+    ),
+    "cpu extra or its gpu extra",
+)
 
 
 class _LazyGroup(TyperGroup):
@@ -121,6 +130,12 @@ def run() -> None:
         sys.exit(output.WRONG_USAGE)
     except (ReelvecError, OSError) as error:
         output.fail(str(error))
+        sys.exit(output.FAILED)
+    except ModuleNotFoundError as error:
+        module, _, _ = (error.name or "").partition(".")
+        if module not in _EXTRA_BY_MODULE:
+            raise
+        output.fail(f"this needs {module}: install reelvec with its {_EXTRA_BY_MODULE[module]}")
         sys.exit(output.FAILED)
 
 
