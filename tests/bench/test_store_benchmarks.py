@@ -26,6 +26,7 @@ def test_the_search_benchmark_runs(tiny, tmp_path):
     [store] = report["sizes"]
     assert store["text"]["recall"] == 1
     assert store["filtered_text"]["recall"] == 1
+    assert store["narrow_range"]["recall"] == store["broad_range"]["recall"] == 1
     assert store["adding_videos"]["found"]
     assert len(list(search.tables(report))) == 2
 

@@ -172,6 +172,8 @@ def test_vectors_beyond_the_ranges_of_the_codes_are_found(engine, tiny, tmp_path
         ({"prefix": "v123"}, lambda n: str(n).startswith("123")),
         ({"where": {"hundredth": 7}}, lambda n: n % 100 == 7),
         ({"where": {"hundredth": list(range(10))}}, lambda n: n % 100 < 10),
+        ({"where": {"hundredth": {"gt": 98}}}, lambda n: n % 100 == 99),
+        ({"where": {"hundredth": {"lt": 50, "ne": 7}}}, lambda n: n % 100 < 50 and n % 100 != 7),
         (
             {"where": {"hundredth": ["1", 2.0]}, "prefix": "v6"},
             lambda n: n % 100 in (1, 2) and str(n)[0] == "6",

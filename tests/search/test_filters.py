@@ -46,6 +46,7 @@ def test_a_whole_number_matches_however_it_is_written(found, year):
         ("year=1999", set()),
         ("age=>65", {"float.png"}),
         ("wow!=yes", {"text.png"}),
+        ("year=2024.010", set()),
     ],
 )
 def test_other_values_are_text(found, text, names):
@@ -57,9 +58,9 @@ def test_an_unknown_key_is_named_beside_the_known_ones(found):
         found({"views": 100, "yaer": 2024})
 
 
-@pytest.mark.parametrize("operator", [">=", "<=", ">", "<", "!=", "<>", "==", "=>", "~=", "=~"])
+@pytest.mark.parametrize("operator", ["<>", "==", "=>", "~=", "=~", "!==", "~"])
 @pytest.mark.parametrize("space", ["", " "])
-def test_an_operator_in_a_text_is_named(found, operator, space):
+def test_an_unknown_operator_in_a_text_is_named(found, operator, space):
     with pytest.raises(InputError, match=f"the operator '{operator}' in the filter 'views"):
         found(parse_where(["views=100", f"views{space}{operator}{space}5"]))
 
@@ -67,7 +68,7 @@ def test_an_operator_in_a_text_is_named(found, operator, space):
 @pytest.mark.parametrize(
     ("where", "message"),
     [
-        ({"views": {"gte": 100}}, "the operator 'gte' in the filter \"views"),
+        ({"views": {"$gte": 100}}, "the operator '.gte' in the filter \"views"),
         ({"views": [100, {"$lt": 5}]}, r"the operator '\$lt'"),
         ({"$or": [{"views": 100}]}, r"the operator '\$or'"),
         ({"views": ">=100"}, "the operator .*>="),

@@ -46,6 +46,8 @@ _TOPIC_SHARE = _FILE_SHARE = 0.375  # of a scene's variance
 _SCENE_SHARE = 0.25
 _FRAMES_PER_SCENE = 3
 _FILES_PER_BLOCK = 2000
+_VIEWS_LIMIT = 1_000_003  # a prime, over which the files' `views` are spread evenly
+_RANGE_SHARES = {"narrow_range": 0.01, "broad_range": 0.5}  # of the files, that pass
 _ADDED_VIDEOS = 4
 _FRAMES_PER_VIDEO = 16
 _ROWS_PER_VIDEO = 20  # in the database: its frames, and what lists them
@@ -231,7 +233,8 @@ def _write_store(setup: _SearchSetup, store: Path, files: Iterator[_Vectors]) ->
                 for number, scenes in block:
                     frames = np.repeat(scenes, _FRAMES_PER_SCENE, axis=0)
                     _put_video(writer, card.recipe, number, frames, _FRAMES_PER_SCENE)
-                    writer.put_metadata(_path_of(number), {"hundredth": number % 100})
+                    metadata = {"hundredth": number % 100, "views": _views_of(number)}
+                    writer.put_metadata(_path_of(number), metadata)
         seconds = time_call(update_index, writer, setup.source.loader.current(), Progress(True))
         info = writer.info()
     return {"files": info["files"], "index": info["search"], "index_seconds": round(seconds, 1)}
@@ -252,6 +255,32 @@ def _path_of(number: int) -> str:
     return f"/videos/{number}.mp4"
 
 
+def _views_of(number: Any) -> Any:
+    """Return the `views` of a file, or of an array of them. Neighbours in a range lie far apart."""
+    return number * 618_034 % _VIEWS_LIMIT
+
+
+def _range_searches(texts: _Vectors, share: float) -> list[dict[str, Any]]:
+    """Return a search for each text, each with another range that this share of the files pass."""
+    width = round(share * _VIEWS_LIMIT)
+    lows = np.random.default_rng(0).integers(_VIEWS_LIMIT - width, size=len(texts)).tolist()
+    return [
+        {"vector": text, "where": {"views": {"gte": low, "lt": low + width}}}
+        for text, low in zip(texts, lows, strict=True)
+    ]
+
+
+def _passing(numbers: NDArray[np.int64], where: dict[str, Any]) -> NDArray[np.int64]:
+    """Return those of some files that pass one of this benchmark's filters."""
+    passes = np.ones(len(numbers), bool)
+    if "hundredth" in where:
+        passes &= numbers % 100 == where["hundredth"]
+    if "views" in where:
+        views = _views_of(numbers)
+        passes &= (where["views"]["gte"] <= views) & (views < where["views"]["lt"])
+    return numbers[passes]
+
+
 def _measure_store(folder: Path, texts: _Vectors, examples: _Vectors) -> Figures:
     store = folder / "store"
     with Engine(store) as engine:
@@ -262,13 +291,14 @@ def _measure_store(folder: Path, texts: _Vectors, examples: _Vectors) -> Figures
 
 
 def _measure_queries(engine: Engine, texts: _Vectors, examples: _Vectors) -> Figures:
-    """Measure three kinds of query. Each filtered one has another filter than the one before."""
+    """Measure each kind of query. Each filtered one has another filter than the one before."""
     assert engine.store
     matrix, files = _read_scenes(engine.store)
     filters = [{"hundredth": number % 100} for number in range(len(texts))]
     searches: dict[str, list[dict[str, Any]]] = {
         "text": [{"vector": text} for text in texts],
         "filtered_text": [{"vector": t, "where": f} for t, f in zip(texts, filters, strict=True)],
+        **{kind: _range_searches(texts, share) for kind, share in _RANGE_SHARES.items()},
         "example": [{"vector": example} for example in examples],
     }
     figures = _race_exact_search(engine, matrix, searches)
@@ -334,12 +364,11 @@ def _measure_recall(
         scene_scores = np.array([options["vector"] for options in batch]) @ matrix.T
         for options, scores in zip(batch, scene_scores, strict=True):
             file_scores = np.maximum.reduceat(scores, first_rows)
-            numbers = np.arange(len(file_scores))
-            if "where" in options:
-                numbers = numbers[options["where"]["hundredth"] :: 100]
+            numbers = _passing(np.arange(len(file_scores)), options.get("where", {}))
             best = numbers[np.argsort(-file_scores[numbers])[:_K]]
             truth = {_path_of(number): file_scores[number] for number in best}
             hits = engine.search(**options)
+            assert len(hits) == len(truth), "a search must return a full k"
             found += sum(abs(hit.score - truth.get(hit.path, np.inf)) < 1e-5 for hit in hits)
             expected += len(truth)
     return round(found / expected, 4)
@@ -399,7 +428,8 @@ def tables(report: Figures) -> Iterator[ReportTable]:
             str(store[kind]["recall"]),
         ]
         for store in report["sizes"]
-        for kind in ("text", "filtered_text", "example")
+        for kind in ("text", "filtered_text", *_RANGE_SHARES, "example")
+        if kind in store
     ]
     notes = [
         f"{store['rows']:,} scenes take {store['memory_mb']:.0f} MB of memory, and their matrix "

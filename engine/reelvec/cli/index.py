@@ -18,7 +18,7 @@ from reelvec.indexing.metadata import read_metadata
 from reelvec.io.reading import absolute_path
 from reelvec.media.files import stored_path
 from reelvec.results import Hit, IndexReport
-from reelvec.serve import ServerSettings
+from reelvec.serve import READ_KEY_VARIABLE, ServerSettings
 from reelvec.store.filters import parse_where
 from reelvec.store.reader import snapshot
 
@@ -102,7 +102,12 @@ def search(
     ] = None,
     where: Annotated[
         list[str] | None,
-        in_panel(_FILTER_PANEL, "Only files with this metadata.", metavar="KEY=VALUE"),
+        in_panel(
+            _FILTER_PANEL,
+            "Only files with this metadata, or this taken, duration, width, height or kind. "
+            "Also with != < <= > >=, in quotes: 'views>=100'.",
+            metavar="KEY=VALUE",
+        ),
     ] = None,
     min_score: Annotated[
         float | None, in_panel(_FILTER_PANEL, "Only hits with at least this cosine.")
@@ -162,6 +167,12 @@ def serve(
             metavar="DIR", help="The store to search. With none, it only embeds and classifies."
         ),
     ] = None,
+    writable: Annotated[
+        bool,
+        Option(
+            "--writable", help="Take uploads at /items/ID. It makes the store if there is none."
+        ),
+    ] = False,
     host: Annotated[
         str,
         in_panel(_NETWORK_PANEL, "The address to listen on. Any but loopback needs an API key."),
@@ -178,6 +189,19 @@ def serve(
             metavar="NAME",
             show_default="REELVEC_API_KEY",
         ),
+    ] = None,
+    read_key_env: Annotated[
+        str | None,
+        in_panel(
+            _NETWORK_PANEL,
+            "The environment variable that holds a second key, which cannot write.",
+            metavar="NAME",
+            show_default=READ_KEY_VARIABLE,
+        ),
+    ] = None,
+    allow_origin: Annotated[
+        list[str] | None,
+        in_panel(_NETWORK_PANEL, "A site whose pages may search, but not write.", metavar="URL"),
     ] = None,
     allow_host: Annotated[
         list[str] | None,
@@ -204,6 +228,9 @@ def serve(
         host=host,
         port=port,
         api_key=ServerSettings.key_from(api_key_env),
+        read_key=ServerSettings.key_from(read_key_env, READ_KEY_VARIABLE),
+        writable=writable,
+        allowed_origins=tuple(allow_origin or ()),
         allowed_hosts=tuple(allow_host or ()),
         max_body_mb=max_body_mb,
         text_queue=text_queue,

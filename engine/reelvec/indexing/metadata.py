@@ -179,11 +179,11 @@ class MetadataAttacher:
         return []
 
     def _is_known(self, path: str) -> bool:
-        """Say whether a path is in this run, or in the results."""
-        if path in self._listing.files:
-            return True
+        """Say whether a path is in this run, or in the results. An upload is no run's to change."""
         item = self._store.item(path)
-        return bool(item and item.sampling)
+        if item and item.is_upload and not item.is_gone:
+            return False
+        return path in self._listing.files or bool(item and item.sampling)
 
     def _write_row(self, path: str, values: dict[str, Any], is_unread: bool) -> str | None:
         """Write one row, or hold it back. If it cannot be used, return why."""

@@ -19,26 +19,32 @@ from reelvec import __version__
 from reelvec.indexing.absent import MissingFiles, RemovedFiles
 from reelvec.indexing.metadata import Metadata, MetadataAttacher
 from reelvec.media import CURRENT_REVISION
+from reelvec.media.decoder import Decoder
 from reelvec.media.discovery import Listing, Shard, list_media
-from reelvec.media.files import birth_of, stored_path
+from reelvec.media.facts import MediaFacts
+from reelvec.media.files import Stamp, birth_of, stored_path
+from reelvec.media.pool import DecoderPool
 from reelvec.media.requests import FrameRequest
 from reelvec.media.sampling import WINDOW_US, Sampling
 from reelvec.pipeline import FileRequest, FileResult, Pipeline, Update
 from reelvec.pipeline.frame_cache import FrameCache
+from reelvec.pipeline.run import MAX_DECODERS
 from reelvec.progress import Progress
 from reelvec.results import Failure, IndexReport, Interrupted
 from reelvec.runtimes.encoder import Encoder
 from reelvec.search.approximate import is_far_behind, update_index
+from reelvec.store.facts import paths_without_facts
 from reelvec.store.following import settle_metadata
 from reelvec.store.frames import SamplingReuse, StoredFrames
 from reelvec.store.records import ItemFailure, StoredItem
 from reelvec.store.writer import ArrivalFacts, StoreWriter
-from reelvec.system import installed_version
+from reelvec.system import installed_version, usable_cores
 
 _REMOVED_FILES = "removed files"  # their kind, in a report's `passed_over`
 _NO_FRAMES: dict[str, FrameRequest] = {}
 _READER_LIBRARIES = ("av", "pillow", "pillow-heif")
 _LAST_RUN_SETTING = "last_run"
+_FACTS_PER_COMMIT = 64
 
 
 class _Outcome(Enum):
@@ -98,6 +104,7 @@ class IndexRun:
             self._report.passed_over = share.count_passed_over()
             if files:
                 self._encode(files)
+            self._add_missing_facts(share)
             self._conclude()
         except KeyboardInterrupt:
             with suppress(KeyboardInterrupt):  # after a second Ctrl-C, the next run settles it
@@ -142,6 +149,9 @@ class IndexRun:
             if not item or item.is_gone:
                 if self._removed.keep_out_unread(path, stamp):
                     continue
+            elif item.is_upload:
+                self._report.failed.append(Failure(path, "an item was added under this id"))
+                continue
             elif item.is_as_indexed(stamp):
                 if item.failure and item.failed_with == self._attempt:
                     self._report.failed.append(Failure(path, item.failure))
@@ -248,6 +258,8 @@ class IndexRun:
             self._record_failure(file, before, facts)
             return _Outcome.FAILED
 
+        if file.digest and file.facts:
+            self._store.put_facts(file.digest, file.facts)
         sampling = sampling or self._stored_sampling(file)
         if sampling is None:
             self._next_pass.append(FileRequest(file.path, file.stamp, file.digest, _NO_FRAMES))
@@ -295,6 +307,32 @@ class IndexRun:
             return ArrivalFacts(birth_of(path), os.stat(path).st_ctime_ns, checked_ns=checked_ns)
         except OSError:  # as for a URL
             return ArrivalFacts()
+
+    def _add_missing_facts(self, listing: Listing) -> None:
+        """Read the facts of the listed files that were stored without any, encoding nothing.
+
+        A file that cannot be read now keeps its vectors, and is tried again in the next run.
+        """
+        files: dict[bytes, tuple[str, Stamp]] = {}  # one for each content
+        for path in filter(listing.files.__contains__, paths_without_facts(self._store)):
+            item = self._store.item(path)
+            if item and item.digest and item.is_as_indexed(listing.files[path]):
+                files[item.digest] = path, item.stamp
+        if not files:
+            return
+        digests = list(files)
+        with (
+            self._progress.stage("Reading dates and sizes", len(files), "files") as advance,
+            closing(DecoderPool(min(usable_cores(), MAX_DECODERS))) as pool,
+        ):
+            for start in range(0, len(digests), _FACTS_PER_COMMIT):
+                block = digests[start : start + _FACTS_PER_COMMIT]
+                answers = pool.ask(Decoder.facts, [files[digest] for digest in block])
+                with self._store.transaction():
+                    for digest, facts in zip(block, answers, strict=True):
+                        if isinstance(facts, MediaFacts):
+                            self._store.put_facts(digest, facts)
+                advance(len(block))
 
     def _conclude(self) -> None:
         """Let metadata follow the files that have moved, and complete the report and the index."""

@@ -11,6 +11,7 @@ Decoding:
     the file through `reader`, as a `video.Video` or a `stills.Picture`. Both rely on `containers`
     and `colour`. `resizing` takes a frame to a tower's size, and `chunking` packs the frames.
     `_dali` decodes on a GPU instead, and `writing` makes videos and previews.
+    `facts` are what a file says of itself, and a `pool` of decoders reads them from many files.
 
 This module holds what all readers share: their limits, their revisions and their error.
 """

@@ -3,7 +3,7 @@
 `Decoder` is the parent's end, and the module `worker` is the child's. A request goes down the
 child's stdin as a pickled (method name, arguments) pair. Its replies come up stdout as pickled
 (kind, value) pairs: any number of "item" and "beat", and at last one "done" or "error". A beat
-only shows that the child is still at work.
+only shows that the child is still at work. A request that has read a file also sends its "facts".
 
 Frames lie in shared memory, and only their slots' numbers cross the pipe: see `FrameSlots`.
 """
@@ -25,10 +25,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.errors import MediaError
+from reelvec.media.facts import MediaFacts
 from reelvec.media.files import Stamp
 from reelvec.media.requests import Chunk, Decoded, FrameRequest, View, Windows
 
-ReplyKind = Literal["item", "beat", "done", "error"]
+ReplyKind = Literal["item", "beat", "facts", "done", "error"]
 
 STALL_SECONDS = 60.0  # a child that sends nothing for this long is killed
 _CHECKS_PER_STALL = 20
@@ -58,6 +59,7 @@ class Decoder:
         self.threads = 1  # that a fast request may use for one long video
         self._for_gpu = for_gpu
         self._open_path: str | None = None  # of the file that `digest` has left open in the child
+        self._facts: dict[tuple[str, Stamp], MediaFacts] = {}  # those that the last request sent
         self._process: subprocess.Popen[bytes] | None = None
         self._slots: FrameSlots | None = None
         self._is_busy = False
@@ -85,6 +87,12 @@ class Decoder:
         """Return the oldest revision of the readers that gives the file the same frames as now."""
         [revision] = self._ask("revision", path, stamp)
         return int(revision)
+
+    def facts(self, path: str, stamp: Stamp) -> MediaFacts:
+        """Return what a file says of itself. That takes no work right after its whole decode."""
+        if (path, stamp) not in self._facts:
+            list(self._ask("facts", path, stamp))
+        return self._facts.pop((path, stamp))
 
     def render(self, path: str, stamp: Stamp, view: View) -> bytes:
         """Return a JPEG of a moment, or an MP4 that starts there."""
@@ -135,6 +143,7 @@ class Decoder:
         self._is_busy = True
         self._has_stalled = False
         self._open_path = None
+        self._facts.clear()
         try:
             # The child's working folder is the one that this process had when it was started.
             full_path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
@@ -146,6 +155,9 @@ class Decoder:
                 self._awaited = None
                 if kind == "item":
                     yield value
+                elif kind == "facts":
+                    stamp, facts = value
+                    self._facts[path, stamp] = facts
                 elif kind != "beat":
                     break
         except (EOFError, OSError, pickle.UnpicklingError):

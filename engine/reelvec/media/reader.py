@@ -17,6 +17,7 @@ from PIL import Image, ImageOps
 
 from reelvec.errors import InputError, MediaError, first_line
 from reelvec.media import MAX_READ_BYTES, Heartbeat, Unreadable, check_frame_count
+from reelvec.media.facts import MediaFacts
 from reelvec.media.files import IMAGE_SUFFIXES, stamp_file, suffix_of, unchanged
 from reelvec.media.resizing import Raster
 from reelvec.media.sampling import DEFAULT_FRAMES, MICROSECONDS, Sampling, Timeline, distinct_times
@@ -55,6 +56,9 @@ class Media(Protocol):
 
         Both pictures and times count. Vectors that an older revision made of it are out of date.
         """
+
+    def facts(self) -> MediaFacts:
+        """Return what the file says of itself. Ask last: it may decode a frame if none has been."""
 
     def close(self) -> None: ...
 

@@ -131,6 +131,7 @@ class _DecodeServer:
             else:
                 rasters = media.rasters(chunker.times_us, chunker.tower_side)
                 self._send_chunks(path, stamp, chunker, zip(chunker.times_us, rasters, strict=True))
+            self._send("facts", (stamp, media.facts()))
 
     def digest(self, path: str, stamp: Stamp) -> None:
         """Send a file's hash, and whether it is left open: a large video is scanned on the way."""
@@ -152,6 +153,11 @@ class _DecodeServer:
         with self._open(path, stamp) as media:
             revision = media.revision()
         self._send("item", revision)
+
+    def facts(self, path: str, stamp: Stamp) -> None:
+        with self._open(path, stamp) as media:
+            facts = media.facts()
+        self._send("facts", (stamp, facts))
 
     def render(self, path: str, stamp: Stamp, view: View) -> None:
         with self._open(path, stamp) as media:
@@ -179,6 +185,8 @@ class _DecodeServer:
             if isinstance(media, Video) and request.preprocess and times_us:
                 plan = plan_for_dali(media, times_us, request.preprocess, abilities)
             self._send("item", (windows, plan))
+            if plan:
+                self._send("facts", (stamp, media.facts()))
 
     def _scan(self, path: str, stamp: Stamp, digest: "_RunningDigest") -> bool:
         """Scan a video's packets with the hash following, so that the disk reads each part once.

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.errors import MediaError
+from reelvec.media.facts import MediaFacts
 from reelvec.media.files import Stamp
 from reelvec.media.requests import FrameRequest, Windows
 from reelvec.media.sampling import Sampling, sample_times
@@ -37,6 +38,7 @@ class FileResult:
     windows: dict[str, Windows] = field(default_factory=dict)  # by request
     pictures: dict[int, NDArray[np.uint8]] = field(default_factory=dict)  # whole ones, by time
     error: MediaError | None = None
+    facts: MediaFacts | None = None  # if it was decoded
 
     @classmethod
     def of(cls, request: FileRequest, error: MediaError | None = None) -> "FileResult":

@@ -248,6 +248,7 @@ class _DecoderThreads:
                 file.result.pictures.update(zip(chunk.times_us, chunk.pixels, strict=True))
             else:
                 routers[chunk.request].put(chunk)
+        file.result.facts = decoder.facts(path, stamp)
 
 
 def _make_decoders(name: str, gpu: Gpu | None, cores: int) -> list[Decoder]:

@@ -11,7 +11,7 @@ import math
 import os
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,14 +27,7 @@ from reelvec.search.approximate import open_index
 from reelvec.search.compressed import CompressedIndex
 from reelvec.search.exact import Candidates, ExactIndex, FindGpu, Integers, Vectors, Wanted
 from reelvec.store.database import file_state
-from reelvec.store.filters import (
-    NO_FILTER,
-    Filter,
-    check_prefix,
-    fit_filter,
-    passing_samplings,
-    passing_windows,
-)
+from reelvec.store.filters import NO_FILTER, Filter, FittedFilter, check_prefix
 from reelvec.store.reader import KeptSnapshot, ResultT, StoreReader, snapshot
 from reelvec.store.records import COMPACTIONS_SETTING, IndexRecord, StoredWindow
 from reelvec_kernels import unit_length
@@ -42,7 +35,9 @@ from reelvec_kernels import unit_length
 _CHECKED_WINDOWS = 50_000  # in a larger store, checking the items would take up to seconds
 _FEW_WINDOWS = 1000  # if fewer pass a filter, no index is loaded for them
 _MANY_ITEMS = 20_000  # if this many pass, the indexes are first asked with no regard to the filter
-_UNFILTERED_ROUNDS = 3  # how often they are asked so
+_UNFILTERED_ROUNDS = 2  # how often they are asked so
+_SPARE_HITS = 1.4  # times as many as should give enough that pass, so that one round mostly does
+_LEAST_SHARE = 0.03  # of the items; a sample of them tells no smaller share from none
 _FIRST_DEPTH = 10  # a search's depth is how many hits it looks for
 _GROWTH = 4  # of a search's depth, and of the hits that indexes are asked for, in each round
 _MEMORY_SHARE = 0.125  # of the machine's; a larger approximate index stays mapped
@@ -74,6 +69,29 @@ class _ScoredWindow(NamedTuple):
 
     score: float
     window: StoredWindow
+
+
+class _PassingItems:
+    """What a search knows beforehand of the items that pass its filter.
+
+    Attributes:
+        filter: The filter, which has the last word on each candidate.
+        share: About what share of all items they are.
+        samplings: Theirs, each once. It is None if they are so many that listing them is slow.
+    """
+
+    def __init__(self, store: StoreReader, only: Filter) -> None:
+        self.filter = FittedFilter(store, only)
+        self.share = 1.0
+        self.samplings: Integers | None = None
+        if only == NO_FILTER:
+            return
+        breadth = self.filter.breadth()
+        self.share = max(breadth.share, _LEAST_SHARE)
+        if breadth.items < _MANY_ITEMS or breadth.share < _LEAST_SHARE:
+            samplings = self.filter.samplings(_MANY_ITEMS)
+            if len(samplings) < _MANY_ITEMS:
+                self.samplings = _distinct(samplings)
 
 
 def unit_query(given: ArrayLike | None, width: int) -> NDArray[np.float32]:
@@ -140,15 +158,15 @@ class Searcher:
         if self._search_count == 0 and not store.has_windows(_CHECKED_WINDOWS):
             store.check_items()
         self._search_count += 1
-        query = replace(query, only=fit_filter(store, query.only))
+        passing = _PassingItems(store, query.only)
         wanted = query.offset + query.k
-        page = self._find_in_stable_order(store, query, wanted)[query.offset : wanted]
+        page = self._find_in_stable_order(store, query, passing, wanted)[query.offset : wanted]
         seconds = best_frame_seconds(store, [scored.window for scored in page], query.vector)
         page.sort(key=_best_first)
         return [_make_hit(store, scored, seconds[scored.window.id]) for scored in page]
 
     def _find_in_stable_order(
-        self, store: StoreReader, query: Query, wanted: int
+        self, store: StoreReader, query: Query, passing: _PassingItems, wanted: int
     ) -> list[_ScoredWindow]:
         """Return at least `wanted` hits, if there are as many, in an order that all pages share.
 
@@ -159,7 +177,7 @@ class Searcher:
         depth = _FIRST_DEPTH if is_approximate else wanted
         found: dict[tuple[int, int], _ScoredWindow] = {}
         while True:
-            best = self._best_windows(store, query, depth)
+            best = self._best_windows(store, query, passing, depth)
             for scored in best:
                 moment = scored.window.id if query.moments else 0
                 found.setdefault((scored.window.item, moment), scored)
@@ -167,30 +185,27 @@ class Searcher:
                 return list(found.values())
             depth *= _GROWTH
 
-    def _best_windows(self, store: StoreReader, query: Query, depth: int) -> list[_ScoredWindow]:
+    def _best_windows(
+        self, store: StoreReader, query: Query, passing: _PassingItems, depth: int
+    ) -> list[_ScoredWindow]:
         """Return the `depth` best hits in order, scoring candidates until none could be better."""
         ranked: list[_ScoredWindow] = []
-        for ids, score_bound in self._candidate_rounds(store, query, depth):
-            ranked = _rank(store, query, ids)
+        for ids, score_bound in self._candidate_rounds(store, query, passing, depth):
+            ranked = _rank(query, passing.filter.windows(ids))
             is_complete = len(ranked) >= depth and ranked[depth - 1].score >= score_bound
             if is_complete or score_bound < query.min_score:
                 break
         return [scored for scored in ranked[:depth] if scored.score >= query.min_score]
 
     def _candidate_rounds(
-        self, store: StoreReader, query: Query, depth: int
+        self, store: StoreReader, query: Query, passing: _PassingItems, depth: int
     ) -> Iterator[tuple[list[int], float]]:
         """Yield ever more window ids, each time with about the best score that any other may have.
 
         Windows of deleted files, further windows of one file, and a filter use candidates up.
         """
-        among = None  # the only samplings whose windows the indexes may propose
-        is_broad_filter = False
-        if query.only != NO_FILTER:
-            passing = passing_samplings(store, query.only, _MANY_ITEMS)
-            is_broad_filter = len(passing) >= _MANY_ITEMS
-            if not is_broad_filter:
-                among = _distinct(passing)
+        among = passing.samplings  # the only ones whose windows the indexes may propose
+        is_broad_filter = query.only != NO_FILTER and among is None
         if among is not None and len(among) < _FEW_WINDOWS and not self._approximate:
             ids = store.sampling_window_ids(among.tolist(), _FEW_WINDOWS)
             if len(ids) < _FEW_WINDOWS:
@@ -198,11 +213,11 @@ class Searcher:
                 return
 
         self._catch_up(store)
-        hits = depth
+        hits = math.ceil(depth * _SPARE_HITS / passing.share) if is_broad_filter else depth
         for round_number in itertools.count():
             if is_broad_filter and round_number == _UNFILTERED_ROUNDS:
                 # What passes the filter lies far from the query.
-                among = _distinct(passing_samplings(store, query.only))
+                among = _distinct(passing.filter.samplings())
                 hits = depth
             answers = self._ask_indexes(store, query, Wanted(hits, query.moments, among))
             ids = [window for answer in answers for window in answer.ids]
@@ -247,9 +262,8 @@ class Searcher:
         self._store_version = version
 
 
-def _rank(store: StoreReader, query: Query, ids: list[int]) -> list[_ScoredWindow]:
-    """Score the candidates that pass the filter, best first. Unless `moments`, one per item."""
-    windows = passing_windows(store, query.only, ids)
+def _rank(query: Query, windows: list[StoredWindow]) -> list[_ScoredWindow]:
+    """Score some windows, best first. Unless `moments`, an item keeps only its best."""
     ranked = [_ScoredWindow(float(window.vector @ query.vector), window) for window in windows]
     ranked.sort(key=_best_first)
     if query.moments:

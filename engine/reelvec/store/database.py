@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reelvec.errors import StoreError
+from reelvec.store.quantities import quantity_code
 
 FILE_NAME = "reelvec.sqlite"
 FORMAT_VERSION = 5
@@ -43,6 +44,7 @@ _TEMPORARY_UPGRADES = {
     CREATE TEMP TABLE removals (path, sha256, size, mtime_ns, birth, removed_ns, seen_ns, state);
     CREATE TEMP VIEW departures AS SELECT * FROM earlier_departures;""",
     5: """CREATE TEMP VIEW samplings AS SELECT *, 0 AS has_scenes FROM main.samplings;
+    CREATE TEMP TABLE facts (content, kind, taken_us, duration_us, width, height);
     CREATE TEMP TABLE uploads (item INTEGER PRIMARY KEY);
     CREATE TEMP TABLE thumbnails (content, time_us, jpeg);""",
 }
@@ -64,6 +66,10 @@ class SqlFragment(NamedTuple):
 
     text: str
     values: Sequence[object]
+
+    def within(self, outer: str) -> "SqlFragment":
+        """Return it in the place of the braces in a larger part, which has no question marks."""
+        return SqlFragment(outer.format(self.text), self.values)
 
 
 class FileState(NamedTuple):
@@ -163,8 +169,17 @@ def connect_upgraded(folder: Path) -> sqlite3.Connection:
                 f"PRAGMA application_id = {_APPLICATION_ID};"
                 f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
             )
+        if not has_filter_indexes(connection):
+            script = _read_scripts("filter-indexes.sql")
+            connection.executescript(f"BEGIN IMMEDIATE; {script} COMMIT;")
         on_error.pop_all()
     return connection
+
+
+def has_filter_indexes(connection: sqlite3.Connection) -> bool:
+    """Say whether a writer has indexed the store's facts, and filled its table of quantities."""
+    query = "SELECT count(*) FROM sqlite_master WHERE name = 'facts_by_kind'"
+    return _read_number(connection, query) > 0
 
 
 def format_of(connection: sqlite3.Connection) -> int:
@@ -206,13 +221,15 @@ def folder_range(folder: str | None) -> tuple[bytes, bytes]:
 
 
 def _open(file: Path, options: str) -> sqlite3.Connection:
-    return sqlite3.connect(
+    connection = sqlite3.connect(
         f"{file.as_uri()}?{options}",
         uri=True,
         timeout=_BUSY_SECONDS,
         isolation_level=None,
         check_same_thread=False,
     )
+    connection.create_function("quantity_code", 1, quantity_code, deterministic=True)
+    return connection
 
 
 def _open_as_it_is(file: Path, options: str, lenient: bool) -> sqlite3.Connection | None:

@@ -1,33 +1,41 @@
-"""Filters: which items a search or a listing may return, by path prefix and by metadata.
+"""Filters: which items a search or a listing may return, by path prefix, metadata and facts.
 
-An item's metadata is kept a second time as *tags*: pairs of a key and a value, both as plain text
-and indexed. A user's filter is first turned into tags (`Filter.make`), and then checked against
-the tags that one store has (`fit_filter`), so that a mistyped key is an error, not an empty result.
+An item's metadata is kept again as indexed *tags*, and its numbers, dates and booleans once more as
+*quantities*. A user's filter is read into `clauses`, which are checked against one store to give
+`criteria`, which `conditions` writes as SQL. Whatever is returned has been tested by its own tags.
 """
 
 import json
 import os
 import re
-import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.errors import InputError
+from reelvec.store.clauses import (
+    OPERATOR_LIKE,
+    SIGNS,
+    Clause,
+    clauses_of,
+    tag_key,
+    unsupported_operator,
+)
+from reelvec.store.conditions import TAG_QUANTITIES, Criterion, joined, quantities_table
+from reelvec.store.criteria import criteria_of
 from reelvec.store.database import SqlFragment, path_range
 from reelvec.store.reader import StoreReader
 from reelvec.store.records import StoredWindow
 
+MAX_VALUES = 1000  # for each key and operator
 _MAX_KEYS = 32
-MAX_VALUES = 1000  # for each key
-_OPERATOR = re.compile(r"[<>!~^=]+")
-_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.0+)?")  # 007 is a code, and no number
-_MAX_DECIMALS = 18
-_KEYS_SHOWN = 20
-_TAG_MATCHES = "key = ? AND value IN (SELECT value FROM json_each(?))"
+_SIGN = re.compile(r"!=|[<>]=|=|(?<=[^<>])[<>](?![<>])")
+_OPERATORS = {sign: operator for operator, sign in SIGNS.items()}
+# Where a sample of the items is drawn, as shares of the last id. Even steps could meet a pattern.
+_SAMPLE_PLACES = np.sort(np.random.default_rng(0).random(128))
 
 
 @dataclass(frozen=True)
@@ -36,32 +44,25 @@ class Filter:
 
     Attributes:
         prefix: What its path must start with.
-        where: Pairs of a key and some values. It must have, for every key, one of the values.
+        where: What must all hold of its metadata or its facts.
     """
 
     prefix: str = ""
-    where: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    where: tuple[Clause, ...] = ()
 
     @classmethod
     def make(cls, prefix: str | None, where: Mapping[str, Any] | None) -> "Filter":
         """Make a filter from a user's arguments, or raise `InputError`."""
-        prefix = prefix or ""
-        where = where or {}
-        if not isinstance(where, Mapping):
-            raise InputError(f"`where` must map keys to values, and cannot be {where!r:.80}")
-        wanted: dict[str, list[str]] = {}
-        for key, given in where.items():
-            values = _checked_values(str(key), given)
-            for tag_key, text in tags_of({str(key): values}):
-                wanted.setdefault(tag_key, []).append(text)
-        if len(wanted) > _MAX_KEYS or any(len(texts) > MAX_VALUES for texts in wanted.values()):
+        made = cls(prefix or "", clauses_of(where or {}))
+        keys = {tag_key(clause.key) for clause in made.where}
+        if len(keys) > _MAX_KEYS or any(len(clause.values) > MAX_VALUES for clause in made.where):
             raise InputError(f"a filter may have {_MAX_KEYS} keys, with {MAX_VALUES:,} values each")
         try:
-            os.fsencode(prefix)
-            json.dumps(wanted, ensure_ascii=False).encode()
+            os.fsencode(made.prefix)
+            json.dumps(made.where, ensure_ascii=False).encode()
         except UnicodeError:
             raise InputError("a filter is not valid Unicode") from None
-        return cls(prefix, tuple((key, tuple(texts)) for key, texts in wanted.items()))
+        return made
 
 
 NO_FILTER = Filter()
@@ -75,85 +76,119 @@ class ListedItem(NamedTuple):
     metadata: dict[str, Any]
 
 
-# From what users write to a filter.
+class Breadth(NamedTuple):
+    """About how many of the items in the results pass a filter."""
+
+    items: float
+    share: float
 
 
-def parse_where(pairs: Iterable[str]) -> dict[str, list[str]]:
-    """Read KEY=VALUE texts. A key that comes again allows a further value."""
-    where: dict[str, list[str]] = {}
-    for pair in pairs:
-        key, equals_sign, value = pair.partition("=")
-        if not equals_sign:
-            if operator := _OPERATOR.search(pair):
-                raise _unsupported_operator(operator.group(), pair)
-            raise InputError(f"cannot read the filter {pair[:80]!r}: give KEY=VALUE")
-        where.setdefault(key, []).append(value)
+class FittedFilter:
+    """A filter on one snapshot of a store. Raises `InputError` if it makes no sense there."""
+
+    def __init__(self, store: StoreReader, only: Filter) -> None:
+        self._store = store
+        self._prefix = only.prefix
+        self._criteria = criteria_of(store, only.where)
+        self._quantities = quantities_table(store) if only.where else TAG_QUANTITIES
+
+    def items(self, after: int, limit: int) -> list[ListedItem]:
+        """Return the items in the results that pass, and have the next ids past `after`."""
+        # The first test only saves time, as it spares most items the second.
+        tests = [self._condition(self._criteria, t) for t in (self._quantities, TAG_QUANTITIES)]
+        condition = joined(" AND ", tests)
+        rows = self._store.connection.execute(
+            f"""SELECT id, path, metadata FROM items
+            WHERE id > ? AND sampling AND {condition.text} ORDER BY id LIMIT ?""",
+            (after, *condition.values, limit),
+        )
+        return [
+            ListedItem(item, os.fsdecode(path), self._store.parse_json(metadata))
+            for item, path, metadata in rows
+        ]
+
+    def windows(self, ids: list[int]) -> list[StoredWindow]:
+        """Return these windows, once for each item in the results that has them and passes."""
+        return self._store.windows_with_items(ids, self._condition(self._criteria, TAG_QUANTITIES))
+
+    def samplings(self, limit: int = -1) -> NDArray[np.int64]:
+        """Return the samplings of the items in the results that pass, unordered, with repeats."""
+        samplings = self._samplings_query()
+        # Python reads one long text several times as fast as a row for each.
+        query = f"SELECT group_concat(sampling) FROM ({samplings.text} AND items.sampling LIMIT ?)"
+        text = self._store.first_value(query, *samplings.values, limit)
+        return np.fromstring(text or "", np.int64, sep=",")
+
+    def breadth(self) -> Breadth:
+        """Estimate how many items pass, in a time that does not grow with the store."""
+        return self._breadth_of(self._condition(self._criteria, self._quantities))
+
+    def _breadth_of(self, condition: SqlFragment) -> Breadth:
+        last_id = self._store.first_value("SELECT max(id) FROM items") or 0
+        ids = np.ceil(_SAMPLE_PLACES * last_id).astype(np.int64).tolist()
+        [(passing, sampled)] = self._store.connection.execute(
+            f"""SELECT count(CASE WHEN {condition.text} THEN 1 END), count(*)
+            FROM json_each(?) AS drawn CROSS JOIN items ON items.id = drawn.value WHERE sampling""",
+            (*condition.values, json.dumps(ids)),
+        )
+        return Breadth(passing / len(ids) * last_id, passing / max(sampled, 1))
+
+    def _condition(self, criteria: Iterable[Criterion], quantities: str) -> SqlFragment:
+        """Return the prefix and some criteria as a condition on a row of `items`."""
+        parts = [criterion.condition(quantities) for criterion in criteria]
+        if self._prefix:
+            in_range = "items.path >= ? AND items.path < ?"
+            parts.insert(0, SqlFragment(in_range, path_range(self._prefix)))
+        return joined(" AND ", parts)
+
+    def _samplings_query(self) -> SqlFragment:
+        """Return a query for the samplings of all items that pass.
+
+        It starts from the items that meet the narrowest criterion, so as not to visit every item.
+        """
+        listable = [criterion for criterion in self._criteria if not criterion.is_negated]
+        if not listable:
+            condition = self._condition(self._criteria, self._quantities)
+            return condition.within("SELECT sampling FROM items WHERE {}")
+        if len(listable) > 1:
+            listable.sort(key=lambda one: self._breadth_of(one.condition(self._quantities)))
+        listing = listable[0].listing(self._quantities)
+        others = [criterion for criterion in self._criteria if criterion is not listable[0]]
+        if not others and not self._prefix:
+            return listing.within("SELECT sampling FROM ({}) AS items WHERE 1")
+        select = "SELECT items.sampling FROM ({}) AS listed CROSS JOIN items ON id = listed.item"
+        return joined(
+            " WHERE ", [listing.within(select), self._condition(others, self._quantities)]
+        )
+
+
+def parse_where(texts: Iterable[str]) -> dict[str, dict[str, list[str]]]:
+    """Read texts such as KEY=VALUE and KEY>=VALUE into a mapping for `Filter.make`.
+
+    An equality that comes again for a key allows a further value. All else must hold together.
+    """
+    where: dict[str, dict[str, list[str]]] = {}
+    for text in texts:
+        sign = _SIGN.search(text)
+        if not sign:
+            if operator := OPERATOR_LIKE.search(text):
+                raise unsupported_operator(operator.group(), text)
+            raise InputError(
+                f"cannot read the filter {text[:80]!r}: give KEY=VALUE, or such as KEY>=VALUE"
+            )
+        operators = where.setdefault(text[: sign.start()], {})
+        operators.setdefault(_OPERATORS[sign.group()], []).append(text[sign.end() :])
     return where
 
 
-def tags_of(metadata: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Yield the tags of some metadata. A list gives a tag for each of its values.
-
-    Values compare as text, so 2024 and "2024" are one. A key's letter case does not count.
-    """
-    for key, given in metadata.items():
-        for value in _as_list(given):
-            if isinstance(value, float) and value.is_integer():
-                value = int(value)
-            if isinstance(value, str | int | float):
-                text = _normalised(value) if isinstance(value, str) else json.dumps(value)
-                yield _normalised(key).casefold(), text
+def list_items(store: StoreReader, only: Filter, after: int, limit: int) -> list[ListedItem]:
+    """Return a page of the items in the results that pass: those with the next ids past `after`."""
+    return FittedFilter(store, only).items(after, limit)
 
 
-def _checked_values(key: str, given: Any) -> list[str | int | float]:
-    """Return the values that a user's filter allows for a key, or raise `InputError`."""
-    values = [value.item() if isinstance(value, np.generic) else value for value in _as_list(given)]
-    for value in values:
-        if isinstance(value, Mapping) and value:  # as in {"views": {"gte": 5}} or {"$or": [...]}
-            operator = key if key.startswith("$") else str(next(iter(value)))
-            raise _unsupported_operator(operator, f"{key}: {given}")
-    if not values or not all(isinstance(value, str | int | float) for value in values):
-        raise InputError(f"the filter on {key[:80]!r} needs a text, a number or a list of them")
-    return values
-
-
-def _as_list(given: Any) -> list[Any] | tuple[Any, ...]:
-    return given if isinstance(given, list | tuple) else [given]
-
-
-def _normalised(text: str) -> str:
-    """Undo differences that cannot be seen: decomposed accents, and other kinds of space."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
-
-
-def _unsupported_operator(operator: str, filter_text: str) -> InputError:
-    return InputError(
-        f"the operator {operator[:80]!r} in the filter {filter_text[:80]!r} is not supported: "
-        "a filter only tests that a key has a value, or one of several"
-    )
-
-
-# A filter against what one store has.
-
-
-def fit_filter(store: StoreReader, only: Filter) -> Filter:
-    """Return the filter with its values as the store spells them.
-
-    Raises `InputError` for a key that no item has, and for an operator. Only the store can tell
-    an operator from a value: `age=>65` is a plain filter where some item's age is the text ">65".
-    """
-    where = []
-    for key, values in only.where:
-        if not store.has_row("SELECT 1 FROM tags WHERE key = ?", key):
-            raise _unknown_key(store, key, values[0])
-        spellings = [spelling for value in values for spelling in _spellings(value)]
-        stored = _stored_values(store, key, spellings)
-        for value in values:
-            operator = _OPERATOR.match(value)
-            if operator and value not in stored:
-                raise _unsupported_operator(f"={operator.group()}", f"{key}={value}")
-        where.append((key, stored))
-    return replace(only, where=tuple(where))
+def passing_windows(store: StoreReader, only: Filter, ids: list[int]) -> list[StoredWindow]:
+    """Return these windows, once for each item in the results that has them and passes."""
+    return FittedFilter(store, only).windows(ids)
 
 
 def check_prefix(store: StoreReader, prefix: str) -> None:
@@ -168,113 +203,3 @@ def check_prefix(store: StoreReader, prefix: str) -> None:
 
 def _has_prefix(store: StoreReader, prefix: str) -> bool:
     return store.has_row("SELECT 1 FROM items WHERE path >= ? AND path < ?", *path_range(prefix))
-
-
-def _unknown_key(store: StoreReader, key: str, value: str) -> InputError:
-    if _OPERATOR.search(key):  # `views>=100` was cut at its equals sign
-        written = f"{key}={value}"
-        return _unsupported_operator(_OPERATOR.findall(written)[0], written)
-    keys = _first_keys(store, _KEYS_SHOWN + 1)
-    if keys:
-        hint = "the keys are " + ", ".join(repr(known[:80]) for known in keys[:_KEYS_SHOWN])
-    else:
-        hint = "the store has no metadata to filter on"
-    if len(keys) > _KEYS_SHOWN:
-        hint += " and more"
-    return InputError(f"no item has the metadata key {key[:80]!r}: {hint}")
-
-
-def _spellings(value: str) -> list[str]:
-    """Return the texts that mean the same as a value.
-
-    A table's cell is stored as its text, and programs write 2024 as 2024.0 or 2024.00 too.
-    """
-    number = _WHOLE_NUMBER.fullmatch(value)
-    if not number:
-        return [value]
-    digits = number.group(1)
-    with_decimals = [f"{digits}.{'0' * count}" for count in range(1, _MAX_DECIMALS + 1)]
-    return [value, digits, *with_decimals]
-
-
-def _stored_values(store: StoreReader, key: str, values: list[str]) -> tuple[str, ...]:
-    """Return those of the values that some item has for this key."""
-    rows = store.connection.execute(
-        """SELECT DISTINCT wanted.value FROM json_each(?) AS wanted
-        WHERE EXISTS (SELECT 1 FROM tags WHERE tags.key = ? AND tags.value = wanted.value)""",
-        (json.dumps(values), key),
-    )
-    return tuple(value for (value,) in rows)
-
-
-def _first_keys(store: StoreReader, limit: int) -> list[str]:
-    """Return the store's first keys. It steps from key to key, as DISTINCT would read all tags."""
-    rows = store.connection.execute(
-        """WITH RECURSIVE known (name) AS (
-            SELECT min(key) FROM tags
-            UNION ALL SELECT (SELECT min(key) FROM tags WHERE key > name) FROM known
-            WHERE name IS NOT NULL LIMIT ?
-        ) SELECT name FROM known WHERE name IS NOT NULL""",
-        (limit,),
-    )
-    return [key for (key,) in rows]
-
-
-# What passes a filter.
-
-
-def list_items(store: StoreReader, only: Filter, after: int, limit: int) -> list[ListedItem]:
-    """Return a page of the items in the results that pass: those with the next ids past `after`."""
-    condition = _item_condition(fit_filter(store, only))
-    rows = store.connection.execute(
-        f"""SELECT id, path, metadata FROM items
-        WHERE id > ? AND sampling AND {condition.text} ORDER BY id LIMIT ?""",
-        (after, *condition.values, limit),
-    )
-    return [
-        ListedItem(item, os.fsdecode(path), store.parse_json(metadata))
-        for item, path, metadata in rows
-    ]
-
-
-def passing_windows(store: StoreReader, only: Filter, ids: list[int]) -> list[StoredWindow]:
-    """Return these windows, once for each item in the results that has them and passes."""
-    return store.windows_with_items(ids, _item_condition(only))
-
-
-def passing_samplings(store: StoreReader, only: Filter, limit: int = -1) -> NDArray[np.int64]:
-    """Return the samplings of the items in the results that pass, in no order and with repeats."""
-    samplings = _passing_samplings(only)
-    # Python reads one long text several times as fast as a row for each.
-    query = f"SELECT group_concat(sampling) FROM ({samplings.text} AND sampling LIMIT ?)"
-    return np.fromstring(
-        store.first_value(query, *samplings.values, limit) or "", np.int64, sep=","
-    )
-
-
-def _item_condition(only: Filter) -> SqlFragment:
-    """Return the filter as a condition on a row of `items` that is at hand."""
-    conditions = ["1"]
-    values: list[object] = []
-    if only.prefix:
-        conditions.append("items.path >= ? AND items.path < ?")
-        values += path_range(only.prefix)
-    for key, wanted in only.where:
-        conditions.append(f"EXISTS (SELECT 1 FROM tags WHERE item = items.id AND {_TAG_MATCHES})")
-        values += [key, json.dumps(wanted)]
-    return SqlFragment(" AND ".join(conditions), values)
-
-
-def _passing_samplings(only: Filter) -> SqlFragment:
-    """Return a query for the samplings of all items that pass.
-
-    It starts from the tags of the first key, if there is one, so as not to visit every item.
-    """
-    if not only.where:
-        condition = _item_condition(only)
-        return SqlFragment(f"SELECT sampling FROM items WHERE {condition.text}", condition.values)
-    (key, wanted), *other_keys = only.where
-    condition = _item_condition(Filter(only.prefix, tuple(other_keys)))
-    query = f"""SELECT sampling FROM (SELECT item FROM tags WHERE {_TAG_MATCHES}) AS tagged
-        CROSS JOIN items ON id = tagged.item WHERE {condition.text}"""
-    return SqlFragment(query, [key, json.dumps(wanted), *condition.values])

@@ -20,13 +20,15 @@ from numpy.typing import ArrayLike
 
 from reelvec.errors import StoreError
 from reelvec.media import CURRENT_REVISION
+from reelvec.media.facts import MediaFacts
 from reelvec.media.files import Stamp, existed_beside, is_same_birth
 from reelvec.media.sampling import Window, sample_times
 from reelvec.models.card import ModelCard
 from reelvec.progress import Progress
+from reelvec.store.clauses import tags_of
 from reelvec.store.database import DamagedStore, connect_upgraded, store_errors
-from reelvec.store.filters import tags_of
 from reelvec.store.history import Departure, DepartureCause, DepartureTable
+from reelvec.store.quantities import quantity_code
 from reelvec.store.reader import StoreReader
 from reelvec.store.records import (
     FRAME_DTYPE,
@@ -183,6 +185,11 @@ class StoreWriter(StoreReader):
         query = "UPDATE contents SET revision = ? WHERE id = ?"
         self.connection.execute(query, (revision, self._content_id(digest)))
 
+    def put_facts(self, digest: bytes, facts: MediaFacts) -> None:
+        """Record what a content says of itself, for the filters on every item that has it."""
+        query = "REPLACE INTO facts VALUES (?, ?, ?, ?, ?, ?)"
+        self.connection.execute(query, (self._content_id(digest), *facts))
+
     def recipe_id(self, recipe: str) -> int:
         """Return a recipe's id, adding the recipe if it is new."""
         known = self.first_value("SELECT id FROM recipes WHERE description = ?", recipe)
@@ -297,6 +304,7 @@ class StoreWriter(StoreReader):
             ON CONFLICT (path) DO UPDATE SET metadata = ?2 RETURNING id"""
         [(item,)] = self.connection.execute(query, (os.fsencode(path), text))
         self.connection.execute("DELETE FROM tags WHERE item = ?", (item,))
+        self.connection.execute("DELETE FROM quantities WHERE item = ?", (item,))
         self.add_tags(item, self.parse_json(text))
         query = "UPDATE arrivals SET edited_ns = ? WHERE item = ?"
         self.connection.execute(query, (edited_ns, item))
@@ -321,6 +329,8 @@ class StoreWriter(StoreReader):
         """Let filters find the item with this id by its metadata."""
         rows = [(key, value, item) for key, value in tags_of(metadata)]
         self.connection.executemany("INSERT OR IGNORE INTO tags VALUES (?, ?, ?)", rows)
+        codes = [(key, code, item) for key, value, _ in rows if (code := quantity_code(value))]
+        self.connection.executemany("INSERT OR IGNORE INTO quantities VALUES (?, ?, ?)", codes)
 
     # Arrivals and departures.
 

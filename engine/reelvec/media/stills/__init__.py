@@ -11,12 +11,12 @@ import re
 import struct
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 from PIL.BmpImagePlugin import BmpImageFile
 from PIL.PpmImagePlugin import PpmImageFile
 from PIL.WebPImagePlugin import WebPImageFile
@@ -29,9 +29,16 @@ from reelvec.media import (
     Unreadable,
 )
 from reelvec.media.containers import check_whole
+from reelvec.media.facts import MediaFacts, photo_taken_us
 from reelvec.media.resizing import Raster
 from reelvec.media.sampling import Timeline
-from reelvec.media.stills.base import DAMAGED, PARSE_ERRORS, StillFile, open_with_ffmpeg
+from reelvec.media.stills.base import (
+    DAMAGED,
+    PARSE_ERRORS,
+    StillFile,
+    exif_directory,
+    open_with_ffmpeg,
+)
 from reelvec.media.stills.formats import PNG_SIGNATURE, Jpeg, Png, Tiff, open_rare_tiff
 from reelvec.media.stills.heif import Avif, Heic, open_transparent_avif
 
@@ -88,6 +95,17 @@ class Picture:
         with _without_pillow_warnings():
             is_revised = self._has_ignored_delays or self._still.is_revised()
         return AS_VIEWERS_SHOW if is_revised else FIRST_REVISION
+
+    def facts(self) -> MediaFacts:
+        still = self._still
+        taken_us = None
+        with _without_pillow_warnings():
+            with suppress(OSError, OverflowError):  # a tag may point far past the file's end
+                taken_us = photo_taken_us(exif_directory(still.image, ExifTags.IFD.Exif))
+            size = still.shown_size()
+        if len(still.frames) == 1 or self.has_pages:
+            return MediaFacts("photo", taken_us, 0, *size)
+        return MediaFacts("video", taken_us, self.timeline.duration_us, *size)
 
     def close(self) -> None:
         self._still.image.close()

@@ -65,6 +65,7 @@ class StillFile:
     def __init__(self, image: Image.Image) -> None:
         check_pixels(image.width, image.height, MAX_IMAGE_PIXELS)
         self.image = image
+        self._opened_size = image.size  # a JPEG's shrinks when it is decoded at less
         self.frames = [image.tell()]  # those that are shown, by Pillow's numbers
         if image.format in ("PNG", "WEBP", "AVIF"):  # a JPEG's further images are not frames
             first = 1 if image.info.get("default_image") else 0  # nor is a PNG's poster
@@ -84,6 +85,15 @@ class StillFile:
         """Return that picture with its turn left undone. It may hold the file's own open image."""
         image, turn = self._unturned(frame, side)
         return Raster(image, image.width, turn)
+
+    def shown_size(self) -> tuple[int, int]:
+        """Return the width and height at which a viewer shows it, before any halving."""
+        steps = self.display_steps()
+        left, top, right, bottom = steps.crop or (0, 0, *self._opened_size)
+        width, height = _square_size(right - left, bottom - top, steps.stretch)
+        turn = _TURNS.get(steps.orientation or _exif_orientation(self.image), UPRIGHT)
+        swaps_sides = turn[0] == 0 and self.image.format != "TIFF"  # Pillow opens those upright
+        return (height, width) if swaps_sides else (width, height)
 
     def _unturned(self, frame: int, side: int | None) -> tuple[Image.Image, Turn]:
         """Return a frame in RGB, and the turn that makes it upright.
@@ -204,10 +214,13 @@ def _converted_keeping_alpha(image: Image.Image, conversion: Conversion) -> Imag
     return converted
 
 
+def _square_size(width: int, height: int, stretch: float) -> tuple[int, int]:
+    """Return the size with square pixels. Columns or rows are added, so that no detail is lost."""
+    return round(width * max(stretch, 1)), round(height / min(stretch, 1))
+
+
 def _with_square_pixels(image: Image.Image, stretch: float) -> Image.Image:
-    """Square the pixels by adding columns or rows, so that no detail is lost."""
-    width = round(image.width * max(stretch, 1))
-    height = round(image.height / min(stretch, 1))
+    width, height = _square_size(image.width, image.height, stretch)
     check_pixels(width, height, MAX_IMAGE_PIXELS)
     return image.resize((width, height), Image.Resampling.BICUBIC)
 

@@ -17,6 +17,7 @@ import math
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import chain
@@ -30,6 +31,7 @@ from PIL import Image
 
 from reelvec.media import AS_VIEWERS_SHOW, FIRST_REVISION, MAX_VIDEO_PIXELS, Heartbeat, Unreadable
 from reelvec.media.containers import check_whole
+from reelvec.media.facts import MediaFacts, video_taken_us
 from reelvec.media.resizing import Raster
 from reelvec.media.sampling import MICROSECONDS, Timeline
 from reelvec.media.video.packets import PacketReader, PacketTable
@@ -38,6 +40,7 @@ from reelvec.media.video.track import MPEG_STREAMS, Track, VideoPacket, as_fract
 
 # Behind these demuxers the codec states the pixels' shape, and may change it at a keyframe.
 _CODEC_GIVES_ASPECT = {*MPEG_STREAMS, "h264", "hevc", "mpegvideo"}
+_PICTURE_DEMUXERS = ("gif", "mjpeg", "jpeg_pipe")  # of which a file with one frame is a photo
 _MAX_REORDERED_FRAMES = 16  # the most that H.264 and HEVC allow
 _NEIGHBOUR_PACKETS = 3  # reach the frames on both sides, even if each field is a packet
 _MAX_STALE_SECONDS = 1  # for which one frame may stand in for frames that are lost
@@ -104,6 +107,7 @@ class Video:
         self.is_interlaced = False  # in any frame that has been decoded so far
         self._beat = beat
         self._has_decoded = False
+        self._shown_size: tuple[int, int] | None = None  # of the first frame that was given
         self._last_bad_stamp: int | None = None  # of the latest packet that a full decode refused
         self._pixel_aspects: dict[int, Fraction] = {}  # by keyframe's packet number
         self._packets = PacketReader(path, file, beat)
@@ -157,6 +161,17 @@ class Video:
                 return AS_VIEWERS_SHOW
         return FIRST_REVISION
 
+    def facts(self) -> MediaFacts:
+        stored_size = self.track.decoder.width, self.track.decoder.height
+        if self._shown_size is None:  # only a decoded frame says how it is turned
+            with suppress(Unreadable, av.FFmpegError):  # later frames may be sound
+                next(self.frames([int(self.table.shown[0])]))
+        size = self._shown_size or stored_size
+        taken_us = video_taken_us(self.track.container.metadata)
+        if len(self.table.shown) == 1 and self.track.demuxer in _PICTURE_DEMUXERS:
+            return MediaFacts("photo", taken_us, 0, *size)
+        return MediaFacts("video", taken_us, int(self.timeline.duration_us), *size)
+
     def close(self) -> None:
         frame_pixels = self.track.decoder.width * self.track.decoder.height
         self.track.close()
@@ -178,6 +193,7 @@ class Video:
                 keyframe = int(self.table.keyframes[max(gop, 0)])
                 if keyframe in self._pixel_aspects:
                     self.painter.pixel_aspect = self._pixel_aspects[keyframe]
+            self._shown_size = self._shown_size or self.painter.shown_size(frame)
             yield frame
 
     def _decode(self, wanted: list[int]) -> Iterator[VideoFrame]:

@@ -151,11 +151,14 @@ class Painter:
 
     def transform(self, frame: VideoFrame, bt709: bool) -> DisplayTransform:
         """Describe what `paint` would do, for a decoder that paints its own frames."""
+        return DisplayTransform(self.shown_size(frame), self._turn, bt709)
+
+    def shown_size(self, frame: VideoFrame) -> tuple[int, int]:
+        """Return the width and height of a frame's picture."""
         self.read_tags(frame)
         width, height = self._size_with_square_pixels(frame)
         swaps_sides = self._turn[0] == 0
-        shown_size = (height, width) if swaps_sides else (width, height)
-        return DisplayTransform(shown_size, self._turn, bt709)
+        return (height, width) if swaps_sides else (width, height)
 
     def is_revised(self, frame: VideoFrame) -> bool:
         """Say whether the readers' first revision painted this frame otherwise."""
