@@ -387,8 +387,12 @@ def moments(
 
 @bench.command(hidden=True)
 def serve(
+    paths: _Paths = None,
     out: _Out = Path("bench-serve.json"),
-    only: Annotated[list[str] | None, _only("throughput", "latency", "overload", "changes")] = None,
+    only: Annotated[
+        list[str] | None, _only("throughput", "latency", "overload", "changes", "uploads")
+    ] = None,
+    clip_count: _ClipCount = 24,
     model: Annotated[str, typer.Option(help="A hub id or a folder.")] = DEFAULT_MODEL,
     seconds: Annotated[float, typer.Option(min=1, help="How long the overload lasts.")] = 300,
     as_json: options.Json = False,
@@ -400,7 +404,9 @@ def serve(
     from reelvec_bench.benchmarks.serve import run_serve, tables
 
     check_writable(out)
-    report = run_serve(model, only or [], seconds, out=out)
+    report = run_serve(
+        model, only or [], seconds, out=out, paths=paths or [], clip_count=clip_count
+    )
     _present(report, tables(report), out, as_json)
 
 

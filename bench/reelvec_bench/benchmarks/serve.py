@@ -29,10 +29,18 @@ from reelvec.progress import Progress
 from reelvec.runtimes.encoder import Encoder
 from reelvec.runtimes.selection import Request
 from reelvec_bench.benchmarks.search import write_parquet
-from reelvec_bench.fixtures.footage import write_clips
+from reelvec_bench.benchmarks.serve_uploads import measure_uploads
+from reelvec_bench.fixtures.footage import short_clips, write_clips
 from reelvec_bench.fixtures.models import TINY_WIDTH, quieten_transformers, save_tiny_clip
 from reelvec_bench.fixtures.servers import ServerProcess, served
-from reelvec_bench.harness import Harness, percentiles_ms, reelvec_command, run_command, time_call
+from reelvec_bench.harness import (
+    Harness,
+    new_folder,
+    percentiles_ms,
+    reelvec_command,
+    run_command,
+    time_call,
+)
 from reelvec_bench.report import Figures, ReportTable, shown_name
 
 _CLIENTS = 32
@@ -105,6 +113,8 @@ class _ServeSetup:
     texts: list[str]
     overload_seconds: float
     store_rows: int
+    clip_paths: Sequence[str]
+    clip_count: int
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -125,13 +135,19 @@ def run_serve(
     texts: int = 320,
     rows: int = 100_000,
     out: Path | None = None,
+    paths: Sequence[str] = (),
+    clip_count: int = 24,
 ) -> Figures:
-    """Measure with `texts` texts a repeat, an overload of `seconds` and a store of `rows`."""
+    """Measure with `texts` texts a repeat, an overload of `seconds` and a store of `rows`.
+
+    The uploads are `clip_count` of the clips in `paths`, or else generated ones.
+    """
     quieten_transformers()
     sentences = [f"{number} people walk a dog in the park" for number in range(texts)]
     with Harness(SCENARIOS, names, out) as harness:
         harness.report["model"] = shown_name(model)
-        return harness.run(_ServeSetup(harness.scratch, model, sentences, seconds, rows))
+        setup = _ServeSetup(harness.scratch, model, sentences, seconds, rows, paths, clip_count)
+        return harness.run(setup)
 
 
 def _throughput(setup: _ServeSetup) -> Figures:
@@ -319,11 +335,18 @@ def search_during_changes(folder: Path, store: Path, rounds: int) -> Figures:
     return {"rounds": rounds, "deleted": len(library.deleted), **counts}
 
 
+def _uploads(setup: _ServeSetup) -> Figures:
+    """Run `measure_uploads`, with one more clip to warm up on."""
+    warm_up, *clips = short_clips(setup.clip_paths, setup.clip_count + 1, new_folder(setup.scratch))
+    return measure_uploads(setup.model, clips, warm_up, setup.scratch)
+
+
 SCENARIOS = {
     "throughput": _throughput,
     "latency": _latency,
     "overload": _overload,
     "changes": _changes,
+    "uploads": _uploads,
 }
 
 
@@ -350,6 +373,13 @@ def tables(report: Figures) -> Iterator[ReportTable]:
             "files missed": changes["files_missed"],
         }
         yield ReportTable.of_figures("During indexing and compaction", figures)
+    if uploads := report.get("uploads"):
+        latencies = {"idle": uploads["idle_search_ms"], "during uploads": uploads["busy_search_ms"]}
+        notes = [
+            f"Uploads reach {uploads['share']:.1%} of the rate of `index`",
+            f"During them, a search takes {uploads['p95_ratio']} times as long at p95",
+        ]
+        yield _latency_table("Searches beside uploads", latencies, notes)
 
 
 def _latency_table(title: str, latencies: Figures, notes: Sequence[str] = ()) -> ReportTable:
