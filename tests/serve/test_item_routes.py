@@ -64,6 +64,11 @@ def test_a_write_can_be_repeated(http, clip):
     assert http.patch("/items/twice", json={"metadata": {}}).status_code == 404
 
 
+def test_the_api_page_lists_the_writing_routes(http):
+    page = http.get("/docs").text
+    assert all(f"{method} /items/{{id}}" in page for method in ("PUT", "PATCH", "DELETE"))
+
+
 def test_odd_ids_stay_text(http, clip):
     for id in ODD_IDS:
         reply = put(http, id, clip, group="odd")
