@@ -11,8 +11,8 @@ PAGE = ROOT / "docs/api.md"
 INTRODUCTION = """# Python API
 
 This page is made from the docstrings, by `make docs`. [Usage](usage.md#python) has an example, and
-the [glossary](glossary.md) explains the terms. A path is a `str`, `bytes` or `Path`. Where a
-function takes several paths or texts, it also takes one. An argument written `name=` is given by
+the [glossary](glossary.md) explains the terms. A path is a `str` or a `Path`, and
+[media may be in memory](usage.md#media-in-memory). Where a function takes several paths or texts, it also takes one. An argument written `name=` is given by
 keyword. Names that are not on this page may change.
 """
 # Each section's module, and its public names.
@@ -20,11 +20,11 @@ SECTIONS = {
     "The engine": ("reelvec", "Engine read_frames"),
     "Results": (
         "reelvec",
-        "IndexReport Hit Scene Embeddings Classifications results.Classification "
+        "IndexReport Hit Item Scene Embeddings Classifications results.Classification "
         "results.LabelScore "
         "Captions results.Caption Frames Failure",
     ),
-    "Errors": ("reelvec", "ReelvecError InputError MediaError ModelError StoreError"),
+    "Errors": ("reelvec", "ReelvecError InputError UnknownItem MediaError ModelError StoreError"),
     "Store maintenance": (
         "reelvec.maintenance",
         "compact repair Repair remove merge export_vectors import_vectors",
