@@ -167,7 +167,7 @@ def test_a_filter_that_cannot_be_met_is_named(site, where, message):
 
 def test_an_operator_in_json_is_named(site):
     fields = {"q": "a", "where": {"camera": {"gte": 100}}}
-    assert "operator 'gte'" in site.refusal("POST", "/search", json=fields)
+    assert "operator '>='" in site.refusal("POST", "/search", json=fields)
 
 
 def test_the_store_is_counted_and_listed_without_its_deleted_files(site, odd_files):
