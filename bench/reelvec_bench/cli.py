@@ -412,7 +412,7 @@ def serve(
 
 def _check_installed(*modules: str) -> None:
     if not all(map(find_spec, modules)):
-        raise ReelvecError("the benchmark needs reelvec's cpu extra or its gpu extra")
+        raise ReelvecError("the benchmark needs reelvec's bench extra, beside cpu or gpu")
 
 
 def _check_charted_run(out: Path) -> None:

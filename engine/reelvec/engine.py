@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from reelvec.errors import InputError, MediaError, ReelvecError
-from reelvec.indexing.items import ItemWriter, NewItem, Put, writing_turn
+from reelvec.indexing.items import ItemWriter, NewItem, Put
 from reelvec.indexing.metadata import Metadata
 from reelvec.indexing.run import IndexRun
 from reelvec.io.reading import PathLike, Paths, absolute_path, path_list, path_text, text_list
@@ -48,7 +48,7 @@ from reelvec.runtimes.selection import (
 from reelvec.search.searcher import Query, StoreSearch, unit_query
 from reelvec.store.filters import Filter
 from reelvec.store.reader import StoreReader, snapshot, snapshot_if_any
-from reelvec.store.writer import open_writer
+from reelvec.store.writer import open_writer, writing_turn
 
 ManyMedia: TypeAlias = "MediaInput | Iterable[MediaInput]"
 _ITEMS_PER_COMMIT = 32  # of `add_many`
@@ -275,7 +275,8 @@ class Engine:
             vector: A query vector of the model's width. It need not have unit length.
             moments: Whether every scene may be a hit. Otherwise a file appears once, at its best.
             prefix: What a hit's absolute path must start with.
-            where: For each metadata key, the value that a hit must have, or a list of values.
+            where: For each metadata key, the value that a hit must have, a list of values, or
+                operators, as in `{"views": {"gte": 100}}`. See [filters](library.md#filters).
             min_score: The lowest cosine that counts as a hit.
             offset: How many of the best hits to skip, for paging.
             exact: Whether to score every window of a large store, which is slower than its

@@ -34,7 +34,7 @@ from reelvec.store.merging import (
 from reelvec.store.reader import snapshot, snapshot_if_any
 from reelvec.store.records import StoreSettings
 from reelvec.store.removals import remove_item
-from reelvec.store.writer import StoreWriter, open_writer
+from reelvec.store.writer import StoreWriter, open_writer, writing_turn
 
 
 class Repair(NamedTuple):
@@ -65,7 +65,7 @@ def compact(store: PathLike, progress: bool = False, *, forget: bool = False) ->
         `bytes_before` and `bytes`.
     """
     folder = _existing_store(store)
-    with open_writer(folder, Progress(progress)) as writer:
+    with writing_turn(folder), open_writer(folder, Progress(progress)) as writer:
         bytes_before = writer.info()["bytes"]
         settle_metadata(writer)
         dropped = drop_unused(writer, forget)
@@ -93,9 +93,10 @@ def repair(store: PathLike, progress: bool = False) -> Repair:
         Where the damaged database is kept, and what was lost.
     """
     folder = absolute_path(store)
-    result = Repair(*rebuild(folder)) if _is_damaged(folder) else Repair(None, [])
-    with open_writer(folder, Progress(progress)) as writer:
-        _update_search_index(writer, progress, compacted=True)
+    with writing_turn(folder):
+        result = Repair(*rebuild(folder)) if _is_damaged(folder) else Repair(None, [])
+        with open_writer(folder, Progress(progress)) as writer:
+            _update_search_index(writer, progress, compacted=True)
     return result
 
 
@@ -111,7 +112,7 @@ def remove(store: PathLike, names: Paths) -> IndexReport:
     """
     folder = _existing_store(store)
     report = IndexReport()
-    with open_writer(folder) as writer:
+    with writing_turn(folder), open_writer(folder) as writer:
         with writer.transaction():
             for name in dict.fromkeys(path_list(names)):
                 if remove_item(writer, name) or remove_item(writer, stored_path(name)):
@@ -143,7 +144,7 @@ def merge(store: PathLike, sources: Paths, progress: bool = False) -> IndexRepor
     source_settings = _read_source_settings(source_folders, report)
     if not source_settings:
         return report
-    with open_writer(folder, Progress(progress)) as writer:
+    with writing_turn(folder), open_writer(folder, Progress(progress)) as writer:
         _adopt_source_settings(writer, list(source_settings.values()))
         _merge_sources(writer, list(source_settings), report, Progress(progress))
         _update_search_index(writer, progress)
@@ -201,7 +202,7 @@ def import_vectors(
         cause = "neither it nor the store says which model made its vectors"
         raise InputError(f"cannot import {path_text(file)}: {cause}; name it with --model")
     source.check_model(card)
-    with open_writer(folder, Progress(progress)) as writer:
+    with writing_turn(folder), open_writer(folder, Progress(progress)) as writer:
         with writer.transaction():
             if existing:
                 writer.adopt(card, existing.frames, existing.preset)

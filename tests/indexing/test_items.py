@@ -13,6 +13,7 @@ from reelvec import InputError, MediaError, UnknownItem, maintenance
 from reelvec.store.integrity import find_problems, rebuild
 from reelvec.store.reader import snapshot
 from reelvec.store.uploads import thumbnail
+from reelvec.store.writer import open_writer
 
 
 def found(engine, **options):
@@ -30,6 +31,9 @@ def test_media_in_memory_gives_its_files_vector(engine, videos, tmp_path, monkey
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "spool"))
     clip = videos / "a.mp4"
     frames = reelvec.read_frames(clip, 4)
+    assert np.array_equal(reelvec.read_frames(clip.read_bytes(), 4).pixels, frames.pixels)
+    with pytest.raises(MediaError, match=r"^<media 0>"):
+        reelvec.read_frames(b"no video")
     photo = tmp_path / "photo.png"
     exif = Image.Exif()
     exif[274] = 6  # it is shown a quarter turn to the right
@@ -100,9 +104,20 @@ def test_threads_take_turns_at_writing(engine, videos):
 
     with ThreadPoolExecutor(6) as threads:
         indexing = threads.submit(engine.index, videos / "b.mp4")
-        list(threads.map(write, range(6)))
+        list(threads.map(write, range(3)))
+        compaction = threads.submit(maintenance.compact, engine.store)
+        list(threads.map(write, range(3, 6)))
+        compaction.result()
         assert indexing.result().added == 1
     assert found(engine, prefix="v") == {f"v{n}": {"number": n} for n in range(6)}
+
+
+def test_an_upload_of_bytes_that_were_stored_without_facts_gets_them(engine, videos):
+    engine.index(videos / "a.mp4")
+    with open_writer(engine.store) as store, store.transaction():
+        store.connection.execute("DELETE FROM facts")
+    engine.add("upload", (videos / "a.mp4").read_bytes())
+    assert "upload" in found(engine, where={"kind": "video"})
 
 
 def test_uploads_outlast_merges_repair_and_compaction(engine, videos, tiny, tmp_path):
@@ -116,6 +131,7 @@ def test_uploads_outlast_merges_repair_and_compaction(engine, videos, tiny, tmp_
     maintenance.compact(tmp_path / "copy")
     with reelvec.Engine(tmp_path / "copy", model=tiny) as copy:
         assert found(copy) == found(engine) == {"b": {"name": "B"}, "c": {"name": "c"}}
+        assert found(copy, where={"kind": "video", "duration": {"gt": 1}}) == found(copy)
         assert count(copy, "thumbnails") == copy.item("b").scenes + copy.item("c").scenes
         assert copy.item("b").is_upload
         with snapshot(copy.store) as reader:

@@ -34,7 +34,7 @@ def check_torchcodec() -> None:
         import_module("torchcodec.decoders")
     except (ImportError, OSError, RuntimeError) as error:
         raise ReelvecError(
-            "the benchmark needs the cpu extra, and FFmpeg's libraries for torchcodec: "
+            "the benchmark needs the bench extra, and FFmpeg's libraries for torchcodec: "
             f"{first_line(error)}"
         ) from error
 

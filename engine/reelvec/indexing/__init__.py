@@ -1,1 +1,1 @@
-"""Brings a store up to date with some files and folders. Start reading at `run`."""
+"""Brings a store up to date: with files and folders in `run`, and with items by id in `items`."""

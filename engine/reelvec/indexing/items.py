@@ -2,19 +2,18 @@
 
 import json
 import os
-import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
 
 from reelvec.errors import InputError, MediaError, ReelvecError, UnknownItem
 from reelvec.media import CURRENT_REVISION
 from reelvec.media.decoder import Decoder
 from reelvec.media.discovery import list_media
+from reelvec.media.facts import MediaFacts
 from reelvec.media.memory import MediaInput, Spool
 from reelvec.media.remote import local_copy
 from reelvec.media.requests import View
@@ -27,19 +26,17 @@ from reelvec.progress import Progress
 from reelvec.results import Failure, IndexReport, Item
 from reelvec.runtimes.encoder import Encoder
 from reelvec.search.approximate import update_index
+from reelvec.store.facts import facts_of
 from reelvec.store.frames import SamplingReuse, StoredFrames
 from reelvec.store.reader import snapshot, snapshot_if_any
 from reelvec.store.records import checked_metadata
 from reelvec.store.removals import remove_item
 from reelvec.store.uploads import add_thumbnails, put_upload, thumbnails_of
-from reelvec.store.writer import StoreWriter, open_writer
+from reelvec.store.writer import StoreWriter, open_writer, writing_turn
 
 MAX_ID_BYTES = 1024
 _THUMBNAIL_SIDE = 320
 _NO_SUCH_ITEM = "it is not in the store"
-
-_turns: WeakValueDictionary[str, Any] = WeakValueDictionary()  # a lock for each store in use
-_turns_lock = threading.Lock()
 
 
 class NewItem(NamedTuple):
@@ -64,12 +61,6 @@ class _Checked(NamedTuple):
     id: str
     file: FileRequest
     metadata: dict[str, Any]
-
-
-def writing_turn(folder: Path) -> Any:
-    """Return the lock at which this process's writers of a store queue up."""
-    with _turns_lock:
-        return _turns.setdefault(os.path.realpath(folder), threading.RLock())
 
 
 def checked_id(item_id: object) -> str:
@@ -241,10 +232,25 @@ class ItemWriter:
             sampling = reuse.find(store, file.digest)
         if sampling is None:
             return None
-        if jpegs := self._missing_thumbnails(store, file, sampling):
+        facts = self._missing_facts(store, file)
+        jpegs = self._missing_thumbnails(store, file, sampling)
+        if facts or jpegs:
             with store.transaction():
                 add_thumbnails(store, file.digest, jpegs)
+                if facts:
+                    store.put_facts(file.digest, facts)
         return sampling
+
+    def _missing_facts(self, store: StoreWriter, file: FileResult) -> MediaFacts | None:
+        """Return a file's facts, unless the store has them or they cannot be read."""
+        assert file.digest
+        if facts_of(store, file.digest):
+            return None
+        if file.facts:
+            return file.facts
+        with suppress(MediaError), local_copy(file.path, file.stamp) as copy:
+            return self._decoder.facts(*(copy or (file.path, file.stamp)))
+        return None
 
     def _missing_thumbnails(
         self, store: StoreWriter, file: FileResult, sampling: int

@@ -79,9 +79,7 @@ class IndexRun:
         self._sampling = replace(sampling, window_us=WINDOW_US)
         self._progress = progress
         self._recipe = encoder.recipe
-        # Exact vectors are good enough for a fast run, and never the other way round.
-        recipes = [encoder.card.recipe, self._recipe] if sampling.fast else [self._recipe]
-        self._reuse = SamplingReuse(recipes, sampling.frames, is_count_fixed=resample)
+        self._reuse = SamplingReuse.of(encoder.card.recipe, self._recipe, sampling, resample)
         self._attempt = _describe_attempt(sampling.frames, encoder.request.preset)
         self._report = IndexReport()
         self._next_pass: list[FileRequest] = []

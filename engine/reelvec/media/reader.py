@@ -5,7 +5,6 @@ are a `Media`. `read_frames` is the public way to sample one file with it.
 """
 
 import errno
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from reelvec.errors import InputError, MediaError, first_line
 from reelvec.media import MAX_READ_BYTES, Heartbeat, Unreadable, check_frame_count
 from reelvec.media.facts import MediaFacts
 from reelvec.media.files import IMAGE_SUFFIXES, stamp_file, suffix_of, unchanged
+from reelvec.media.memory import MediaInput, Spool
 from reelvec.media.resizing import Raster
 from reelvec.media.sampling import DEFAULT_FRAMES, MICROSECONDS, Sampling, Timeline, distinct_times
 from reelvec.media.stills import open_picture
@@ -111,7 +111,7 @@ class Frames:
     seconds: NDArray[np.float64]
 
 
-def read_frames(path: str | os.PathLike[str], count: int = DEFAULT_FRAMES) -> Frames:
+def read_frames(path: MediaInput, count: int = DEFAULT_FRAMES) -> Frames:
     """Return the frame on screen at the middle of each of `count` equal spans of a local file.
 
     Frames are upright, with square pixels and transparency over white. A short video or an image
@@ -119,7 +119,7 @@ def read_frames(path: str | os.PathLike[str], count: int = DEFAULT_FRAMES) -> Fr
     into the first one's. This runs in the caller's process, and needs no model.
 
     Args:
-        path: A video or an image on this machine. A URL is refused.
+        path: A video or an image, on this machine or in memory. A URL is refused.
         count: How many frames to return, from 1 to 1,024.
 
     Returns:
@@ -127,12 +127,21 @@ def read_frames(path: str | os.PathLike[str], count: int = DEFAULT_FRAMES) -> Fr
 
     Raises:
         MediaError: The file cannot be read, or its frames would take more than 8 GiB.
-        InputError: `count` is out of range.
+        InputError: `count` is out of range, or `path` is no media.
     """
     check_frame_count(count)
-    name = os.fsdecode(path)
+    with Spool() as spool:
+        [name] = spool.paths_of([path])
+        try:
+            return _read_file(name, int(count))
+        except MediaError as error:
+            reason = spool.reworded(name, error.reason)
+            raise MediaError(spool.name_of(name), reason, error.lasting) from error.__cause__
+
+
+def _read_file(name: str, count: int) -> Frames:
     with unchanged(name, stamp_file(name)), open_media(name) as media:
-        [window] = Sampling(int(count)).windows(media.timeline)
+        [window] = Sampling(count).windows(media.timeline)
         sampled_us = np.array(window.times_us)
         distinct_us = distinct_times([window])
         pixels = None

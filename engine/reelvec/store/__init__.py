@@ -4,7 +4,7 @@ A *content* is a file's bytes, known by their SHA-256, which is called its *dige
 *frames*: raw vectors, each made under a *recipe* (the model, its preprocessing and the preset).
 A *sampling* cuts a content into *windows*, and pools the frames of each into one unit vector. A
 file's windows are its *scenes*; an imported item's are whatever spans its vectors came with.
-An *item* is a path, a URL or an imported id. It is *in the results* while it points to a sampling,
+An *item* is a path, a URL or an id. It is *in the results* while it points to a sampling,
 and a search then finds that sampling's windows.
 
 | Module | What it holds |
@@ -13,7 +13,9 @@ and a search then finds that sampling's windows.
 | `reader`, `writer` | a snapshot to read; the one connection that may write |
 | `frames` | the frame cache's view of a store |
 | `scenes` | where one scene ends and the next starts |
-| `filters` | which items a search or a listing may return |
+| `filters`, `conditions`, `criteria`, `clauses` | which items a search or a listing may return |
+| `quantities`, `facts` | numbers and dates in metadata; what a file says of itself |
+| `uploads` | items that were added by id, and their thumbnails |
 | `history`, `following`, `removals` | how metadata and removals follow a file that moves |
 | `merging`, `parquet`, `integrity` | merge; export and import; verify, repair and compact |
 

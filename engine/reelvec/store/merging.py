@@ -25,6 +25,7 @@ import numpy as np
 from reelvec.media.files import is_same_birth
 from reelvec.media.sampling import Window
 from reelvec.progress import Advance
+from reelvec.store.facts import facts_of
 from reelvec.store.frames import is_outdated, mark_outdated, outdated_recipe
 from reelvec.store.history import Departure, DepartureCause, DepartureTable
 from reelvec.store.reader import StoreReader
@@ -358,6 +359,8 @@ class _ItemMerger:
             vectors = [np.frombuffer(blob, FRAME_DTYPE) for blob in blobs]
             self._store.add_frames(theirs.digest, recipe, backend, times_us, vectors)
         windows = [Window(*row.span, tuple(json.loads(row.times_us))) for row in rows]
+        if facts := facts_of(self._source, theirs.digest):
+            self._store.put_facts(theirs.digest, facts)
         return self._store.add_sampling(theirs.digest, recipe, theirs.frames, windows)
 
     def _copy_metadata(self, theirs: StoredItem, ours: StoredItem | None) -> None:

@@ -6,6 +6,7 @@ As items change, the writer records the arrivals and departures that `history` e
 import json
 import os
 import sqlite3
+import threading
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -45,6 +47,9 @@ from reelvec.store.scenes import cut_scenes, sampling_scenes, window_rows
 
 _SAMPLINGS_PER_COMMIT = 500
 _FRAMES_PER_STATEMENT = 1024
+
+_turns: WeakValueDictionary[str, Any] = WeakValueDictionary()  # a lock for each store in use
+_turns_lock = threading.Lock()
 
 
 class ArrivalFacts(NamedTuple):
@@ -448,6 +453,15 @@ def open_writer(folder: Path, progress: Progress | None = None) -> Iterator[Stor
         # SQLite empties the log when the last connection closes, and a searcher's may stay open.
         connection.execute("PRAGMA busy_timeout = 100")
         connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def writing_turn(folder: Path) -> Any:
+    """Return the lock at which this process's writers of a store queue up. It is re-entrant.
+
+    A writer that also needs an engine's pipeline takes this lock first.
+    """
+    with _turns_lock:
+        return _turns.setdefault(os.path.realpath(folder), threading.RLock())
 
 
 @contextmanager
