@@ -8,6 +8,7 @@ import json
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ TAG_QUANTITIES = "(SELECT key, quantity_code(value) AS value, item FROM tags)"
 _MAX_INTEGER = 2**63 - 1
 _ITS_FACTS = """SELECT 1 FROM samplings CROSS JOIN facts ON facts.content = samplings.content
     WHERE samplings.id = items.sampling"""
+_SAMPLINGS_BY_FACTS = "facts CROSS JOIN samplings ON samplings.content = facts.content"
 _HAS_KEY = "EXISTS (SELECT 1 FROM tags WHERE item = items.id AND +key = ?)"
 
 
@@ -90,11 +92,20 @@ class Criterion:
         if self.spans and self.is_tagged:
             ways.append(self._span_test("key").within(_items_in(quantities)))
         if self.key in FACT_COLUMNS:
-            query = """SELECT items.id AS item, sampling FROM facts
-                CROSS JOIN samplings ON samplings.content = facts.content
-                CROSS JOIN items ON sampling = samplings.id WHERE {}"""
+            query = f"""SELECT items.id AS item, sampling FROM {_SAMPLINGS_BY_FACTS}
+                CROSS JOIN items ON sampling = samplings.id WHERE {{}}"""
             ways.append(self._fact_test().within(query))
         return joined(" UNION ALL ", ways, if_none="SELECT 0 AS item, 0 AS sampling")
+
+    def samplings(self, quantities: str) -> SqlFragment:
+        """Return a query for the `sampling` alone. For a fact, it takes half as long as `listing`.
+
+        It may then also give samplings that no item has any longer.
+        """
+        if self.is_tagged:
+            return self.listing(quantities)
+        query = f"SELECT samplings.id AS sampling FROM {_SAMPLINGS_BY_FACTS} WHERE {{}}"
+        return self._fact_test().within(query)
 
     def _text_test(self) -> SqlFragment:
         test = "key = ? AND found.value IN (SELECT value FROM json_each(?))"
@@ -156,6 +167,6 @@ def _in_ranges(column: str, ranges: list[tuple[str, str]] | list[tuple[int, int]
 
 def _next_integer(edge: Edge, scale: int) -> int:
     """Return the first integer past an edge, in units of which `scale` make one."""
-    limit = _MAX_INTEGER // scale - 1
+    limit = Decimal(_MAX_INTEGER // scale - 1)
     scaled = Fraction(max(-limit, min(edge.number, limit))) * scale
     return math.floor(scaled) + 1 if edge.is_after else math.ceil(scaled)

@@ -35,7 +35,7 @@ _MAX_KEYS = 32
 _SIGN = re.compile(r"!=|[<>]=|=|(?<=[^<>])[<>](?![<>])")
 _OPERATORS = {sign: operator for operator, sign in SIGNS.items()}
 # Where a sample of the items is drawn, as shares of the last id. Even steps could meet a pattern.
-_SAMPLE_PLACES = np.sort(np.random.default_rng(0).random(128))
+_SAMPLE_PLACES = np.sort(np.random.default_rng(0).random(64))
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,10 @@ class FittedFilter:
         return self._store.windows_with_items(ids, self._condition(self._criteria, TAG_QUANTITIES))
 
     def samplings(self, limit: int = -1) -> NDArray[np.int64]:
-        """Return the samplings of the items in the results that pass, unordered, with repeats."""
+        """Return the samplings of the items in the results that pass, unordered, with repeats.
+
+        Some that no item has any longer may be among them.
+        """
         samplings = self._samplings_query()
         # Python reads one long text several times as fast as a row for each.
         query = f"SELECT group_concat(sampling) FROM ({samplings.text} AND items.sampling LIMIT ?)"
@@ -152,10 +155,12 @@ class FittedFilter:
             return condition.within("SELECT sampling FROM items WHERE {}")
         if len(listable) > 1:
             listable.sort(key=lambda one: self._breadth_of(one.condition(self._quantities)))
-        listing = listable[0].listing(self._quantities)
-        others = [criterion for criterion in self._criteria if criterion is not listable[0]]
+        narrowest = listable[0]
+        others = [criterion for criterion in self._criteria if criterion is not narrowest]
         if not others and not self._prefix:
-            return listing.within("SELECT sampling FROM ({}) AS items WHERE 1")
+            samplings = narrowest.samplings(self._quantities)
+            return samplings.within("SELECT sampling FROM ({}) AS items WHERE 1")
+        listing = narrowest.listing(self._quantities)
         select = "SELECT items.sampling FROM ({}) AS listed CROSS JOIN items ON id = listed.item"
         return joined(
             " WHERE ", [listing.within(select), self._condition(others, self._quantities)]
