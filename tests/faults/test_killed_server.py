@@ -155,7 +155,7 @@ def test_no_answered_write_is_lost_and_no_deleted_item_returns(tiny, tmp_path):
     moments = random.Random(0)
     for life in range(KILLS + 1):
         with server_to_kill(store, tiny, tmp_path) as (http, kill):
-            # This keeps the key `tenant` known, and starts the decoders before the clock does.
+            # This starts the decoders before the clock does.
             kept = {"metadata": json.dumps({"tenant": "nobody"})}
             assert http.put("/items/kept", params=kept, content=clip + bytes(life)).is_success
             for writer in writers:

@@ -120,6 +120,16 @@ def test_an_upload_of_bytes_that_were_stored_without_facts_gets_them(engine, vid
     assert "upload" in found(engine, where={"kind": "video"})
 
 
+def test_a_filter_on_a_key_that_no_upload_has_is_no_error(engine, videos):
+    engine.add("a", videos / "a.mp4", {"tenant": "acme"})
+    for where in {"plan": "free"}, {"views": {"gte": 5}}, {"tenant": {"lt": "2024-01-01"}}:
+        assert found(engine, where=where) == {}
+    assert list(found(engine, where={"plan": {"ne": "free"}})) == ["a"]
+    engine.remove("a")
+    maintenance.compact(engine.store)
+    assert found(engine, where={"tenant": "acme", "kind": "video"}) == {}
+
+
 def test_uploads_outlast_merges_repair_and_compaction(engine, videos, tiny, tmp_path):
     engine.add_many((name, videos / f"{name}.mp4", {"name": name}) for name in "abc")
     maintenance.merge(tmp_path / "copy", engine.store)

@@ -25,7 +25,6 @@ STEPS = int(os.environ.get("REELVEC_MODEL_STEPS", "60"))
 SEED = int(os.environ.get("REELVEC_MODEL_SEED", "1"))
 IDS = ["v-1", "v-10", "V-1", "a/b", "a/../b", "/etc/a.mp4", "<b>&amp;", "视频 1"]
 TENANTS = ["acme", "acme-2", "zenith"]
-KEPT_ID = "kept"  # it is never changed, so that the store knows every key
 
 
 class PythonDriver:
@@ -94,7 +93,6 @@ class Machine:
         self.media = {}
         self.metadata = {}
         self.hits_checked = 0
-        self.put(KEPT_ID)
 
     def step(self):
         id = self.random.choice(IDS)

@@ -205,7 +205,8 @@ class FileRunner:
         if answers.was_interrupted:
             raise KeyboardInterrupt
         if failures := answers.failures():
-            raise MediaError(failures[0].path, failures[0].reason)
+            lasting = all(error.lasting for error in answers.errors.values())
+            raise MediaError(failures[0].path, failures[0].reason, lasting)
         _, first_answer = answers.named()[0]
         return first_answer
 

@@ -1,6 +1,7 @@
 """Checks a filter's clauses against what one store has, and turns them into criteria.
 
-So a mistyped key, or a bound of the wrong kind, is an error and not an empty result.
+So a mistyped key, or a bound of the wrong kind, is an error and not an empty result. A store of
+uploads is the exception: a service's search must not fail because no item has a key just now.
 """
 
 import json
@@ -56,7 +57,19 @@ def _with_known_key(store: StoreReader, clause: Clause) -> Clause:
     longer_key, *other_keys = {key if equals_sign else "" for key, equals_sign, _ in pairs}
     if longer_key and not other_keys and _has_tags(store, tag_key(longer_key)):
         return Clause(longer_key, "eq", tuple(value for _, _, value in pairs))
+    if _may_lack_keys(store) and not OPERATOR_LIKE.search(key):
+        return clause
     raise _unknown_key(store, clause)
+
+
+def _may_lack_keys(store: StoreReader) -> bool:
+    """Say whether a store has uploads, whose keys come and go, or has nothing yet."""
+    return store.has_row("SELECT 1 FROM uploads") or not store.has_row("SELECT 1 FROM items")
+
+
+def _is_tagged(store: StoreReader, key: str) -> bool:
+    """Say whether to look for a key in the items' metadata, and not only in their facts."""
+    return key not in FACT_COLUMNS or _has_tags(store, key)
 
 
 def _has_tags(store: StoreReader, key: str) -> bool:
@@ -104,7 +117,7 @@ def _first_keys(store: StoreReader, limit: int) -> list[str]:
 def _equality(store: StoreReader, clause: Clause) -> Criterion:
     """Only the store can tell an operator from a value: `age=>65` may ask for the text ">65"."""
     key = tag_key(clause.key)
-    is_tagged = _has_tags(store, key)
+    is_tagged = _is_tagged(store, key)
     texts = list(map(tag_text, clause.values))
     stored = _stored_texts(store, key, [text for v in clause.values for text in _spellings(v)])
     spans = []
@@ -178,11 +191,11 @@ def _range(store: StoreReader, key: str, clauses: list[Clause]) -> Criterion:
                 raise _bad_bound(clause, value, problem)
             if span and span.kind != bound.kind:
                 raise _bad_bound(clause, value, f"needs a {span.kind}, as the key's other bound is")
-            if not span and not _has_kind(store, key, bound.kind):
+            if not (span or _has_kind(store, key, bound.kind) or _may_lack_keys(store)):
                 raise _bad_bound(clause, value, f"finds no {bound.kind} under that key in any item")
             span = (span or Span(bound.kind)).bounded(clause.operator, bound)
     assert span
-    return Criterion(key, _has_tags(store, key), spans=[span], fact_spans=[span])
+    return Criterion(key, _is_tagged(store, key), spans=[span], fact_spans=[span])
 
 
 def _has_kind(store: StoreReader, key: str, kind: Kind) -> bool:
