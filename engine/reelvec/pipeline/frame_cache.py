@@ -1,17 +1,15 @@
 """The frame cache: frame vectors by content, encoded only where a store lacks them."""
 
 from collections import defaultdict
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
-from queue import SimpleQueue
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reelvec.errors import MediaError
 from reelvec.media.decoder import Decoder
-from reelvec.media.remote import local_copy
+from reelvec.media.pool import DecoderPool
 from reelvec.media.sampling import Sampling
 from reelvec.pipeline import EncodedFrames, FileRequest, FileResult, Pipeline, Update
 from reelvec.pipeline.run import MAX_DECODERS
@@ -120,11 +118,15 @@ class FrameCache:
             return unreadable
         with (
             self._progress.stage("Checking stored files", len(unchecked), "files") as advance,
-            closing(_RevisionReader()) as reader,
+            closing(DecoderPool(min(usable_cores(), MAX_DECODERS))) as pool,
         ):
-            for answers in reader.read(unchecked):
+            digests = list(unchecked)
+            for start in range(0, len(digests), _FILES_PER_COMMIT):
+                block = digests[start : start + _FILES_PER_COMMIT]
+                named = [(unchecked[digest].path, unchecked[digest].stamp) for digest in block]
+                answers = pool.ask(Decoder.revision, named)
                 revisions = {}
-                for digest, answer in answers.items():
+                for digest, answer in zip(block, answers, strict=True):
                     if isinstance(answer, MediaError):
                         unreadable[digest] = answer
                     else:
@@ -133,41 +135,3 @@ class FrameCache:
                     store.revise(revisions)
                 advance(len(answers))
         return unreadable
-
-
-class _RevisionReader:
-    """Decoder processes that read files' `Media.revision`, which takes no model."""
-
-    def __init__(self) -> None:
-        self._decoders = [Decoder() for _ in range(min(usable_cores(), MAX_DECODERS))]
-        self._threads = ThreadPoolExecutor(len(self._decoders))
-        self._idle = SimpleQueue[Decoder]()
-        for decoder in self._decoders:
-            self._idle.put(decoder)
-
-    def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
-        for decoder in self._decoders:
-            decoder.abort()
-        self._threads.shutdown()
-        for decoder in self._decoders:
-            decoder.close()
-
-    def read(self, files: Mapping[bytes, FileRequest]) -> Iterator[dict[bytes, int | MediaError]]:
-        """Yield, a block at a time, each content's revision or why it has none."""
-        digests = list(files)
-        for start in range(0, len(digests), _FILES_PER_COMMIT):
-            block = digests[start : start + _FILES_PER_COMMIT]
-            answers = self._threads.map(self._read_one, (files[digest] for digest in block))
-            yield dict(zip(block, answers, strict=True))
-
-    def _read_one(self, file: FileRequest) -> int | MediaError:
-        decoder = self._idle.get()
-        try:
-            with local_copy(file.path, file.stamp) as copy:
-                path, stamp = copy or (file.path, file.stamp)
-                return decoder.revision(path, stamp)
-        except MediaError as error:
-            return error
-        finally:
-            self._idle.put(decoder)
