@@ -6,6 +6,7 @@ As items change, the writer records the arrivals and departures that `history` e
 import json
 import os
 import sqlite3
+import threading
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -20,13 +22,15 @@ from numpy.typing import ArrayLike
 
 from reelvec.errors import StoreError
 from reelvec.media import CURRENT_REVISION
+from reelvec.media.facts import MediaFacts
 from reelvec.media.files import Stamp, existed_beside, is_same_birth
 from reelvec.media.sampling import Window, sample_times
 from reelvec.models.card import ModelCard
 from reelvec.progress import Progress
+from reelvec.store.clauses import tags_of
 from reelvec.store.database import DamagedStore, connect_upgraded, store_errors
-from reelvec.store.filters import tags_of
 from reelvec.store.history import Departure, DepartureCause, DepartureTable
+from reelvec.store.quantities import quantity_code
 from reelvec.store.reader import StoreReader
 from reelvec.store.records import (
     FRAME_DTYPE,
@@ -43,6 +47,9 @@ from reelvec.store.scenes import cut_scenes, sampling_scenes, window_rows
 
 _SAMPLINGS_PER_COMMIT = 500
 _FRAMES_PER_STATEMENT = 1024
+
+_turns: WeakValueDictionary[str, Any] = WeakValueDictionary()  # a lock for each store in use
+_turns_lock = threading.Lock()
 
 
 class ArrivalFacts(NamedTuple):
@@ -183,6 +190,11 @@ class StoreWriter(StoreReader):
         query = "UPDATE contents SET revision = ? WHERE id = ?"
         self.connection.execute(query, (revision, self._content_id(digest)))
 
+    def put_facts(self, digest: bytes, facts: MediaFacts) -> None:
+        """Record what a content says of itself, for the filters on every item that has it."""
+        query = "REPLACE INTO facts VALUES (?, ?, ?, ?, ?, ?)"
+        self.connection.execute(query, (self._content_id(digest), *facts))
+
     def recipe_id(self, recipe: str) -> int:
         """Return a recipe's id, adding the recipe if it is new."""
         known = self.first_value("SELECT id FROM recipes WHERE description = ?", recipe)
@@ -297,6 +309,7 @@ class StoreWriter(StoreReader):
             ON CONFLICT (path) DO UPDATE SET metadata = ?2 RETURNING id"""
         [(item,)] = self.connection.execute(query, (os.fsencode(path), text))
         self.connection.execute("DELETE FROM tags WHERE item = ?", (item,))
+        self.connection.execute("DELETE FROM quantities WHERE item = ?", (item,))
         self.add_tags(item, self.parse_json(text))
         query = "UPDATE arrivals SET edited_ns = ? WHERE item = ?"
         self.connection.execute(query, (edited_ns, item))
@@ -321,6 +334,8 @@ class StoreWriter(StoreReader):
         """Let filters find the item with this id by its metadata."""
         rows = [(key, value, item) for key, value in tags_of(metadata)]
         self.connection.executemany("INSERT OR IGNORE INTO tags VALUES (?, ?, ?)", rows)
+        codes = [(key, code, item) for key, value, _ in rows if (code := quantity_code(value))]
+        self.connection.executemany("INSERT OR IGNORE INTO quantities VALUES (?, ?, ?)", codes)
 
     # Arrivals and departures.
 
@@ -438,6 +453,15 @@ def open_writer(folder: Path, progress: Progress | None = None) -> Iterator[Stor
         # SQLite empties the log when the last connection closes, and a searcher's may stay open.
         connection.execute("PRAGMA busy_timeout = 100")
         connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def writing_turn(folder: Path) -> Any:
+    """Return the lock at which this process's writers of a store queue up. It is re-entrant.
+
+    A writer that also needs an engine's pipeline takes this lock first.
+    """
+    with _turns_lock:
+        return _turns.setdefault(os.path.realpath(folder), threading.RLock())
 
 
 @contextmanager
