@@ -12,8 +12,9 @@ INTRODUCTION = """# Python API
 
 This page is made from the docstrings, by `make docs`. [Usage](usage.md#python) has an example, and
 the [glossary](glossary.md) explains the terms. A path is a `str` or a `Path`, and
-[media may be in memory](usage.md#media-in-memory). Where a function takes several paths or texts, it also takes one. An argument written `name=` is given by
-keyword. Names that are not on this page may change.
+[media may be in memory](usage.md#media-in-memory). Where a function takes several paths or texts,
+it also takes one. An argument written `name=` is given by keyword.
+Names that are not on this page may change.
 """
 # Each section's module, and its public names.
 SECTIONS = {

@@ -1,6 +1,7 @@
 """Items by id, and media in memory."""
 
 import io
+import json
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -128,6 +129,52 @@ def test_a_filter_on_a_key_that_no_upload_has_is_no_error(engine, videos):
     engine.remove("a")
     maintenance.compact(engine.store)
     assert found(engine, where={"tenant": "acme", "kind": "video"}) == {}
+
+
+def test_tenants_whose_names_look_alike_stay_apart(engine, videos):
+    tenants = {"a": "acme", "b": "acme ", "c": "acme\0x", "/d": "~y"}
+    engine.add_many((id, videos / "a.mp4", {"tenant": name}) for id, name in tenants.items())
+    rebuild(engine.store)
+    for id in "a", "b", "/d":
+        assert list(found(engine, where={"tenant": tenants[id]})) == [id]
+    with pytest.raises(InputError, match="null character"):
+        found(engine, where={"tenant": tenants["c"]})
+    assert engine.update("a", {"Tenant": "zenith"}) == {"Tenant": "zenith"}
+    assert found(engine, where={"tenant": "acme"}) == {}
+    assert found(engine, where={"kind": "reel"}) == found(engine, prefix="z/") == {}
+
+
+def test_metadata_keeps_its_types_and_has_a_limit_of_depth(engine, videos):
+    metadata = {"views": np.int64(9), "tags": {"b", "a"}, "box": np.array([1.5, 2])}
+    engine.add("a", videos / "a.mp4", metadata)
+    assert found(engine) == {"a": {"views": 9, "tags": ["a", "b"], "box": [1.5, 2]}}
+    with pytest.raises(InputError, match="32 levels"):
+        engine.update("a", {"deep": json.loads("[" * 40 + "]" * 40)})
+
+
+def test_media_that_is_gone_before_its_thumbnails_leaves_no_item(engine, videos, monkeypatch):
+    def delete_media(*_):
+        (videos / "a.mp4").unlink()
+        return {}
+
+    monkeypatch.setattr("reelvec.indexing.items.thumbnails_of", delete_media)
+    with pytest.raises(MediaError):
+        engine.add("a", videos / "a.mp4")
+    assert engine.item("a") is None
+
+
+def test_an_old_copy_undoes_no_replacement_and_no_removal(engine, videos, tiny, tmp_path):
+    engine.add_many((id, videos / "a.mp4", {"tenant": "acme"}) for id in ("replaced", "removed"))
+    maintenance.merge(tmp_path / "copy", engine.store)
+    engine.add("replaced", videos / "b.mp4", {"tenant": "zenith"})
+    engine.remove("removed")
+    maintenance.compact(engine.store)
+    with reelvec.Engine(tmp_path / "copy", model=tiny) as copy:
+        copy.update("replaced", {"views": 1})
+    maintenance.merge(engine.store, tmp_path / "copy")
+    assert found(engine) == {"replaced": {"tenant": "zenith"}}
+    maintenance.compact(engine.store, forget=True)
+    assert count(engine, "items") == 1
 
 
 def test_uploads_outlast_merges_repair_and_compaction(engine, videos, tiny, tmp_path):

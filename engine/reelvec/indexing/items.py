@@ -2,12 +2,15 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from reelvec.errors import InputError, MediaError, ReelvecError, UnknownItem
 from reelvec.media import CURRENT_REVISION
@@ -26,6 +29,7 @@ from reelvec.progress import Progress
 from reelvec.results import Failure, IndexReport, Item
 from reelvec.runtimes.encoder import Encoder
 from reelvec.search.approximate import update_index
+from reelvec.store.clauses import tag_key
 from reelvec.store.facts import facts_of
 from reelvec.store.frames import SamplingReuse, StoredFrames
 from reelvec.store.reader import snapshot, snapshot_if_any
@@ -35,6 +39,7 @@ from reelvec.store.uploads import add_thumbnails, put_upload, thumbnails_of
 from reelvec.store.writer import StoreWriter, open_writer, writing_turn
 
 MAX_ID_BYTES = 1024
+_MAX_METADATA_DEPTH = 32
 _THUMBNAIL_SIDE = 320
 _NO_SUCH_ITEM = "it is not in the store"
 
@@ -79,9 +84,22 @@ def _checked_metadata(item_id: str, metadata: object) -> dict[str, Any]:
     if not isinstance(metadata, Mapping):
         raise InputError(f"the metadata of {item_id!r:.80} must map keys to values")
     try:
-        return checked_metadata(metadata)
-    except (ValueError, TypeError, RecursionError) as error:
+        return checked_metadata(_plain(metadata))
+    except (ValueError, TypeError) as error:
         raise InputError(f"cannot store the metadata of {item_id!r:.80}: {error}") from None
+
+
+def _plain(value: Any, depth: int = 0) -> Any:
+    """Return a value with NumPy's numbers as Python's, and with its arrays and sets as lists."""
+    if depth > _MAX_METADATA_DEPTH:
+        raise ValueError(f"it is nested past the limit of {_MAX_METADATA_DEPTH} levels")
+    if isinstance(value, Mapping):
+        return {key: _plain(each, depth + 1) for key, each in value.items()}
+    if isinstance(value, Set):
+        value = sorted(value, key=repr)
+    if isinstance(value, list | tuple | np.ndarray):
+        return [_plain(each, depth + 1) for each in value]
+    return value.item() if isinstance(value, np.number | np.bool_) else value
 
 
 class ItemWriter:
@@ -147,13 +165,13 @@ class ItemWriter:
     def update(self, item_id: str, changes: Mapping[str, Any]) -> dict[str, Any]:
         """Change some keys of an item's metadata, and return all of it."""
         new_values = _checked_metadata(checked_id(item_id), changes)
-        changed_keys = set(map(str, changes))
+        changed_keys = {tag_key(str(key)) for key in changes}  # as a filter compares them
         with self._writer() as store, store.transaction():
             stored = store.item(item_id)
             if not stored or not stored.sampling:
                 raise UnknownItem(f"there is no item {item_id!r:.80}")
             earlier = store.parse_json(stored.metadata)
-            kept = {key: value for key, value in earlier.items() if key not in changed_keys}
+            kept = {key: earlier[key] for key in earlier if tag_key(key) not in changed_keys}
             metadata = _checked_metadata(item_id, kept | new_values)
             store.put_metadata(item_id, metadata)
         return metadata
@@ -212,7 +230,11 @@ class ItemWriter:
                 files = []
                 # The decoded files go first, since the others may be their copies.
                 for file in sorted(finished, key=lambda file: not file.windows):
-                    if result := file.error or self._sampling_of(store, encoder, reuse, file):
+                    try:
+                        result = file.error or self._sampling_of(store, encoder, reuse, file)
+                    except MediaError as error:
+                        result = error
+                    if result:
                         done[file.path] = result
                     else:
                         files.append(FileRequest(file.path, file.stamp, file.digest, {}))
@@ -248,7 +270,7 @@ class ItemWriter:
             return None
         if file.facts:
             return file.facts
-        with suppress(MediaError), local_copy(file.path, file.stamp) as copy:
+        with _despite_odd_content(), local_copy(file.path, file.stamp) as copy:
             return self._decoder.facts(*(copy or (file.path, file.stamp)))
         return None
 
@@ -262,14 +284,23 @@ class ItemWriter:
         jpegs: dict[int, bytes] = {}
         if not scenes:
             return jpegs
-        # An item that can be searched is worth having without its pictures.
-        with suppress(MediaError), local_copy(file.path, file.stamp) as copy:
+        with _despite_odd_content(), local_copy(file.path, file.stamp) as copy:
             path, stamp = copy or (file.path, file.stamp)
             for scene in scenes:
                 times_us = json.loads(scene.times_us)
                 view = View(times_us[len(times_us) // 2] / MICROSECONDS, _THUMBNAIL_SIDE)
                 jpegs[scene.start_us] = self._decoder.render(path, stamp, view)
         return jpegs
+
+
+@contextmanager
+def _despite_odd_content() -> Iterator[None]:
+    """Go on without what a file cannot give. If another try could succeed, its item fails."""
+    try:
+        yield
+    except MediaError as error:
+        if not error.lasting:
+            raise
 
 
 def _check(item: NewItem, spool: Spool) -> _Checked | ReelvecError:
@@ -301,9 +332,9 @@ def _record(
     is_known = before is not None and bool(before.sampling or before.failure)
     if before and is_known and before.is_file:
         return InputError(f"the id {item.id!r:.80} is the path of an indexed file")
-    state = (sampling, json.dumps(item.metadata, sort_keys=True))
-    if before and before.is_upload and (before.sampling, before.metadata) == state:
+    metadata = json.dumps(item.metadata, sort_keys=True)
+    if before and before.is_upload and (before.sampling, before.metadata) == (sampling, metadata):
         return Put.UNCHANGED
     put_upload(store, item.id, sampling)
-    store.put_metadata(item.id, item.metadata)
+    store.carry_metadata(item.id, metadata, time.time_ns())
     return Put.REPLACED if is_known else Put.CREATED

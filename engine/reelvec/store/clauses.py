@@ -59,12 +59,12 @@ def unsupported_operator(operator: str, filter_text: str) -> InputError:
     )
 
 
-def tags_of(metadata: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+def tags_of(metadata: Mapping[str, Any], verbatim: bool = False) -> Iterator[tuple[str, str]]:
     """Yield the tags of some metadata. A list gives a tag for each of its values."""
     for key, given in metadata.items():
         for value in _as_list(given):
             if isinstance(value, Value):
-                yield tag_key(key), tag_text(value)
+                yield tag_key(key), tag_text(value, verbatim)
 
 
 def tag_key(key: str) -> str:
@@ -72,8 +72,13 @@ def tag_key(key: str) -> str:
     return _normalised(key).casefold()
 
 
-def tag_text(value: Value) -> str:
-    """Return a value as its tag has it, so that 2024, 2024.0 and "2024" are one."""
+def tag_text(value: Value, verbatim: bool = False) -> str:
+    """Return a value as its tag has it, so that 2024, 2024.0 and "2024" are one.
+
+    An upload's texts are `verbatim`: two tenants' names may differ only by a space.
+    """
+    if verbatim and isinstance(value, str):
+        return value
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return _normalised(value) if isinstance(value, str) else json.dumps(value)
@@ -88,6 +93,8 @@ def _checked_values(key: str, given: Any) -> list[Value]:
             raise unsupported_operator(operator, f"{key}: {given}")
         if isinstance(value, int) and value.bit_length() > _MAX_INTEGER_BITS:
             raise InputError(f"a number in the filter on {key[:80]!r} is too large")
+        if isinstance(value, str) and "\0" in value:  # SQLite's JSON would end the text there
+            raise InputError(f"a text in the filter on {key[:80]!r} has a null character")
     if not values or not all(isinstance(value, Value) for value in values):
         raise InputError(
             f"the filter on {key[:80]!r} needs a text, a number, a date, a boolean or a list"

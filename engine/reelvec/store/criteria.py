@@ -57,14 +57,18 @@ def _with_known_key(store: StoreReader, clause: Clause) -> Clause:
     longer_key, *other_keys = {key if equals_sign else "" for key, equals_sign, _ in pairs}
     if longer_key and not other_keys and _has_tags(store, tag_key(longer_key)):
         return Clause(longer_key, "eq", tuple(value for _, _, value in pairs))
-    if _may_lack_keys(store) and not OPERATOR_LIKE.search(key):
+    if is_open_ended(store) and not OPERATOR_LIKE.search(key):
         return clause
     raise _unknown_key(store, clause)
 
 
-def _may_lack_keys(store: StoreReader) -> bool:
-    """Say whether a store has uploads, whose keys come and go, or has nothing yet."""
-    return store.has_row("SELECT 1 FROM uploads") or not store.has_row("SELECT 1 FROM items")
+def is_open_ended(store: StoreReader) -> bool:
+    """Say whether a store has uploads, whose keys and values come and go, or has nothing yet."""
+    return _has_uploads(store) or not store.has_row("SELECT 1 FROM items")
+
+
+def _has_uploads(store: StoreReader) -> bool:
+    return store.has_row("SELECT 1 FROM uploads")
 
 
 def _is_tagged(store: StoreReader, key: str) -> bool:
@@ -118,14 +122,16 @@ def _equality(store: StoreReader, clause: Clause) -> Criterion:
     """Only the store can tell an operator from a value: `age=>65` may ask for the text ">65"."""
     key = tag_key(clause.key)
     is_tagged = _is_tagged(store, key)
-    texts = list(map(tag_text, clause.values))
-    stored = _stored_texts(store, key, [text for v in clause.values for text in _spellings(v)])
+    verbatim = _has_uploads(store)
+    texts = [tag_text(value, verbatim) for value in clause.values]
+    stored = _stored_texts(store, key, [each for text in texts for each in _spellings(text)])
+    is_checked = not is_open_ended(store)
     spans = []
     for value, text in zip(clause.values, texts, strict=True):
-        if (operator := OPERATOR_LIKE.match(text)) and text not in stored:
+        if is_checked and (operator := OPERATOR_LIKE.match(text)) and text not in stored:
             sign = SIGNS[clause.operator] + operator.group()
             raise unsupported_operator(sign, clause.written(text))
-        if not is_tagged:
+        if is_checked and not is_tagged:
             _check_fact_value(key, text)
         span = span_of(text)
         is_fraction = isinstance(value, float) and not value.is_integer()
@@ -142,12 +148,11 @@ def _equality(store: StoreReader, clause: Clause) -> Criterion:
     )
 
 
-def _spellings(value: Value) -> Iterator[str]:
+def _spellings(text: str) -> Iterator[str]:
     """Yield the texts that mean the same as a value.
 
     A table's cell is stored as its text, and programs write 2024 as 2024.0 and true as TRUE.
     """
-    text = tag_text(value)
     yield text
     if number := _WHOLE_NUMBER.fullmatch(text):
         yield number[1]
@@ -191,7 +196,7 @@ def _range(store: StoreReader, key: str, clauses: list[Clause]) -> Criterion:
                 raise _bad_bound(clause, value, problem)
             if span and span.kind != bound.kind:
                 raise _bad_bound(clause, value, f"needs a {span.kind}, as the key's other bound is")
-            if not (span or _has_kind(store, key, bound.kind) or _may_lack_keys(store)):
+            if not (span or _has_kind(store, key, bound.kind) or is_open_ended(store)):
                 raise _bad_bound(clause, value, f"finds no {bound.kind} under that key in any item")
             span = (span or Span(bound.kind)).bounded(clause.operator, bound)
     assert span

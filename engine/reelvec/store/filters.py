@@ -25,7 +25,7 @@ from reelvec.store.clauses import (
     unsupported_operator,
 )
 from reelvec.store.conditions import TAG_QUANTITIES, Criterion, joined, quantities_table
-from reelvec.store.criteria import criteria_of
+from reelvec.store.criteria import criteria_of, is_open_ended
 from reelvec.store.database import SqlFragment, path_range
 from reelvec.store.reader import StoreReader
 from reelvec.store.records import StoredWindow
@@ -199,7 +199,9 @@ def passing_windows(store: StoreReader, only: Filter, ids: list[int]) -> list[St
 def check_prefix(store: StoreReader, prefix: str) -> None:
     """Refuse a relative path, which no file could match. An imported id may look like one."""
     is_relative = prefix and not os.path.isabs(prefix) and "://" not in prefix
-    if is_relative and not _has_prefix(store, prefix) and _has_prefix(store, os.sep):
+    if not is_relative or is_open_ended(store):
+        return
+    if not _has_prefix(store, prefix) and _has_prefix(store, os.sep):
         raise InputError(
             f"the prefix {prefix[:80]!r} is relative: give the start of an absolute path, "
             "as a hit spells it"

@@ -326,7 +326,10 @@ def _lost_tables(damaged: sqlite3.Connection, folder: Path) -> list[Failure]:
 
 # Dropping what no result needs.
 
-_IS_UNUSED_ITEM = "sampling IS NULL AND failure IS NULL AND metadata = '{}'"
+_IS_UNUSED_ITEM = """sampling IS NULL AND failure IS NULL AND metadata = '{}'
+    AND NOT (size IS NULL AND id IN (SELECT item FROM uploads))"""
+_FORGET_REMOVED_UPLOADS = """DELETE FROM uploads
+    WHERE item IN (SELECT id FROM items WHERE sampling IS NULL)"""
 # Which rows of each table are unused, once those of the tables before it have gone.
 _UNUSED_ROWS = {
     "changes": f"item IN (SELECT id FROM items WHERE {_IS_UNUSED_ITEM})",
@@ -358,7 +361,7 @@ def drop_unused(store: StoreWriter, forget: bool = False) -> dict[str, int]:
 
     The ids of items and windows stay, and are never used again. The metadata of removed files
     goes, their earlier versions' too. The departures of files that are gone are sealed, as
-    `history` explains, or with `forget` all departures are dropped.
+    `history` explains, or with `forget` all departures and removed uploads' ids are dropped.
     """
     execute = store.connection.execute
     # The deletes leave no reference behind, and checking each would scan `items` for each content.
@@ -368,6 +371,8 @@ def drop_unused(store: StoreWriter, forget: bool = False) -> dict[str, int]:
     try:
         with store.transaction():
             execute("DELETE FROM departures" if forget else _ERASE_REMOVED_METADATA)
+            if forget:
+                execute(_FORGET_REMOVED_UPLOADS)
             for table, condition in _UNUSED_ROWS.items():
                 dropped[table] = execute(f"DELETE FROM {table} WHERE {condition}").rowcount
             store.departures.seal_dropped_contents()

@@ -250,8 +250,10 @@ class _ItemMerger:
             outcome = MergeOutcome.REMOVED if had_sampling else MergeOutcome.SKIPPED
         if is_newer:
             store.put_change_time(theirs.path, "state_ns", theirs.state_ns)
-        is_in_results = theirs.sampling and (is_newer or had_sampling)
-        if is_in_results and theirs.metadata_ns > (ours.metadata_ns if ours else 0):
+        # Metadata belongs to the media that it was given for, whose owner may since have changed.
+        is_same_state = ours and had_sampling and theirs.state_ns == ours.state_ns
+        is_patched = ours and is_same_state and theirs.metadata_ns > ours.metadata_ns
+        if theirs.sampling and (is_newer or is_patched):
             store.carry_metadata(theirs.path, theirs.metadata, theirs.metadata_ns)
         return outcome
 

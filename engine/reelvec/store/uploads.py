@@ -3,7 +3,7 @@
 An upload is its id's, whatever its bytes. So its row in `items` names no content, and has no
 arrival or departure: nothing that follows a moving file can see it. Only its sampling has a
 content, which equal bytes share. A removed upload leaves a row with no sampling, by which a merge
-carries the deletion, until the store is compacted.
+carries the deletion, until a compaction with `forget`.
 """
 
 import os
