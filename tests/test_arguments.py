@@ -62,7 +62,7 @@ def test_a_path_in_bytes_is_one_path(engine, videos):
 
 def test_a_files_bytes_are_no_path(engine, videos):
     with pytest.raises(InputError, match="cannot be a path"):
-        engine.embed((videos / "a.mp4").read_bytes())
+        engine.index((videos / "a.mp4").read_bytes())
 
 
 @pytest.mark.parametrize("labels", [b"dog", Path("labels.txt"), ["dog", 7]])

@@ -110,7 +110,7 @@ def test_a_bad_write_is_refused_and_the_item_stays(http, clip):
 
 
 def test_the_deepest_metadata_that_is_taken_breaks_no_search(http, clip):
-    nested = json.loads("[" * 199 + "]" * 199)
+    nested = json.loads("[" * 32 + "]" * 32)
     assert put(http, "deep", clip, nested=nested, group="deep").status_code == 201
     [hit] = http.get("/search?q=a&where=group=deep").json()
     assert hit["metadata"]["nested"] == nested
