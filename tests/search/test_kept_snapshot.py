@@ -7,16 +7,16 @@ import sys
 import pytest
 
 from reelvec import StoreError
-from reelvec.store import reader
+from reelvec.store import kept_snapshot
 from reelvec.store.database import FILE_NAME
-from reelvec.store.reader import KeptSnapshot
+from reelvec.store.kept_snapshot import KeptSnapshot
 from reelvec.store.writer import open_writer
 
 
 @pytest.fixture
 def store(engine, monkeypatch):
     """A store that counts as at rest as soon as it is written."""
-    monkeypatch.setattr(reader, "REST_SECONDS", 0)
+    monkeypatch.setattr(kept_snapshot, "REST_SECONDS", 0)
     with open_writer(engine.store) as writer, writer.transaction():
         writer.adopt(engine.card, 4)
     return engine.store
@@ -52,7 +52,7 @@ def test_a_store_at_rest_is_opened_once(read):
 
 
 def test_a_store_that_was_just_written_is_opened_each_time(read, monkeypatch):
-    monkeypatch.setattr(reader, "REST_SECONDS", 60)
+    monkeypatch.setattr(kept_snapshot, "REST_SECONDS", 60)
     assert read(itself) is not read(itself)
 
 

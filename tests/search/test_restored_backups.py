@@ -10,7 +10,7 @@ import pytest
 
 from reelvec import maintenance
 from reelvec.search import approximate, exact
-from reelvec.store import reader
+from reelvec.store import kept_snapshot
 from reelvec.store.database import FILE_NAME
 from reelvec_bench.benchmarks.search import write_parquet
 from reelvec_kernels import unit_length
@@ -46,7 +46,7 @@ WAYS = [swap_the_folder, copy_over, rename_over, restore_with_sqlite]
 @pytest.fixture(autouse=True, params=[0, 60], ids=["kept connection", "new connections"])
 def rest_seconds(request, monkeypatch):
     """Takes a store to be at rest as soon as it is written, or never."""
-    monkeypatch.setattr(reader, "REST_SECONDS", request.param)
+    monkeypatch.setattr(kept_snapshot, "REST_SECONDS", request.param)
 
 
 @pytest.fixture

@@ -26,7 +26,8 @@ from reelvec.media.sampling import MICROSECONDS, Window
 from reelvec.progress import Progress
 from reelvec.search.approximate import update_index
 from reelvec.store.database import FILE_NAME
-from reelvec.store.reader import REST_SECONDS, snapshot
+from reelvec.store.kept_snapshot import REST_SECONDS
+from reelvec.store.reader import snapshot
 from reelvec.store.writer import StoreWriter, open_writer
 from reelvec_bench.fixtures.footage import write_clips
 from reelvec_bench.harness import Harness, percentiles_ms, python_command, run_command, time_call

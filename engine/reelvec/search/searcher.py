@@ -28,7 +28,8 @@ from reelvec.search.compressed import CompressedIndex
 from reelvec.search.exact import Candidates, ExactIndex, FindGpu, Integers, Vectors, Wanted
 from reelvec.store.database import file_state
 from reelvec.store.filters import NO_FILTER, Filter, FittedFilter, check_prefix
-from reelvec.store.reader import KeptSnapshot, ResultT, StoreReader, snapshot
+from reelvec.store.kept_snapshot import KeptSnapshot, ResultT
+from reelvec.store.reader import StoreReader, snapshot
 from reelvec.store.records import COMPACTIONS_SETTING, IndexRecord, StoredWindow
 from reelvec_kernels import unit_length
 

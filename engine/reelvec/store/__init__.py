@@ -11,6 +11,7 @@ and a search then finds that sampling's windows.
 |---|---|
 | `database`, `records` | connections and formats; the rows, as Python values |
 | `reader`, `writer` | a snapshot to read; the one connection that may write |
+| `kept_snapshot` | a reader that stays open between searches |
 | `frames` | the frame cache's view of a store |
 | `scenes` | where one scene ends and the next starts |
 | `filters`, `conditions`, `criteria`, `clauses` | which items a search or a listing may return |

@@ -3,13 +3,11 @@
 import json
 import os
 import sqlite3
-import time
-import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,14 +19,10 @@ from reelvec.models.card import ModelCard
 from reelvec.store.database import (
     FILE_NAME,
     DamagedStore,
-    FileState,
     SqlFragment,
     connect,
-    connect_unlocked,
-    file_state,
     folder_range,
     format_of,
-    has_open_log,
     is_table_sound,
     store_errors,
 )
@@ -47,10 +41,7 @@ from reelvec.store.records import (
 )
 
 Backends = list[str] | None  # the backends whose frames may be taken; None for any
-ResultT = TypeVar("ResultT")
 
-REST_SECONDS = 2  # the coarsest step of a file system's clock, within which a write may not show
-_KEPT_CACHE_KIB = 24_000
 _WINDOWS_PER_BLOCK = 4096
 _MAX_ID = 2**63 - 1
 # An id that has since become a file's or an import's keeps its row in `uploads`.
@@ -166,6 +157,9 @@ class StoreReader:
     def number_of(self, path: str) -> int:
         """Return the id of the row of an item that is known to exist."""
         return int(self.first_value("SELECT id FROM items WHERE path = ?", os.fsencode(path)))
+
+    def is_upload(self, item: int) -> bool:
+        return self.has_row(f"SELECT 1 FROM items WHERE id = ? AND {_IS_UPLOAD}", item)
 
     def items(self) -> Iterator[StoredItem]:
         """Yield every item, in the results or not, in the order of their ids."""
@@ -438,67 +432,6 @@ def snapshot_if_any(folder: Path | None) -> Iterator[StoreReader | None]:
             connection.execute("BEGIN")
             reader = StoreReader(connection, folder)
             yield reader if reader.settings() else None
-
-
-class KeptSnapshot:
-    """Reads a store again and again, through one connection for as long as the store is at rest.
-
-    Opening a database takes longer than a search. But an ordinary connection that stays open keeps
-    the files of SQLite's log alive, and a backup that is copied over the store then reads as
-    damaged. So this one has no log and takes no lock. What it reads counts only if the log was
-    empty and the database's file has not changed meanwhile. It serves one caller at a time.
-    """
-
-    def __init__(self) -> None:
-        self._reader: StoreReader | None = None
-        self._state: FileState | None = None  # the database's, when the reader was opened
-
-    def close(self) -> None:
-        if self._reader:
-            self._reader.connection.close()
-        self._reader = None
-
-    def read(
-        self, folder: Path, action: Callable[[StoreReader], ResultT], undo: Callable[[], None]
-    ) -> ResultT:
-        """Return what an action makes of the store as it is now.
-
-        If the store changes under the action, `undo` must drop whatever that has kept. It is then
-        run again, on a `snapshot`.
-        """
-        file = folder / FILE_NAME
-        has_log = has_open_log(folder)  # first, as a log is emptied into the database
-        state = file_state(file)
-        if state != self._state:
-            self.close()
-        has_rested = state is not None and time.time() - state.ctime_ns / 1e9 >= REST_SECONDS
-        if has_rested and not has_log:
-            self._state = state
-            try:
-                with store_errors(folder):
-                    self._reader = self._reader or _open_unlocked(folder)
-                    if self._reader:
-                        result = action(self._reader)
-                        if file_state(file) == state:
-                            return result
-            except Exception:
-                if file_state(file) == state:
-                    raise
-            undo()
-        with snapshot(folder) as reader:
-            return action(reader)
-
-
-def _open_unlocked(folder: Path) -> StoreReader | None:
-    """Return a reader for a `KeptSnapshot`, or None if nothing was ever indexed into the folder."""
-    connection = connect_unlocked(folder)
-    if connection is None:
-        return None
-    reader = StoreReader(connection, folder)
-    weakref.finalize(reader, connection.close)
-    connection.execute(f"PRAGMA cache_size = -{_KEPT_CACHE_KIB}")
-    connection.execute("BEGIN")
-    return reader if reader.settings() else None
 
 
 def _frame_query_values(digest: bytes, recipe: str, backends: Backends) -> dict[str, object]:

@@ -47,7 +47,6 @@ from reelvec.store.scenes import cut_scenes, sampling_scenes, window_rows
 
 _SAMPLINGS_PER_COMMIT = 500
 _FRAMES_PER_STATEMENT = 1024
-_IS_UPLOAD = "SELECT 1 FROM uploads JOIN items ON items.id = item WHERE item = ? AND size IS NULL"
 
 _turns: WeakValueDictionary[str, Any] = WeakValueDictionary()  # a lock for each store in use
 _turns_lock = threading.Lock()
@@ -333,7 +332,7 @@ class StoreWriter(StoreReader):
 
     def add_tags(self, item: int, metadata: Mapping[str, Any]) -> None:
         """Let filters find the item with this id by its metadata."""
-        is_upload = self.has_row(_IS_UPLOAD, item)
+        is_upload = self.is_upload(item)
         rows = [(key, value, item) for key, value in tags_of(metadata, verbatim=is_upload)]
         self.connection.executemany("INSERT OR IGNORE INTO tags VALUES (?, ?, ?)", rows)
         codes = [(key, code, item) for key, value, _ in rows if (code := quantity_code(value))]
